@@ -1,0 +1,32 @@
+/* What Ferrule offers beyond UCP: its own version, and an account of the machine's transports. */
+#ifndef FERRULE_FERRULE_H
+#define FERRULE_FERRULE_H
+
+#include <ucp/api/ucp.h>
+
+BEGIN_C_DECLS
+
+/* Ferrule's release, such as "0.1.0". ucp_get_version() gives the interface level instead. */
+const char *ferrule_version(void);
+
+/* The file that this library was loaded from. */
+const char *ferrule_library_path(void);
+
+/* One way of reaching a peer. The strings last until the visitor returns. */
+typedef struct ferrule_device {
+    const char *transport; /* as UCX_TLS spells it: "self", "posix", "cma" or "tcp" */
+    const char *device;    /* "memory", or a network interface */
+    const char *type;      /* "loopback", "intra-node" or "network" */
+    int usable;
+    const char *detail; /* the reason if unusable; otherwise a description, possibly empty */
+} ferrule_device_t;
+
+typedef void (*ferrule_device_visitor_t)(const ferrule_device_t *device, void *arg);
+
+/* Calls `visit` for every device, usable or not. A null `config` stands for the environment's. */
+ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_visitor_t visit,
+                                  void *arg);
+
+END_C_DECLS
+
+#endif

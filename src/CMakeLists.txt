@@ -1,0 +1,28 @@
+file(GLOB engine_sources CONFIGURE_DEPENDS
+     base/*.c transport/*.c transport/*/*.c core/*.c protocol/*.c api/*.c)
+
+add_library(ucp SHARED ${engine_sources})
+add_library(Ferrule::ucp ALIAS ucp)
+set_target_properties(ucp PROPERTIES SOVERSION 0 C_VISIBILITY_PRESET hidden)
+target_include_directories(ucp
+  PRIVATE ${CMAKE_CURRENT_SOURCE_DIR}
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+         $<INSTALL_INTERFACE:${FERRULE_INCLUDEDIR}>)
+target_compile_definitions(ucp PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
+target_compile_options(ucp PRIVATE -fno-plt)
+target_link_libraries(ucp PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+
+# -Bsymbolic keeps the engine's calls to itself away from any other UCX in the process.
+target_link_options(ucp PRIVATE LINKER:-z,now,-z,relro,-z,nodelete,-Bsymbolic,--as-needed)
+if(NOT FERRULE_SANITIZE) # clang leaves a sanitizer's symbols for the program to supply
+  target_link_options(ucp PRIVATE LINKER:-z,defs)
+endif()
+
+# Link-time optimisation lets the hot paths cross files, so that each file can keep to one job.
+if(NOT FERRULE_SANITIZE)
+  include(CheckIPOSupported)
+  check_ipo_supported(RESULT have_lto LANGUAGES C)
+  set_target_properties(ucp PROPERTIES INTERPROCEDURAL_OPTIMIZATION_RELEASE ${have_lto})
+endif()
+
+install(TARGETS ucp EXPORT Ferrule LIBRARY DESTINATION ${FERRULE_LIBDIR})

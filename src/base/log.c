@@ -1,0 +1,88 @@
+#include "base/log.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+static atomic_int threshold = UCS_LOG_LEVEL_WARN;
+
+/* The file is opened for each line: lines are rare, and a forked child gets its own %p. */
+static pthread_mutex_t pattern_lock = PTHREAD_MUTEX_INITIALIZER;
+static char file_pattern[PATH_MAX];
+
+void fr_log_configure(ucs_log_level_t level, const char *file)
+{
+    atomic_store_explicit(&threshold, level, memory_order_relaxed);
+    pthread_mutex_lock(&pattern_lock);
+    snprintf(file_pattern, sizeof file_pattern, "%s", file);
+    pthread_mutex_unlock(&pattern_lock);
+}
+
+bool fr_log_enabled(ucs_log_level_t level)
+{
+    return (int)level <= atomic_load_explicit(&threshold, memory_order_relaxed);
+}
+
+static void expand_pattern(char path[PATH_MAX], const char *host)
+{
+    size_t used = 0;
+    pthread_mutex_lock(&pattern_lock);
+    for (const char *at = file_pattern; *at && used < PATH_MAX - HOST_NAME_MAX - 1; at++) {
+        if (at[0] == '%' && at[1] == 'p') {
+            used += (size_t)sprintf(path + used, "%d", (int)getpid());
+            at++;
+        } else if (at[0] == '%' && at[1] == 'h') {
+            used += (size_t)sprintf(path + used, "%s", host);
+            at++;
+        } else {
+            path[used++] = *at;
+        }
+    }
+    pthread_mutex_unlock(&pattern_lock);
+    path[used] = '\0';
+}
+
+static void emit(const char *host, const char *line, size_t length)
+{
+    char path[PATH_MAX];
+    expand_pattern(path, host);
+
+    int fd = strcmp(path, "stdout") == 0 ? STDOUT_FILENO : STDERR_FILENO;
+    int file = -1;
+    if (path[0] && strcmp(path, "stdout") != 0 && strcmp(path, "stderr") != 0)
+        file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+    while (write(file >= 0 ? file : fd, line, length) < 0 && errno == EINTR)
+        continue;
+    if (file >= 0)
+        close(file);
+}
+
+void fr_log(ucs_log_level_t level, const char *format, ...)
+{
+    static const char *const names[] = {"FATAL", "ERROR", "WARN", "DIAG", "INFO", "DEBUG"};
+    if (!fr_log_enabled(level))
+        return;
+
+    int saved_errno = errno;
+    char host[HOST_NAME_MAX + 1] = "";
+    gethostname(host, sizeof host - 1);
+
+    char line[1024];
+    size_t length = (size_t)snprintf(line, sizeof line, "[%s:%d] Ferrule %s: ", host, (int)getpid(),
+                                     level <= UCS_LOG_LEVEL_DEBUG ? names[level] : "TRACE");
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line + length, sizeof line - length, format, args);
+    va_end(args);
+    length = strlen(line);
+    line[length++] = '\n';
+
+    emit(host, line, length);
+    errno = saved_errno;
+}

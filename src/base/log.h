@@ -1,0 +1,28 @@
+/* Messages for people. A failure is logged once, where it is found; a healthy run says nothing. */
+#ifndef FR_BASE_LOG_H
+#define FR_BASE_LOG_H
+
+#include <stdbool.h>
+#include <ucs/config/types.h>
+
+/*
+ * Sets the process-wide level and destination. An empty `file` means standard error; otherwise
+ * %p and %h in it stand for the process id and the host name.
+ */
+void fr_log_configure(ucs_log_level_t level, const char *file);
+
+bool fr_log_enabled(ucs_log_level_t level);
+
+/* Writes one whole line with one system call, and leaves errno as it was. */
+void fr_log(ucs_log_level_t level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+#define fr_error(...) fr_log(UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
+#define fr_warn(...) fr_log(UCS_LOG_LEVEL_WARN, __VA_ARGS__)
+#define fr_diag(...) fr_log(UCS_LOG_LEVEL_DIAG, __VA_ARGS__)
+#define fr_info(...) fr_log(UCS_LOG_LEVEL_INFO, __VA_ARGS__)
+#define fr_debug(...) fr_log(UCS_LOG_LEVEL_DEBUG, __VA_ARGS__)
+
+/* Logs an error and yields `status`, for `return fr_fail(...)`. */
+#define fr_fail(status, ...) (fr_error(__VA_ARGS__), (status))
+
+#endif
