@@ -1,0 +1,17 @@
+file(GLOB command_sources CONFIGURE_DEPENDS *.c run/*.c perf/*.c)
+
+add_executable(ferrule ${command_sources})
+target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(ferrule PRIVATE FERRULE_VERSION="${PROJECT_VERSION}"
+                                           FERRULE_LIBDIR="${FERRULE_LIBDIR}")
+target_link_libraries(ferrule PRIVATE ucp Threads::Threads m ${CMAKE_DL_LIBS})
+
+# DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH, so a UCX on that path is never taken by
+# accident. LD_PRELOAD still wins, which is how `ferrule perf` measures another libucp.
+target_link_options(ferrule PRIVATE LINKER:--disable-new-dtags)
+set_target_properties(ferrule PROPERTIES
+  RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin
+  BUILD_WITH_INSTALL_RPATH ON
+  INSTALL_RPATH "$ORIGIN/../${FERRULE_LIBDIR}")
+
+install(TARGETS ferrule RUNTIME DESTINATION bin)

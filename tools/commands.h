@@ -1,0 +1,14 @@
+/* The subcommands of `ferrule`. Each gets its own name as argv[0] and returns the exit status. */
+#ifndef FERRULE_TOOLS_COMMANDS_H
+#define FERRULE_TOOLS_COMMANDS_H
+
+/* The status for a command line that makes no sense. */
+enum {
+    EXIT_USAGE = 2
+};
+
+int info_main(int argc, char **argv);
+int perf_main(int argc, char **argv);
+int run_main(int argc, char **argv);
+
+#endif

@@ -1,0 +1,74 @@
+/* The `ferrule` command: picks a subcommand. */
+#include "commands.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    const char *name;
+    int (*main)(int argc, char **argv);
+    const char *summary;
+} command;
+
+static const command commands[] = {
+    {"run", run_main, "run a program and its children on Ferrule instead of UCX"},
+    {"info", info_main, "show the version, the loaded files, the transports and the settings"},
+    {"perf", perf_main, "measure latency, bandwidth and message rate"},
+    {NULL, NULL, NULL},
+};
+
+static void print_usage(FILE *stream)
+{
+    fputs("Usage: ferrule COMMAND [ARGUMENT...]\n"
+          "       ferrule --help | --version\n"
+          "\n"
+          "Commands:\n",
+          stream);
+    for (const command *entry = commands; entry->name; entry++)
+        fprintf(stream, "  %-6s %s\n", entry->name, entry->summary);
+    fputs("\n'ferrule COMMAND --help' describes each.\n", stream);
+}
+
+static bool is_option(const char *word, const char *short_form, const char *long_form)
+{
+    return strcmp(word, short_form) == 0 || strcmp(word, long_form) == 0;
+}
+
+static int dispatch(int argc, char **argv)
+{
+    if (argc < 2) {
+        print_usage(stderr);
+        return EXIT_USAGE;
+    }
+    const char *word = argv[1];
+    if (is_option(word, "-h", "--help")) {
+        print_usage(stdout);
+        return EXIT_SUCCESS;
+    }
+    if (is_option(word, "-V", "--version")) {
+        puts("ferrule " FERRULE_VERSION);
+        return EXIT_SUCCESS;
+    }
+    for (const command *entry = commands; entry->name; entry++) {
+        if (strcmp(word, entry->name) == 0)
+            return entry->main(argc - 1, argv + 1);
+    }
+    fprintf(stderr, "ferrule: unknown %s '%s'\nTry 'ferrule --help'.\n",
+            word[0] == '-' ? "option" : "command", word);
+    return EXIT_USAGE;
+}
+
+int main(int argc, char **argv)
+{
+    int status = dispatch(argc, argv);
+
+    /* A script must not mistake output that was cut short for an answer. */
+    if (fflush(stdout) != 0 || ferror(stdout)) {
+        fprintf(stderr, "ferrule: cannot write the output: %s\n", strerror(errno));
+        return status == EXIT_SUCCESS ? EXIT_FAILURE : status;
+    }
+    return status;
+}
