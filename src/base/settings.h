@@ -29,6 +29,10 @@ typedef struct {
     uint16_t first, last; /* both zero: any port */
 } fr_port_range;
 
+enum {
+    FR_MAX_SETTINGS = 32
+};
+
 /* Times are in nanoseconds and sizes in bytes. The structure owns its strings. */
 typedef struct fr_settings {
     unsigned transports;
@@ -47,6 +51,11 @@ typedef struct fr_settings {
     int tcp_families[2]; /* AF_INET and AF_INET6 by preference; AF_UNSPEC where one is left out */
     uint64_t tcp_sndbuf, tcp_rcvbuf;
     bool tcp_nodelay;
+
+    /* Private to the settings code. */
+    bool warn_unused;
+    uint64_t seg_size;
+    char *texts[FR_MAX_SETTINGS]; /* by row of the table; null where the default stands */
 } fr_settings;
 
 /*

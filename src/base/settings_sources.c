@@ -1,0 +1,221 @@
+#include "base/settings_sources.h"
+
+#include "base/settings_machine.h"
+#include "base/settings_table.h"
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <unistd.h>
+
+enum {
+    LARGEST_FILE = 1 << 20
+};
+
+typedef struct {
+    fr_assignment_visitor visit;
+    void *arg;
+} reader;
+
+static void report(const reader *to, const char *place, const char *problem)
+{
+    to->visit(&(fr_assignment){.place = place, .problem = problem}, to->arg);
+}
+
+/* A comment starts a line or follows white space, outside quotes. */
+static fr_text strip_comment(fr_text line)
+{
+    char quote = 0, previous = ' ';
+    for (size_t i = 0; i < line.length; previous = line.at[i++]) {
+        char c = line.at[i];
+        bool after_space = previous == ' ' || previous == '\t';
+        if (c == quote)
+            quote = 0;
+        else if (!quote && (c == '"' || c == '\'') && (after_space || previous == '='))
+            quote = c;
+        else if (!quote && (c == '#' || c == ';') && after_space)
+            line.length = i;
+    }
+    return fr_text_trim(line);
+}
+
+/* `applies` says whether the conditions of the current section hold on this machine. */
+static void read_line(const reader *to, fr_text line, const char *place, bool *applies)
+{
+    if (line.at[0] == '[') {
+        *applies = true;
+        return;
+    }
+    fr_text_skip(&line, "export ");
+
+    fr_text name, value;
+    bool assigns = fr_text_split(line, '=', &name, &value);
+    if (!assigns || memchr(name.at, ':', name.length))
+        assigns = fr_text_split(line, ':', &name, &value);
+
+    bool matches;
+    if (!assigns || name.length == 0)
+        report(to, place, "expected NAME=value, a [section] or a comment");
+    else if (fr_machine_test(name, fr_text_unquote(value), &matches))
+        *applies &= matches;
+    else if (*applies)
+        to->visit(&(fr_assignment){fr_text_unquote(name), value, place, NULL}, to->arg);
+}
+
+/* Lines end in LF, CR LF or CR. */
+static fr_text take_line(fr_text *text)
+{
+    fr_text line = {text->at, 0};
+    while (line.length < text->length && line.at[line.length] != '\n' &&
+           line.at[line.length] != '\r')
+        line.length++;
+    *text = (fr_text){text->at + line.length, text->length - line.length};
+    fr_text_skip(text, "\r");
+    fr_text_skip(text, "\n");
+    return line;
+}
+
+static void read_lines(const reader *to, fr_text text, const char *path)
+{
+    bool applies = true;
+    for (unsigned number = 1; text.length > 0; number++) {
+        /* Files that were joined together have byte-order marks in the middle. */
+        fr_text_skip(&text, "\xef\xbb\xbf");
+        fr_text line = strip_comment(take_line(&text));
+        if (line.length == 0)
+            continue;
+        char place[PATH_MAX + 32];
+        snprintf(place, sizeof place, "%s line %u", path, number);
+        read_line(to, line, place, &applies);
+    }
+}
+
+/* Windows tools write UTF-16. Settings are ASCII, so the low byte of each unit will do. */
+static size_t narrow_utf16(char *bytes, size_t length)
+{
+    bool little = length >= 2 && memcmp(bytes, "\xff\xfe", 2) == 0;
+    bool big = length >= 2 && memcmp(bytes, "\xfe\xff", 2) == 0;
+    if (!little && !big)
+        return length;
+
+    size_t count = 0;
+    for (size_t i = 2; i + 1 < length; i += 2) {
+        unsigned char low = (unsigned char)bytes[i + big], high = (unsigned char)bytes[i + little];
+        bytes[count++] = (char)(high == 0 && low < 0x80 ? low : '?');
+    }
+    return count;
+}
+
+/* Fills `bytes`, which holds LARGEST_FILE, and returns null or what went wrong. */
+static const char *load(int fd, char *bytes, size_t *length)
+{
+    for (*length = 0; *length < LARGEST_FILE;) {
+        ssize_t count = read(fd, bytes + *length, LARGEST_FILE - *length);
+        if (count > 0) {
+            *length += (size_t)count;
+        } else if (count == 0) {
+            *length = narrow_utf16(bytes, *length);
+            return memchr(bytes, '\0', *length) ? "it is not a text file" : NULL;
+        } else if (errno != EINTR) {
+            return strerror(errno);
+        }
+    }
+    return "it is larger than 1 MiB";
+}
+
+static void read_file(const reader *to, const char *path)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (fd < 0) {
+        /* A file that cannot be seen, as in another user's home, is as good as absent. */
+        int error = errno;
+        if (error != ENOENT && access(path, F_OK) == 0)
+            report(to, path, strerror(error));
+        return;
+    }
+
+    size_t length = 0;
+    char *bytes = malloc(LARGEST_FILE);
+    const char *problem = bytes ? load(fd, bytes, &length) : "out of memory";
+    close(fd);
+    if (problem)
+        report(to, path, problem);
+    else
+        read_lines(to, (fr_text){bytes, length}, path);
+    free(bytes);
+}
+
+static void read_folder(const reader *to, const char *folder)
+{
+    char path[PATH_MAX];
+    if (folder && folder[0] && snprintf(path, sizeof path, "%s/ucx.conf", folder) < PATH_MAX)
+        read_file(to, path);
+}
+
+/* The library is in PREFIX/lib/ferrule, and the installation's file in PREFIX/etc/ucx. */
+static void read_installation_folder(const reader *to)
+{
+    Dl_info library;
+    const char *slash;
+    if (!dladdr(fr_setting_table, &library) || !(slash = strrchr(library.dli_fname, '/')))
+        return;
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, "%.*s/../../etc/ucx", (int)(slash - library.dli_fname),
+             library.dli_fname);
+    read_folder(to, folder);
+}
+
+/*
+ * Visits the variables named `prefix`, an underscore and a setting, or with a null prefix just a
+ * setting. A name in capitals beats the same one in other letters, which is never taken for a typo.
+ */
+static void read_environment(const reader *to, const char *prefix, bool capitals)
+{
+    for (char **variable = environ; variable && *variable; variable++) {
+        fr_text text = {*variable, strcspn(*variable, "=")}, name = text;
+        if (prefix && !(fr_text_skip(&name, prefix) && fr_text_skip(&name, "_")))
+            continue;
+        fr_text key = name;
+        if (!(fr_text_skip(&key, "UCX_") || fr_text_skip(&key, "FERRULE_")) ||
+            !text.at[text.length])
+            continue;
+        bool is_capital = name.at[0] == 'U' || name.at[0] == 'F';
+        if (is_capital != capitals || !(capitals || fr_setting_find(name)))
+            continue;
+        fr_text value = fr_text_of(text.at + text.length + 1);
+        to->visit(&(fr_assignment){name, value, "the environment", NULL}, to->arg);
+    }
+}
+
+void fr_sources_visit(const char *prefix, const char *filename, fr_assignment_visitor visit,
+                      void *arg)
+{
+    const reader to = {visit, arg};
+
+    /* Whoever starts a set-user-id program must not choose, say, the file that it logs to. */
+    bool trust_user = getauxval(AT_SECURE) == 0;
+
+    read_folder(&to, "/etc/ucx");
+    read_installation_folder(&to);
+    if (trust_user) {
+        read_folder(&to, getenv("HOME"));
+        read_folder(&to, getenv("UCX_CONFIG_DIR"));
+        read_folder(&to, ".");
+    }
+    if (filename && filename[0])
+        read_file(&to, filename);
+    if (!trust_user)
+        return;
+
+    read_environment(&to, NULL, false);
+    read_environment(&to, NULL, true);
+    if (prefix && prefix[0]) {
+        read_environment(&to, prefix, false);
+        read_environment(&to, prefix, true);
+    }
+}

@@ -1,0 +1,70 @@
+#include "base/settings_table.h"
+
+#include "base/settings.h"
+
+#define FIELD(name) offsetof(fr_settings, name)
+
+/* docs/settings.md is generated from these rows: build the target `settings-reference`. */
+const fr_setting fr_setting_table[] = {
+    {"UCX_LOG_FILE", "", &fr_type_string, FIELD(log_file),
+     "Where messages go: a file to append to, stdout or stderr. Empty means stderr. In a file's "
+     "name, %p stands for the process id and %h for the host name."},
+    {"UCX_LOG_LEVEL", "warn", &fr_type_log_level, FIELD(log_level),
+     "The least serious kind of message to print."},
+    {"UCX_WARN_UNUSED_ENV_VARS", "y", &fr_type_bool, FIELD(warn_unused),
+     "Whether to warn about names that look like settings but are not."},
+
+    {"UCX_TLS", "all", &fr_type_transports, FIELD(transports),
+     "The transports that may be used. Among those allowed, each peer gets the fastest that "
+     "reaches it."},
+    {"UCX_NET_DEVICES", "all", &fr_type_devices, FIELD(net_devices),
+     "The network interfaces that TCP may use."},
+    {"UCX_SHM_DEVICES", "all", &fr_type_devices, FIELD(shm_devices),
+     "The devices that shared memory may use. There is one, named memory."},
+    {"UCX_SELF_DEVICES", "all", &fr_type_devices, FIELD(self_devices),
+     "The devices through which a worker may reach itself. There is one, named memory."},
+    {"UCX_RNDV_THRESH", "auto", &fr_type_threshold, FIELD(rndv_thresh),
+     "The size from which a message waits for its receive and then moves straight into it. intra "
+     "applies to peers on this host and inter to the others; auto leaves it to the transport."},
+    {"UCX_SEG_SIZE", "8K", &fr_type_size, FIELD(seg_size),
+     "Checked and reported for the programs that set it and read it back. It has no effect."},
+    {"UCX_KEEPALIVE_INTERVAL", "20s", &fr_type_period, FIELD(keepalive_interval),
+     "How long a TCP connection may be silent before the kernel checks that the peer's host is "
+     "still there."},
+    {"UCX_TCP_PORT_RANGE", "0", &fr_type_ports, FIELD(tcp_port_range),
+     "The ports on which workers accept TCP connections. Each worker needs one."},
+    {"UCX_TCP_AF_PRIO", "inet,inet6", &fr_type_families, FIELD(tcp_families),
+     "The address families that TCP may use, the preferred one first."},
+    {"UCX_TCP_SNDBUF", "auto", &fr_type_buffer, FIELD(tcp_sndbuf),
+     "The size of each socket's send buffer; auto lets the kernel adjust it."},
+    {"UCX_TCP_RCVBUF", "auto", &fr_type_buffer, FIELD(tcp_rcvbuf),
+     "The size of each socket's receive buffer; auto lets the kernel adjust it."},
+    {"UCX_TCP_NODELAY", "y", &fr_type_bool, FIELD(tcp_nodelay),
+     "Whether the kernel sends small segments at once, instead of waiting to combine them."},
+
+    {"FERRULE_UNEXPECTED_BUDGET", "32M", &fr_type_size_limit, FIELD(unexpected_budget),
+     "How many bytes one endpoint may have waiting unreceived at this worker. Beyond that, its "
+     "sends wait for their receives."},
+    {"FERRULE_CONNECT_TIMEOUT", "30s", &fr_type_period, FIELD(connect_timeout),
+     "How long a TCP connection may go unanswered by the peer's kernel. A peer that is merely busy "
+     "never causes a timeout."},
+    {"FERRULE_LINGER", "10s", &fr_type_time, FIELD(linger),
+     "How long ucp_worker_destroy waits for the peer's kernel to accept TCP data already sent."},
+    {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
+     "A folder shared between containers. Workers put their sockets in it, so that they can use "
+     "shared memory across network namespaces."},
+};
+
+const size_t fr_setting_count = sizeof fr_setting_table / sizeof *fr_setting_table;
+
+_Static_assert(sizeof fr_setting_table <= FR_MAX_SETTINGS * sizeof(fr_setting),
+               "fr_settings keeps one text for each row");
+
+const fr_setting *fr_setting_find(fr_text name)
+{
+    for (size_t row = 0; row < fr_setting_count; row++) {
+        if (fr_text_is(name, fr_setting_table[row].name))
+            return &fr_setting_table[row];
+    }
+    return NULL;
+}

@@ -1,0 +1,187 @@
+/* What each spelling of a value means. */
+#include "base/settings.h"
+
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <sys/socket.h>
+
+#include <cmocka.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+#define SECOND 1000000000ULL
+
+typedef struct {
+    const char *text;
+    uint64_t value;
+} example;
+
+static fr_settings settings;
+
+static int read_settings(void **state)
+{
+    (void)state;
+    return fr_settings_read(&settings, NULL, NULL) != UCS_OK ||
+           fr_settings_modify(&settings, "LOG_LEVEL", "fatal") != UCS_OK;
+}
+
+static int release_settings(void **state)
+{
+    (void)state;
+    fr_settings_release(&settings);
+    return 0;
+}
+
+static void set(const char *name, const char *text)
+{
+    if (fr_settings_modify(&settings, name, text) != UCS_OK)
+        fail_msg("%s refused '%s'", name, text);
+}
+
+static void assert_refused(const char *name, const char *const *texts)
+{
+    for (; *texts; texts++) {
+        if (fr_settings_modify(&settings, name, *texts) != UCS_ERR_INVALID_PARAM)
+            fail_msg("%s accepted '%s'", name, *texts);
+    }
+}
+
+#define ASSERT_REFUSED(name, ...) assert_refused(name, (const char *const[]){__VA_ARGS__, NULL})
+
+static void sizes(void **state)
+{
+    (void)state;
+    static const example examples[] = {{"0", 0},           {"17b", 17},
+                                       {"8k", 8192},       {" '8 KB' ", 8192},
+                                       {"3MiB", 3 << 20},  {"5G", 5ULL << 30},
+                                       {"2t", 2ULL << 40}, {"INF", FR_INF},
+                                       {"", 32 << 20},     {"99999999999T", FR_INF}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        set("FERRULE_UNEXPECTED_BUDGET", examples[i].text);
+        assert_int_equal(settings.unexpected_budget, examples[i].value);
+    }
+    ASSERT_REFUSED("FERRULE_UNEXPECTED_BUDGET", "auto", "-1", "K", "8KK", "1.5M", "8,192", "8 192");
+    ASSERT_REFUSED("TCP_SNDBUF", "inf", "2G");
+}
+
+static void thresholds(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *text;
+        fr_by_distance value;
+    } examples[] = {{"1K", {1024, 1024}},
+                    {"Auto", {FR_AUTO, FR_AUTO}},
+                    {"inter: inf, INTRA:2", {2, FR_INF}},
+                    {"intra:4", {4, FR_AUTO}},
+                    {"inter:4,9", {9, 4}}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        set("RNDV_THRESH", examples[i].text);
+        assert_memory_equal(&settings.rndv_thresh, &examples[i].value, sizeof(fr_by_distance));
+    }
+    ASSERT_REFUSED("RNDV_THRESH", "8,192", "near:1", "intra:", ",");
+}
+
+static void times(void **state)
+{
+    (void)state;
+    static const example examples[] = {{"2", 2 * SECOND},   {"0.25s", SECOND / 4},
+                                       {"1.5 MS", 1500000}, {"20000000.00us", 20 * SECOND},
+                                       {"7ns", 7},          {"2m", 120 * SECOND},
+                                       {"1e-3", 1000000},   {".5", SECOND / 2},
+                                       {"inf", FR_INF},     {"0", FR_INF}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        set("KEEPALIVE_INTERVAL", examples[i].text);
+        assert_int_equal(settings.keepalive_interval, examples[i].value);
+    }
+    set("FERRULE_LINGER", "0");
+    assert_int_equal(settings.linger, 0);
+    ASSERT_REFUSED("FERRULE_LINGER", "-1s", "s", ".", "1e", "1,5", "1 fortnight");
+}
+
+static void transports(void **state)
+{
+    (void)state;
+    enum {
+        SELF = FR_TLS_SELF,
+        SHM = FR_TLS_SHM,
+        CMA = FR_TLS_CMA,
+        TCP = FR_TLS_TCP,
+        ALL = SELF | SHM | CMA | TCP,
+    };
+    static const example examples[] = {
+        {"all", ALL},           {"sm", SHM | CMA},         {"TCP, Self", TCP | SELF},
+        {"sysv", SHM},          {"mm,knem", SHM | CMA},    {"rc_x,cuda_copy,\\tcp", TCP},
+        {"self,tcp:aux", SELF}, {"^sysv,xpmem,knem", ALL}, {"^posix", ALL & ~SHM},
+        {"^cma", ALL & ~CMA},   {"^tcp,sm", SELF},         {"^ tcp, ^self", SHM | CMA}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        set("TLS", examples[i].text);
+        assert_int_equal(settings.transports, examples[i].value);
+    }
+    ASSERT_REFUSED("TLS", "^", ",", "tcp,^sm", "tcp:fast");
+}
+
+static void tcp_options(void **state)
+{
+    (void)state;
+    set("TCP_PORT_RANGE", "5000 - 5010");
+    assert_true(settings.tcp_port_range.first == 5000 && settings.tcp_port_range.last == 5010);
+    set("TCP_PORT_RANGE", "65535");
+    assert_true(settings.tcp_port_range.first == 65535 && settings.tcp_port_range.last == 65535);
+    ASSERT_REFUSED("TCP_PORT_RANGE", "65536", "9-1", "1-", "-1", "1-2-3");
+
+    set("TCP_AF_PRIO", "inet6,inet6,inet");
+    assert_true(settings.tcp_families[0] == AF_INET6 && settings.tcp_families[1] == AF_INET);
+    set("TCP_AF_PRIO", "INET");
+    assert_true(settings.tcp_families[0] == AF_INET && settings.tcp_families[1] == AF_UNSPEC);
+    ASSERT_REFUSED("TCP_AF_PRIO", "unix", ",");
+
+    set("TCP_NODELAY", "False");
+    assert_false(settings.tcp_nodelay);
+    set("TCP_NODELAY", "ON");
+    assert_true(settings.tcp_nodelay);
+}
+
+static void device_lists(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *list, *device;
+        bool allowed, named;
+    } examples[] = {{"all", "lo", true, false},        {"eth0, lo", "lo", true, true},
+                    {"eth0", "eth01", false, false},   {"eth0:1", "eth0", true, true},
+                    {"ib[2-11]", "ib10", true, true},  {"ib[2-11]", "ib1", false, false},
+                    {"en*f0", "enp1f0f0", true, true}, {"^docker0,lo", "lo", false, false},
+                    {"^docker*", "eth0", true, false}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        const char *list = examples[i].list, *device = examples[i].device;
+        assert_int_equal(fr_settings_allow_device(list, device), examples[i].allowed);
+        assert_int_equal(fr_settings_name_device(list, device), examples[i].named);
+    }
+}
+
+static void a_copy_outlives_its_original(void **state)
+{
+    (void)state;
+    set("NET_DEVICES", "eth7");
+    fr_settings copy;
+    assert_int_equal(fr_settings_copy(&copy, &settings), UCS_OK);
+    fr_settings_release(&settings);
+    assert_string_equal(copy.net_devices, "eth7");
+    assert_string_equal(fr_settings_text(&copy, "NET_DEVICES"), "eth7");
+    fr_settings_release(&copy);
+}
+
+#define TEST(name) cmocka_unit_test_setup_teardown(name, read_settings, release_settings)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {TEST(sizes),
+                                       TEST(thresholds),
+                                       TEST(times),
+                                       TEST(transports),
+                                       TEST(tcp_options),
+                                       TEST(device_lists),
+                                       TEST(a_copy_outlives_its_original)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
