@@ -1,0 +1,24 @@
+/* Log lines from programs that reach this function through libucs rather than libucp. */
+#include <ucs/debug/log_def.h>
+
+#include "base/log.h"
+#include "companions/report.h"
+
+#include <stdio.h>
+#include <string.h>
+
+void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs_log_level_t level,
+                      ucs_log_component_config_t *component, const char *format, ...)
+{
+    (void)function;
+    char text[1024];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(text, sizeof text, format, values);
+    va_end(values);
+
+    const char *slash = strrchr(file, '/');
+    fr_report_prepare();
+    fr_log(level, "%.*s %s:%u: %s", (int)sizeof component->name, component ? component->name : "",
+           slash ? slash + 1 : file, line, text);
+}
