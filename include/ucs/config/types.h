@@ -79,7 +79,8 @@ typedef enum ucs_on_off_auto_value {
 #define UCS_CONFIG_ARRAY_FIELD(type, member) \
     struct {                                 \
         type *member;                        \
-        unsigned count, truncated;           \
+        unsigned count;                      \
+        unsigned truncated;                  \
     }
 /* NOLINTEND(bugprone-macro-parentheses) */
 #define UCS_CONFIG_STRING_ARRAY_FIELD(member) UCS_CONFIG_ARRAY_FIELD(char *, member)
