@@ -1,4 +1,4 @@
-file(GLOB command_sources CONFIGURE_DEPENDS *.c run/*.c perf/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS *.c info/*.c perf/*.c run/*.c)
 
 add_executable(ferrule ${command_sources})
 target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
@@ -15,3 +15,19 @@ set_target_properties(ferrule PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${FERRULE_LIBDIR}")
 
 install(TARGETS ferrule RUNTIME DESTINATION bin)
+
+# What `ferrule run` preloads to catch dlopen(). The options keep its last call a jump in every
+# kind of build.
+function(add_redirector name ucp_only)
+  add_library(${name} MODULE preload/redirect.c)
+  target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_compile_definitions(${name} PRIVATE UCP_ONLY=${ucp_only})
+  target_compile_options(${name} PRIVATE -O2 -foptimize-sibling-calls -fno-sanitize=all)
+  target_link_options(${name} PRIVATE -fno-sanitize=all LINKER:-z,defs)
+  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  add_dependencies(ferrule ${name})
+  install(TARGETS ${name} LIBRARY DESTINATION ${FERRULE_LIBDIR})
+endfunction()
+
+add_redirector(ferrule_run false)
+add_redirector(ferrule_run_ucp true)

@@ -7,6 +7,10 @@ enum {
     EXIT_USAGE = 2
 };
 
+/* Reports a mistake in the command line of `subcommand`, and returns EXIT_USAGE. */
+__attribute__((format(printf, 2, 3))) int usage_error(const char *subcommand, const char *format,
+                                                      ...);
+
 int info_main(int argc, char **argv);
 int perf_main(int argc, char **argv);
 int run_main(int argc, char **argv);

@@ -2,6 +2,7 @@
 #include "commands.h"
 
 #include <errno.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +31,17 @@ static void print_usage(FILE *stream)
     for (const command *entry = commands; entry->name; entry++)
         fprintf(stream, "  %-6s %s\n", entry->name, entry->summary);
     fputs("\n'ferrule COMMAND --help' describes each.\n", stream);
+}
+
+int usage_error(const char *subcommand, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fprintf(stderr, "ferrule %s: ", subcommand);
+    vfprintf(stderr, format, arguments);
+    fprintf(stderr, "\nTry 'ferrule %s --help'.\n", subcommand);
+    va_end(arguments);
+    return EXIT_USAGE;
 }
 
 static bool is_option(const char *word, const char *short_form, const char *long_form)

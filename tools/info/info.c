@@ -1,0 +1,181 @@
+/* `ferrule info`: reads the command line and picks the reports. */
+#include "info.h"
+#include "commands.h"
+#include "prefix.h"
+#include "text.h"
+
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static const char help[] =
+    "Usage: ferrule info [--json | --libdir]\n"
+    "       ferrule info [-v] [-d [-t NAME]] [-c [-faC] [-F TEXT]]\n"
+    "\n"
+    "Shows the version, the loaded files, and each transport and device, usable or not and why.\n"
+    "\n"
+    "  --json      the same, as JSON\n"
+    "  --libdir    only the folder of libucp.so.0\n"
+    "  -h, --help  show this text\n"
+    "\n"
+    "In the formats of ucx_info:\n"
+    "  -v          versions\n"
+    "  -d          transports and devices\n"
+    "  -t NAME       of this transport only\n"
+    "  -c          settings, with their current values\n"
+    "  -f            with explanations\n"
+    "  -a            including hidden ones\n"
+    "  -C            with those at their defaults commented out\n"
+    "  -F TEXT       only those with TEXT in their names\n";
+
+enum {
+    OPTION_JSON = 256,
+    OPTION_LIBDIR,
+};
+
+typedef struct {
+    bool help, json, libdir, version, devices;
+    unsigned settings; /* ucs_config_print_flags_t; zero if they are not wanted */
+    const char *transport, *filter;
+} request;
+
+static bool wants_ucx_format(const request *wanted)
+{
+    return wanted->version || wanted->devices || wanted->settings;
+}
+
+static bool take_option(request *wanted, int option)
+{
+    switch (option) {
+    case 'h':
+        wanted->help = true;
+        return true;
+    case OPTION_JSON:
+        wanted->json = true;
+        return true;
+    case OPTION_LIBDIR:
+        wanted->libdir = true;
+        return true;
+    case 'v':
+        wanted->version = true;
+        return true;
+    case 't':
+        wanted->transport = optarg;
+        /* fall through */
+    case 'd':
+        wanted->devices = true;
+        return true;
+    case 'F':
+        wanted->filter = optarg;
+        /* fall through */
+    case 'c':
+        wanted->settings |= UCS_CONFIG_PRINT_CONFIG;
+        return true;
+    case 'f':
+        wanted->settings |= UCS_CONFIG_PRINT_HEADER | UCS_CONFIG_PRINT_DOC;
+        return true;
+    case 'a':
+        wanted->settings |= UCS_CONFIG_PRINT_HIDDEN;
+        return true;
+    case 'C':
+        wanted->settings |= UCS_CONFIG_PRINT_COMMENT_DEFAULT;
+        return true;
+    default:
+        return false;
+    }
+}
+
+static int parse(request *wanted, int argc, char **argv)
+{
+    static const struct option long_options[] = {
+        {"help", no_argument, NULL, 'h'},
+        {"json", no_argument, NULL, OPTION_JSON},
+        {"libdir", no_argument, NULL, OPTION_LIBDIR},
+        {NULL, 0, NULL, 0},
+    };
+    for (int option; (option = getopt_long(argc, argv, ":hvdt:cfaCF:", long_options, NULL)) >= 0;) {
+        if (option == ':')
+            return usage_error("info", "option '-%c' needs a value", optopt);
+        if (take_option(wanted, option))
+            continue;
+        if (optopt > 0 && optopt < OPTION_JSON)
+            return usage_error("info", "unknown option '-%c'", optopt);
+        return usage_error("info", "unknown option '%s'", argv[optind - 1]);
+    }
+    if (optind < argc)
+        return usage_error("info", "unexpected argument '%s'", argv[optind]);
+    if (wanted->json + wanted->libdir + wants_ucx_format(wanted) > 1)
+        return usage_error("info", "--json and --libdir cannot be combined with other options");
+    return EXIT_SUCCESS;
+}
+
+static ucs_status_t print_reports(const request *wanted, const ucp_config_t *config,
+                                  const char *libdir)
+{
+    if (wanted->json)
+        return info_print_json(config, libdir);
+    if (!wants_ucx_format(wanted))
+        return info_print_summary(config, libdir);
+
+    ucs_status_t status = wanted->devices ? info_print_devices(config, wanted->transport) : UCS_OK;
+    if (status == UCS_OK && wanted->settings)
+        status =
+            info_print_settings(config, wanted->settings | UCS_CONFIG_PRINT_CONFIG, wanted->filter);
+    return status;
+}
+
+static void name_foreign_file(const char *path, void *arg)
+{
+    (void)arg;
+    fprintf(stderr, "  %s\n", path);
+}
+
+static int report(const request *wanted, const char *libdir)
+{
+    if (wanted->libdir) {
+        puts(libdir);
+        return EXIT_SUCCESS;
+    }
+    if (!ferrule_version) {
+        fputs("ferrule info: LD_PRELOAD has put another libucp in Ferrule's place:\n", stderr);
+        info_list_loaded_files(name_foreign_file, NULL);
+        return EXIT_FAILURE;
+    }
+    /* The version is given even when the settings are broken. */
+    if (wanted->version) {
+        info_print_version();
+        if (!wanted->devices && !wanted->settings)
+            return EXIT_SUCCESS;
+    }
+
+    ucp_config_t *config;
+    ucs_status_t status = ucp_config_read(NULL, NULL, &config);
+    if (status == UCS_OK) {
+        status = print_reports(wanted, config, libdir);
+        ucp_config_release(config);
+    }
+    if (status != UCS_OK)
+        fprintf(stderr, "ferrule info: %s\n", ucs_status_string(status));
+    return status == UCS_OK ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int info_main(int argc, char **argv)
+{
+    request wanted = {0};
+    int status = parse(&wanted, argc, argv);
+    if (status != EXIT_SUCCESS)
+        return status;
+    if (wanted.help) {
+        fputs(help, stdout);
+        return EXIT_SUCCESS;
+    }
+
+    char *prefix = prefix_find();
+    if (!prefix)
+        return EXIT_FAILURE;
+    char *libdir = text_format("%s/" FERRULE_LIBDIR, prefix);
+    status = report(&wanted, libdir);
+    free(libdir);
+    free(prefix);
+    return status;
+}

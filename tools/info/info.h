@@ -1,0 +1,25 @@
+/* The reports of `ferrule info`. Each prints to standard output; the library logs any failure. */
+#ifndef FERRULE_TOOLS_INFO_H
+#define FERRULE_TOOLS_INFO_H
+
+#include <ferrule/ferrule.h>
+
+/* Weak, so that the command still starts when another libucp is preloaded for `ferrule perf`. */
+#pragma weak ferrule_version
+#pragma weak ferrule_library_path
+#pragma weak ferrule_list_devices
+
+/* Calls `visit` with the path of each loaded library that bears one of UCX's names. */
+typedef void (*file_visitor)(const char *path, void *arg);
+void info_list_loaded_files(file_visitor visit, void *arg);
+
+ucs_status_t info_print_summary(const ucp_config_t *config, const char *libdir);
+ucs_status_t info_print_json(const ucp_config_t *config, const char *libdir);
+
+/* In the shapes that scripts expect of ucx_info. A null `transport` or `filter` admits all. */
+void info_print_version(void);
+ucs_status_t info_print_devices(const ucp_config_t *config, const char *transport);
+ucs_status_t info_print_settings(const ucp_config_t *config, ucs_config_print_flags_t flags,
+                                 const char *filter);
+
+#endif

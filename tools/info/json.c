@@ -1,0 +1,63 @@
+/* The report for programs. */
+#include "info.h"
+
+#include <stdbool.h>
+#include <stdio.h>
+
+static void print_string(const char *text)
+{
+    putchar('"');
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (*c == '"' || *c == '\\')
+            printf("\\%c", *c);
+        else if (*c < ' ')
+            printf("\\u%04x", *c);
+        else
+            putchar(*c);
+    }
+    putchar('"');
+}
+
+static void print_member(const char *before, const char *name, const char *value)
+{
+    printf("%s\"%s\": ", before, name);
+    print_string(value);
+}
+
+static void start_element(bool *first)
+{
+    fputs(*first ? "\n    " : ",\n    ", stdout);
+    *first = false;
+}
+
+static void print_file(const char *path, void *first)
+{
+    start_element(first);
+    print_string(path);
+}
+
+static void print_device(const ferrule_device_t *device, void *first)
+{
+    start_element(first);
+    print_member("{", "transport", device->transport);
+    print_member(", ", "device", device->device);
+    print_member(", ", "type", device->type);
+    printf(", \"usable\": %s", device->usable ? "true" : "false");
+    print_member(", ", "detail", device->detail);
+    putchar('}');
+}
+
+ucs_status_t info_print_json(const ucp_config_t *config, const char *libdir)
+{
+    print_member("{\n  ", "version", ferrule_version());
+    print_member(",\n  ", "interface", ucp_get_version_string());
+    print_member(",\n  ", "libdir", libdir);
+
+    fputs(",\n  \"loaded\": [", stdout);
+    info_list_loaded_files(print_file, &(bool){true});
+
+    fputs("\n  ],\n  \"devices\": [", stdout);
+    ucs_status_t status = ferrule_list_devices(config, print_device, &(bool){true});
+    fputs("\n  ]\n}\n", stdout);
+    return status;
+}

@@ -1,0 +1,90 @@
+/* `ferrule run`: prepares the environment, then becomes the user's command. */
+#include "run.h"
+#include "commands.h"
+#include "prefix.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* As for env(1), so that they stand apart from the command's own. */
+enum {
+    EXIT_CANNOT_PREPARE = 125,
+    EXIT_CANNOT_EXECUTE = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
+static const char help[] =
+    "Usage: ferrule run [--ucp-only] [--] COMMAND [ARGUMENT...]\n"
+    "\n"
+    "Runs COMMAND and its children on Ferrule instead of UCX. It may stand before or after\n"
+    "mpiexec, and makes the MPI use its UCX layer unless you have chosen a layer yourself.\n"
+    "\n"
+    "  --ucp-only  replace libucp alone, for programs that need the internals of UCX's other\n"
+    "              libraries (UCC, UCX's own tools)\n"
+    "  -h, --help  show this text\n"
+    "\n"
+    "The exit status is COMMAND's; or 125 if Ferrule's files are unusable, 126 if COMMAND\n"
+    "cannot be executed, 127 if it is not found.\n";
+
+static bool set_preload(const substitution *plan)
+{
+    char *list = preload_list(plan, getenv("LD_PRELOAD"));
+    bool done = setenv("LD_PRELOAD", list, 1) == 0;
+    free(list);
+    return done;
+}
+
+static bool prepare(const substitution *plan, char **command)
+{
+    /* The loader would only warn, and the program would carry on with UCX. */
+    char *missing = preload_missing_file(plan);
+    if (missing) {
+        fprintf(stderr, "ferrule run: the installation is incomplete: cannot read %s\n", missing);
+        free(missing);
+        return false;
+    }
+    if (!set_preload(plan) || !mpi_prepare_environment(plan)) {
+        fprintf(stderr, "ferrule run: cannot set the environment: %s\n", strerror(errno));
+        return false;
+    }
+    mpi_prepare_command(plan, command);
+    return true;
+}
+
+static int execute(char **command, bool ucp_only)
+{
+    char *prefix = prefix_find_plain();
+    bool ready = prefix && prepare(&(substitution){prefix, ucp_only}, command);
+    free(prefix);
+    if (!ready)
+        return EXIT_CANNOT_PREPARE;
+
+    execvp(command[0], command);
+    int error = errno;
+    fprintf(stderr, "ferrule run: cannot run '%s': %s\n", command[0], strerror(error));
+    return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+int run_main(int argc, char **argv)
+{
+    bool ucp_only = false;
+    int next = 1;
+    while (next < argc && argv[next][0] == '-') {
+        const char *option = argv[next++];
+        if (strcmp(option, "--") == 0)
+            break;
+        if (strcmp(option, "-h") == 0 || strcmp(option, "--help") == 0) {
+            fputs(help, stdout);
+            return EXIT_SUCCESS;
+        }
+        if (strcmp(option, "--ucp-only") != 0)
+            return usage_error("run", "unknown option '%s'", option);
+        ucp_only = true;
+    }
+    if (next == argc)
+        return usage_error("run", "no command to run");
+    return execute(argv + next, ucp_only);
+}
