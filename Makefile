@@ -1,0 +1,39 @@
+# Shortcuts for the everyday jobs. CMake does the building, and scripts/ the rest.
+BUILD ?= build
+PREFIX ?= /usr/local
+
+.PHONY: all deps demo test test-clients lint bench install clean
+.NOTPARALLEL:
+MAKEFLAGS += --no-print-directory
+
+all:
+	@scripts/deps.sh build
+	@scripts/build.sh "$(BUILD)"
+
+deps:
+	@scripts/deps.sh build demo test lint clients bench
+
+demo: all
+	@scripts/deps.sh demo
+	@bench/demo.sh "$(BUILD)"
+
+test:
+	@scripts/test.sh "$(BUILD)"
+
+# ARGS selects cases, as in: make test-clients ARGS='--reference ringtest'
+test-clients: all
+	@scripts/test-clients.sh "$(BUILD)" $(ARGS)
+
+lint:
+	@scripts/lint.sh "$(BUILD)"
+
+bench: all
+	@scripts/deps.sh bench
+	@ucx=$$(scripts/conda-env.sh openmpi5) && \
+	  python3 bench/compare.py --build "$(BUILD)" --ucx "$$ucx" $(ARGS)
+
+install: all
+	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+
+clean:
+	rm -rf "$(BUILD)"

@@ -1,0 +1,89 @@
+#!/bin/sh
+# Usage: deps.sh JOB...
+# Makes sure of what the jobs need: installs it on Debian and Ubuntu, and names it elsewhere.
+set -eu
+
+# The jobs, the Debian package, and a command that succeeds if the need is met by any means.
+needs() {
+    cat <<'TABLE'
+build,test,lint     gcc               has_command cc
+test                gcc               has_command gcc
+build,test,lint     libc6-dev         has_header stdio.h
+build,test,lint     make              has_command make
+build,test,lint     cmake             has_command cmake
+test                g++               has_command g++
+test,lint           clang             has_command clang
+test                libclang-rt-dev   has_sanitizers
+test,lint           libcmocka-dev     has_header cmocka.h
+test,lint           libucx-dev        has_header ucp/api/ucp_version.h
+test                pkg-config        has_command pkg-config
+test,lint,clients,bench python3       has_command python3
+test                python3-pytest    has_module pytest
+lint,clients        python3-venv      has_module ensurepip
+test,clients,bench  iproute2          has_command ip
+test,clients,bench  util-linux        has_command unshare
+test,clients        openmpi-bin       has_command mpiexec.openmpi
+test                mpich             has_command mpiexec.mpich
+lint                clang-format      has_command clang-format
+lint                clang-tidy        has_command clang-tidy
+lint                shellcheck        has_command shellcheck
+TABLE
+}
+
+has_command() {
+    PATH=$PATH:/usr/sbin:/sbin command -v "$1"
+}
+
+has_header() {
+    echo "#include <$1>" | cc -M -x c -
+}
+
+has_module() {
+    python3 -c "import $1" || /usr/bin/python3 -c "import $1"
+}
+
+has_sanitizers() {
+    echo 'int main(void) { return 0; }' | clang -fsanitize=address,undefined -x c -o /dev/null -
+}
+
+missing_packages() {
+    needs | while read -r jobs package probe argument; do
+        for job in "$@"; do
+            case ",$jobs," in *",$job,"*)
+                "$probe" "$argument" </dev/null >/dev/null 2>&1 || echo "$package"
+                break
+                ;;
+            esac
+        done
+    done | sort -u | xargs
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+can_install() {
+    has_command apt-get && { [ "$(id -u)" -eq 0 ] || has_command sudo; }
+} >/dev/null
+
+install_packages() {
+    echo "Installing with apt-get: $1"
+    as_root apt-get update -qq || echo "Carrying on with the package lists already here." >&2
+    # Older releases have no libclang-rt-dev: clang brings the same files there.
+    known=
+    for package in $1; do
+        if apt-cache show "$package" 2>/dev/null | grep -q .; then known="$known $package"; fi
+    done
+    # shellcheck disable=SC2086 # one word for each package
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $known
+}
+
+missing=$(missing_packages "$@")
+if [ -n "$missing" ] && can_install; then
+    install_packages "$missing"
+    missing=$(missing_packages "$@")
+fi
+if [ -n "$missing" ]; then
+    echo "Please install these packages (named as on Debian), then try again: $missing" >&2
+    exit 1
+fi

@@ -1,0 +1,19 @@
+#!/bin/sh
+# Usage: test.sh BUILD_DIR
+# Runs the tests on the build that users get, and again under the sanitizers.
+set -eu
+scripts=$(dirname "$0")
+"$scripts/deps.sh" test
+
+# Debian's pytest belongs to Debian's Python, which need not be the first on the path.
+python=$(command -v python3)
+"$python" -c 'import pytest' 2>/dev/null || python=/usr/bin/python3
+
+build_and_test() {
+    "$scripts/build.sh" "$@" -DFERRULE_WERROR=ON -DPython3_EXECUTABLE="$python"
+    (cd "$1" && ctest --output-on-failure --no-tests=error --timeout 600)
+}
+
+build_and_test "$1/release" -DCMAKE_C_COMPILER=gcc -DCMAKE_BUILD_TYPE=Release
+build_and_test "$1/sanitized" -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug \
+    -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=address,undefined

@@ -1,0 +1,94 @@
+"""Runs unmodified UCX clients on Ferrule, and checks that Ferrule carried their traffic."""
+
+import argparse
+import fnmatch
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import mpi
+from case import ISOLATE, Case, Failure, run
+
+# Each family of clients is a module that lists its cases.
+FAMILIES = [mpi]
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--build", type=Path, default="build", help="build folder or prefix")
+    parser.add_argument("--reference", action="store_true", help="run on each client's own UCX")
+    parser.add_argument("--list", action="store_true", help="name the cases and stop")
+    parser.add_argument(
+        "patterns",
+        nargs="*",
+        metavar="PATTERN",
+        help="run the cases whose CLIENT/WORK/ROUTE contains any of these; * is a wildcard",
+    )
+    return parser.parse_args()
+
+
+def select(patterns: list[str]) -> list[Case]:
+    cases = [case for family in FAMILIES for case in family.cases()]
+    for pattern in patterns:
+        if not fnmatch.filter((case.name for case in cases), f"*{pattern}*"):
+            sys.exit(f"No case matches '{pattern}'; --list names them.")
+    return [c for c in cases if any(fnmatch.fnmatch(c.name, f"*{p}*") for p in patterns or ["*"])]
+
+
+def show_evidence(folder: Path) -> None:
+    for file in sorted([*folder.glob("*.out"), *folder.glob("*.log")]):
+        for line in file.read_text(errors="replace").splitlines()[-20:]:
+            print(f"    {file.name}: {line}")
+    print(f"    These files are kept in {folder}", flush=True)
+
+
+def run_and_report(case: Case, ferrule: Path | None) -> Counter:
+    folder = Path(tempfile.mkdtemp(prefix="ferrule-"))
+    start = time.monotonic()
+    try:
+        counts = run(case, ferrule, folder)
+    except Failure as failure:
+        print(f"FAILED {case.name}: {failure}")
+        show_evidence(folder)
+        return Counter(failed=1)
+    shutil.rmtree(folder)
+    tally = f"{counts['passed']:4} passed {counts['skipped']:4} skipped"
+    print(f"ok     {case.name:48} {tally} {time.monotonic() - start:6.1f} s", flush=True)
+    return counts
+
+
+def print_totals(library: str, totals: dict[tuple[str, str], Counter]) -> None:
+    print(f"\n{'On ' + library:18} {'Route':8} Tests passed  Tests skipped  Cases failed")
+    for (client, route), n in totals.items():
+        print(f"{client:18} {route:8} {n['passed']:12} {n['skipped']:14} {n['failed']:13}")
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    cases = select(arguments.patterns)
+    if arguments.list:
+        print(*(case.name for case in cases), sep="\n")
+        return 0
+
+    ferrule = None if arguments.reference else arguments.build.resolve() / "bin/ferrule"
+    if ferrule and not ferrule.exists():
+        sys.exit(f"{ferrule} does not exist; run make, or name the build folder with --build.")
+    if subprocess.run([ISOLATE, "true"]).returncode != 0:
+        sys.exit("These tests need network namespaces: permit user namespaces, or run as root.")
+
+    totals = defaultdict(Counter)
+    for case in cases:
+        totals[case.client, case.route.name] += run_and_report(case, ferrule)
+    print_totals("Ferrule" if ferrule else "UCX", totals)
+    return int(any(counts["failed"] for counts in totals.values()))
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except subprocess.CalledProcessError as error:
+        sys.exit(f"Cannot install a client: {error}")
