@@ -1,0 +1,31 @@
+# Each program runs once for each variant, as the ctest entry behaviour.PROGRAM.VARIANT.
+# To run some tests by hand: tests/behaviour/behaviour_PROGRAM VARIANT 'GLOB'
+set(variants self shm shm-copy tcp tcp6)
+set(programs tags matching datatypes requests callbacks endpoints closing threads interface)
+set(next_programs active_messages streams memory atomics listeners wakeup clients)
+
+option(FERRULE_TEST_NEXT "Also test the parts of UCP beyond tagged messages" OFF)
+if(FERRULE_TEST_NEXT)
+  list(APPEND programs ${next_programs})
+endif()
+
+function(add_behaviour program)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")
+  add_executable(behaviour_${program} ${program}.c)
+  target_link_libraries(behaviour_${program} PRIVATE harness)
+  foreach(variant ${arg_VARIANTS})
+    add_test(NAME behaviour.${program}.${variant} COMMAND behaviour_${program} ${variant})
+    set_tests_properties(behaviour.${program}.${variant} PROPERTIES
+                         SKIP_RETURN_CODE 77 TIMEOUT 600 PROCESSORS 2 ${arg_PROPERTIES})
+  endforeach()
+endfunction()
+
+foreach(program ${programs})
+  add_behaviour(${program} VARIANTS ${variants} PROPERTIES LABELS behaviour)
+endforeach()
+
+# A sanitizer's shadow of two such buffers costs more than the test would learn from it.
+if(NOT FERRULE_SANITIZE)
+  add_behaviour(large VARIANTS shm tcp
+                PROPERTIES LABELS large RESOURCE_LOCK memory SKIP_REGULAR_EXPRESSION SKIPPED)
+endif()

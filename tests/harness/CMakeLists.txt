@@ -1,0 +1,5 @@
+add_library(harness STATIC
+  channel.c check.c data.c layout.c messages.c process.c role.c runner.c variant.c wait.c)
+target_include_directories(harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_compile_definitions(harness PRIVATE HARNESS_UNTRACED)
+target_link_libraries(harness PUBLIC ucp cmocka Threads::Threads)

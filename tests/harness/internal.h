@@ -1,0 +1,41 @@
+/* What the parts of the harness share. Tests do not include this. */
+#ifndef HARNESS_INTERNAL_H
+#define HARNESS_INTERNAL_H
+
+#include "harness.h"
+
+#include <stdatomic.h>
+
+enum {
+    EXIT_SKIPPED = 77
+};
+
+/* One role's state, in memory that the runner and all the roles share. */
+typedef struct {
+    _Atomic pid_t pid;
+    atomic_bool departed; /* its exit, or its death by SIGKILL, is part of the test */
+    const char *file;
+    int line;
+    char note[160];
+} trail;
+
+extern trail *trails;
+extern _Thread_local trail *own_trail; /* null in threads that a test starts */
+
+/* variant.c */
+const variant *find_variant(const char *name);
+void list_variants(FILE *stream);
+void isolate_network(void);
+const char *variant_obstacle(const variant *chosen); /* why it cannot run here, or null */
+void enter_variant(const variant *chosen);
+void apply_settings(const char *const settings[MAX_SETTINGS]);
+
+/* role.c: each runs in a fresh process. */
+void play_alone(role *me);
+void play_together(role *roles, int ranks);
+
+/* wait.c: roles that share a worker run only while they hold the turn. */
+void take_turn(void);
+bool give_turn(void); /* false if the caller did not hold it */
+
+#endif

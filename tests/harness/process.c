@@ -1,0 +1,70 @@
+/* What a role can do to its own process and to the others'. */
+#include "internal.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <sys/uio.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+pid_t pid_of(int rank)
+{
+    while (trails[rank].pid == 0)
+        rest(false);
+    return trails[rank].pid;
+}
+
+void leave(role *me)
+{
+    trails[me->rank].departed = true;
+    _exit(EXIT_SUCCESS);
+}
+
+void kill_role(int rank)
+{
+    trails[rank].departed = true;
+    check(kill(pid_of(rank), SIGKILL) == 0);
+}
+
+void await_exit(int rank)
+{
+    while (kill(pid_of(rank), 0) == 0)
+        usleep(200);
+}
+
+void run_command(const char *const argv[])
+{
+    pid_t child;
+    int status;
+    if (posix_spawnp(&child, argv[0], NULL, NULL, (char *const *)argv, environ) != 0 ||
+        waitpid(child, &status, 0) != child || status != 0)
+        fail_test("the command %s failed", argv[0]);
+}
+
+bool can_copy_from(int rank)
+{
+    /* Roles are forks of one runner, so this has the same address in them all. */
+    static char original;
+    char copy;
+    struct iovec local = {&copy, 1}, remote = {&original, 1};
+    return process_vm_readv(pid_of(rank), &local, 1, &remote, 1, 0) == 1;
+}
+
+void skip_test(const char *reason)
+{
+    fprintf(stderr, "%s\n", reason);
+    _exit(EXIT_SKIPPED);
+}
+
+const char *take_output(void)
+{
+    fflush(stdout);
+    struct stat file;
+    check(fstat(STDERR_FILENO, &file) == 0);
+    char *text = scratch((size_t)file.st_size + 1);
+    check(pread(STDERR_FILENO, text, (size_t)file.st_size, 0) == file.st_size);
+    check(ftruncate(STDERR_FILENO, 0) == 0);
+    return text;
+}
