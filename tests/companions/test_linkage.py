@@ -16,7 +16,9 @@ REACHED_THROUGH_LIBUCP = {"ucs_status_string", "ucs_log_dispatch"}
 # Before glibc 2.34 threads and dlopen had files of their own.
 C_LIBRARY = r"(libc|libdl|libpthread|librt|ld-linux.*)\.so\.\d+"
 
-unless_sanitized = unittest.skipIf(os.environ["SANITIZE"], "sanitizers add code and libraries")
+unless_sanitized = unittest.skipIf(
+    os.environ["SANITIZE"], "sanitizers add code, padding and libraries"
+)
 
 
 def output(*command, **options):
@@ -49,11 +51,13 @@ def start_and_exit_code(path):
 class Exports(unittest.TestCase):
     def test_the_companions_supply_what_clients_import(self):
         exported = {name: exports(name) for name in COMPANIONS}
-        for symbol, kind in IMPORTS.items():
-            with self.subTest(symbol):
-                self.assertIn(symbol, exported[provider(symbol)])
-                if kind.isdigit():
-                    self.assertEqual(exported[provider(symbol)][symbol], int(kind))
+        self.assertEqual([s for s in IMPORTS if s not in exported[provider(s)]], [])
+
+    @unless_sanitized
+    def test_variables_are_as_large_as_clients_expect(self):
+        expected = {symbol: int(kind) for symbol, kind in IMPORTS.items() if kind.isdigit()}
+        sizes = exports("ucs")
+        self.assertEqual({symbol: sizes[symbol] for symbol in expected}, expected)
 
     def test_the_libraries_define_what_the_headers_declare(self):
         declared = declared_functions(
