@@ -1,0 +1,190 @@
+#include "perf/options.h"
+
+#include "perf/tests.h"
+
+#include <getopt.h>
+#include <sched.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    OPTION_PAIR = PERF_OPTION_LAST,
+    OPTION_BIND,
+};
+
+/* A batch line may use only the options from FIRST_PARAMS_OPTION on. */
+static const struct option long_options[] = {
+    {"help", no_argument, NULL, 'h'},
+    {"pair", no_argument, NULL, OPTION_PAIR},
+    {"bind", required_argument, NULL, OPTION_BIND},
+    {"touch", no_argument, NULL, PERF_OPTION_TOUCH},
+    {"verify", no_argument, NULL, PERF_OPTION_VERIFY},
+    {NULL, 0, NULL, 0},
+};
+#define FIRST_PARAMS_OPTION (&long_options[3])
+
+static bool parse_cpus(perf_cpus *cpus, const char *text, perf_error *error)
+{
+    const size_t room = sizeof cpus->list / sizeof *cpus->list;
+    cpus->count = 0;
+    for (const char *at = text; cpus->count < room;) {
+        char *end;
+        long cpu = strtol(at, &end, 10);
+        if (end == at || cpu < 0 || cpu >= CPU_SETSIZE || (*end && *end != ','))
+            break;
+        cpus->list[cpus->count++] = (int)cpu;
+        if (!*end)
+            return true;
+        at = end + 1;
+    }
+    return perf_refuse(error, "-c takes a list of CPU numbers, as in 0,2; not '%s'", text);
+}
+
+static bool *switch_of(perf_options *options, int option)
+{
+    switch (option) {
+    case 'h':
+        return &options->help;
+    case '6':
+        return &options->ipv6;
+    case 'l':
+        return &options->loopback;
+    case OPTION_PAIR:
+        return &options->pair;
+    case 'q':
+        return &options->quiet;
+    case 'f':
+        return &options->format.final_only;
+    case 'v':
+        return &options->format.csv;
+    case 'N':
+        return &options->format.separators;
+    case 'X':
+        return &options->format.transports;
+    default:
+        return NULL;
+    }
+}
+
+static bool set_option(perf_options *options, int option, const char *value, perf_error *error)
+{
+    bool *on = switch_of(options, option);
+    if (on) {
+        *on = true;
+        return true;
+    }
+    switch (option) {
+    case 'p':
+        return perf_parse_number(option, value, 0, UINT16_MAX, &options->port, error);
+    case 'c':
+        return parse_cpus(&options->cpus, value, error);
+    case OPTION_BIND:
+        options->bind = value;
+        return true;
+    case 'b':
+        if (options->batch_count == PERF_MAX_BATCH_FILES)
+            return perf_refuse(error, "at most %d batch files can nest", PERF_MAX_BATCH_FILES);
+        options->batch_files[options->batch_count++] = value;
+        return true;
+    default:
+        return perf_params_set(&options->params, option, value, error);
+    }
+}
+
+/* Turns getopt_long()'s two ways of failing into a complaint. */
+static bool is_understood(int option, char **words, perf_error *error)
+{
+    if (option == ':')
+        return perf_refuse(error, "%s needs a value", words[optind - 1]);
+    if (option == '?' && optopt > 0 && optopt < PERF_OPTION_TOUCH)
+        return perf_refuse(error, "unknown option -%c", optopt);
+    return option != '?' || perf_refuse(error, "unknown option %s", words[optind - 1]);
+}
+
+bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error *error)
+{
+    static const char letters[] = ":h6lqfvNXp:c:b:" PERF_PARAMS_LETTERS;
+    *options = (perf_options){.port = 13337};
+    perf_params_init(&options->params);
+
+    optind = 0;
+    for (int option; (option = getopt_long(argc, argv, letters, long_options, NULL)) != -1;) {
+        if (!is_understood(option, argv, error) || !set_option(options, option, optarg, error))
+            return false;
+    }
+    if (optind < argc)
+        options->server = argv[optind++];
+    if (optind < argc)
+        return perf_refuse(error, "unexpected argument '%s'", argv[optind]);
+    if ((options->server != NULL) + options->loopback + options->pair + (options->bind != NULL) > 1)
+        return perf_refuse(error, "choose only one of a server's name, -l, --pair and --bind");
+    return true;
+}
+
+bool perf_options_parse_line(perf_params *params, int count, char **words, perf_error *error)
+{
+    static const char letters[] = ":" PERF_PARAMS_LETTERS;
+    optind = 0;
+    for (int option;
+         (option = getopt_long(count, words, letters, FIRST_PARAMS_OPTION, NULL)) != -1;) {
+        if (!is_understood(option, words, error) || !perf_params_set(params, option, optarg, error))
+            return false;
+    }
+    return optind == count || perf_refuse(error, "unexpected word '%s'", words[optind]);
+}
+
+void perf_print_help(void)
+{
+    puts("Usage: ferrule perf --pair -t TEST [OPTION...]   start both ends on this host\n"
+         "       ferrule perf -l -t TEST [OPTION...]       one process that talks to itself\n"
+         "       ferrule perf [-p PORT] [-6] [-c CPUS]     wait for one client, and serve it\n"
+         "       ferrule perf HOST -t TEST [OPTION...]     be the client of the server on HOST\n"
+         "\n"
+         "Measures latency, bandwidth and message rate. UCX_TLS and UCX_NET_DEVICES choose the\n"
+         "transport.\n"
+         "\n"
+         "Tests:");
+    for (const perf_test *test = perf_tests; test->name; test++)
+        printf("  %-14s%s\n", test->name, test->title);
+    puts("\n"
+         "What to measure (these may also appear in batch files):\n"
+         "  -t TEST       the test\n"
+         "  -s SIZES      bytes in a message (8), as in 64K; 16,48 or 1K:16 lists its pieces\n"
+         "  -n COUNT      iterations (1000000)\n"
+         "  -w COUNT      iterations before timing starts (a tenth of -n, up to 10000)\n"
+         "  -O COUNT      operations in flight at once (32 for tag, put and AM bandwidth; else 1)\n"
+         "  -R RANK       the percentile to report (50)\n"
+         "  -T COUNT      threads, each with its own worker (1)\n"
+         "  -M MODE       the workers' thread mode: single, serialized or multi\n"
+         "  -D SEND[,RECV]  the datatype: contig or iov\n"
+         "  -i BYTES      the distance between the starts of iov pieces (packed)\n"
+         "  -m SEND[,RECV]  the memory type: host\n"
+         "  -E MODE       how to wait: poll or sleep\n"
+         "  -I            ask for the wake-up feature, even when polling\n"
+         "  -e            ask for peer error handling\n"
+         "  -z            register the buffers, and pass their handles\n"
+         "  -B            register without blocking\n"
+         "  -C            tags: receive with a wildcard\n"
+         "  -U            tags: probe before each receive\n"
+         "  -r MODE       streams: receive with recv or recv_data\n"
+         "  -H BYTES      active messages: the header's size (0)\n"
+         "  -y            active messages: copy the data in the handler\n"
+         "  -o            remote memory: the target makes no progress calls while timing runs\n"
+         "  --touch       write each message before sending it, and read it on arrival\n"
+         "  --verify      the same, and fail unless every byte is right\n"
+         "\n"
+         "Where to run:\n"
+         "  -c CPUS       pin the threads to these CPUs in turn; with --pair, the client's first\n"
+         "  -p PORT       the server's control port (13337); 0 lets a server pick one\n"
+         "  -6            use IPv6 for the control connection\n"
+         "  --bind ADDR   the address on which a server listens (all)\n"
+         "  -b FILE       run each line of FILE: a name, then options; several files nest\n"
+         "\n"
+         "Output:\n"
+         "  -f            final figures only\n"
+         "  -v            CSV\n"
+         "  -N            thousands separators\n"
+         "  -X            name the transports used\n"
+         "  -q            no error messages once the tests have started\n"
+         "  -h, --help    this text");
+}

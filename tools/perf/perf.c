@@ -1,0 +1,130 @@
+/* `ferrule perf`. It uses only UCP's public interface, so the same code measures any libucp. */
+#include "commands.h"
+
+#include "perf/control.h"
+#include "perf/fail.h"
+#include "perf/lane.h"
+#include "perf/plan.h"
+#include "perf/trial.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+/* What the client sends before each test, and at the end. The number is the protocol's version. */
+static const char another_test[16] = "ferrule perf 1+", no_more_tests[16] = "ferrule perf 1.";
+
+static bool receive_test(int control, perf_params *params)
+{
+    char word[sizeof another_test];
+    perf_control_receive(control, word, sizeof word);
+    if (memcmp(word, no_more_tests, sizeof word) == 0)
+        return false;
+    if (memcmp(word, another_test, sizeof word) != 0)
+        perf_fail("the client is not this version of `ferrule perf`");
+
+    perf_control_receive(control, params, sizeof *params);
+    perf_error error;
+    if (!perf_params_settle(params, &error))
+        perf_fail("cannot run the client's test: %s", error.text);
+    return true;
+}
+
+static void run_server(perf_options *options, int control)
+{
+    for (perf_params params; receive_test(control, &params);) {
+        if (options->pair)
+            options->cpus.first = params.threads;
+        else
+            perf_report_description(&params, true);
+        perf_trial(&params, PERF_SERVER, control, &options->cpus, NULL);
+    }
+    close(control);
+}
+
+static void run_client(const perf_options *options, const perf_step *plan, int control)
+{
+    bool alone = control == PERF_NO_CONTROL;
+    if (!options->server && !options->format.csv && options->batch_count == 0)
+        perf_report_description(&plan->params, false);
+
+    for (const perf_step *step = plan; step; step = step->next) {
+        perf_report report = {options->format, &step->params, step->names};
+        if (step == plan)
+            perf_report_heading(&report, options->batch_files, options->batch_count);
+        perf_report_start(&report);
+        if (!alone) {
+            perf_control_send(control, another_test, sizeof another_test);
+            perf_control_send(control, &step->params, sizeof step->params);
+        }
+        perf_trial(&step->params, alone ? PERF_CLIENT | PERF_SERVER : PERF_CLIENT, control,
+                   &options->cpus, &report);
+    }
+    if (!alone) {
+        perf_control_send(control, no_more_tests, sizeof no_more_tests);
+        close(control);
+    }
+}
+
+/* Returns in both processes. */
+static void run_pair(perf_options *options, const perf_step *plan)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        perf_fail("cannot create a socket: %s", strerror(errno));
+    signal(SIGCHLD,
+           SIG_DFL); /* if it was inherited as ignored, the server's status would be lost */
+    pid_t server = fork();
+    if (server < 0)
+        perf_fail("cannot start the server: %s", strerror(errno));
+    if (server == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        close(ends[0]);
+        run_server(options, ends[1]);
+        return;
+    }
+
+    close(ends[1]);
+    run_client(options, plan, ends[0]);
+    int status;
+    if (waitpid(server, &status, 0) != server || status != 0)
+        perf_fail("the server did not end cleanly");
+}
+
+int perf_main(int argc, char **argv)
+{
+    perf_options options;
+    perf_error error;
+    if (!perf_options_parse(&options, argc, argv, &error))
+        return usage_error("perf", "%s", error.text);
+    if (options.help) {
+        perf_print_help();
+        return EXIT_SUCCESS;
+    }
+
+    /* A server runs what its client asks for, whatever test its own options name. */
+    bool is_server = !options.server && !options.pair && !options.loopback;
+    perf_step *plan = NULL;
+    if (!is_server && !perf_plan_make(&options, &plan, &error))
+        return usage_error("perf", "%s", error.text);
+    if (options.quiet)
+        perf_fail_quietly();
+    setvbuf(stdout, NULL, _IOLBF, 0);
+
+    unsigned port = (unsigned)options.port;
+    if (is_server)
+        run_server(&options, perf_control_accept(options.bind, port, options.ipv6));
+    else if (options.server)
+        run_client(&options, plan, perf_control_connect(options.server, port, options.ipv6));
+    else if (options.pair)
+        run_pair(&options, plan);
+    else
+        run_client(&options, plan, PERF_NO_CONTROL);
+    perf_plan_release(plan);
+    return EXIT_SUCCESS;
+}
