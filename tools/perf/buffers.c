@@ -92,6 +92,20 @@ void perf_ring_close(perf_ring *ring, ucp_context_h context)
     free(ring->slots);
 }
 
+void perf_slot_store(const perf_ring *ring, const perf_slot *slot, size_t offset, const char *bytes,
+                     size_t length)
+{
+    for (size_t i = 0; i < ring->piece_count && length > 0; i++) {
+        const ucp_dt_iov_t *piece = &slot->pieces[i];
+        size_t skipped = offset < piece->length ? offset : piece->length;
+        size_t copied = length < piece->length - skipped ? length : piece->length - skipped;
+        memcpy((char *)piece->buffer + skipped, bytes, copied);
+        offset -= skipped;
+        bytes += copied;
+        length -= copied;
+    }
+}
+
 /* A message is an arithmetic series of words, which compilers write and compare with vectors. */
 #define WORD_STEP 0x9e3779b97f4a7c15
 

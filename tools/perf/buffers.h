@@ -39,6 +39,10 @@ void perf_ring_close(perf_ring *ring, ucp_context_h context);
 /* Writes the contents of message `slot->number`, which differ by message and by position. */
 void perf_slot_write(const perf_ring *ring, const perf_slot *slot);
 
+/* Copies `length` bytes to their place in the slot, which is `offset` into the message. */
+void perf_slot_store(const perf_ring *ring, const perf_slot *slot, size_t offset, const char *bytes,
+                     size_t length);
+
 /* Reads every byte. With `verify`, fails unless they are those of message `slot->number`. */
 void perf_slot_read(const perf_ring *ring, const perf_slot *slot, bool verify);
 

@@ -157,7 +157,7 @@ void *perf_control_swap(int control, const void *data, size_t size)
     perf_control_receive(control, &length, sizeof length);
     if (length > LARGEST_SWAP)
         perf_fail("the other end sent nonsense");
-    void *received = perf_allocate(1, length);
+    void *received = perf_allocate(1, length > size ? length : size);
     perf_control_receive(control, received, length);
     return received;
 }

@@ -63,6 +63,7 @@ void perf_lane_open(perf_lane *lane)
 {
     lane->test = perf_test_find(lane->params->test);
     lane->flags = lane->params->flags;
+    lane->message_size = perf_message_size(lane->params);
     create_worker(lane);
     open_rings(lane);
     create_endpoint(lane);

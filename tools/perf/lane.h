@@ -16,6 +16,7 @@ struct perf_lane {
     ucp_ep_h ep;
     const perf_test *test;
     uint64_t flags;
+    size_t message_size;
     perf_ring out, in;
     int event_fd; /* negative unless the lane sleeps */
     void *state;  /* belongs to the test's family */

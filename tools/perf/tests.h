@@ -18,7 +18,7 @@ typedef enum {
 
 /* What the tests of one part of UCP share. The functions are optional. */
 typedef struct {
-    uint64_t features;
+    uint64_t features; /* with tags, if the server must acknowledge a flow of messages */
     void (*open)(perf_lane *lane);  /* before the peer can send */
     void (*close)(perf_lane *lane); /* after it has finished */
 } perf_family;
@@ -47,5 +47,23 @@ extern const perf_family perf_tags;
 ucs_status_ptr_t perf_tag_send(perf_lane *lane, perf_slot *slot);
 ucs_status_ptr_t perf_tag_send_sync(perf_lane *lane, perf_slot *slot);
 ucs_status_ptr_t perf_tag_receive(perf_lane *lane, perf_slot *slot);
+
+extern const perf_family perf_streams;
+ucs_status_ptr_t perf_stream_send(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_stream_receive(perf_lane *lane, perf_slot *slot);
+
+extern const perf_family perf_active_messages;
+ucs_status_ptr_t perf_am_send(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_am_receive(perf_lane *lane, perf_slot *slot);
+
+extern const perf_family perf_remote_memory, perf_atomics;
+ucs_status_ptr_t perf_put(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_put_marked(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_await_marker(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_get(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_add(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_fetch_add(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_swap(perf_lane *lane, perf_slot *slot);
+ucs_status_ptr_t perf_compare_swap(perf_lane *lane, perf_slot *slot);
 
 #endif
