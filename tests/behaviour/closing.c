@@ -1,5 +1,6 @@
 /* Flushing, closing and shutting down, mostly while the peer is idle or gone. */
 #include "messages.h"
+#include "server.h"
 
 typedef ucs_status_ptr_t (*closer)(ucp_ep_h ep);
 
@@ -426,12 +427,6 @@ TEST(forced_close_spares_other_endpoints)
     barrier(me);
     finish_send(me, kept);
     send_message(me, SMALL, TAG + 1);
-}
-
-static void check_is_disconnection(ucs_status_t status)
-{
-    if (status != UCS_ERR_ENDPOINT_TIMEOUT)
-        check_status(status, UCS_ERR_CONNECTION_RESET);
 }
 
 TEST(peer_death_ends_pending_sends, .apart = true, .peer_errors = true,

@@ -1,5 +1,6 @@
 add_library(harness STATIC
-  channel.c check.c data.c layout.c messages.c process.c role.c runner.c variant.c wait.c)
+  channel.c check.c process.c role.c runner.c variant.c wait.c
+  data.c inbox.c layout.c messages.c server.c sleep.c window.c)
 target_include_directories(harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(harness PRIVATE HARNESS_UNTRACED)
 target_link_libraries(harness PUBLIC ucp cmocka Threads::Threads)

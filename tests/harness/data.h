@@ -33,7 +33,10 @@ void *guarded(size_t size);                /* blank, and followed at once by a f
 
 /* A structure that ends after `field`, as an older client's would. */
 #define cut_after(type, field) \
-    ((type *)guarded((offsetof(type, field) + sizeof(((type *)0)->field) + 7) & ~(size_t)7))
+    ((type *)guarded((offsetof(type, field) + size_of_field(type, field) + 7) & ~(size_t)7))
+
+/* NOLINTNEXTLINE(bugprone-sizeof-expression): the field may well be a pointer. */
+#define size_of_field(type, field) sizeof(((type *)0)->field)
 
 /* Patterns differ from seed to seed and never repeat, and a shorter one starts a longer one. */
 void fill_pattern(void *buffer, size_t size, uint64_t seed);

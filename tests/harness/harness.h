@@ -49,12 +49,13 @@ typedef struct test {
     const char *name;
     void (*body)(role *me);
 
-    int ranks;        /* two if left out; a test of one runs in the `self` variant only */
-    bool apart;       /* the roles need a process each, which rules out the `self` variant */
-    bool unconnected; /* exchange addresses, but create no endpoint */
-    bool bare;        /* create nothing: the body calls open_worker() if it wants one */
-    bool peer_errors; /* endpoints ask for UCP_ERR_HANDLING_MODE_PEER */
-    int seconds;      /* a time limit other than the usual one */
+    int ranks;          /* two if left out; a test of one runs in the `self` variant only */
+    bool apart;         /* the roles need a process each, which rules out the `self` variant */
+    bool shared_memory; /* runs only in the variants that use it */
+    bool unconnected;   /* exchange addresses, but create no endpoint */
+    bool bare;          /* create nothing: the body calls open_worker() if it wants one */
+    bool peer_errors;   /* endpoints ask for UCP_ERR_HANDLING_MODE_PEER */
+    int seconds;        /* a time limit other than the usual one */
 
     const char *settings[MAX_SETTINGS]; /* "NAME=value", for the environment */
     void (*setup)(role *me);            /* runs before the context is created */
@@ -122,9 +123,13 @@ void rest(bool busy);  /* for a loop that drives workers by itself */
 void settle(role *me); /* progresses long enough for anything that needs no peer to happen */
 ucs_status_t finish(role *me, ucs_status_ptr_t operation); /* waits, and frees any request */
 
-#define progress_until(me, condition) \
-    for (trace(); !(condition);)      \
-    progress(me)
+#define repeat_until(condition, step) \
+    do {                              \
+        trace();                      \
+        while (!(condition))          \
+            step;                     \
+    } while (0)
+#define progress_until(me, condition) repeat_until(condition, progress(me))
 #define await(me, operation) check_ok(finish(me, operation))
 
 extern const ucp_request_param_t no_options;

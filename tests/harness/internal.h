@@ -14,6 +14,7 @@ enum {
 typedef struct {
     _Atomic pid_t pid;
     atomic_bool departed; /* its exit, or its death by SIGKILL, is part of the test */
+    atomic_bool skipped;  /* in the first trail only: some role has skipped the test */
     const char *file;
     int line;
     char note[160];

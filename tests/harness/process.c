@@ -55,6 +55,8 @@ bool can_copy_from(int rank)
 void skip_test(const char *reason)
 {
     fprintf(stderr, "%s\n", reason);
+    if (trails)
+        trails[0].skipped = true;
     _exit(EXIT_SKIPPED);
 }
 

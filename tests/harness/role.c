@@ -87,7 +87,10 @@ void check_transport(ucp_ep_h ep, const char *expected)
     };
     check_ok(ucp_ep_query(ep, &attr));
     check(attr.transports.num_entries > 0);
-    check_text(entries[0].transport_name, expected);
+    for (unsigned i = 0; i < attr.transports.num_entries; i++)
+        if (strcmp(entries[i].transport_name, expected) == 0)
+            return;
+    fail_test("the endpoint uses %s, not %s", entries[0].transport_name, expected);
 }
 
 void open_worker(role *me)

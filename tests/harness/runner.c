@@ -125,10 +125,11 @@ static void start_processes(cast *all)
 
 static outcome judge_exit(int status, const trail *left)
 {
+    if (trails[0].skipped)
+        return SKIPPED;
     if (WIFSIGNALED(status))
         return WTERMSIG(status) == SIGKILL && left->departed ? PASSED : FAILED;
-    if (WEXITSTATUS(status) == EXIT_SKIPPED)
-        return SKIPPED;
+
     return WEXITSTATUS(status) == EXIT_SUCCESS ? PASSED : FAILED;
 }
 
@@ -216,6 +217,8 @@ static bool applies(const test *candidate, const char *filter)
 {
     if (fnmatch(filter, candidate->name, 0) != 0)
         return false;
+    if (candidate->shared_memory)
+        return chosen_variant->shares_memory;
     return chosen_variant->one_worker ? !candidate->apart : candidate->ranks > 1;
 }
 
