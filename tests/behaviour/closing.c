@@ -306,7 +306,7 @@ TEST(data_survives_a_sender_that_leaves_its_own_unread, .apart = true)
     idle_barrier(me);
     await_exit(SENDER);
     expect_few(me);
-    await(me, unread);
+    finish(me, unread); /* it may have been sent, or may have found the peer gone */
 }
 
 /* MPICH 5's order: a barrier without progress, then each rank closes and goes at its own pace. */
