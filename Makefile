@@ -11,10 +11,9 @@ all:
 	@scripts/build.sh "$(BUILD)"
 
 deps:
-	@scripts/deps.sh build demo test lint clients bench
+	@scripts/deps.sh build test lint clients bench
 
 demo: all
-	@scripts/deps.sh demo
 	@bench/demo.sh "$(BUILD)"
 
 test:

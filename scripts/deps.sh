@@ -6,27 +6,27 @@ set -eu
 # The jobs, the Debian package, and a command that succeeds if the need is met by any means.
 needs() {
     cat <<'TABLE'
-build,test,lint     gcc               has_command cc
-test                gcc               has_command gcc
-build,test,lint     libc6-dev         has_header stdio.h
-build,test,lint     make              has_command make
-build,test,lint     cmake             has_command cmake
-test                g++               has_command g++
-test,lint           clang             has_command clang
-test                libclang-rt-dev   has_sanitizers
-test,lint           libcmocka-dev     has_header cmocka.h
-test,lint           libucx-dev        has_header ucp/api/ucp_version.h
-test                pkg-config        has_command pkg-config
-test,lint,clients,bench python3       has_command python3
-test                python3-pytest    has_module pytest
-lint,clients        python3-venv      has_module ensurepip
-test,clients,bench  iproute2          has_command ip
-test,clients,bench  util-linux        has_command unshare
-test,clients        openmpi-bin       has_command mpiexec.openmpi
-test                mpich             has_command mpiexec.mpich
-lint                clang-format      has_command clang-format
-lint                clang-tidy        has_command clang-tidy
-lint                shellcheck        has_command shellcheck
+build,test,lint          gcc              has_command cc
+test                     gcc              has_command gcc
+build,test,lint          libc6-dev        has_header stdio.h
+build,test,lint          make             has_command make
+build,test,lint          cmake            has_command cmake
+test                     g++              has_command g++
+test,lint                clang            has_command clang
+test                     libclang-rt-dev  has_sanitizers
+test,lint                libcmocka-dev    has_header cmocka.h
+test,lint                libucx-dev       has_header ucp/api/ucp_version.h
+test                     ucx-utils        has_command ucx_info
+test                     pkg-config       has_command pkg-config
+test,lint,clients,bench  python3          has_command python3
+lint,clients             python3-venv     has_module ensurepip
+test,clients,bench       iproute2         has_command ip
+test,clients,bench       util-linux       has_command unshare
+test,clients             openmpi-bin      has_command mpiexec.openmpi
+test                     mpich            has_command mpiexec.mpich
+lint                     clang-format     has_command clang-format
+lint                     clang-tidy       has_command clang-tidy
+lint                     shellcheck       has_command shellcheck
 TABLE
 }
 

@@ -9,6 +9,7 @@ venv=$build/venv
 scripts/deps.sh lint
 scripts/venv.sh "$venv" ruff==0.14.0 mypy==1.18.2
 cmake -S . -B "$build" -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug >/dev/null
+python3 scripts/unique_commands.py "$build/compile_commands.json"
 
 # The project's files that pass the given tests of find(1), separated by null characters.
 sources() {

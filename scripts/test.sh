@@ -5,12 +5,8 @@ set -eu
 scripts=$(dirname "$0")
 "$scripts/deps.sh" test
 
-# Debian's pytest belongs to Debian's Python, which need not be the first on the path.
-python=$(command -v python3)
-"$python" -c 'import pytest' 2>/dev/null || python=/usr/bin/python3
-
 build_and_test() {
-    "$scripts/build.sh" "$@" -DFERRULE_WERROR=ON -DPython3_EXECUTABLE="$python"
+    "$scripts/build.sh" "$@" -DFERRULE_WERROR=ON
     (cd "$1" && ctest --output-on-failure --no-tests=error --timeout 600)
 }
 
