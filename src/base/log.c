@@ -86,3 +86,14 @@ void fr_log(ucs_log_level_t level, const char *format, ...)
     emit(host, line, length);
     errno = saved_errno;
 }
+
+void fr_log_for_client(const char *file, unsigned line, ucs_log_level_t level,
+                       const ucs_log_component_config_t *component, const char *format,
+                       va_list values)
+{
+    char text[1024];
+    vsnprintf(text, sizeof text, format, values);
+    const char *slash = strrchr(file, '/');
+    fr_log(level, "%.*s %s:%u: %s", (int)sizeof component->name, component ? component->name : "",
+           slash ? slash + 1 : file, line, text);
+}

@@ -2,6 +2,7 @@
 #ifndef FR_BASE_LOG_H
 #define FR_BASE_LOG_H
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <ucs/config/types.h>
 
@@ -15,6 +16,11 @@ bool fr_log_enabled(ucs_log_level_t level);
 
 /* Writes one whole line with one system call, and leaves errno as it was. */
 void fr_log(ucs_log_level_t level, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* The work of ucs_log_dispatch(), which both libucp and libucs export. */
+void fr_log_for_client(const char *file, unsigned line, ucs_log_level_t level,
+                       const ucs_log_component_config_t *component, const char *format,
+                       va_list values) __attribute__((format(printf, 5, 0)));
 
 #define fr_error(...) fr_log(UCS_LOG_LEVEL_ERROR, __VA_ARGS__)
 #define fr_warn(...) fr_log(UCS_LOG_LEVEL_WARN, __VA_ARGS__)

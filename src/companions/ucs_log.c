@@ -11,14 +11,9 @@ void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs
                       ucs_log_component_config_t *component, const char *format, ...)
 {
     (void)function;
-    char text[1024];
+    fr_report_prepare();
     va_list values;
     va_start(values, format);
-    vsnprintf(text, sizeof text, format, values);
+    fr_log_for_client(file, line, level, component, format, values);
     va_end(values);
-
-    const char *slash = strrchr(file, '/');
-    fr_report_prepare();
-    fr_log(level, "%.*s %s:%u: %s", (int)sizeof component->name, component ? component->name : "",
-           slash ? slash + 1 : file, line, text);
 }

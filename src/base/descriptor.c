@@ -1,0 +1,78 @@
+#include "base/descriptor.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdint.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* The kernel's default ceiling. The pages of the bitmap cost nothing until they are written. */
+#define TRACKED (1 << 20)
+
+unsigned fr_fork_generation;
+
+static _Atomic uint64_t owned[TRACKED / 64];
+static atomic_int words_used;
+
+static void close_in_child(void)
+{
+    int saved_errno = errno;
+    fr_fork_generation++;
+    for (int word = 0; word < words_used; word++) {
+        for (uint64_t bits = atomic_exchange(&owned[word], 0); bits; bits &= bits - 1)
+            close(word * 64 + __builtin_ctzll(bits));
+    }
+    errno = saved_errno;
+}
+
+static void register_handler(void)
+{
+    pthread_atfork(NULL, NULL, close_in_child);
+}
+
+void fr_fd_watch_forks(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, register_handler);
+}
+
+int fr_fd_own(int fd)
+{
+    if (fd < 0 || fd >= TRACKED)
+        return fd;
+    for (int used = words_used; used <= fd / 64;)
+        atomic_compare_exchange_weak(&words_used, &used, fd / 64 + 1);
+    owned[fd / 64] |= UINT64_C(1) << fd % 64;
+    return fd;
+}
+
+void fr_fd_close(int fd)
+{
+    if (fd < 0)
+        return;
+    int saved_errno = errno;
+    if (fd < TRACKED)
+        owned[fd / 64] &= ~(UINT64_C(1) << fd % 64);
+    close(fd);
+    errno = saved_errno;
+}
+
+int fr_socket(int family, int type)
+{
+    return fr_fd_own(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+int fr_socket_option(int fd, int level, int name, int value)
+{
+    return setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int fr_fd_poll(int fd, short events, int milliseconds)
+{
+    struct pollfd entry = {.fd = fd, .events = events};
+    while (poll(&entry, 1, milliseconds) < 0 && errno == EINTR)
+        continue;
+    return entry.revents;
+}

@@ -1,0 +1,79 @@
+#include "base/system.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/auxv.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/hash.h"
+#include "base/log.h"
+
+/* For sandboxes that forbid getrandom: the kernel gives every process sixteen random bytes. */
+static uint64_t improvise_random(void)
+{
+    static atomic_uint_fast64_t calls;
+    uint64_t seed = fr_checksum((const void *)getauxval(AT_RANDOM), 16);
+    return fr_mix(seed + fr_mix(fr_now()) + fr_mix(++calls << 32 | (uint32_t)getpid()));
+}
+
+uint64_t fr_random(void)
+{
+    uint64_t value;
+    if (getrandom(&value, sizeof value, GRND_NONBLOCK) != sizeof value)
+        value = improvise_random();
+    return value ? value : 1;
+}
+
+bool fr_read_text(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, size - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
+
+uint64_t fr_network_identity(void)
+{
+    char boot[64];
+    struct stat namespace;
+    if (!fr_read_text("/proc/sys/kernel/random/boot_id", boot, sizeof boot) ||
+        stat("/proc/thread-self/ns/net", &namespace) != 0)
+        return 0;
+    return fr_checksum(boot, strlen(boot)) ^ fr_mix(namespace.st_ino);
+}
+
+bool fr_errno_is_shortage(int error)
+{
+    return error == EMFILE || error == ENFILE || error == ENOMEM || error == ENOBUFS ||
+           error == ENOSPC;
+}
+
+ucs_status_t fr_errno_status(int error)
+{
+    if (error == ENOMEM || error == ENOBUFS)
+        return UCS_ERR_NO_MEMORY;
+    if (fr_errno_is_shortage(error))
+        return UCS_ERR_EXCEEDS_LIMIT;
+    return error == EADDRINUSE ? UCS_ERR_BUSY : UCS_ERR_IO_ERROR;
+}
+
+const char *fr_errno_text(int error)
+{
+    if (error == EMFILE)
+        return "Too many open files (each connected peer takes one; raise `ulimit -n`)";
+    return strerror(error);
+}
+
+ucs_status_t fr_system_failure(const char *action)
+{
+    int error = errno;
+    return fr_fail(fr_errno_status(error), "cannot %s: %s", action, fr_errno_text(error));
+}

@@ -1,0 +1,29 @@
+/* What the engine asks of the operating system, apart from moving data. */
+#ifndef FR_BASE_SYSTEM_H
+#define FR_BASE_SYSTEM_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <ucs/type/status.h>
+
+/* An unpredictable number, never zero. */
+uint64_t fr_random(void);
+
+/* Equal in processes that share a kernel and a network namespace; zero if /proc will not say. */
+uint64_t fr_network_identity(void);
+
+/* Reads the start of a small file as a string. */
+bool fr_read_text(const char *path, char *text, size_t size);
+
+/* Whether an errno says that descriptors or memory ran out, which may pass. */
+bool fr_errno_is_shortage(int error);
+
+ucs_status_t fr_errno_status(int error);
+
+/* strerror, with advice where there is some. */
+const char *fr_errno_text(int error);
+
+/* Logs "cannot <action>" with the cause that errno gives, and returns the matching status. */
+ucs_status_t fr_system_failure(const char *action);
+
+#endif
