@@ -1,0 +1,80 @@
+/* Who a worker is, how to reach it, and the first bytes on every link. */
+#ifndef FR_TRANSPORT_GREETING_H
+#define FR_TRANSPORT_GREETING_H
+
+#include <assert.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
+
+/* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
+#define FR_WIRE_VERSION 1
+
+enum {
+    FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
+    FR_WORKER_SHM = 1 << 1,    /* it accepts shared memory */
+};
+
+typedef struct {
+    uint64_t id;
+    uint64_t budget; /* for messages that it has not asked for yet */
+    uint32_t flags;
+    uint32_t pid; /* for messages only */
+} fr_identity;
+
+/* An IP address and port at which a worker listens. IPv4 is kept in IPv6's mapped form. */
+typedef struct {
+    uint8_t ip[16];
+    uint16_t port;
+} fr_route;
+
+/* With this many, a worker address still fits the 4096 bytes that MPICH allows. */
+#define FR_MAX_ROUTES 220
+
+/* All that is needed to reach a worker. Whoever holds it may send to that worker. */
+typedef struct {
+    fr_identity who;
+    uint64_t secret;
+    uint64_t network; /* fr_network_identity() */
+    uint32_t route_count;
+    uint32_t unused;
+    fr_route routes[];
+} fr_contact;
+
+typedef enum {
+    FR_GREET_HELLO = 1, /* opens a link; frames may follow at once */
+    FR_GREET_PROBE,     /* asks whether this is worker `target`, without showing the secret */
+    FR_GREET_WELCOME,   /* yes to a probe or a call */
+    FR_GREET_REFUSE,    /* no to anything */
+    FR_GREET_CALL,      /* asks a listener for a link on behalf of the worker with `secret` */
+    FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
+} fr_greeting_kind;
+
+/* The first six bytes keep their meaning in every version, so that a mismatch can be named. */
+typedef struct {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t kind;
+    fr_identity from;
+    uint64_t target; /* a worker's id; in a call, the application's id for the client */
+    uint64_t secret;
+    uint64_t channel; /* which pair of endpoints the link serves */
+} fr_greeting;
+
+static_assert(sizeof(fr_route) == 18 && sizeof(fr_contact) == 48, "wire format");
+static_assert(sizeof(fr_greeting) == 56, "wire format");
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
+
+static inline fr_greeting fr_greeting_make(fr_greeting_kind kind, const fr_identity *from)
+{
+    return (fr_greeting){FR_MAGIC, FR_WIRE_VERSION, kind, *from, 0, 0, 0};
+}
+
+static inline bool fr_greeting_is(const fr_greeting *greeting, fr_greeting_kind kind)
+{
+    return greeting->magic == FR_MAGIC && greeting->version == FR_WIRE_VERSION &&
+           greeting->kind == kind;
+}
+
+#endif

@@ -1,0 +1,23 @@
+#include "transport/home.h"
+
+#include <sys/eventfd.h>
+
+void fr_home_ring_bell(const fr_home *home)
+{
+    eventfd_write(home->bell.fd, 1);
+}
+
+fr_greeting fr_home_hello(const fr_home *home, const fr_contact *peer, uint64_t channel)
+{
+    fr_greeting hello = fr_greeting_make(FR_GREET_HELLO, &home->self);
+    hello.target = peer->who.id;
+    hello.secret = peer->secret;
+    hello.channel = channel;
+    return hello;
+}
+
+bool fr_home_trusts(const fr_home *home, const fr_greeting *greeting)
+{
+    return fr_greeting_is(greeting, FR_GREET_HELLO) &&
+           ((greeting->target ^ home->self.id) | (greeting->secret ^ home->secret)) == 0;
+}

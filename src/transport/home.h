@@ -1,0 +1,36 @@
+/* What all the transports of one worker share. */
+#ifndef FR_TRANSPORT_HOME_H
+#define FR_TRANSPORT_HOME_H
+
+#include "base/poller.h"
+#include "base/settings.h"
+#include "transport/greeting.h"
+#include "transport/link.h"
+
+typedef enum {
+    FR_LINK_TAKEN,   /* the link has an owner now */
+    FR_LINK_REFUSED, /* the transport closes it */
+    FR_LINK_LATER,   /* memory is short: the transport keeps the peer waiting, and asks again */
+} fr_admission;
+
+typedef struct fr_home {
+    fr_link_events events;
+    /* A peer that knew the secret has opened a link. Must not call the application. */
+    fr_admission (*admit)(struct fr_home *home, fr_link *link, const fr_greeting *hello);
+
+    const fr_settings *settings;
+    fr_identity self;
+    uint64_t secret;
+    fr_watch bell; /* an eventfd that ends a sleep, if the worker can sleep */
+    fr_poller poller;
+} fr_home;
+
+/* Makes the worker's descriptor readable. Safe from any thread. */
+void fr_home_ring_bell(const fr_home *home);
+
+fr_greeting fr_home_hello(const fr_home *home, const fr_contact *peer, uint64_t channel);
+
+/* Whether a greeting opens a link to this very worker. */
+bool fr_home_trusts(const fr_home *home, const fr_greeting *greeting);
+
+#endif

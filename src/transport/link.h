@@ -1,0 +1,97 @@
+/*
+ * A link: a reliable, ordered, two-way carrier of frames between two workers.
+ *
+ * A frame is any number of bytes, and means nothing to the transport. Two rules keep callers
+ * simple. Writing never calls up, so nothing changes under a sender's feet. And once connected, a
+ * link is never closed from inside fr_site_progress(), so nothing changes under a transport's.
+ */
+#ifndef FR_TRANSPORT_LINK_H
+#define FR_TRANSPORT_LINK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <ucs/type/status.h>
+
+#include "transport/greeting.h"
+
+/* A frame arrives in pieces, of which the first holds this much of it, or all of it. */
+#define FR_FIRST_PIECE 64
+
+/* The most frames that one write is given. */
+#define FR_WRITE_BATCH 128
+
+typedef enum {
+    FR_LINK_SELF,
+    FR_LINK_SHM,
+    FR_LINK_TCP,
+    FR_LINK_KINDS,
+} fr_link_kind;
+
+/* As UCX_TLS spells it. */
+static inline const char *fr_link_kind_name(fr_link_kind kind)
+{
+    return kind == FR_LINK_SELF ? "self" : kind == FR_LINK_SHM ? "posix" : "tcp";
+}
+
+/* A frame to send, in two parts only so that they need not lie together. */
+typedef struct {
+    const void *head;
+    size_t head_length;
+    const void *body;
+    size_t body_length;
+} fr_frame;
+
+typedef struct fr_link fr_link;
+
+typedef struct {
+    /* Sends a small frame whole or not at all. Not to be called while a frame is part written. */
+    bool (*send)(fr_link *link, const void *head, size_t head_length, const void *body,
+                 size_t body_length);
+
+    /*
+     * Writes what there is room for, and returns how many frames are now wholly on their way, in
+     * the sense that they need nothing more from this process. The next call must start with the
+     * first of the rest. With `may_gather`, the link may decline in the hope of a bigger batch.
+     */
+    unsigned (*write)(fr_link *link, const fr_frame *frames, unsigned count, bool may_gather);
+
+    /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
+    void (*close)(fr_link *link);
+} fr_link_ops;
+
+struct fr_link {
+    const fr_link_ops *ops;
+    void *owner;
+    size_t quick_limit; /* `send` beats `write` for bodies shorter than this */
+    size_t written;     /* of the frame that is part written */
+    fr_link_kind kind;
+    bool blocked;    /* the last write found no room; room will wake a sleeping worker */
+    bool connecting; /* implies `blocked` */
+    bool local;      /* the peer is on this host */
+    const char *device;
+    char peer_name[56]; /* for messages */
+};
+
+/* What a link tells its owner, always from inside fr_site_progress(). */
+typedef struct {
+    /*
+     * The first `have` bytes of a frame of `total`, valid during the call and at any alignment.
+     * Returning false leaves the frame with the link, which will offer it again.
+     */
+    bool (*frame)(void *owner, const void *data, size_t have, size_t total);
+
+    /* The frame's next bytes. If `data` is null, they were put in the window. */
+    void (*more)(void *owner, const void *data, size_t length);
+
+    /* Where the next `*length` bytes could go with no further copy, or null. */
+    void *(*window)(void *owner, size_t *length);
+
+    /* A listener has accepted this link's call, on behalf of the worker `peer`. */
+    void (*answered)(void *owner, const fr_identity *peer);
+
+    /* The last call, after every frame that arrived. The link must still be closed. */
+    void (*ended)(void *owner, ucs_status_t status, const char *cause);
+} fr_link_events;
+
+#endif

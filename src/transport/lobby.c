@@ -1,0 +1,197 @@
+#include "transport/lobby.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+
+#define PATIENCE (5 * FR_SECOND)
+#define REVIEW_PERIOD (50 * FR_MILLISECOND)
+
+enum {
+    MOST_STRANGERS = 256,
+    ACCEPT_BATCH = 64,
+};
+
+int fr_visitor_unwatch(fr_visitor *visitor)
+{
+    fr_poller_watch(visitor->lobby->poller, &visitor->watch, 0);
+    return visitor->watch.fd;
+}
+
+fr_visit fr_visitor_take(fr_visitor *visitor)
+{
+    fr_visitor_unwatch(visitor);
+    visitor->watch.fd = -1;
+    return FR_VISITOR_LEAVES;
+}
+
+static void recognise(fr_visitor *visitor, fr_list *list)
+{
+    visitor->lobby->stranger_count -= !visitor->known;
+    visitor->known = true;
+    fr_list_move(list, &visitor->node);
+}
+
+static void dismiss(fr_visitor *visitor)
+{
+    visitor->lobby->stranger_count -= !visitor->known;
+    fr_list_remove(&visitor->node);
+    fr_poller_close(visitor->lobby->poller, &visitor->watch);
+    free(visitor);
+}
+
+static void review_soon(fr_lobby *lobby)
+{
+    if (!fr_timer_running(&lobby->timer))
+        fr_timer_start(lobby->poller, &lobby->timer, REVIEW_PERIOD);
+}
+
+static void report_shortage(fr_lobby *lobby)
+{
+    if (!lobby->shortage_reported)
+        fr_warn("cannot accept a connection, and will keep trying: %s", fr_errno_text(errno));
+    lobby->shortage_reported = true;
+}
+
+/* Returns whether the visitor is still a stranger in the lobby. */
+static bool attend(fr_visitor *visitor)
+{
+    fr_lobby *lobby = visitor->lobby;
+    fr_visit visit = lobby->greet(visitor);
+    if (visit == FR_VISITOR_LEAVES) {
+        lobby->shortage_reported = false;
+        dismiss(visitor);
+        return false;
+    }
+    if (visit == FR_VISITOR_POSTPONED ||
+        !fr_poller_watch(lobby->poller, &visitor->watch, EPOLLIN)) {
+        report_shortage(lobby);
+        fr_visitor_unwatch(visitor);
+        recognise(visitor, &lobby->postponed);
+        review_soon(lobby);
+    } else if (visit == FR_VISITOR_KNOWN || visitor->known) {
+        recognise(visitor, &lobby->known);
+    } else {
+        review_soon(lobby);
+    }
+    return !visitor->known;
+}
+
+static void visitor_spoke(fr_watch *watch, uint32_t events)
+{
+    (void)events;
+    attend(fr_container_of(watch, fr_visitor, watch));
+}
+
+/* Each gets a last hearing, since this worker may be the one that was slow. */
+static void turn_out_strangers(fr_lobby *lobby, uint64_t age, unsigned keep)
+{
+    uint64_t now = fr_now();
+    fr_list_each_safe (at, &lobby->strangers) {
+        fr_visitor *visitor = fr_container_of(at, fr_visitor, node);
+        if (lobby->stranger_count <= keep || now - visitor->arrived < age)
+            break;
+        if (attend(visitor))
+            dismiss(visitor);
+    }
+}
+
+/* The socket stays readable while connections queue, so it must not be watched meanwhile. */
+static void shut_door(fr_lobby *lobby)
+{
+    fr_poller_watch(lobby->poller, &lobby->watch, 0);
+    review_soon(lobby);
+}
+
+static bool accept_one(fr_lobby *lobby)
+{
+    turn_out_strangers(lobby, FR_LOBBY_GRACE, lobby->stranger_limit - 1);
+    if (lobby->stranger_count >= lobby->stranger_limit) {
+        shut_door(lobby);
+        return false;
+    }
+
+    fr_visitor *visitor = malloc(sizeof *visitor);
+    int fd = -1;
+    if (visitor)
+        fd = fr_fd_own(accept4(lobby->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    if (fd < 0) {
+        if (fr_errno_is_shortage(errno)) {
+            report_shortage(lobby);
+            turn_out_strangers(lobby, FR_LOBBY_GRACE, 0);
+            shut_door(lobby);
+        }
+        free(visitor);
+        return false;
+    }
+
+    *visitor = (fr_visitor){
+        .watch = {.fd = fd, .ready = visitor_spoke}, .lobby = lobby, .arrived = fr_now()};
+    fr_list_append(&lobby->strangers, &visitor->node);
+    lobby->stranger_count++;
+    attend(visitor);
+    return true;
+}
+
+static void door_knocked(fr_watch *watch, uint32_t events)
+{
+    (void)events;
+    fr_lobby *lobby = fr_container_of(watch, fr_lobby, watch);
+    for (int i = 0; i < ACCEPT_BATCH && accept_one(lobby); i++)
+        continue;
+}
+
+static void review(fr_timer *timer)
+{
+    fr_lobby *lobby = fr_container_of(timer, fr_lobby, timer);
+    turn_out_strangers(lobby, PATIENCE, 0);
+
+    fr_list waiting;
+    fr_list_take(&waiting, &lobby->postponed);
+    while (!fr_list_empty(&waiting))
+        attend(fr_list_pop(&waiting, fr_visitor, node));
+
+    if (!fr_poller_watch(lobby->poller, &lobby->watch, EPOLLIN) || lobby->stranger_count)
+        review_soon(lobby);
+}
+
+static unsigned stranger_limit(void)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0)
+        return MOST_STRANGERS;
+    return (unsigned)fr_min(MOST_STRANGERS, files.rlim_cur / 8 + 1);
+}
+
+bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)(fr_visitor *))
+{
+    *lobby = (fr_lobby){.watch = {.fd = fd, .ready = door_knocked},
+                        .poller = poller,
+                        .greet = greet,
+                        .stranger_limit = stranger_limit()};
+    fr_list_init(&lobby->strangers);
+    fr_list_init(&lobby->known);
+    fr_list_init(&lobby->postponed);
+    fr_timer_init(&lobby->timer, review);
+    if (listen(fd, INT_MAX) == 0 && fr_poller_watch(poller, &lobby->watch, EPOLLIN))
+        return true;
+    fr_fd_close(fd);
+    return false;
+}
+
+void fr_lobby_close(fr_lobby *lobby)
+{
+    fr_list *lists[] = {&lobby->strangers, &lobby->known, &lobby->postponed};
+    for (size_t i = 0; i < fr_count_of(lists); i++) {
+        while (!fr_list_empty(lists[i]))
+            dismiss(fr_list_pop(lists[i], fr_visitor, node));
+    }
+    fr_timer_stop(lobby->poller, &lobby->timer);
+    fr_poller_close(lobby->poller, &lobby->watch);
+}

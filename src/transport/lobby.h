@@ -1,0 +1,58 @@
+/*
+ * A listening socket, and the connections that have yet to say who they are.
+ *
+ * Strangers cost a bounded number of descriptors for a bounded time. Running out of descriptors
+ * or memory loses nobody: visitors wait, here or in the kernel's queue, and are tried again.
+ */
+#ifndef FR_TRANSPORT_LOBBY_H
+#define FR_TRANSPORT_LOBBY_H
+
+#include "base/clock.h"
+#include "base/poller.h"
+#include "transport/greeting.h"
+
+/* No visitor is turned out sooner than this, so a prompt caller can send without waiting. */
+#define FR_LOBBY_GRACE (300 * FR_MILLISECOND)
+
+typedef struct fr_lobby fr_lobby;
+
+typedef struct {
+    fr_watch watch;
+    fr_list node;
+    fr_lobby *lobby;
+    uint64_t arrived;
+    bool known;
+    size_t received; /* of the greeting */
+    fr_greeting greeting;
+} fr_visitor;
+
+typedef enum {
+    FR_VISITOR_WAITS,     /* has more to say */
+    FR_VISITOR_KNOWN,     /* the same, and is no stranger: may take as long as it likes */
+    FR_VISITOR_POSTPONED, /* resources are short, as errno says */
+    FR_VISITOR_LEAVES,    /* its socket is closed, unless fr_visitor_take() claimed it */
+} fr_visit;
+
+struct fr_lobby {
+    fr_watch watch;
+    fr_poller *poller;
+    fr_visit (*greet)(fr_visitor *visitor); /* called when a visitor may have spoken */
+    fr_list strangers;                      /* oldest first */
+    fr_list known;
+    fr_list postponed;
+    unsigned stranger_count, stranger_limit;
+    bool shortage_reported;
+    fr_timer timer;
+};
+
+/* Listens on a bound socket, which it owns even if it fails. Failure sets errno. */
+bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)(fr_visitor *));
+void fr_lobby_close(fr_lobby *lobby);
+
+/* Stops watching the visitor's socket, so that another watch can have it. */
+int fr_visitor_unwatch(fr_visitor *visitor);
+
+/* Leaves the visitor's socket to the caller for good. */
+fr_visit fr_visitor_take(fr_visitor *visitor);
+
+#endif

@@ -1,0 +1,61 @@
+#include "transport/self.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/log.h"
+
+typedef struct self_link {
+    fr_ring_link ring;
+    struct self_link *twin; /* the last of the two to close unmaps the segment */
+} self_link;
+
+static void wake_self(fr_ring_link *link)
+{
+    fr_home_ring_bell(link->set->home);
+}
+
+static void self_close(fr_link *base)
+{
+    self_link *link = (self_link *)base;
+    if (link->twin) {
+        link->twin->twin = NULL;
+        fr_ring_link_hang_up(&link->twin->ring);
+    } else {
+        munmap(link->ring.segment, sizeof(fr_segment));
+    }
+    fr_ring_link_fini(&link->ring);
+    free(link);
+}
+
+static const fr_link_ops self_ops = {fr_ring_link_send, fr_ring_link_write, self_close};
+
+ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **link_p)
+{
+    self_link *ends[2] = {calloc(1, sizeof(self_link)), calloc(1, sizeof(self_link))};
+    void *segment = MAP_FAILED;
+    if (ends[0] && ends[1]) /* shared only because MADV_REMOVE insists */
+        segment = mmap(NULL, sizeof(fr_segment), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
+                       -1, 0);
+    if (segment == MAP_FAILED) {
+        free(ends[0]);
+        free(ends[1]);
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's connection to itself");
+    }
+    madvise(segment, sizeof(fr_segment), MADV_DONTFORK);
+
+    for (int side = 0; side < 2; side++) {
+        ends[side]->ring.link =
+            (fr_link){.ops = &self_ops, .kind = FR_LINK_SELF, .peer_name = "this worker"};
+        ends[side]->ring.wake_peer = wake_self;
+        ends[side]->twin = ends[!side];
+        fr_ring_link_init(&ends[side]->ring, set, segment, side, &set->home->self);
+    }
+    if (set->home->admit(set->home, &ends[1]->ring.link, hello) != FR_LINK_TAKEN) {
+        self_close(&ends[0]->ring.link);
+        self_close(&ends[1]->ring.link);
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's connection to itself");
+    }
+    *link_p = &ends[0]->ring.link;
+    return UCS_OK;
+}

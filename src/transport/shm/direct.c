@@ -1,0 +1,258 @@
+#include "transport/shm/direct.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+#include "base/system.h"
+#include "transport/shm/shm.h"
+
+#define SHARE_FROM (32 * FR_KIB)
+#define LARGEST_CHUNK (512 * FR_KIB)
+
+/* The kernel copies a little under 2 GiB at most in one call. */
+#define LARGEST_CALL (1024 * FR_MIB)
+
+static fr_shm_link *as_shm(fr_link *link)
+{
+    return link->kind == FR_LINK_SHM ? (fr_shm_link *)link : NULL;
+}
+
+typedef ssize_t copy_call(pid_t, const struct iovec *, unsigned long, const struct iovec *,
+                          unsigned long, unsigned long);
+
+static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t remote,
+                        size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        size_t piece = fr_min(length - done, LARGEST_CALL);
+        struct iovec here = {(char *)local + done, piece};
+        struct iovec there = {(void *)(remote + done), piece};
+        if (call(pid, &here, 1, &there, 1, 0) != (ssize_t)piece)
+            return false;
+        done += piece;
+    }
+    return true;
+}
+
+/* A process id may pass to another process, but not while this socket is open at both ends. */
+static bool peer_alive(const fr_shm_link *link)
+{
+    return !fr_fd_poll(link->socket.fd, POLLRDHUP, 0);
+}
+
+static bool allowed_by_settings(const fr_shm_link *link)
+{
+    return link->pid && (link->ring.set->home->settings->transports & FR_TLS_CMA);
+}
+
+bool fr_direct_available(fr_link *base)
+{
+    fr_shm_link *link = as_shm(base);
+    if (!link)
+        return base->kind == FR_LINK_SELF;
+    if (fr_likely(link->reading != FR_ACCESS_UNKNOWN))
+        return link->reading == FR_ACCESS_ALLOWED;
+
+    /* Finding the proof shows both that the kernel agrees and that the id names the peer. */
+    uint64_t address = link->ring.theirs->proof_address;
+    if (!address)
+        return false;
+    uint64_t found;
+    bool works = allowed_by_settings(link) &&
+                 copy_across(process_vm_readv, link->pid, &found, address, sizeof found) &&
+                 found == link->ring.theirs->proof;
+    link->reading = works ? FR_ACCESS_ALLOWED : FR_ACCESS_DENIED;
+    return works;
+}
+
+pid_t fr_direct_pid(const fr_link *link)
+{
+    if (link->kind == FR_LINK_SHM)
+        return ((const fr_shm_link *)link)->pid;
+    return link->kind == FR_LINK_SELF ? getpid() : 0;
+}
+
+const char *fr_direct_obstacle(void)
+{
+    int here = 1, copy = 0;
+    if (!copy_across(process_vm_readv, getpid(), &copy, (uintptr_t)&here, sizeof here))
+        return "process_vm_readv is refused, as in containers without CAP_SYS_PTRACE";
+    char scope[8];
+    if (fr_read_text("/proc/sys/kernel/yama/ptrace_scope", scope, sizeof scope) &&
+        scope[0] != '0' && (geteuid() != 0 || scope[0] == '3'))
+        return "kernel.yama.ptrace_scope is not 0";
+    return NULL;
+}
+
+/* Shared copies */
+
+/* Halves, unless those would be so long that one side could be left waiting for the other. */
+static size_t chunk_size(size_t length)
+{
+    return fr_min(fr_align_up((length + 1) / 2, 4096), LARGEST_CHUNK);
+}
+
+static uint64_t chunk_count(size_t length)
+{
+    return (length + chunk_size(length) - 1) / chunk_size(length);
+}
+
+static bool claim_chunk(fr_copy_slot *slot, uint32_t ticket, size_t length, size_t *offset)
+{
+    uint64_t claims = slot->claims;
+    while (claims >> 32 == ticket && (uint32_t)claims < chunk_count(length)) {
+        if (atomic_compare_exchange_weak(&slot->claims, &claims, claims + 1)) {
+            *offset = (uint32_t)claims * chunk_size(length);
+            return true;
+        }
+    }
+    return false;
+}
+
+bool fr_direct_share(fr_link *base, fr_direct_copy *copy)
+{
+    fr_shm_link *link = as_shm(base);
+    if (!link || copy->length < SHARE_FROM)
+        return false;
+    uint32_t ticket = link->last_ticket == UINT32_MAX ? 1 : link->last_ticket + 1;
+    link->last_ticket = ticket;
+    unsigned bit = 1U << ticket % FR_COPY_SLOTS;
+    if (link->busy_slots & bit)
+        return false;
+
+    link->busy_slots |= bit;
+    copy->ticket = ticket;
+    fr_copy_slot *slot = &link->ring.mine->copies[ticket % FR_COPY_SLOTS];
+    atomic_store_explicit(&slot->assisted, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->spoilt, 0, memory_order_relaxed);
+    /* The first chunk is ours. Release: pairs with the sender's load in claim_chunk(). */
+    atomic_store_explicit(&slot->claims, (uint64_t)ticket << 32 | 1, memory_order_release);
+    return true;
+}
+
+static bool read_chunk(fr_link *base, const fr_direct_copy *copy, char *to, uint64_t from,
+                       size_t offset, size_t size)
+{
+    size = fr_min(size, copy->length - offset);
+    fr_shm_link *link = as_shm(base);
+    if (link)
+        return copy_across(process_vm_readv, link->pid, to + offset, from + offset, size);
+    memmove(to + offset, (const char *)from + offset, size);
+    return true;
+}
+
+/* What was read counts only if the sender's offer still stood afterwards. */
+static fr_copy_state conclude(fr_link *base)
+{
+    fr_shm_link *link = as_shm(base);
+    atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in fr_direct_withdraw() */
+    bool stood = !((fr_ring_link *)base)->theirs->withdrawn && (!link || peer_alive(link));
+    return stood ? FR_COPY_DONE : FR_COPY_FAILED;
+}
+
+static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
+{
+    size_t offset = copy->chunks_read++ * LARGEST_CHUNK;
+    if (((fr_ring_link *)link)->theirs->withdrawn ||
+        !read_chunk(link, copy, to, from, offset, LARGEST_CHUNK))
+        return FR_COPY_FAILED;
+    return offset + LARGEST_CHUNK < copy->length ? FR_COPY_GOING : conclude(link);
+}
+
+fr_copy_state fr_direct_pull(fr_link *base, fr_direct_copy *copy, void *to, uint64_t from)
+{
+    if (!copy->ticket)
+        return pull_alone(base, copy, to, from);
+
+    fr_shm_link *link = as_shm(base);
+    fr_copy_slot *slot = &link->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
+    size_t offset = 0;
+    bool claimed = !copy->chunks_read || claim_chunk(slot, copy->ticket, copy->length, &offset);
+    if (claimed) {
+        if (slot->spoilt || !read_chunk(base, copy, to, from, offset, chunk_size(copy->length)))
+            slot->spoilt = true;
+        copy->chunks_read++;
+    }
+    /* Pairs with the increment in fr_direct_assist(), which follows the sender's write. */
+    if (copy->chunks_read + (uint64_t)slot->assisted < chunk_count(copy->length))
+        return claimed ? FR_COPY_GOING : FR_COPY_WAITING;
+
+    link->busy_slots &= ~(1U << copy->ticket % FR_COPY_SLOTS);
+    *copy = (fr_direct_copy){.length = copy->length};
+    return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(base);
+}
+
+bool fr_direct_assist(fr_link *base, uint32_t ticket, uint64_t to, const void *from, size_t length)
+{
+    fr_shm_link *link = as_shm(base);
+    if (!link || !length || link->writing == FR_ACCESS_DENIED || !fr_direct_available(base) ||
+        !peer_alive(link))
+        return false;
+
+    /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */
+    fr_copy_slot *slot = &link->ring.theirs->copies[ticket % FR_COPY_SLOTS];
+    link->ring.mine->writing = true;
+    size_t offset;
+    bool claimed = !link->ring.theirs->withdrawn && claim_chunk(slot, ticket, length, &offset);
+    bool last = !claimed || offset + chunk_size(length) >= length;
+    if (claimed) {
+        size_t size = fr_min(chunk_size(length), length - offset);
+        if (!copy_across(process_vm_writev, link->pid, (const char *)from + offset, to + offset,
+                         size)) {
+            link->writing = FR_ACCESS_DENIED;
+            slot->spoilt = true;
+        }
+        slot->assisted++;
+    }
+    atomic_store_explicit(&link->ring.mine->writing, false, memory_order_release);
+    return !last;
+}
+
+void fr_direct_withdraw(fr_link *link)
+{
+    if (link->kind != FR_LINK_SHM && link->kind != FR_LINK_SELF)
+        return;
+    ((fr_ring_link *)link)->mine->withdrawn = true;
+    atomic_thread_fence(memory_order_seq_cst);
+}
+
+bool fr_direct_peer_writing(fr_link *base)
+{
+    fr_shm_link *link = as_shm(base);
+    return link && link->ring.theirs->writing && peer_alive(link);
+}
+
+/* One-sided copies */
+
+/* Reads the data and then the guard, in one call if they fit. */
+ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
+                           const fr_direct_guard *guard)
+{
+    fr_shm_link *shm = as_shm(link);
+    if (!shm || !allowed_by_settings(shm))
+        return UCS_ERR_UNREACHABLE;
+    size_t last = fr_min(length, LARGEST_CALL), first = length - last;
+    if (!copy_across(process_vm_readv, shm->pid, to, from, first))
+        return UCS_ERR_UNREACHABLE;
+
+    uint64_t found;
+    struct iovec here[] = {{(char *)to + first, last}, {&found, sizeof found}};
+    struct iovec there[] = {{(void *)(from + first), last}, {(void *)guard->address, sizeof found}};
+    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(last + sizeof found))
+        return UCS_ERR_UNREACHABLE;
+    return found == guard->value ? UCS_OK : UCS_ERR_INVALID_ADDR;
+}
+
+ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
+                           const fr_direct_guard *guard)
+{
+    char nothing;
+    ucs_status_t status = fr_direct_get(link, &nothing, 0, 0, guard);
+    if (status == UCS_OK && !copy_across(process_vm_writev, as_shm(link)->pid, from, to, length))
+        status = UCS_ERR_UNREACHABLE;
+    return status;
+}

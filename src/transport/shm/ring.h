@@ -1,0 +1,175 @@
+/*
+ * A ring of records in shared memory, with one writer and one reader.
+ *
+ * Records start on cache lines. The first word of each carries a stamp made from its position,
+ * and is stored last: so the reader polls the very line that brings the data, and neither side
+ * needs an atomic read-modify-write or a fence. The writer looks at the reader's position only
+ * when it seems to be out of room.
+ *
+ * Positions only grow. The writer may skip to the start of the ring at any point, and a quiet
+ * pair does so early, never touching most of the ring's pages.
+ */
+#ifndef FR_TRANSPORT_SHM_RING_H
+#define FR_TRANSPORT_SHM_RING_H
+
+#include <assert.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+#include "base/compiler.h"
+
+#define FR_RING_SIZE (256 * FR_KIB)
+#define FR_RING_NARROW (24 * FR_KIB)
+
+/* The most that one record carries: 8 KiB and room for headers. */
+#define FR_RECORD_MAX (8 * FR_KIB + 120)
+
+/* An empty ring must have room for a record on one side or the other of any position. */
+static_assert(2 * (FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW, "could deadlock");
+
+typedef enum {
+    FR_RECORD_WHOLE, /* a frame */
+    FR_RECORD_FIRST, /* the length of a frame, in eight bytes, and its first piece */
+    FR_RECORD_MORE,  /* the next piece */
+    FR_RECORD_SKIP,  /* the next record is at the start of the ring */
+} fr_record_kind;
+
+typedef struct {
+    _Atomic uint64_t word; /* from the low end: stamp 32, length 16, kind 16 */
+    char data[];
+} fr_record;
+
+typedef struct {
+    char *base;
+    uint64_t position; /* the line here is always free, so a skip can always be written */
+    uint64_t clear_to; /* lines before this position are known to be free and within `width` */
+    size_t width;      /* how much of the ring is in use */
+    const _Atomic uint64_t *reader_position;
+} fr_ring_writer;
+
+typedef struct {
+    char *base;
+    uint64_t position;
+    _Atomic uint64_t *published;
+} fr_ring_reader;
+
+FR_INLINE fr_record *fr_ring_at(char *base, uint64_t position)
+{
+    return (fr_record *)(base + position % FR_RING_SIZE);
+}
+
+/* Odd, so that untouched memory never looks like a record. */
+FR_INLINE uint32_t fr_ring_stamp(uint64_t position)
+{
+    return (uint32_t)(position / (FR_CACHE_LINE / 2)) | 1;
+}
+
+FR_INLINE size_t fr_record_span(size_t length)
+{
+    return fr_align_up(sizeof(fr_record) + length, FR_CACHE_LINE);
+}
+
+FR_INLINE uint64_t fr_ring_next_lap(uint64_t position)
+{
+    return (position | (FR_RING_SIZE - 1)) + 1;
+}
+
+FR_INLINE bool fr_ring_has_room(const fr_ring_writer *writer, size_t length)
+{
+    return writer->position + fr_record_span(length) < writer->clear_to;
+}
+
+/* Where the data of the next record goes. */
+FR_INLINE char *fr_ring_space(const fr_ring_writer *writer)
+{
+    return fr_ring_at(writer->base, writer->position)->data;
+}
+
+FR_INLINE void fr_ring_stamp_record(fr_ring_writer *writer, fr_record_kind kind, size_t length)
+{
+    uint64_t word = fr_ring_stamp(writer->position) | length << 32 | (uint64_t)kind << 48;
+    /* Release: pairs with the acquire in fr_ring_peek(). */
+    atomic_store_explicit(&fr_ring_at(writer->base, writer->position)->word, word,
+                          memory_order_release);
+}
+
+FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length)
+{
+    /*
+     * Payload from an earlier lap could happen to look like the next record's stamp. Looking is
+     * cheaper than always clearing, which would take the line away from the reader once more.
+     */
+    uint64_t next = writer->position + fr_record_span(length);
+    _Atomic uint64_t *stale = &fr_ring_at(writer->base, next)->word;
+    if (fr_unlikely((uint32_t)atomic_load_explicit(stale, memory_order_relaxed) ==
+                    fr_ring_stamp(next)))
+        atomic_store_explicit(stale, 0, memory_order_relaxed);
+
+    fr_ring_stamp_record(writer, kind, length);
+    writer->position = next;
+}
+
+/* Everything before the returned position may be overwritten. */
+FR_INLINE uint64_t fr_ring_free_to(const fr_ring_writer *writer)
+{
+    /* Acquire: pairs with the release in fr_ring_release(). */
+    return atomic_load_explicit(writer->reader_position, memory_order_acquire) + FR_RING_SIZE;
+}
+
+/* Whether a record of this length would run past the part of the ring that is in use. */
+FR_INLINE bool fr_ring_at_edge(const fr_ring_writer *writer, size_t length)
+{
+    return writer->position % FR_RING_SIZE + fr_record_span(length) >= writer->width;
+}
+
+/* Where a record of this length would start. */
+FR_INLINE uint64_t fr_ring_start_for(const fr_ring_writer *writer, size_t length)
+{
+    return fr_ring_at_edge(writer, length) ? fr_ring_next_lap(writer->position) : writer->position;
+}
+
+static inline bool fr_ring_could_fit(const fr_ring_writer *writer, size_t length)
+{
+    return fr_ring_start_for(writer, length) + fr_record_span(length) < fr_ring_free_to(writer);
+}
+
+/* The slow half of fr_ring_has_room(): consults the reader, and skips if it must. */
+static inline bool fr_ring_make_room(fr_ring_writer *writer, size_t length)
+{
+    uint64_t start = fr_ring_start_for(writer, length);
+    uint64_t free_to = fr_ring_free_to(writer);
+    if (start + fr_record_span(length) >= free_to)
+        return false;
+    if (start != writer->position) { /* the first line never holds payload, so cannot mislead */
+        fr_ring_stamp_record(writer, FR_RECORD_SKIP, 0);
+        writer->position = start;
+    }
+    writer->clear_to = fr_min(free_to, start - start % FR_RING_SIZE + writer->width);
+    return true;
+}
+
+/* Whether a record has arrived. `word` is the only copy of its first word that may be trusted. */
+FR_INLINE bool fr_ring_peek(const fr_ring_reader *reader, uint64_t *word)
+{
+    *word = atomic_load_explicit(&fr_ring_at(reader->base, reader->position)->word,
+                                 memory_order_acquire);
+    return (uint32_t)*word == fr_ring_stamp(reader->position);
+}
+
+FR_INLINE size_t fr_record_length(uint64_t word)
+{
+    return (uint16_t)(word >> 32);
+}
+
+FR_INLINE unsigned fr_record_kind_of(uint64_t word)
+{
+    return (unsigned)(word >> 48);
+}
+
+/* Gives the records read so far back to the writer. */
+FR_INLINE void fr_ring_release(const fr_ring_reader *reader)
+{
+    atomic_store_explicit(reader->published, reader->position, memory_order_release);
+}
+
+#endif

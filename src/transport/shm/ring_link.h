@@ -1,0 +1,69 @@
+/*
+ * Links made of two rings, whether to another process or to this worker itself, and the set
+ * that polls them.
+ *
+ * Links with recent traffic are "hot", and polled on every pass. The rest are swept now and
+ * then, so silent peers cost next to nothing and senders need ring no doorbell.
+ */
+#ifndef FR_TRANSPORT_SHM_RING_LINK_H
+#define FR_TRANSPORT_SHM_RING_LINK_H
+
+#include "transport/home.h"
+#include "transport/shm/segment.h"
+
+typedef struct {
+    fr_list hot;
+    fr_list ending; /* the peer has gone, but its last frames are still to be read */
+    fr_list cold;
+    fr_home *home;
+    unsigned wide_rings;
+    bool width_wanted; /* a busy link had to stay narrow */
+    uint64_t last_review;
+} fr_ring_set;
+
+typedef struct fr_ring_link {
+    fr_link link;
+    fr_ring_writer writer;
+    bool peer_sleeps;
+    fr_list node;
+    fr_ring_reader reader;
+    size_t frame_left; /* of the frame that is part read */
+    fr_ring_set *set;
+    fr_segment *segment;
+    fr_segment_side *mine, *theirs;
+    size_t room_wanted;     /* by the write that blocked */
+    uint64_t reviewed_read; /* the positions at the last review */
+    uint64_t reviewed_write;
+    bool hung_up;
+    void (*wake_peer)(struct fr_ring_link *link);
+} fr_ring_link;
+
+/* The caller supplies `link.ops`, built from the next two functions, and `wake_peer`. */
+void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
+                       const fr_identity *peer);
+bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
+                       size_t body_length);
+unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather);
+void fr_ring_link_fini(fr_ring_link *link);
+
+/* Has the link polled from the next pass on. */
+void fr_ring_link_heat(fr_ring_link *link);
+
+/* Notes that the peer will write no more. The link ends once it has been read out. */
+void fr_ring_link_hang_up(fr_ring_link *link);
+
+void fr_ring_set_init(fr_ring_set *set, fr_home *home);
+
+/* Delivers what has arrived on hot links, and counts the records. */
+unsigned fr_ring_set_poll(fr_ring_set *set);
+
+/* Looks at one cold link. */
+void fr_ring_set_sweep(fr_ring_set *set);
+
+/* Looks at all cold links, and lets idle ones cool. For every tick of the clock. */
+void fr_ring_set_review(fr_ring_set *set, uint64_t now);
+
+/* Asks every peer for a wake-up. Returns false if there is work already. */
+bool fr_ring_set_arm(fr_ring_set *set);
+
+#endif

@@ -1,0 +1,49 @@
+/*
+ * The memory that the two ends of one link share. The dialler is side 0.
+ *
+ * The peer can write anything here at any time. Whatever is read from it is checked before it
+ * is used as a length or an index.
+ */
+#ifndef FR_TRANSPORT_SHM_SEGMENT_H
+#define FR_TRANSPORT_SHM_SEGMENT_H
+
+#include <stdalign.h>
+
+#include "transport/shm/ring.h"
+
+#define FR_COPY_SLOTS 8
+
+/* Processors fetch lines in pairs, so what two processes write is kept two lines apart. */
+#define FR_APART (2 * FR_CACHE_LINE)
+
+/* Why a side wants to be woken. */
+enum {
+    FR_WAKE_ON_DATA = 1 << 0,
+    FR_WAKE_ON_ROOM = 1 << 1,
+};
+
+/* The state of one large copy that both processes work on. */
+typedef struct {
+    alignas(FR_APART) _Atomic uint64_t claims; /* ticket in the high half, next chunk in the low */
+    atomic_uint assisted;                      /* chunks that the sender has finished with */
+    atomic_uint spoilt;                        /* some of which it could not write */
+} fr_copy_slot;
+
+typedef struct {
+    alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
+    alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
+    atomic_uint withdrawn;                            /* its buffers may no longer be touched */
+    _Atomic uint64_t proof_address;                   /* where, in its own memory... */
+    _Atomic uint64_t proof;                           /* ...this random number can be found */
+    alignas(FR_APART) atomic_uint writing;            /* it is copying into the other's memory */
+    fr_copy_slot copies[FR_COPY_SLOTS];               /* for what it receives */
+} fr_segment_side;
+
+typedef struct {
+    fr_segment_side sides[2];
+    alignas(4096) char rings[2][FR_RING_SIZE]; /* each written by the side of the same number */
+} fr_segment;
+
+static_assert(sizeof(fr_segment) == 4096 + 2 * FR_RING_SIZE, "wire format");
+
+#endif

@@ -1,0 +1,240 @@
+#include "transport/site.h"
+
+#include <poll.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "transport/self.h"
+
+/*
+ * A pass over shared memory takes nanoseconds and epoll hundreds of them, so it is asked only
+ * after this many idle passes in a row, and at each tick of the clock.
+ */
+enum {
+    PASSES_WITHOUT_TCP = 2048,
+    PASSES_WITH_QUIET_TCP = 128,
+    PASSES_WITH_HOT_TCP = 32,
+    PASSES_PER_SWEEP = 8,
+    BUSY_PASSES_PER_CLOCK = 16,
+};
+
+ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sleeps)
+{
+    fr_home *home = &site->home;
+    home->self = (fr_identity){.id = fr_random(),
+                               .budget = home->settings->unexpected_budget,
+                               .flags = sleeps ? FR_WORKER_SLEEPS : 0,
+                               .pid = (uint32_t)getpid()};
+    home->secret = fr_random();
+    home->bell = (fr_watch){.fd = -1};
+    site->resources = resources;
+    site->shm = (fr_shm){.rings = &site->rings};
+    fr_ring_set_init(&site->rings, home);
+    fr_tcp_init(&site->tcp, home, &resources->network);
+    fr_site_look_everywhere(site);
+
+    ucs_status_t status = fr_poller_init(&home->poller);
+    if (status != UCS_OK)
+        return status;
+    if (sleeps) {
+        home->bell.fd = fr_fd_own(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
+        if (home->bell.fd < 0 || !fr_poller_watch(&home->poller, &home->bell, EPOLLIN))
+            status = fr_system_failure("create a wake-up descriptor");
+    }
+    if (status == UCS_OK && !resources->shm_obstacle)
+        status = fr_shm_open(&site->shm, &site->rings);
+    if (site->shm.abstract.open || site->shm.folder.open)
+        home->self.flags |= FR_WORKER_SHM;
+    if (status == UCS_OK && !resources->tcp_obstacle)
+        status = fr_tcp_listen(&site->tcp);
+    if (status != UCS_OK)
+        fr_site_close(site);
+    return status;
+}
+
+void fr_site_close(fr_site *site)
+{
+    fr_poller_close(&site->home.poller, &site->home.bell);
+    fr_shm_close(&site->shm);
+    fr_tcp_fini(&site->tcp);
+    fr_poller_fini(&site->home.poller);
+}
+
+void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contact)
+{
+    *contact = (fr_contact){.who = site->home.self,
+                            .secret = site->home.secret,
+                            .network = site->resources->network.identity,
+                            .route_count = site->tcp.route_count};
+    if (network_only)
+        contact->who.flags &= ~(uint32_t)FR_WORKER_SHM;
+    for (unsigned i = 0; i < contact->route_count; i++)
+        contact->routes[i] = site->tcp.routes[i];
+}
+
+/* Choosing a transport. Each obstacle is null if the transport is worth trying. */
+
+static const char *self_obstacle(const fr_site *site, const fr_contact *peer)
+{
+    return peer->who.id != site->home.self.id ? "it is another worker"
+                                              : site->resources->self_obstacle;
+}
+
+static const char *shm_obstacle(const fr_site *site, const fr_identity *peer)
+{
+    if (site->resources->shm_obstacle)
+        return site->resources->shm_obstacle;
+    return peer->flags & FR_WORKER_SHM ? NULL : "it does not offer shared memory";
+}
+
+static const char *tcp_obstacle(const fr_site *site, const fr_contact *peer, fr_route *routes,
+                                unsigned *count)
+{
+    if (site->resources->tcp_obstacle)
+        return site->resources->tcp_obstacle;
+    if (!peer->route_count)
+        return "it does not offer TCP";
+    *count = fr_network_choose(&site->resources->network, peer, routes);
+    return *count ? NULL : "none of its addresses can be reached from the interfaces in use";
+}
+
+static ucs_status_t unreachable(const fr_contact *peer, const char *why_not_shm,
+                                const char *why_not_tcp)
+{
+    return fr_fail(UCS_ERR_UNREACHABLE,
+                   "cannot reach the worker in process %u (shm: %s; tcp: %s); check UCX_TLS and "
+                   "UCX_NET_DEVICES at both ends",
+                   peer->who.pid, why_not_shm, why_not_tcp);
+}
+
+ucs_status_t fr_site_check_reach(const fr_site *site, const fr_contact *peer)
+{
+    const char *why_not_shm = shm_obstacle(site, &peer->who);
+    if (!self_obstacle(site, peer) || !why_not_shm)
+        return UCS_OK;
+    fr_route routes[FR_MAX_ROUTES];
+    unsigned count;
+    const char *why_not_tcp = tcp_obstacle(site, peer, routes, &count);
+    return why_not_tcp ? unreachable(peer, why_not_shm, why_not_tcp) : UCS_OK;
+}
+
+bool fr_site_may_share_memory(const fr_site *site, const fr_contact *peer)
+{
+    uint64_t network = site->resources->network.identity;
+    return !shm_obstacle(site, &peer->who) &&
+           (site->shm.folder.open || !network || !peer->network || network == peer->network);
+}
+
+ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channel, fr_link **link_p)
+{
+    fr_greeting hello = fr_home_hello(&site->home, peer, channel);
+    const char *why_not_self = self_obstacle(site, peer);
+    if (!why_not_self) {
+        fr_info("endpoint to this worker uses self");
+        return fr_self_dial(&site->rings, &hello, link_p);
+    }
+
+    const char *why_not_shm = shm_obstacle(site, &peer->who);
+    if (!why_not_shm) {
+        ucs_status_t status = fr_shm_dial(&site->shm, peer, &hello, link_p, &why_not_shm);
+        if (status == UCS_OK)
+            fr_info("endpoint to process %u uses shm (self: %s)", peer->who.pid, why_not_self);
+        if (status != UCS_ERR_UNREACHABLE)
+            return status;
+    }
+
+    fr_route routes[FR_MAX_ROUTES];
+    unsigned count = 0;
+    const char *why_not_tcp = tcp_obstacle(site, peer, routes, &count);
+    if (why_not_tcp)
+        return unreachable(peer, why_not_shm, why_not_tcp);
+    fr_info("endpoint to process %u uses tcp (self: %s; shm: %s)", peer->who.pid, why_not_self,
+            why_not_shm);
+    site->poll_countdown = 1;
+    return fr_tcp_dial(&site->tcp, routes, count, &hello, link_p);
+}
+
+ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p)
+{
+    const fr_contact client = {.who = caller->greeting.from, .secret = caller->greeting.secret};
+    fr_greeting hello = fr_home_hello(&site->home, &client, caller->greeting.channel);
+    const char *why_not_shm = shm_obstacle(site, &client.who);
+    if (!why_not_shm && fr_shm_dial(&site->shm, &client, &hello, link_p, &why_not_shm) == UCS_OK) {
+        /* The client is told to wait for the link, so that link must already be on its way. */
+        if (!(*link_p)->connecting) {
+            fr_info("endpoint to client process %u uses shm", client.who.pid);
+            fr_caller_dismiss(&site->tcp, caller, FR_GREET_MOVED);
+            return UCS_OK;
+        }
+        (*link_p)->ops->close(*link_p);
+    }
+    fr_info("endpoint to client process %u uses tcp (shm: %s)", client.who.pid,
+            why_not_shm ? why_not_shm : "resources are short");
+    return fr_caller_accept(&site->tcp, caller, link_p);
+}
+
+/* Polling */
+
+static unsigned poll_interval(const fr_tcp *tcp)
+{
+    if (tcp->hot_count > FR_TCP_READ_DIRECTLY)
+        return 1;
+    if (tcp->hot_count)
+        return PASSES_WITH_HOT_TCP;
+    return tcp->link_count ? PASSES_WITH_QUIET_TCP : PASSES_WITHOUT_TCP;
+}
+
+static FR_NOINLINE unsigned poll_descriptors(fr_site *site, uint64_t now)
+{
+    bool ticked = now != site->tick;
+    site->tick = now;
+    if (ticked) {
+        fr_ring_set_review(&site->rings, now);
+        fr_tcp_review(&site->tcp, now);
+    }
+    unsigned count = fr_poller_dispatch(&site->home.poller, 0);
+    site->poll_countdown = count ? 1 : poll_interval(&site->tcp);
+    return count + (ticked || count ? fr_ring_set_poll(&site->rings) : 0);
+}
+
+/* The clock is what serves an application that calls seldom, or is never idle. */
+unsigned fr_site_progress(fr_site *site)
+{
+    unsigned pass = ++site->tcp.pass;
+    unsigned count = fr_ring_set_poll(&site->rings);
+    if (site->tcp.link_count)
+        count += fr_tcp_poll(&site->tcp);
+    else if (count)
+        site->poll_countdown = PASSES_WITHOUT_TCP;
+
+    if (count && pass % BUSY_PASSES_PER_CLOCK != 0 && site->tcp.hot_count <= FR_TCP_READ_DIRECTLY)
+        return count;
+    if (pass % PASSES_PER_SWEEP == 0)
+        fr_ring_set_sweep(&site->rings);
+    uint64_t now = fr_now_coarse();
+    if (fr_unlikely(--site->poll_countdown == 0 || now != site->tick))
+        count += poll_descriptors(site, now);
+    return count;
+}
+
+void fr_site_look_everywhere(fr_site *site)
+{
+    site->tick = 0;
+    site->poll_countdown = 1;
+}
+
+bool fr_site_arm(fr_site *site)
+{
+    fr_site_look_everywhere(site);
+    if (!fr_list_empty(&site->tcp.stalled) || !fr_ring_set_arm(&site->rings))
+        return false;
+    if (!fr_fd_poll(site->home.poller.fd, POLLIN, 0))
+        return true;
+    eventfd_t rings;
+    eventfd_read(site->home.bell.fd, &rings);
+    return false;
+}

@@ -1,0 +1,50 @@
+/* All the transports of one worker: choosing among them, polling them, and sleeping on them. */
+#ifndef FR_TRANSPORT_SITE_H
+#define FR_TRANSPORT_SITE_H
+
+#include "transport/resources.h"
+#include "transport/shm/shm.h"
+#include "transport/tcp/listener.h"
+
+typedef struct {
+    fr_ring_set rings;
+    unsigned poll_countdown; /* idle passes until the descriptors are asked */
+    uint64_t tick;
+    fr_tcp tcp;
+    fr_home home;
+    fr_shm shm;
+    const fr_resources *resources;
+} fr_site;
+
+/* The caller sets `home.events`, `home.admit` and `home.settings` first. */
+ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sleeps);
+
+/* Every link must have been closed. May wait for TCP data to leave. */
+void fr_site_close(fr_site *site);
+
+/* Fills in how to reach this worker. `contact` must have room for `tcp.route_count` routes. */
+void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contact);
+
+/* Fails, with the causes, if dialling is sure to. Costs no system call. */
+ucs_status_t fr_site_check_reach(const fr_site *site, const fr_contact *peer);
+
+/* False if dialling is sure not to give shared memory. Costs no system call. */
+bool fr_site_may_share_memory(const fr_site *site, const fr_contact *peer);
+
+/* Opens a link by the fastest transport that can reach the peer, without waiting for it. */
+ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channel,
+                          fr_link **link_p);
+
+/* Turns a call at a listener into a link, through shared memory if the caller is on this host. */
+ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p);
+
+/* Delivers what has arrived, and returns zero if nothing had. */
+unsigned fr_site_progress(fr_site *site);
+
+/* Makes the next pass look everywhere, rather than only where traffic has been. */
+void fr_site_look_everywhere(fr_site *site);
+
+/* Prepares to sleep on `home.poller.fd`. Returns false if there is work to do first. */
+bool fr_site_arm(fr_site *site);
+
+#endif

@@ -1,0 +1,319 @@
+/*
+ * Opening a TCP link without ever blocking.
+ *
+ * With one route there is nothing to decide: the greeting and the first frames go out at once,
+ * and need nothing from the peer. With several, some may drop packets or lead to a stranger. They
+ * are tried in waves, best first; each asks who is there, and the first right answer wins.
+ */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "transport/tcp/tcp.h"
+
+#define WAVE_PERIOD (50 * FR_MILLISECOND)
+
+enum {
+    REDIALS = 2
+};
+
+typedef struct {
+    fr_watch watch; /* has a descriptor while the attempt is under way */
+    struct fr_tcp_dial *dial;
+    fr_sockaddr address;
+    uint64_t started;
+    unsigned redials;
+    bool asked;
+    size_t received;
+    fr_greeting answer;
+} attempt;
+
+typedef struct fr_tcp_dial {
+    fr_tcp_link *link;
+    fr_greeting greeting;
+    fr_sockaddr local; /* without a family unless the application chose it */
+    fr_timer timer;
+    ucs_status_t status; /* of the most telling failure so far, which `cause` explains */
+    char cause[160];
+    unsigned count, started, alive;
+    attempt attempts[];
+} tcp_dial;
+
+static fr_poller *poller_of(const tcp_dial *dial)
+{
+    return &dial->link->tcp->home->poller;
+}
+
+static bool is_call(const tcp_dial *dial)
+{
+    return dial->greeting.kind == FR_GREET_CALL;
+}
+
+void fr_tcp_dial_cancel(fr_tcp_link *link)
+{
+    tcp_dial *dial = link->dial;
+    if (!dial)
+        return;
+    for (unsigned i = 0; i < dial->started; i++)
+        fr_poller_close(poller_of(dial), &dial->attempts[i].watch);
+    fr_timer_stop(poller_of(dial), &dial->timer);
+    free(dial);
+    link->dial = NULL;
+}
+
+/* The timer moves on to the next wave, or reports the failure from inside progress. */
+static void give_up(attempt *try, ucs_status_t status, const char *cause)
+{
+    tcp_dial *dial = try->dial;
+    fr_poller_close(poller_of(dial), &try->watch);
+    if (!dial->status || status != UCS_ERR_UNREACHABLE) {
+        dial->status = status;
+        snprintf(dial->cause, sizeof dial->cause, "%s%s", cause,
+                 dial->count > 1 ? ", and its other addresses failed too" : "");
+    }
+    if (--dial->alive == 0)
+        fr_timer_start(poller_of(dial), &dial->timer, 0);
+}
+
+static void give_up_on_errno(attempt *try, int error)
+{
+    bool shortage = fr_errno_is_shortage(error);
+    give_up(try, shortage ? fr_errno_status(error) : UCS_ERR_UNREACHABLE, fr_errno_text(error));
+}
+
+/* Returns 0 or an errno. */
+static int open_socket(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    fr_tcp *tcp = dial->link->tcp;
+    int fd = try->watch.fd = fr_tcp_socket(tcp, try->address.any.sa_family);
+    if (fd < 0)
+        return errno;
+
+    fr_route route;
+    fr_route_from(&route, &try->address.any);
+    if (!dial->local.any.sa_family)
+        fr_network_steer(tcp->network, fd, &route);
+    else if (bind(fd, &dial->local.any, fr_sockaddr_length(&dial->local)) != 0)
+        return errno;
+
+    uint64_t milliseconds = tcp->home->settings->connect_timeout / FR_MILLISECOND;
+    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)fr_min(milliseconds, INT32_MAX));
+    try->started = fr_now();
+    try->asked = false;
+    try->received = 0;
+    if (connect(fd, &try->address.any, fr_sockaddr_length(&try->address)) != 0 &&
+        errno != EINPROGRESS && errno != EINTR)
+        return errno;
+    return fr_poller_watch(poller_of(dial), &try->watch, EPOLLOUT) ? 0 : errno;
+}
+
+/* A worker turns out connections that stay silent, as ours did if this process was busy. */
+static void redial(attempt *try)
+{
+    fr_poller_close(poller_of(try->dial), &try->watch);
+    int error = try->redials++ < REDIALS ? open_socket(try) : ECONNRESET;
+    if (error)
+        give_up_on_errno(try, error);
+}
+
+/* Makes the attempt's socket the link's, which frees the dial. */
+static void commit(attempt *try)
+{
+    fr_tcp_link *link = try->dial->link;
+    bool call = is_call(try->dial);
+    fr_identity peer = try->answer.from;
+    int fd = try->watch.fd;
+    if (!call && !fr_tcp_say(fd, &try->dial->greeting)) {
+        redial(try);
+        return;
+    }
+    fr_poller_watch(poller_of(try->dial), &try->watch, 0);
+    if (!fr_tcp_link_start(link, fd)) {
+        give_up_on_errno(try, errno);
+        return;
+    }
+    try->watch.fd = -1;
+    fr_tcp_dial_cancel(link);
+    if (call)
+        link->tcp->home->events.answered(link->link.owner, &peer);
+}
+
+static void connected(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    int fd = try->watch.fd, error = 0;
+    socklen_t length = sizeof error;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
+    if (error) {
+        give_up_on_errno(try, error);
+        return;
+    }
+    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
+    if (!is_call(dial) && dial->count == 1 && fr_now() - try->started < FR_LOBBY_GRACE / 3) {
+        commit(try);
+        return;
+    }
+
+    fr_greeting question = dial->greeting;
+    if (!is_call(dial)) {
+        question.kind = FR_GREET_PROBE;
+        question.secret = 0;
+    }
+    fr_tcp_keep_alive(dial->link->tcp, fd);
+    try->asked = true;
+    fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
+    if (!fr_tcp_say(fd, &question))
+        redial(try);
+}
+
+static void judge_answer(attempt *try)
+{
+    const fr_greeting *answer = &try->answer;
+    tcp_dial *dial = try->dial;
+    if (answer->version != FR_WIRE_VERSION) {
+        char cause[96];
+        snprintf(cause, sizeof cause, "it speaks Ferrule's wire version %u, and this process %u",
+                 answer->version, FR_WIRE_VERSION);
+        give_up(try, UCS_ERR_UNSUPPORTED, cause);
+    } else if (try->received < sizeof *answer) {
+        return;
+    } else if (answer->kind == FR_GREET_WELCOME &&
+               (is_call(dial) || answer->from.id == dial->greeting.target)) {
+        commit(try);
+    } else if (!is_call(dial)) {
+        give_up(try, UCS_ERR_UNREACHABLE, "another worker has its port");
+    } else if (answer->kind == FR_GREET_MOVED) {
+        fr_tcp_dial_cancel(dial->link); /* the link waits to be replaced */
+    } else {
+        give_up(try, UCS_ERR_REJECTED, "its listener refused the connection");
+    }
+}
+
+static void hear_answer(attempt *try)
+{
+    ssize_t got = recv(try->watch.fd, (char *)&try->answer + try->received,
+                       sizeof try->answer - try->received, 0);
+    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    if (got <= 0) {
+        redial(try);
+        return;
+    }
+    try->received += (size_t)got;
+    if (try->received < offsetof(fr_greeting, kind))
+        return;
+    if (try->answer.magic == FR_MAGIC)
+        judge_answer(try);
+    else
+        give_up(try, UCS_ERR_UNREACHABLE, "what answers there is not Ferrule");
+}
+
+static void attempt_ready(fr_watch *watch, uint32_t events)
+{
+    (void)events;
+    attempt *try = fr_container_of(watch, attempt, watch);
+    if (try->asked)
+        hear_answer(try);
+    else
+        connected(try);
+}
+
+/* Each wave is one larger than all before it, so 220 routes take eight. */
+static void start_wave(tcp_dial *dial)
+{
+    unsigned end = (unsigned)fr_min(2 * dial->started + 1, dial->count);
+    if (end < dial->count)
+        fr_timer_start(poller_of(dial), &dial->timer, WAVE_PERIOD);
+    dial->alive += end - dial->started;
+    while (dial->started < end) {
+        attempt *try = &dial->attempts[dial->started++];
+        int error = open_socket(try);
+        if (error)
+            give_up_on_errno(try, error);
+    }
+}
+
+static void timer_expired(fr_timer *timer)
+{
+    tcp_dial *dial = fr_container_of(timer, tcp_dial, timer);
+    if (dial->started < dial->count) {
+        start_wave(dial);
+    } else if (!dial->alive) {
+        tcp_dial outcome = *dial;
+        fr_tcp_dial_cancel(outcome.link);
+        fr_tcp_link_end(outcome.link, outcome.status, outcome.cause);
+    }
+}
+
+static tcp_dial *create_dial(fr_tcp *tcp, unsigned count, const fr_greeting *greeting)
+{
+    tcp_dial *dial = calloc(1, sizeof *dial + count * sizeof(attempt));
+    fr_tcp_link *link = dial ? fr_tcp_link_create(tcp) : NULL;
+    if (!link) {
+        free(dial);
+        return NULL;
+    }
+    link->dial = dial;
+    dial->link = link;
+    dial->greeting = *greeting;
+    dial->count = count;
+    fr_timer_init(&dial->timer, timer_expired);
+    for (unsigned i = 0; i < count; i++)
+        dial->attempts[i] = (attempt){.watch = {.fd = -1, .ready = attempt_ready}, .dial = dial};
+    return dial;
+}
+
+static ucs_status_t launch(tcp_dial *dial, fr_sockaddr *local, fr_link **link_p)
+{
+    fr_link *link = &dial->link->link;
+    attempt *first = &dial->attempts[0];
+    fr_route route;
+    fr_route_from(&route, &first->address.any);
+    fr_route_text(&route, link->peer_name);
+
+    start_wave(dial);
+    if (dial->status && dial->status != UCS_ERR_UNREACHABLE) {
+        ucs_status_t status = dial->status;
+        fr_error("cannot connect to %s: %s", link->peer_name, dial->cause);
+        link->ops->close(link);
+        return status;
+    }
+    if (first->watch.fd >= 0) {
+        route = fr_route_of_socket(first->watch.fd, false);
+        const fr_interface *interface = fr_network_owner(dial->link->tcp->network, &route);
+        link->device = interface ? interface->name : "unknown";
+        if (local)
+            *local = fr_route_sockaddr(&route);
+        if (fr_fd_poll(first->watch.fd, POLLOUT, 0)) /* on one host, it has finished already */
+            connected(first);
+    }
+    *link_p = link;
+    return UCS_OK;
+}
+
+ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
+                         const fr_greeting *hello, fr_link **link_p)
+{
+    tcp_dial *dial = create_dial(tcp, count, hello);
+    if (!dial)
+        return fr_system_failure("connect over TCP");
+    for (unsigned i = 0; i < count; i++)
+        dial->attempts[i].address = fr_route_sockaddr(&routes[i]);
+    return launch(dial, NULL, link_p);
+}
+
+ucs_status_t fr_tcp_call(fr_tcp *tcp, const fr_sockaddr *server, fr_sockaddr *local,
+                         const fr_greeting *call, fr_link **link_p)
+{
+    tcp_dial *dial = create_dial(tcp, 1, call);
+    if (!dial)
+        return fr_system_failure("connect over TCP");
+    dial->local = *local;
+    dial->attempts[0].address = *server;
+    return launch(dial, local, link_p);
+}

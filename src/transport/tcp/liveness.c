@@ -1,0 +1,186 @@
+/*
+ * Whether a peer is alive is asked of its kernel, never of its program, which may be computing.
+ *
+ * The kernel's keepalive covers idle connections. With data in flight it is off, and
+ * TCP_USER_TIMEOUT is no substitute: that also ends a connection whose reader is merely slow. So
+ * a timer looks for retransmissions and window probes that go unanswered.
+ */
+#include <errno.h>
+#include <linux/sockios.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <sys/ioctl.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "transport/tcp/tcp.h"
+
+#ifndef TCP_RTO_MAX_MS
+#define TCP_RTO_MAX_MS 44 /* Linux 6.15 */
+#endif
+
+#define SHORTEST_LINGER_PERIOD (200 * FR_MICROSECOND)
+#define LONGEST_LINGER_PERIOD FR_SECOND
+
+enum {
+    MISSED_ANSWERS = 3,
+    LONGEST_INTERVAL = 32767, /* seconds; the kernel's limit */
+};
+
+static fr_tcp_link *link_at(fr_list *node)
+{
+    return fr_container_of(node, fr_tcp_link, flight_node);
+}
+
+/* In the kernel's whole seconds. Zero if liveness is not checked. */
+static int interval_of(const fr_tcp *tcp)
+{
+    uint64_t interval = tcp->home->settings->keepalive_interval;
+    if (interval == FR_INF)
+        return 0;
+    return (int)fr_max(1, fr_min(interval / FR_SECOND, LONGEST_INTERVAL));
+}
+
+void fr_tcp_keep_alive(const fr_tcp *tcp, int fd)
+{
+    int interval = interval_of(tcp);
+    if (!interval)
+        return;
+    fr_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
+    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, interval);
+    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
+    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, MISSED_ANSWERS);
+    /* Without this, probes of a long-closed window thin out to one in two minutes. */
+    fr_socket_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, (int)fr_min((size_t)interval, 120) * 1000);
+}
+
+static int queued_bytes(int fd, unsigned long kind)
+{
+    int bytes = 0;
+    return ioctl(fd, kind, &bytes) == 0 ? bytes : 0;
+}
+
+static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
+{
+    struct tcp_info info = {0};
+    socklen_t length = sizeof info;
+    getsockopt(link->watch.fd, IPPROTO_TCP, TCP_INFO, &info, &length);
+
+    bool asking = info.tcpi_retransmits || info.tcpi_probes;
+    uint64_t since_answer = info.tcpi_last_ack_recv * FR_MILLISECOND;
+    if (!asking || !link->silent_since || since_answer < now - link->silent_since)
+        link->silent_since = asking ? now : 0;
+    return link->silent_since && now - link->silent_since >=
+                                     MISSED_ANSWERS * FR_SECOND * (uint64_t)interval_of(link->tcp);
+}
+
+static void check_soon(fr_tcp *tcp)
+{
+    if (!fr_timer_running(&tcp->liveness_timer))
+        fr_timer_start(&tcp->home->poller, &tcp->liveness_timer, interval_of(tcp) * FR_SECOND / 2);
+}
+
+static void check_liveness(fr_timer *timer)
+{
+    fr_tcp *tcp = fr_container_of(timer, fr_tcp, liveness_timer);
+    uint64_t now = fr_now();
+    fr_list_each_safe (at, &tcp->in_flight) {
+        fr_tcp_link *link = link_at(at);
+        if (!queued_bytes(link->watch.fd, SIOCOUTQ))
+            fr_list_detach(at);
+        else if (has_fallen_silent(link, now))
+            fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT,
+                            "its host has stopped answering (see UCX_KEEPALIVE_INTERVAL)");
+    }
+    if (!fr_list_empty(&tcp->in_flight))
+        check_soon(tcp);
+}
+
+void fr_tcp_note_in_flight(fr_tcp_link *link)
+{
+    if (!interval_of(link->tcp))
+        return;
+    link->silent_since = 0;
+    fr_list_append(&link->tcp->in_flight, &link->flight_node);
+    check_soon(link->tcp);
+}
+
+/*
+ * A closed socket that receives anything answers with a reset, and drops what it had yet to
+ * deliver. So a socket stays open, discarding its input, until the peer's kernel has everything.
+ */
+
+static void release(fr_tcp_link *link)
+{
+    fr_list_remove(&link->flight_node);
+    fr_poller_close(&link->tcp->home->poller, &link->watch);
+    free(link);
+}
+
+static bool nothing_to_lose(fr_tcp_link *link)
+{
+    ssize_t got = recv(link->watch.fd, NULL, 16 * FR_MIB, MSG_TRUNC); /* reads into nowhere */
+    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+        return true;
+    /* Loopback loses nothing once sent. The one byte is our FIN, whose ack may be delayed. */
+    return queued_bytes(link->watch.fd, link->link.local ? SIOCOUTQNSD : SIOCOUTQ) <= 1 ||
+           (interval_of(link->tcp) && !link->link.local && has_fallen_silent(link, fr_now()));
+}
+
+static void lingering_socket_ready(fr_watch *watch, uint32_t events)
+{
+    (void)events;
+    fr_tcp_link *link = fr_container_of(watch, fr_tcp_link, watch);
+    if (nothing_to_lose(link))
+        release(link);
+}
+
+static void check_lingering(fr_timer *timer)
+{
+    fr_tcp *tcp = fr_container_of(timer, fr_tcp, linger_timer);
+    fr_list_each_safe (at, &tcp->lingering)
+        lingering_socket_ready(&link_at(at)->watch, 0);
+    tcp->linger_period = fr_min(2 * tcp->linger_period, LONGEST_LINGER_PERIOD);
+    if (!fr_list_empty(&tcp->lingering))
+        fr_timer_start(&tcp->home->poller, timer, tcp->linger_period);
+}
+
+void fr_tcp_linger(fr_tcp_link *link)
+{
+    fr_tcp *tcp = link->tcp;
+    if (link->watch.fd < 0 || shutdown(link->watch.fd, SHUT_WR) != 0 || nothing_to_lose(link)) {
+        release(link);
+        return;
+    }
+    link->watch.ready = lingering_socket_ready;
+    fr_poller_watch(&tcp->home->poller, &link->watch, EPOLLIN);
+    fr_list_append(&tcp->lingering, &link->flight_node);
+    tcp->linger_period = SHORTEST_LINGER_PERIOD;
+    fr_timer_start(&tcp->home->poller, &tcp->linger_timer, tcp->linger_period);
+}
+
+void fr_tcp_liveness_init(fr_tcp *tcp)
+{
+    fr_list_init(&tcp->in_flight);
+    fr_list_init(&tcp->lingering);
+    fr_timer_init(&tcp->liveness_timer, check_liveness);
+    fr_timer_init(&tcp->linger_timer, check_lingering);
+}
+
+void fr_tcp_liveness_fini(fr_tcp *tcp)
+{
+    fr_poller *poller = &tcp->home->poller;
+    uint64_t deadline = fr_time_after(tcp->home->settings->linger);
+    while (!fr_list_empty(&tcp->lingering) && fr_now() < deadline)
+        fr_poller_dispatch(poller, 10);
+
+    while (!fr_list_empty(&tcp->lingering)) {
+        fr_tcp_link *link = fr_list_pop(&tcp->lingering, fr_tcp_link, flight_node);
+        fr_warn("the peer at %s is not reading, and may lose the last %d bytes sent to it; "
+                "FERRULE_LINGER sets how long to wait",
+                link->link.peer_name, queued_bytes(link->watch.fd, SIOCOUTQ) - 1);
+        release(link);
+    }
+    fr_timer_stop(poller, &tcp->liveness_timer);
+    fr_timer_stop(poller, &tcp->linger_timer);
+}

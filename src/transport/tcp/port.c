@@ -1,0 +1,223 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "transport/tcp/tcp.h"
+
+typedef struct fr_tcp_port {
+    fr_lobby lobby;
+    fr_tcp *tcp;
+} tcp_port;
+
+/* Greetings */
+
+/* A socket that has sent nothing yet takes a greeting whole. */
+bool fr_tcp_say(int fd, const fr_greeting *greeting)
+{
+    return send(fd, greeting, sizeof *greeting, MSG_NOSIGNAL) == sizeof *greeting;
+}
+
+void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
+{
+    const fr_identity nobody = {0}; /* a stranger learns nothing from being refused */
+    fr_greeting answer =
+        fr_greeting_make(kind, kind == FR_GREET_REFUSE ? &nobody : &tcp->home->self);
+    fr_tcp_say(fd, &answer);
+}
+
+static void refuse_version(fr_tcp *tcp, fr_visitor *visitor)
+{
+    uint16_t version = visitor->greeting.version;
+    if (version != tcp->last_foreign_version) {
+        char name[FR_ROUTE_TEXT];
+        fr_route from = fr_route_of_socket(visitor->watch.fd, true);
+        fr_warn("refused the peer at %s: it speaks Ferrule's wire version %u, and this process %u; "
+                "run the same release at both ends",
+                fr_route_text(&from, name), version, FR_WIRE_VERSION);
+    }
+    tcp->last_foreign_version = version;
+    fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_REFUSE);
+}
+
+fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor)
+{
+    fr_greeting *greeting = &visitor->greeting;
+    if (visitor->received == sizeof *greeting)
+        return FR_VISITOR_KNOWN;
+    ssize_t got = recv(visitor->watch.fd, (char *)greeting + visitor->received,
+                       sizeof *greeting - visitor->received, 0);
+    if (got <= 0)
+        return got < 0 && (errno == EAGAIN || errno == EINTR) ? FR_VISITOR_WAITS
+                                                              : FR_VISITOR_LEAVES;
+    visitor->received += (size_t)got;
+
+    uint32_t magic = FR_MAGIC;
+    if (memcmp(greeting, &magic, fr_min(visitor->received, sizeof magic)) != 0)
+        return FR_VISITOR_LEAVES;
+    if (visitor->received >= offsetof(fr_greeting, kind) && greeting->version != FR_WIRE_VERSION) {
+        refuse_version(tcp, visitor);
+        return FR_VISITOR_LEAVES;
+    }
+    return visitor->received == sizeof *greeting ? FR_VISITOR_KNOWN : FR_VISITOR_WAITS;
+}
+
+static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
+{
+    fr_tcp_link *link = fr_tcp_link_create(tcp);
+    fr_admission admission = link && fr_tcp_link_start(link, fr_visitor_unwatch(visitor))
+                                 ? tcp->home->admit(tcp->home, &link->link, &visitor->greeting)
+                                 : FR_LINK_LATER;
+    if (admission == FR_LINK_TAKEN)
+        return fr_visitor_take(visitor);
+    if (link)
+        fr_tcp_link_discard(link);
+    errno = ENOMEM;
+    return admission == FR_LINK_LATER ? FR_VISITOR_POSTPONED : FR_VISITOR_LEAVES;
+}
+
+static fr_visit greet(fr_visitor *visitor)
+{
+    fr_tcp *tcp = fr_container_of(visitor->lobby, tcp_port, lobby)->tcp;
+    fr_visit visit = fr_tcp_hear(tcp, visitor);
+    if (visit != FR_VISITOR_KNOWN)
+        return visit;
+
+    const fr_greeting *greeting = &visitor->greeting;
+    if (fr_home_trusts(tcp->home, greeting))
+        return admit(tcp, visitor);
+    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == tcp->home->self.id;
+    fr_tcp_answer(tcp, visitor->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
+    if (!wanted)
+        return FR_VISITOR_LEAVES;
+    fr_tcp_keep_alive(tcp, visitor->watch.fd);
+    visitor->received = 0;
+    return FR_VISITOR_KNOWN;
+}
+
+/* Listening */
+
+/* Returns 0 or an errno. */
+static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
+{
+    fr_sockaddr address = fr_route_sockaddr(route);
+    int fd = fr_tcp_socket(tcp, address.any.sa_family);
+    if (fd < 0)
+        return errno;
+    if (address.any.sa_family == AF_INET6)
+        fr_socket_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, v6_only);
+    if (route->port)
+        fr_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, 1);
+    if (bind(fd, &address.any, fr_sockaddr_length(&address)) != 0) {
+        fr_fd_close(fd);
+        return errno;
+    }
+    tcp_port *port = &tcp->ports[tcp->port_count];
+    port->tcp = tcp;
+    if (!fr_lobby_open(&port->lobby, &tcp->home->poller, fd, greet))
+        return errno;
+    tcp->port_count++;
+    return 0;
+}
+
+/* Sets the route's port. Starting anywhere in the range spares many workers the same search. */
+static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
+{
+    fr_port_range range = tcp->home->settings->tcp_port_range;
+    unsigned size = range.last - range.first + 1U;
+    int error = EADDRINUSE;
+    for (unsigned i = 0; i < size && (error == EADDRINUSE || error == EACCES); i++) {
+        route->port = (uint16_t)(range.first + (tcp->home->self.id + i) % size);
+        error = listen_at(tcp, route, v6_only);
+    }
+    if (!error)
+        route->port =
+            fr_route_of_socket(tcp->ports[tcp->port_count - 1].lobby.watch.fd, false).port;
+    return error;
+}
+
+static int listen_everywhere(fr_tcp *tcp)
+{
+    bool v4 = false, v6 = false;
+    for (unsigned i = 0; i < tcp->route_count; i++)
+        *(fr_route_family(&tcp->routes[i]) == AF_INET ? &v4 : &v6) = true;
+
+    fr_route any = {0};
+    if (!v6)
+        fr_route_from(&any, &(fr_sockaddr){.v4.sin_family = AF_INET}.any);
+    int error = listen_in_range(tcp, &any, !v4);
+    for (unsigned i = 0; i < tcp->route_count; i++)
+        tcp->routes[i].port = any.port;
+    return error;
+}
+
+static int listen_on_each(fr_tcp *tcp)
+{
+    unsigned count = tcp->route_count;
+    tcp->route_count = 0;
+    for (unsigned i = 0; i < count; i++) {
+        fr_route route = tcp->routes[i];
+        int error = listen_in_range(tcp, &route, true);
+        if (!error)
+            tcp->routes[tcp->route_count++] = route;
+        else if (error != EADDRNOTAVAIL) /* a new IPv6 address is unusable for a moment */
+            return error;
+    }
+    return 0;
+}
+
+/* When there are too many, the best are kept along with the last, which are loopback's. */
+static void collect_routes(fr_tcp *tcp)
+{
+    for (unsigned i = 0; i < tcp->network->count; i++) {
+        const fr_interface *interface = &tcp->network->interfaces[i];
+        unsigned limit = FR_MAX_ROUTES - (fr_route_is_loopback(&interface->address) ? 0 : 2);
+        if (!interface->obstacle && tcp->route_count < limit)
+            tcp->routes[tcp->route_count++] = interface->address;
+    }
+}
+
+ucs_status_t fr_tcp_listen(fr_tcp *tcp)
+{
+    const fr_network *network = tcp->network;
+    tcp->routes = calloc(network->count + 1, sizeof *tcp->routes);
+    tcp->ports = calloc(network->restricted ? network->count : 1, sizeof *tcp->ports);
+    if (!tcp->routes || !tcp->ports)
+        return fr_system_failure("listen for TCP connections");
+    collect_routes(tcp);
+    if (!tcp->route_count)
+        return UCS_OK;
+
+    errno = network->restricted ? listen_on_each(tcp) : listen_everywhere(tcp);
+    if (!errno)
+        return UCS_OK;
+    fr_port_range range = tcp->home->settings->tcp_port_range;
+    if (range.first && (errno == EADDRINUSE || errno == EACCES))
+        return fr_fail(UCS_ERR_BUSY, "no port in UCX_TCP_PORT_RANGE=%u-%u can be had: %s",
+                       range.first, range.last, fr_errno_text(errno));
+    if (fr_errno_is_shortage(errno) || !(tcp->home->self.flags & FR_WORKER_SHM))
+        return fr_system_failure("listen for TCP connections");
+    fr_diag("carrying on without TCP: %s", fr_errno_text(errno));
+    tcp->route_count = 0;
+    return UCS_OK;
+}
+
+void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network)
+{
+    *tcp = (fr_tcp){.home = home, .network = network, .last_foreign_version = FR_WIRE_VERSION};
+    fr_list_init(&tcp->hot);
+    fr_list_init(&tcp->stalled);
+    fr_tcp_liveness_init(tcp);
+}
+
+void fr_tcp_fini(fr_tcp *tcp)
+{
+    for (unsigned i = 0; i < tcp->port_count; i++)
+        fr_lobby_close(&tcp->ports[i].lobby);
+    fr_tcp_liveness_fini(tcp);
+    free(tcp->ports);
+    free(tcp->routes);
+    free(tcp->buffer);
+}

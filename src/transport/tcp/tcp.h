@@ -1,0 +1,105 @@
+/*
+ * Links over TCP. After the greeting, each frame is preceded by its length in eight bytes.
+ *
+ *   stream.c    moving frames
+ *   liveness.c  noticing a dead path, and seeing the last bytes off after a close
+ *   dial.c      finding a path to a worker, or calling a listener
+ *   port.c      the worker's own port
+ *   listener.c  an application's port
+ */
+#ifndef FR_TRANSPORT_TCP_TCP_H
+#define FR_TRANSPORT_TCP_TCP_H
+
+#include "transport/home.h"
+#include "transport/lobby.h"
+#include "transport/tcp/network.h"
+
+typedef struct fr_tcp {
+    fr_list hot; /* links with recent traffic */
+    fr_list stalled;
+    unsigned hot_count;
+    unsigned link_count;
+    unsigned pass; /* counts calls to fr_site_progress() */
+    char *buffer;  /* every link reads into this one, unless it has stalled and kept it */
+    uint64_t last_review;
+
+    fr_list in_flight; /* links whose peers' kernels may not have acknowledged everything */
+    fr_timer liveness_timer;
+    fr_list lingering; /* closed, with bytes still to deliver */
+    fr_timer linger_timer;
+    uint64_t linger_period;
+
+    fr_home *home;
+    const fr_network *network;
+    struct fr_tcp_port *ports;
+    unsigned port_count;
+    fr_route *routes; /* for the worker's address */
+    unsigned route_count;
+    uint16_t last_foreign_version;
+} fr_tcp;
+
+typedef struct {
+    fr_link link;
+    fr_watch watch;
+    fr_tcp *tcp;
+    fr_list hot_node, stalled_node;
+    fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
+    bool active;         /* since the last review */
+    bool ended;
+    int write_error;
+
+    unsigned burst;      /* small writes in quick succession */
+    unsigned burst_pass; /* all within this pass */
+    uint64_t burst_end;
+
+    size_t frame_left; /* of the frame that is part read */
+    size_t carried;    /* too little of a frame to offer yet */
+    char carry[sizeof(uint64_t) + FR_FIRST_PIECE];
+    char *held; /* while stalled: the buffer, of which these bytes remain */
+    size_t held_from, held_to;
+
+    uint64_t silent_since;
+    struct fr_tcp_dial *dial;
+} fr_tcp_link;
+
+/* port.c */
+void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network);
+ucs_status_t fr_tcp_listen(fr_tcp *tcp);
+void fr_tcp_fini(fr_tcp *tcp);
+/* Reads on. FR_VISITOR_KNOWN means that a whole greeting of this version has arrived. */
+fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
+bool fr_tcp_say(int fd, const fr_greeting *greeting);
+void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind);
+
+/* stream.c */
+int fr_tcp_socket(const fr_tcp *tcp, int family);
+/* The link is `connecting` until it is given a socket, which it takes only on success. */
+fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp);
+bool fr_tcp_link_start(fr_tcp_link *link, int fd);
+/* Takes the socket back from a link that never had an owner, and frees the link. */
+void fr_tcp_link_discard(fr_tcp_link *link);
+void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
+/* Reads the hot links directly if they are few, and retries stalled ones. */
+unsigned fr_tcp_poll(fr_tcp *tcp);
+void fr_tcp_review(fr_tcp *tcp, uint64_t now);
+
+/* With this few, asking each socket is quicker than asking epoll and then the socket. */
+#define FR_TCP_READ_DIRECTLY 2
+
+/* liveness.c */
+void fr_tcp_liveness_init(fr_tcp *tcp);
+void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
+void fr_tcp_note_in_flight(fr_tcp_link *link);
+/* Closes the socket and frees the link, once that can lose nothing. */
+void fr_tcp_linger(fr_tcp_link *link);
+void fr_tcp_liveness_fini(fr_tcp *tcp);
+
+/* dial.c. A link that cannot connect ends, later, with UCS_ERR_UNREACHABLE or REJECTED. */
+ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
+                         const fr_greeting *hello, fr_link **link_p);
+/* `local` is the address to call from if it has a family, and is set to the one used. */
+ucs_status_t fr_tcp_call(fr_tcp *tcp, const fr_sockaddr *server, fr_sockaddr *local,
+                         const fr_greeting *call, fr_link **link_p);
+void fr_tcp_dial_cancel(fr_tcp_link *link);
+
+#endif
