@@ -1,13 +1,8 @@
 # Each program runs once for each variant, as the ctest entry behaviour.PROGRAM.VARIANT.
 # To run some tests by hand: tests/behaviour/behaviour_PROGRAM VARIANT 'GLOB'
 set(variants self shm shm-copy tcp tcp6)
-set(programs tags matching datatypes requests callbacks endpoints closing threads interface)
-set(next_programs active_messages streams memory atomics listeners wakeup clients)
-
-option(FERRULE_TEST_NEXT "Also test the parts of UCP beyond tagged messages" OFF)
-if(FERRULE_TEST_NEXT)
-  list(APPEND programs ${next_programs})
-endif()
+set(programs tags matching datatypes requests callbacks endpoints closing threads interface
+             active_messages streams memory atomics listeners wakeup clients)
 
 function(add_behaviour program)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")

@@ -1,0 +1,105 @@
+#include "api/call.h"
+
+#include <sched.h>
+
+fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                                 const ucp_request_param_t *param, size_t *length)
+{
+    if (!(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || fr_ep_ready(ep) != UCS_OK)
+        return NULL;
+    return fr_call_shortcut(ep, feature, buffer, count, param, length);
+}
+
+ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status)
+{
+    fr_request_complete(request, status);
+    if (!(request->flags & FR_REQUEST_EXTERNAL))
+        fr_request_put(request);
+    return UCS_STATUS_PTR(status);
+}
+
+ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features)
+{
+    static const char *const names[] = {"TAG", "RMA", "AMO32", "AMO64", "WAKEUP", "STREAM", "AM"};
+    FR_REQUIRE(worker->features & features, "this call needs a context with UCP_FEATURE_%s",
+               names[__builtin_ctzll(features)]);
+    return UCS_OK;
+}
+
+ucs_status_t fr_call_check_memory_type(ucs_memory_type_t type)
+{
+    /* "Unknown" is the last value of each release's list, and so has been most of the others. */
+    if (type == UCS_MEMORY_TYPE_CUDA || type == UCS_MEMORY_TYPE_ROCM ||
+        type == UCS_MEMORY_TYPE_ZE_DEVICE)
+        return fr_fail(UCS_ERR_UNSUPPORTED, "device memory is not supported; copy it to the host");
+    return UCS_OK;
+}
+
+ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
+                          const ucp_request_param_t *param, bool receiving)
+{
+    ucs_status_t status = fr_call_check_feature(fr_worker_of(request), feature);
+    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE))
+        status = fr_call_check_memory_type(param->memory_type);
+    if (status != UCS_OK)
+        return status;
+    return fr_cursor_open(&request->data, buffer, count, fr_call_datatype(param), receiving);
+}
+
+fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                             const ucp_request_param_t *param, bool receiving,
+                             ucs_status_ptr_t *failure)
+{
+    fr_request *request = fr_call_begin(ep->worker, param, FR_REQUEST_SEND);
+    if (!request) {
+        *failure = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+        return NULL;
+    }
+    ucs_status_t status = fr_call_open(request, feature, buffer, count, param, receiving);
+    if (status == UCS_OK)
+        status = fr_ep_ready(ep);
+    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+        status = UCS_ERR_NO_RESOURCE; /* whatever could go at once has gone by the shortcut */
+    if (status == UCS_OK)
+        return request;
+    *failure = fr_call_refuse(request, status);
+    return NULL;
+}
+
+static void report_result(const fr_request *request, const ucp_request_param_t *param)
+{
+    if (!(param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO) || !param->recv_info.length)
+        return;
+    if (request->kind == FR_REQUEST_TAG_RECV)
+        *param->recv_info.tag_info = request->info;
+    else if (request->kind != FR_REQUEST_SEND)
+        *param->recv_info.length = request->info.length;
+}
+
+ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_param_t *param)
+{
+    ucs_status_t status = fr_request_status(request);
+    report_result(request, param);
+    if (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) {
+        if (request->flags & FR_REQUEST_CALLBACK)
+            fr_request_call_back(request, status);
+        return fr_request_handle(request);
+    }
+    if (!(request->flags & FR_REQUEST_EXTERNAL))
+        fr_request_put(request);
+    return UCS_STATUS_PTR(status);
+}
+
+ucs_status_t fr_call_wait(fr_worker *worker, ucs_status_ptr_t result)
+{
+    if (!UCS_PTR_IS_PTR(result))
+        return UCS_PTR_RAW_STATUS(result);
+    ucs_status_t status;
+    for (unsigned idle = 0; (status = ucp_request_check_status(result)) == UCS_INPROGRESS;) {
+        idle = ucp_worker_progress(worker) ? 0 : idle + 1;
+        if (idle > 1000) /* the peer may be waiting for this very processor */
+            sched_yield();
+    }
+    ucp_request_free(result);
+    return status;
+}

@@ -1,0 +1,128 @@
+/*
+ * What every operation's entry point does: read the masked parameters, start a request, and turn
+ * its state into a return value.
+ *
+ * Callers built against older headers pass shorter structures, and leave unmasked fields
+ * uninitialised. No entry point reads or writes a field that its mask does not name.
+ */
+#ifndef FR_API_CALL_H
+#define FR_API_CALL_H
+
+#include "base/log.h"
+#include "core/endpoint.h"
+
+/* Ours, in `op_attr_mask`: the callback is of the older kind, without user data. */
+#define FR_OP_ATTR_LEGACY (UINT32_C(1) << 31)
+
+/* `params->field` if the mask has `bit`, and otherwise `fallback`. */
+#define FR_FIELD(params, bit, field, fallback) \
+    ((params)->field_mask & (bit) ? (params)->field : (fallback))
+#define FR_OP_FIELD(param, bit, field, fallback) \
+    ((param)->op_attr_mask & (bit) ? (param)->field : (fallback))
+
+#define FR_REQUIRE(condition, ...)                              \
+    do {                                                        \
+        if (fr_unlikely(!(condition)))                          \
+            return fr_fail(UCS_ERR_INVALID_PARAM, __VA_ARGS__); \
+    } while (0)
+
+FR_INLINE ucp_datatype_t fr_call_datatype(const ucp_request_param_t *param)
+{
+    return FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_DATATYPE, datatype, ucp_dt_make_contig(1));
+}
+
+/* Whether the data is plain host memory, and then its length. */
+FR_INLINE bool fr_call_is_plain(const ucp_request_param_t *param, const void *buffer, size_t count,
+                                size_t *length)
+{
+    ucp_datatype_t datatype = fr_call_datatype(param);
+    return fr_datatype_is_contiguous(datatype) &&
+           FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE, memory_type, 0) == 0 &&
+           !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length) &&
+           *length <= PTRDIFF_MAX && (buffer || !*length);
+}
+
+/*
+ * The endpoint's connection, if this call may be finished on it without a request: it is there,
+ * the data is plain, and the caller does not insist on a request. Sets `*length`.
+ */
+FR_INLINE fr_conn *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const void *buffer,
+                                    size_t count, const ucp_request_param_t *param, size_t *length)
+{
+    const fr_worker *worker = ep->worker;
+    return fr_call_is_plain(param, buffer, count, length) &&
+                   !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
+                   (worker->features & feature) && !fr_worker_inherited(worker)
+               ? ep->conn
+               : NULL;
+}
+
+/* The same for a caller that cannot take a request, which is worth connecting for. */
+fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                                 const ucp_request_param_t *param, size_t *length);
+
+/* Either of those, for a send that is short enough to gain by it or has no choice. */
+FR_INLINE fr_conn *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void *buffer,
+                                         size_t count, const ucp_request_param_t *param,
+                                         size_t *length)
+{
+    fr_conn *conn = fr_call_shortcut(ep, feature, buffer, count, param, length);
+    if (fr_likely(conn && *length < conn->link->quick_limit))
+        return conn;
+    return fr_call_forced_shortcut(ep, feature, buffer, count, param, length);
+}
+
+/* Null if memory has run out. */
+FR_INLINE fr_request *fr_call_begin(fr_worker *worker, const ucp_request_param_t *param,
+                                    fr_request_kind kind)
+{
+    uint32_t attributes = param->op_attr_mask;
+    unsigned flags = FR_REQUEST_STARTING | (attributes & FR_OP_ATTR_LEGACY ? FR_REQUEST_LEGACY : 0);
+    fr_request *request;
+    if (attributes & UCP_OP_ATTR_FIELD_REQUEST) {
+        request = fr_request_of(param->request);
+        fr_request_reset(request, &worker->requests, kind, flags | FR_REQUEST_EXTERNAL);
+    } else if (fr_unlikely(!(request = fr_request_get(&worker->requests, kind, flags)))) {
+        return NULL;
+    }
+    if ((attributes & UCP_OP_ATTR_FIELD_CALLBACK) && param->cb.send) {
+        request->flags |= FR_REQUEST_CALLBACK;
+        request->callback = (void (*)(void))param->cb.send;
+        request->user_data = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_USER_DATA, user_data, NULL);
+    }
+    return request;
+}
+
+/* For a request that never got going: there will be no callback. */
+ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status);
+
+/* Logs and returns an error unless the context has one of these features. */
+ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features);
+
+/* The same unless the processor can reach memory of this type. */
+ucs_status_t fr_call_check_memory_type(ucs_memory_type_t type);
+
+/* Checks the feature and the memory type, and opens the request's cursor. */
+ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
+                          const ucp_request_param_t *param, bool receiving);
+
+/* Begins a request with data, for an endpoint that is ready. Returns null with `*failure` set. */
+fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                             const ucp_request_param_t *param, bool receiving,
+                             ucs_status_ptr_t *failure);
+
+ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_param_t *param);
+
+/* The value to return: the handle, or the status if the request is complete already. */
+FR_INLINE ucs_status_ptr_t fr_call_end(fr_request *request, const ucp_request_param_t *param)
+{
+    request->flags &= (uint16_t)~FR_REQUEST_STARTING;
+    if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS)
+        return fr_request_handle(request);
+    return fr_call_end_completed(request, param);
+}
+
+/* Makes progress until a call's result is final, and frees its request. */
+ucs_status_t fr_call_wait(fr_worker *worker, ucs_status_ptr_t result);
+
+#endif

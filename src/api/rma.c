@@ -1,0 +1,180 @@
+#include "protocol/rma.h"
+
+#include <inttypes.h>
+
+#include "api/call.h"
+
+/* Where the access can be made with loads and stores, with no request; or null. */
+FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint64_t address,
+                         const fr_key *key, unsigned prot, const ucp_request_param_t *param,
+                         size_t *length)
+{
+    const fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, length);
+    return conn && key ? fr_rma_pointer(conn, key, address, *length, prot) : NULL;
+}
+
+static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
+                                const ucp_request_param_t *param)
+{
+    const uint64_t here = UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS;
+    const uint64_t there = UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS | UCP_DT_REMOTE_SGL_FIELD_RKEYS;
+    const ucp_dt_remote_sgl_t *remote = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_REMOTE, remote, NULL);
+    FR_REQUIRE(
+        local && (local->field_mask & here) == here && remote &&
+            (remote->field_mask & there) == there,
+        "a scatter-gather put needs local buffers and lengths, and remote addresses and keys");
+    FR_REQUIRE(FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_REMOTE_COUNT, remote_count, count) == count,
+               "a scatter-gather put needs as many remote entries as local ones");
+    if (local->field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES))
+        return fr_fail(UCS_ERR_UNSUPPORTED, "strided scatter-gather entries are not supported");
+    for (size_t i = 0; i < count; i++) {
+        FR_REQUIRE(!(remote->field_mask & UCP_DT_REMOTE_SGL_FIELD_LENGTHS) ||
+                       remote->lengths[i] == local->lengths[i],
+                   "scatter-gather entry %zu has different local and remote lengths", i);
+        FR_REQUIRE(!local->lengths[i] || (local->buffers[i] && remote->rkeys[i]),
+                   "scatter-gather entry %zu has no buffer or no key", i);
+    }
+    return UCS_OK;
+}
+
+/* A put of a scatter-gather list is a put for each entry, under one request. */
+static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, size_t count,
+                                 const ucp_request_param_t *param)
+{
+    fr_request *whole = fr_call_begin(ep->worker, param, FR_REQUEST_SEND);
+    if (!whole)
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+    ucs_status_t status = fr_call_check_feature(ep->worker, UCP_FEATURE_RMA);
+    if (status == UCS_OK)
+        status = check_lists(local, count, param);
+    if (status == UCS_OK)
+        status = fr_ep_ready(ep);
+    if (status != UCS_OK)
+        return fr_call_refuse(whole, status);
+
+    const ucp_dt_remote_sgl_t *remote = param->remote;
+    fr_request_begin_parts(whole);
+    fr_request *part;
+    for (size_t i = 0; i < count && ep->conn && (part = fr_request_add_part(whole)); i++) {
+        fr_cursor_span(&part->data, local->buffers[i], local->lengths[i]);
+        fr_rma_put(ep->conn, part, remote->rkeys[i], remote->remote_addrs[i]);
+    }
+    fr_request_end_parts(whole);
+    return fr_call_end(whole, param);
+}
+
+static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size_t count,
+                                             uint64_t address, fr_key *key,
+                                             const ucp_request_param_t *param, bool is_get)
+{
+    if ((fr_call_datatype(param) & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_SGL && !is_get)
+        return put_list(ep, buffer, count, param);
+    ucs_status_ptr_t failure;
+    fr_request *request =
+        fr_call_begin_on(ep, UCP_FEATURE_RMA, buffer, count, param, is_get, &failure);
+    if (!request)
+        return failure;
+    if (!key && request->data.length)
+        return fr_call_refuse(request, fr_fail(UCS_ERR_INVALID_PARAM, "a remote key is null"));
+    if (is_get)
+        fr_rma_get(ep->conn, request, key, address);
+    else
+        fr_rma_put(ep->conn, request, key, address);
+    return fr_call_end(request, param);
+}
+
+ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    fr_worker *worker = ep->worker;
+    fr_worker_lock(worker);
+    size_t length;
+    ucs_status_ptr_t result = NULL;
+    void *to = shortcut(ep, buffer, count, remote_addr, rkey, FR_WRITE, param, &length);
+    if (fr_likely(to))
+        fr_copy(to, buffer, length);
+    else
+        result = transfer(ep, buffer, count, remote_addr, rkey, param, false);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
+                             ucp_rkey_h rkey, const ucp_request_param_t *param)
+{
+    fr_worker *worker = ep->worker;
+    fr_worker_lock(worker);
+    size_t length;
+    ucs_status_ptr_t result = NULL;
+    const void *from = shortcut(ep, buffer, count, remote_addr, rkey, FR_READ, param, &length);
+    if (fr_likely(from))
+        fr_copy(buffer, from, length);
+    else
+        result = transfer(ep, buffer, count, remote_addr, rkey, param, true);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+FR_INLINE ucs_status_t read_atomic(fr_atomic *atomic, const void *buffer, size_t count,
+                                   uint64_t address, const fr_key *key, const void *reply,
+                                   ucp_datatype_t datatype)
+{
+    size_t size = atomic->size = datatype >> UCP_DATATYPE_SHIFT;
+    bool swaps =
+        atomic->operation == UCP_ATOMIC_OP_SWAP || atomic->operation == UCP_ATOMIC_OP_CSWAP;
+    FR_REQUIRE(fr_datatype_is_contiguous(datatype) && (size == 4 || size == 8) && count == 1,
+               "an atomic operation takes one element of a contiguous datatype of 4 or 8 bytes");
+    FR_REQUIRE((unsigned)atomic->operation < UCP_ATOMIC_OP_LAST, "there is no atomic operation %d",
+               atomic->operation);
+    FR_REQUIRE(buffer && key, "an atomic operation's operand or key is null");
+    FR_REQUIRE(reply || !swaps, "an atomic swap needs UCP_OP_ATTR_FIELD_REPLY_BUFFER");
+    FR_REQUIRE(!(address & (size - 1)),
+               "an atomic operation's address, 0x%" PRIx64 ", is not a multiple of %zu", address,
+               size);
+    atomic->operand = fr_atomic_load(buffer, size);
+    atomic->replacement =
+        atomic->operation == UCP_ATOMIC_OP_CSWAP ? fr_atomic_load(reply, size) : 0;
+    return UCS_OK;
+}
+
+FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_atomic *atomic, uint64_t address,
+                                        const fr_key *key, void *reply,
+                                        const ucp_request_param_t *param)
+{
+    uint64_t feature = atomic->size == 4 ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64;
+    size_t length;
+    const fr_conn *conn = fr_call_shortcut(ep, feature, atomic, 1, param, &length);
+    void *word = conn ? fr_rma_pointer(conn, key, address, length, FR_READ | FR_WRITE) : NULL;
+    if (fr_likely(word)) {
+        uint64_t old = fr_atomic_apply(atomic, word);
+        if (reply)
+            fr_atomic_store(reply, old, length);
+        return NULL;
+    }
+
+    ucs_status_ptr_t failure;
+    fr_request *request =
+        fr_call_begin_on(ep, feature, reply, reply ? 1 : 0, param, true, &failure);
+    if (!request)
+        return failure;
+    fr_rma_atomic(ep->conn, request, key, address, atomic);
+    return fr_call_end(request, param);
+}
+
+ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
+                                   size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
+                                   const ucp_request_param_t *param)
+{
+    void *reply = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_REPLY_BUFFER, reply_buffer, NULL);
+    fr_atomic atomic = {.operation = opcode};
+    ucs_status_t status =
+        read_atomic(&atomic, buffer, count, remote_addr, rkey, reply, fr_call_datatype(param));
+    if (fr_unlikely(status != UCS_OK))
+        return UCS_STATUS_PTR(status);
+
+    fr_worker *worker = ep->worker;
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = start_atomic(ep, &atomic, remote_addr, rkey, reply, param);
+    fr_worker_unlock(worker);
+    return result;
+}

@@ -1,0 +1,119 @@
+#include "protocol/tag.h"
+
+#include "api/call.h"
+
+static bool send_forced(fr_ep *ep, const void *buffer, size_t count, ucp_tag_t tag,
+                        const ucp_request_param_t *param)
+{
+    size_t length;
+    fr_conn *conn = fr_call_forced_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    return conn && length < fr_conn_rendezvous_from(conn) &&
+           fr_tag_send_now(conn, buffer, length, tag);
+}
+
+static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffer, size_t count,
+                                                    ucp_tag_t tag, const ucp_request_param_t *param,
+                                                    bool synchronous)
+{
+    if (!synchronous && send_forced(ep, buffer, count, tag, param))
+        return NULL;
+    ucs_status_ptr_t failure;
+    fr_request *request =
+        fr_call_begin_on(ep, UCP_FEATURE_TAG, buffer, count, param, false, &failure);
+    if (!request)
+        return failure;
+    fr_tag_send(ep->conn, request, tag, synchronous);
+    return fr_call_end(request, param);
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    fr_worker *worker = ep->worker;
+    fr_worker_lock(worker);
+    size_t length;
+    fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    ucs_status_ptr_t result = NULL;
+    if (fr_unlikely(!conn || length >= conn->quick_limit ||
+                    !fr_tag_send_now(conn, buffer, length, tag)))
+        result = send_by_request(ep, buffer, count, tag, param, false);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                       const ucp_request_param_t *param)
+{
+    fr_worker *worker = ep->worker;
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = send_by_request(ep, buffer, count, tag, param, true);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+/* Takes `message` if there is one, and otherwise whatever matches. */
+FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count, ucp_tag_t tag,
+                                   ucp_tag_t mask, fr_message *message,
+                                   const ucp_request_param_t *param)
+{
+    fr_request *request = fr_call_begin(worker, param, FR_REQUEST_TAG_RECV);
+    if (fr_unlikely(!request))
+        return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
+
+    size_t length;
+    if (fr_likely(fr_call_is_plain(param, buffer, count, &length) &&
+                  (worker->features & UCP_FEATURE_TAG))) {
+        fr_cursor_span(&request->data, buffer, length);
+    } else {
+        ucs_status_t status = fr_call_open(request, UCP_FEATURE_TAG, buffer, count, param, true);
+        if (status != UCS_OK)
+            return fr_call_refuse(request, status);
+    }
+    if (fr_unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+        !fr_tag_completes_at_once(message ? message
+                                          : fr_unexpected_find(&worker->unexpected, tag, mask)))
+        return fr_call_refuse(request, UCS_ERR_NO_RESOURCE);
+
+    if (message) {
+        fr_list_detach(&message->node);
+        fr_tag_deliver(worker, message, request);
+    } else {
+        fr_tag_receive(worker, request, tag, mask);
+    }
+    return fr_call_end(request, param);
+}
+
+ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
+                                  ucp_tag_t tag_mask, const ucp_request_param_t *param)
+{
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = receive(worker, buffer, count, tag, tag_mask, NULL, param);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,
+                                      ucp_tag_message_h message, const ucp_request_param_t *param)
+{
+    if (!message)
+        return UCS_STATUS_PTR(fr_fail(UCS_ERR_INVALID_PARAM, "a message handle is null"));
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = receive(worker, buffer, count, 0, 0, message, param);
+    fr_worker_unlock(worker);
+    return result;
+}
+
+ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,
+                                   int remove, ucp_tag_recv_info_t *info)
+{
+    fr_worker_lock(worker);
+    fr_message *message = fr_unexpected_find(&worker->unexpected, tag, tag_mask);
+    if (message && info)
+        *info = (ucp_tag_recv_info_t){message->tag, message->length};
+    if (message && remove) {
+        fr_unexpected_remove(&worker->unexpected, message);
+        fr_list_append(&worker->lent, &message->node);
+    }
+    fr_worker_unlock(worker);
+    return message;
+}

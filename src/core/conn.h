@@ -1,0 +1,197 @@
+/*
+ * A connection: a link, and every operation that depends on it.
+ *
+ * Each such request is on exactly one of the connection's lists, so fr_conn_end() is the one
+ * place where a failure ends them. Replies always take the connection that the question came by.
+ *
+ * Whatever completes a request may run the application, which may end the connection. Its memory
+ * stays until the current progress call is over, and the functions here are safe on an ended one.
+ */
+#ifndef FR_CORE_CONN_H
+#define FR_CORE_CONN_H
+
+#include "core/worker.h"
+
+typedef struct fr_conn fr_conn;
+
+/* Told how the body that was being received has ended. */
+typedef void (*fr_body_done)(fr_conn *conn, void *target, ucs_status_t status);
+
+struct fr_conn {
+    fr_link *link;
+    size_t quick_limit; /* bodies shorter than this may go without a request */
+    fr_list queue;      /* frames to write, in order */
+    int64_t credit[FR_BUDGETS];
+    fr_worker *worker;
+    uint64_t owed[FR_BUDGETS];
+    ucs_status_t status;  /* why it ended; UCS_OK until then */
+    bool dialled;         /* by this worker */
+    bool via_listener;    /* made through a listener, and ends when either endpoint closes */
+    bool peer_released;   /* the peer will start nothing more on it */
+    bool merge_invited;   /* the peer wants our endpoint to move here */
+    bool held_busy;       /* the request at the front of the stream is in `queue` */
+    bool fenced;          /* accesses must not overtake those that went as messages */
+    bool fence_due;       /* the next access must be preceded by a FENCE frame */
+    ucs_status_t refusal; /* of a put or an atomic, for the next flush to report */
+
+    struct { /* the body of the frame that is part received */
+        size_t left;
+        fr_cursor *cursor; /* null: discard it */
+        fr_body_done done;
+        void *target;
+        fr_region *region; /* that `cursor` points into, if any */
+        fr_cursor span;    /* for those who have no cursor of their own */
+        uint64_t peer_id;  /* for `done` */
+    } in;
+
+    fr_list held;     /* stream sends that wait for credit, and what must follow them */
+    fr_list awaiting; /* requests that wait for the peer */
+    fr_list working;  /* requests with a `step` for each turn */
+    uint64_t rma_sent, rma_done;
+    unsigned debts;   /* messages whose senders await an answer */
+    unsigned holders; /* of its memory; an open link counts as one */
+
+    struct ucp_ep *ep;
+    uint64_t call_channel; /* a client's */
+    fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
+    fr_list node, busy_node, unflushed_node;
+};
+
+/* The body of an arriving frame: `have` bytes are at `data` now, of `total`. */
+typedef struct {
+    const char *data;
+    size_t have, total;
+} fr_body;
+
+/* What a protocol makes of a frame. */
+typedef enum {
+    FR_TAKEN,
+    FR_LATER, /* memory is short, or it is not its turn: the link will offer it again */
+    FR_MALFORMED,
+} fr_verdict;
+
+/* Within range of the signed counters, and never so small that nothing can be sent. */
+static inline int64_t fr_usable_budget(uint64_t budget)
+{
+    return (int64_t)fr_max(4, fr_min(budget, INT64_MAX / 4));
+}
+
+/* Life cycle: conn_life.c */
+
+/* A connection without a link is only for fr_conn_attach() or fr_conn_drop(). */
+fr_conn *fr_conn_create(fr_worker *worker);
+
+/* Replaces a link that is still connecting, if there is one. */
+void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget);
+
+/* Ends every operation with `status`. `cause` is null if this worker chose to end it. */
+void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause);
+
+/* Ends the connection if neither side has any more use for it. */
+void fr_conn_settle(fr_conn *conn);
+
+void fr_conn_close_link(fr_conn *conn);
+void fr_conn_drop(fr_conn *conn);
+bool fr_conn_is_idle(const fr_conn *conn);
+
+/* Link events. */
+void fr_conn_link_answered(void *owner, const fr_identity *peer);
+void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
+
+/* Sending: conn_send.c */
+
+/* The length from which messages are offered rather than sent. */
+size_t fr_conn_rendezvous_from(const fr_conn *conn);
+
+/* Sends a small frame now or not at all. */
+FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_length,
+                                const void *body, size_t body_length)
+{
+    return fr_list_empty(&conn->queue) &&
+           conn->link->ops->send(conn->link, head, head_length, body, body_length);
+}
+
+typedef enum {
+    FR_SEND_NOW,
+    FR_SEND_SOON,    /* may be gathered with the rest of a burst */
+    FR_SEND_IN_TURN, /* from progress, so that `next` is never called before this returns */
+} fr_urgency;
+
+/* Writes the request's frame, and then calls its `next`. A frame of no bytes is a marker. */
+void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency);
+
+/* Sends a frame that belongs to no operation. If that takes memory that is not there, fails. */
+void fr_conn_post(fr_conn *conn, const void *head, size_t head_length);
+
+/* Tells the peer how its request has ended. */
+void fr_conn_post_done(fr_conn *conn, uint64_t peer_id, ucs_status_t status);
+
+/* The same with UCS_OK, completing `request` with its `result` only when that is on its way. */
+void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id);
+
+/* Each fits `next`: the request then waits for the peer. */
+void fr_conn_await_done(fr_request *request);
+void fr_conn_await_data(fr_request *request);
+void fr_conn_await_taker(fr_request *request);
+
+/* The request of this connection that the peer means, if it is waiting to hear; or null. */
+fr_request *fr_conn_find(fr_conn *conn, uint64_t id);
+
+/* Takes a found request off its list. */
+void fr_conn_claim(fr_request *request);
+
+/* Has the request's `step` called on each turn. */
+void fr_conn_work(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request *));
+
+/* Calls `start` once the stream sends before it have gone, and there is credit for more. */
+void fr_conn_hold(fr_conn *conn, fr_request *request, void (*start)(fr_request *));
+void fr_conn_resume_held(fr_conn *conn);
+
+void fr_conn_mark_busy(fr_conn *conn);
+
+/* One turn for a busy connection. Returns zero if it could do nothing. */
+unsigned fr_conn_advance(fr_conn *conn);
+
+/* Whether a busy connection can only wait, for something that will wake a sleeping worker. */
+bool fr_conn_is_blocked(const fr_conn *conn);
+
+/* Receiving: conn_receive.c */
+
+/* Directs a body to `cursor`, or to nowhere if that is null, and then calls `done` if given. */
+void fr_conn_receive(fr_conn *conn, fr_body body, fr_cursor *cursor, fr_body_done done,
+                     void *target);
+
+/* The same, into plain memory. */
+void fr_conn_receive_into(fr_conn *conn, fr_body body, void *to, fr_body_done done, void *target);
+
+/* Link events. */
+void fr_conn_link_more(void *owner, const void *data, size_t length);
+void *fr_conn_link_window(void *owner, size_t *length);
+
+void fr_conn_abandon_body(fr_conn *conn, ucs_status_t status);
+
+/* Ties a message to the connection that brought it, until fr_conn_discard(). */
+static inline void fr_conn_keep(fr_conn *conn, fr_message *message, uint64_t peer_id)
+{
+    message->conn = conn;
+    message->peer_id = peer_id;
+    conn->holders++;
+    conn->debts += peer_id != 0;
+}
+
+/* Frees a message that is on no list. Its sender has been answered, if it was waiting. */
+void fr_conn_discard(fr_worker *worker, fr_message *message);
+
+void fr_conn_send_credit(fr_conn *conn, fr_budget budget);
+
+/* Notes that a message no longer weighs on the budget. The sender is told in large steps. */
+FR_INLINE void fr_conn_refund(fr_conn *conn, fr_budget budget, size_t length)
+{
+    conn->owed[budget] += length + FR_MESSAGE_OVERHEAD;
+    if (fr_unlikely(conn->owed[budget] >= conn->worker->refund_at))
+        fr_conn_send_credit(conn, budget);
+}
+
+fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, fr_body body);
+
+#endif

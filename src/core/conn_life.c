@@ -1,0 +1,193 @@
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "core/endpoint.h"
+#include "core/pairing.h"
+
+fr_conn *fr_conn_create(fr_worker *worker)
+{
+    fr_conn *conn = calloc(1, sizeof *conn);
+    if (!conn)
+        return NULL;
+    conn->worker = worker;
+    conn->holders = 1;
+    fr_list *lists[] = {&conn->queue, &conn->held,      &conn->awaiting,      &conn->working,
+                        &conn->node,  &conn->busy_node, &conn->unflushed_node};
+    for (size_t i = 0; i < fr_count_of(lists); i++)
+        fr_list_init(lists[i]);
+    return conn;
+}
+
+void fr_conn_drop(fr_conn *conn)
+{
+    if (--conn->holders == 0)
+        free(conn);
+}
+
+/* Until a listener answers, its budget is taken to be the same as ours. */
+static void learn_budget(fr_conn *conn, uint64_t assumed, uint64_t actual)
+{
+    for (int budget = 0; budget < FR_BUDGETS; budget++)
+        conn->credit[budget] += fr_usable_budget(actual) - fr_usable_budget(assumed);
+}
+
+void fr_conn_link_answered(void *owner, const fr_identity *peer)
+{
+    fr_conn *conn = owner;
+    learn_budget(conn, conn->worker->site.home.self.budget, peer->budget);
+    fr_conn_resume_held(conn);
+}
+
+void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
+{
+    fr_worker *worker = conn->worker;
+    if (conn->link) {
+        conn->link->ops->close(conn->link);
+        learn_budget(conn, worker->site.home.self.budget, peer_budget);
+    } else {
+        fr_list_append(&worker->conns, &conn->node);
+        for (int budget = 0; budget < FR_BUDGETS; budget++)
+            conn->credit[budget] = fr_usable_budget(peer_budget);
+    }
+    conn->link = link;
+    link->owner = conn;
+    conn->quick_limit = fr_min(link->quick_limit, fr_conn_rendezvous_from(conn));
+    fr_worker_nudge(worker); /* a sleeper has not armed this link */
+}
+
+void fr_conn_close_link(fr_conn *conn)
+{
+    conn->link->ops->close(conn->link);
+    conn->link = NULL;
+    fr_conn_drop(conn);
+}
+
+/* Ending */
+
+static bool loses_work(const fr_conn *conn)
+{
+    const unsigned harmless = FR_REQUEST_INTERNAL | FR_REQUEST_SETTLED | FR_REQUEST_CLOSING;
+    const fr_list *lists[] = {&conn->queue, &conn->held, &conn->awaiting, &conn->working};
+    for (size_t i = 0; i < fr_count_of(lists); i++) {
+        fr_list_each (at, lists[i]) {
+            if (!(fr_request_at(at)->flags & harmless))
+                return true;
+        }
+    }
+    return conn->in.left || conn->rma_done < conn->rma_sent;
+}
+
+/* A peer that simply leaves, with nothing unfinished, is not news. Returns whether it logged. */
+static bool report(const fr_link *link, ucs_status_t status, const char *cause, bool lossy)
+{
+    bool ordinary = status == UCS_ERR_CONNECTION_RESET && !lossy;
+    bool refused = status == UCS_ERR_REJECTED;
+    fr_log(ordinary || refused ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+           "%s the peer (%s): %s; %s", link->connecting ? "cannot reach" : "lost", link->peer_name,
+           cause,
+           link->connecting ? "check that it is running, any firewall, and UCX_NET_DEVICES"
+           : ordinary       ? "nothing was outstanding"
+                            : "its outstanding operations fail, and its own output may say more");
+    return !ordinary;
+}
+
+/* The statuses are the ones that clients of UCX tell apart. */
+static ucs_status_t status_for_application(const fr_conn *conn, ucs_status_t status)
+{
+    if (conn->via_listener)
+        return status == UCS_ERR_UNREACHABLE ? UCS_ERR_NOT_CONNECTED : status;
+    return status == UCS_ERR_CONNECTION_RESET ? UCS_ERR_ENDPOINT_TIMEOUT : status;
+}
+
+/* A close has failed only if something before it has. */
+static void fail_all(fr_list *list, ucs_status_t status, bool lossy)
+{
+    unsigned spared = FR_REQUEST_SETTLED | (lossy ? 0 : FR_REQUEST_CLOSING);
+    while (!fr_list_empty(list)) {
+        fr_request *request = fr_list_pop(list, fr_request, node);
+        fr_request_complete(request, request->flags & spared ? request->result : status);
+    }
+}
+
+/* A buffer that the peer is writing into cannot be handed back until it stops, or dies. */
+static fr_step wait_for_writer(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    if (fr_direct_peer_writing(conn->link))
+        return FR_STEP_WAITING;
+    fr_list_remove(&request->node);
+    if (fr_list_empty(&conn->working))
+        fr_worker_add_chore(conn->worker, &conn->worker->ended, &conn->node);
+    fr_request_complete(request, conn->status);
+    return FR_STEP_FINISHED;
+}
+
+static void set_aside_working(fr_conn *conn, fr_list *doomed)
+{
+    fr_direct_withdraw(conn->link);
+    bool writing = !fr_list_empty(&conn->working) && fr_direct_peer_writing(conn->link);
+    fr_list_init(doomed);
+    fr_list_each_safe (at, &conn->working) {
+        if (writing && (fr_request_at(at)->flags & FR_REQUEST_LENT))
+            fr_request_at(at)->step = wait_for_writer;
+        else
+            fr_list_move(doomed, at);
+    }
+}
+
+void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
+{
+    fr_worker *worker = conn->worker;
+    if (conn->status != UCS_OK)
+        return;
+    bool lossy = loses_work(conn);
+    bool reported = cause && report(conn->link, status, cause, lossy);
+    conn->status = status = status_for_application(conn, status);
+    conn->quick_limit = 0;
+    fr_list_detach(&conn->node);
+    fr_list_detach(&conn->busy_node);
+    fr_list_detach(&conn->unflushed_node);
+    if (conn->predecessor)
+        fr_conn_drop(conn->predecessor);
+    conn->predecessor = NULL;
+
+    fr_list doomed;
+    set_aside_working(conn, &doomed);
+    if (fr_list_empty(&conn->working))
+        fr_worker_add_chore(worker, &worker->ended, &conn->node);
+    else
+        fr_conn_mark_busy(conn);
+
+    worker->depth++;
+    if (conn->ep)
+        fr_ep_conn_ended(conn->ep, conn, lossy, reported);
+    fr_conn_abandon_body(conn, status);
+    fail_all(&doomed, status, lossy);
+    fail_all(&conn->awaiting, status, lossy);
+    fail_all(&conn->queue, status, lossy);
+    fail_all(&conn->held, status, lossy);
+    worker->depth--;
+}
+
+void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause)
+{
+    fr_conn_end(owner, status, cause);
+}
+
+bool fr_conn_is_idle(const fr_conn *conn)
+{
+    return fr_list_empty(&conn->queue) && fr_list_empty(&conn->held) &&
+           fr_list_empty(&conn->awaiting) && fr_list_empty(&conn->working) &&
+           !fr_list_linked(&conn->unflushed_node);
+}
+
+void fr_conn_settle(fr_conn *conn)
+{
+    if (conn->status != UCS_OK)
+        return;
+    if (conn->ep && conn->ep->inbound)
+        fr_pairing_try_merge(conn->ep);
+    bool ours_over = !conn->ep || !fr_ep_sends_on(conn->ep, conn);
+    if (conn->peer_released && ours_over && fr_conn_is_idle(conn) && !conn->debts && !conn->in.left)
+        fr_conn_end(conn, UCS_ERR_NOT_CONNECTED, NULL);
+}

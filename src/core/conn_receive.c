@@ -1,0 +1,93 @@
+#include "core/conn.h"
+
+static void finish_body(fr_conn *conn, ucs_status_t status)
+{
+    fr_body_done done = conn->in.done;
+    conn->in.left = 0;
+    conn->in.cursor = NULL;
+    conn->in.done = NULL;
+    if (done)
+        done(conn, conn->in.target, status);
+}
+
+/* A put stops writing the moment its region is unmapped, even in mid-frame. */
+static fr_cursor *live_cursor(const fr_conn *conn)
+{
+    return conn->in.region && !fr_region_live(conn->in.region) ? NULL : conn->in.cursor;
+}
+
+void fr_conn_link_more(void *owner, const void *data, size_t length)
+{
+    fr_conn *conn = owner;
+    if (conn->status != UCS_OK || !conn->in.left)
+        return;
+    fr_cursor *cursor = live_cursor(conn);
+    conn->in.left -= length;
+    if (cursor)
+        fr_cursor_write(cursor, data, length);
+    if (!conn->in.left)
+        finish_body(conn, UCS_OK);
+}
+
+void *fr_conn_link_window(void *owner, size_t *length)
+{
+    fr_cursor *cursor = live_cursor(owner);
+    return cursor ? fr_cursor_window(cursor, length) : NULL;
+}
+
+void fr_conn_receive(fr_conn *conn, fr_body body, fr_cursor *cursor, fr_body_done done,
+                     void *target)
+{
+    conn->in.left = body.total;
+    conn->in.cursor = cursor;
+    conn->in.done = done;
+    conn->in.target = target;
+    if (conn->status != UCS_OK || !body.total)
+        finish_body(conn, conn->status);
+    else
+        fr_conn_link_more(conn, body.data, body.have);
+}
+
+void fr_conn_receive_into(fr_conn *conn, fr_body body, void *to, fr_body_done done, void *target)
+{
+    fr_cursor_span(&conn->in.span, to, body.total);
+    fr_conn_receive(conn, body, &conn->in.span, done, target);
+}
+
+void fr_conn_abandon_body(fr_conn *conn, ucs_status_t status)
+{
+    finish_body(conn, status);
+}
+
+void fr_conn_discard(fr_worker *worker, fr_message *message)
+{
+    fr_conn *conn = message->conn;
+    bool was_debt = message->peer_id;
+    fr_message_free(&worker->message_cache, message);
+    if (!conn)
+        return;
+    if (was_debt) {
+        conn->debts--;
+        fr_conn_settle(conn);
+    }
+    fr_conn_drop(conn);
+}
+
+void fr_conn_send_credit(fr_conn *conn, fr_budget budget)
+{
+    fr_wire_credit credit = {{.type = FR_FRAME_CREDIT}, budget, conn->owed[budget]};
+    conn->owed[budget] = 0;
+    fr_conn_post(conn, &credit, sizeof credit);
+}
+
+fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    const fr_wire_credit *credit = &head->credit;
+    if (credit->budget >= FR_BUDGETS || credit->bytes > INT64_MAX / 4 ||
+        conn->credit[credit->budget] > INT64_MAX / 2)
+        return FR_MALFORMED;
+    conn->credit[credit->budget] += (int64_t)credit->bytes;
+    fr_conn_resume_held(conn);
+    return FR_TAKEN;
+}

@@ -1,0 +1,257 @@
+#include "core/conn.h"
+
+enum {
+    RING_BATCH = 16, /* a ring gains nothing from a long batch */
+    ROUNDS_PER_TURN = 8,
+    STEPS_PER_TURN = 16,
+};
+
+size_t fr_conn_rendezvous_from(const fr_conn *conn)
+{
+    const fr_by_distance *setting = &conn->worker->context->settings.rndv_thresh;
+    uint64_t threshold = conn->link->local ? setting->intra : setting->inter;
+    if (threshold != FR_AUTO)
+        return threshold;
+    /* Where a round trip and a system call begin to cost less than a second copy. */
+    return conn->link->kind == FR_LINK_TCP ? 256 * FR_KIB + 1 : 32 * FR_KIB;
+}
+
+void fr_conn_mark_busy(fr_conn *conn)
+{
+    if (!fr_list_linked(&conn->busy_node))
+        fr_list_append(&conn->worker->busy, &conn->busy_node);
+    fr_worker_nudge(conn->worker);
+}
+
+/* Returns false, having completed the request, if the connection has ended. */
+static bool adopt(fr_conn *conn, fr_request *request)
+{
+    request->conn = conn;
+    if (fr_likely(conn->status == UCS_OK))
+        return true;
+    fr_request_complete(request,
+                        request->flags & FR_REQUEST_SETTLED ? request->result : conn->status);
+    return false;
+}
+
+static bool is_marker(const fr_request *request)
+{
+    return request->frame.head_length == 0;
+}
+
+static bool marker_may_pass(const fr_conn *conn, const fr_request *request)
+{
+    return !conn->link->connecting || (request->flags & FR_REQUEST_CLOSING);
+}
+
+void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
+{
+    if (!adopt(conn, request))
+        return;
+    fr_link *link = conn->link;
+    bool may_gather = urgency == FR_SEND_SOON && !conn->worker->sleeper;
+    if (urgency != FR_SEND_IN_TURN && fr_list_empty(&conn->queue) &&
+        (is_marker(request) ? marker_may_pass(conn, request)
+                            : link->ops->write(link, &request->frame, 1, may_gather))) {
+        request->next(request);
+        return;
+    }
+    fr_list_append(&conn->queue, &request->node);
+    fr_conn_mark_busy(conn);
+}
+
+void fr_conn_post(fr_conn *conn, const void *head, size_t head_length)
+{
+    if (conn->status != UCS_OK ||
+        (conn->link->quick_limit && fr_conn_send_now(conn, head, head_length, NULL, 0)))
+        return;
+    fr_request *request = fr_request_internal(&conn->worker->requests);
+    if (!request) {
+        fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
+        return;
+    }
+    memcpy(&request->head, head, head_length);
+    fr_request_set_frame(request, head_length, NULL, 0, fr_request_finish);
+    fr_conn_submit(conn, request, FR_SEND_NOW);
+}
+
+void fr_conn_post_done(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
+{
+    fr_wire_reply done = {{.type = FR_FRAME_DONE, .status = status}, peer_id};
+    fr_conn_post(conn, &done, sizeof done);
+}
+
+/* An application that sees its receive complete may never call progress again. */
+void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id)
+{
+    request->flags |= FR_REQUEST_SETTLED;
+    request->head.reply = (fr_wire_reply){{.type = FR_FRAME_DONE}, peer_id};
+    fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+/* Waiting for the peer */
+
+static void await(fr_request *request, fr_awaited what)
+{
+    if (adopt(request->conn, request)) {
+        request->awaits = what;
+        fr_list_append(&request->conn->awaiting, &request->node);
+    }
+}
+
+void fr_conn_await_done(fr_request *request)
+{
+    await(request, FR_AWAITS_DONE);
+}
+
+void fr_conn_await_data(fr_request *request)
+{
+    await(request, FR_AWAITS_DATA);
+}
+
+void fr_conn_await_taker(fr_request *request)
+{
+    await(request, FR_AWAITS_TAKER);
+}
+
+fr_request *fr_conn_find(fr_conn *conn, uint64_t id)
+{
+    fr_request *request = fr_id_find(&conn->worker->requests.ids, id);
+    return request && request->conn == conn && request->awaits ? request : NULL;
+}
+
+void fr_conn_claim(fr_request *request)
+{
+    request->awaits = FR_AWAITS_NOTHING;
+    fr_list_remove(&request->node);
+}
+
+void fr_conn_work(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request *))
+{
+    if (adopt(conn, request)) {
+        request->step = step;
+        fr_list_append(&conn->working, &request->node);
+        fr_conn_mark_busy(conn);
+    }
+}
+
+/* Waiting for credit */
+
+void fr_conn_hold(fr_conn *conn, fr_request *request, void (*start)(fr_request *))
+{
+    if (!adopt(conn, request))
+        return;
+    request->next = start;
+    fr_list_append(&conn->held, &request->node);
+    fr_conn_resume_held(conn);
+}
+
+/* Only stream sends, which are the ones with data, need credit. The last may overdraw it. */
+void fr_conn_resume_held(fr_conn *conn)
+{
+    while (!fr_list_empty(&conn->held) && !conn->held_busy && conn->status == UCS_OK) {
+        fr_request *request = fr_request_at(conn->held.next);
+        if (conn->credit[FR_BUDGET_STREAM] <= 0 && fr_cursor_left(&request->data))
+            break;
+        fr_list_remove(&request->node);
+        request->next(request);
+    }
+}
+
+/* A turn */
+
+/* A reply to a GET points into a region. Returns false if that is gone and it is too late. */
+static bool check_region(fr_conn *conn, fr_request *request)
+{
+    if (!(request->flags & FR_REQUEST_HAS_REGION) || fr_region_live(request->region))
+        return true;
+    if (conn->queue.next == &request->node && conn->link->written) {
+        fr_conn_end(conn, UCS_ERR_INVALID_ADDR, "memory was unmapped here while it was reading it");
+        return false;
+    }
+    request->head.reply.common =
+        (fr_wire_common){.type = FR_FRAME_DONE, .status = UCS_ERR_INVALID_ADDR};
+    request->frame.body_length = 0;
+    return true;
+}
+
+/* Returns how many requests at the front of the queue are finished with, and if any more can be. */
+static unsigned write_front(fr_conn *conn, bool *stuck)
+{
+    fr_link *link = conn->link;
+    fr_frame frames[FR_WRITE_BATCH];
+    unsigned limit = link->blocked ? 1 : link->quick_limit ? RING_BATCH : FR_WRITE_BATCH;
+    unsigned count = 0;
+    for (fr_list *at = conn->queue.next; at != &conn->queue && count < limit; at = at->next) {
+        fr_request *request = fr_request_at(at);
+        if (is_marker(request))
+            break;
+        if (!check_region(conn, request))
+            return 0;
+        frames[count++] = request->frame;
+    }
+    unsigned done = count ? link->ops->write(link, frames, count, false)
+                          : marker_may_pass(conn, fr_request_at(conn->queue.next));
+    *stuck = done < fr_max(count, 1);
+    return done;
+}
+
+static unsigned write_queue(fr_conn *conn)
+{
+    unsigned total = 0;
+    bool stuck = false;
+    for (int round = 0; round < ROUNDS_PER_TURN && !stuck && !fr_list_empty(&conn->queue);
+         round++) {
+        size_t before = conn->link->written;
+        unsigned done = write_front(conn, &stuck);
+        total += done + (conn->link->written != before);
+
+        /* They all leave the queue before any callback can look at it. */
+        fr_list written;
+        fr_list_init(&written);
+        while (done--)
+            fr_list_move(&written, conn->queue.next);
+        while (!fr_list_empty(&written)) {
+            fr_request *request = fr_list_pop(&written, fr_request, node);
+            request->next(request);
+        }
+    }
+    return total;
+}
+
+static unsigned step_working(fr_conn *conn)
+{
+    unsigned count = 0;
+    for (fr_list *at = conn->working.next; at != &conn->working && count < STEPS_PER_TURN;) {
+        fr_step step = fr_request_at(at)->step(fr_request_at(at));
+        count += step != FR_STEP_WAITING;
+        if (step == FR_STEP_WORKED)
+            break;
+        at = step == FR_STEP_FINISHED ? conn->working.next : at->next;
+    }
+    return count;
+}
+
+unsigned fr_conn_advance(fr_conn *conn)
+{
+    unsigned count = step_working(conn);
+    if (conn->status == UCS_OK)
+        count += write_queue(conn);
+    if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working)) {
+        if (!fr_list_linked(&conn->busy_node))
+            fr_list_append(&conn->worker->busy, &conn->busy_node);
+    } else {
+        fr_list_detach(&conn->busy_node);
+        fr_conn_settle(conn);
+    }
+    return count;
+}
+
+bool fr_conn_is_blocked(const fr_conn *conn)
+{
+    if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue))
+        return false;
+    const fr_request *first = fr_request_at(conn->queue.next);
+    return is_marker(first) ? !marker_may_pass(conn, first) : conn->link->blocked;
+}

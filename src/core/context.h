@@ -1,0 +1,21 @@
+/* A context: the settings, resources and regions that a group of workers shares. */
+#ifndef FR_CORE_CONTEXT_H
+#define FR_CORE_CONTEXT_H
+
+#include "core/region.h"
+#include "transport/resources.h"
+
+typedef struct ucp_context {
+    uint64_t features;
+    size_t request_size;
+    ucp_request_init_callback_t request_init;
+    ucp_request_cleanup_callback_t request_cleanup;
+    bool shared_by_threads;
+    unsigned generation; /* fr_fork_generation when it was made */
+    char name[UCP_ENTITY_NAME_MAX];
+    fr_settings settings;
+    fr_resources resources;
+    fr_region_table regions;
+} fr_context;
+
+#endif

@@ -1,0 +1,284 @@
+#include "core/endpoint.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "core/flush.h"
+#include "core/pairing.h"
+
+/* How many passes an error callback waits for the last messages on a second connection. */
+enum {
+    PATIENCE = 100
+};
+
+fr_ep *fr_ep_alloc(fr_worker *worker)
+{
+    fr_ep *ep = calloc(1, sizeof *ep);
+    if (!ep)
+        return NULL;
+    ep->worker = worker;
+    snprintf(ep->name, sizeof ep->name, "%p", (void *)ep);
+    fr_list *lists[] = {&ep->peer_node, &ep->failed_node, &ep->stream_data, &ep->stream_receives,
+                        &ep->ready_node};
+    for (size_t i = 0; i < fr_count_of(lists); i++)
+        fr_list_init(lists[i]);
+    fr_list_append(&worker->endpoints, &ep->node);
+    return ep;
+}
+
+static void end_receives(fr_list *receives, ucs_status_t status)
+{
+    while (!fr_list_empty(receives)) {
+        fr_request *request = fr_list_pop(receives, fr_request, node);
+        request->info.length = request->data.offset;
+        fr_request_complete(request, status);
+    }
+}
+
+/* The connections must have been let go. Callbacks run only after the endpoint is gone. */
+static void destroy(fr_ep *ep)
+{
+    fr_worker *worker = ep->worker;
+    fr_list receives, data;
+    fr_list_take(&receives, &ep->stream_receives);
+    fr_list_take(&data, &ep->stream_data);
+    fr_pairing_forget(ep);
+    fr_list_remove(&ep->node);
+    fr_list_remove(&ep->failed_node);
+    fr_list_remove(&ep->ready_node);
+    if (worker->closed_ep == ep)
+        worker->closed_ep = NULL;
+    free(ep->contact);
+    free(ep);
+
+    while (!fr_list_empty(&data)) {
+        fr_message *message = fr_list_pop(&data, fr_message, node);
+        fr_conn_refund(message->conn, FR_BUDGET_STREAM, message->length);
+        fr_conn_discard(worker, message);
+    }
+    end_receives(&receives, UCS_ERR_CANCELED);
+}
+
+/* Connecting */
+
+void fr_ep_use(fr_ep *ep, fr_conn *conn)
+{
+    ep->conn = conn;
+    conn->ep = ep;
+    ep->link_kind = conn->link->kind;
+    ep->device = conn->link->device;
+    free(ep->contact);
+    ep->contact = NULL;
+}
+
+static void fail(fr_ep *ep, ucs_status_t status, bool reported)
+{
+    fr_worker *worker = ep->worker;
+    ep->reported |= reported;
+    if (ep->status != UCS_OK)
+        return;
+    ep->status = status;
+    ep->patience = PATIENCE;
+    fr_worker_add_chore(worker, &worker->failed, &ep->failed_node);
+}
+
+static ucs_status_t dial(fr_ep *ep)
+{
+    fr_conn *conn = fr_conn_create(ep->worker);
+    if (!conn)
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a connection");
+    conn->dialled = true;
+    ep->conn = conn; /* an endpoint to its own worker is admitted before the dial returns */
+
+    fr_link *link;
+    ucs_status_t status = fr_site_dial(&ep->worker->site, ep->contact, ep->peer_channel, &link);
+    if (status != UCS_OK) {
+        ep->conn = NULL;
+        fr_conn_drop(conn);
+        return status;
+    }
+    fr_conn_attach(conn, link, ep->contact->who.budget);
+    fr_ep_use(ep, conn);
+    return UCS_OK;
+}
+
+ucs_status_t fr_ep_connect(fr_ep *ep)
+{
+    if (fr_worker_inherited(ep->worker))
+        return fr_fail(UCS_ERR_NOT_CONNECTED, "an endpoint cannot be used after fork(); the child "
+                                              "must create a context and a worker of its own");
+    if (ep->status != UCS_OK) {
+        if (!ep->reported && !ep->err_handler.cb)
+            fr_error("cannot use endpoint %s: its peer has closed the connection or exited",
+                     ep->name);
+        ep->reported = true;
+        return ep->status;
+    }
+    ucs_status_t status = dial(ep);
+    if (status == UCS_ERR_UNREACHABLE) {
+        ep->lost_work = true;
+        fail(ep, status, true);
+    }
+    return status;
+}
+
+ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopback, bool watched,
+                          fr_ep **ep_p)
+{
+    fr_ep *ep = NULL;
+    ucs_status_t status = fr_pairing_claim(worker, contact->who.id, no_loopback, &ep);
+    if (status != UCS_OK || ep->conn) {
+        free(contact);
+    } else { /* if it has a past, the peer has since left that connection */
+        ep->contact = contact;
+        ep->status = UCS_OK;
+        fr_list_detach(&ep->failed_node);
+        status = watched ? dial(ep) : fr_site_check_reach(&worker->site, contact);
+        if (status != UCS_OK)
+            fr_pairing_unclaim(ep);
+        if (status != UCS_OK && !ep->exposed && !ep->inbound && fr_list_empty(&ep->stream_data))
+            destroy(ep);
+        else if (status != UCS_OK)
+            ep->status = status;
+    }
+    if (status != UCS_OK)
+        return status;
+    ep->owned = true;
+    *ep_p = ep;
+    return UCS_OK;
+}
+
+fr_ep *fr_ep_for_reply(fr_conn *conn)
+{
+    fr_worker *worker = conn->worker;
+    if (!conn->ep && !worker->closed_ep && (worker->closed_ep = fr_ep_alloc(worker))) {
+        worker->closed_ep->status = UCS_ERR_NOT_CONNECTED;
+        worker->closed_ep->reported = true;
+    }
+    fr_ep *ep = conn->ep ? conn->ep : worker->closed_ep;
+    if (ep)
+        ep->exposed = true;
+    return ep;
+}
+
+/* Closing */
+
+static fr_conn *let_go(fr_conn **slot)
+{
+    fr_conn *conn = *slot;
+    *slot = NULL;
+    if (conn)
+        conn->ep = NULL;
+    return conn;
+}
+
+void fr_ep_abort(fr_ep *ep)
+{
+    fr_worker *worker = ep->worker;
+    fr_conn *conns[] = {let_go(&ep->conn), let_go(&ep->inbound)};
+    worker->depth++;
+    for (size_t i = 0; i < fr_count_of(conns); i++) {
+        if (conns[i])
+            fr_conn_end(conns[i], UCS_ERR_CANCELED, NULL);
+    }
+    destroy(ep);
+    worker->depth--;
+    fr_worker_reap(worker);
+}
+
+/*
+ * The connection outlives the endpoint: the peer may be sending on it, and may yet take up
+ * messages that were offered. It ends when the peer has released it too.
+ */
+static void close_conn(fr_conn *conn, fr_request *request)
+{
+    if (conn->link->connecting && fr_conn_is_idle(conn)) {
+        fr_conn_end(conn, UCS_ERR_CANCELED, NULL);
+        fr_request_complete(request, UCS_OK);
+        return;
+    }
+    request->flags |= FR_REQUEST_CLOSING;
+    fr_flush_conn(conn, request);
+    if (!conn->via_listener)
+        fr_pairing_release(conn);
+}
+
+void fr_ep_close(fr_ep *ep, fr_request *request)
+{
+    fr_worker *worker = ep->worker;
+    fr_conn *conn = let_go(&ep->conn), *inbound = let_go(&ep->inbound);
+    worker->depth++;
+    destroy(ep);
+    if (conn && conn->status == UCS_OK)
+        close_conn(conn, request);
+    else
+        fr_request_complete(request, UCS_OK);
+    if (inbound)
+        fr_conn_settle(inbound);
+    worker->depth--;
+    fr_worker_reap(worker);
+}
+
+/* Failing */
+
+void fr_ep_conn_ended(fr_ep *ep, fr_conn *conn, bool lossy, bool reported)
+{
+    bool was_sending = ep->conn == conn;
+    let_go(was_sending ? &ep->conn : &ep->inbound);
+    ep->lost_work |= lossy;
+    if (!ep->owned && !ep->exposed && !ep->conn && !ep->inbound && fr_list_empty(&ep->stream_data))
+        destroy(ep);
+    else if (was_sending || !conn->peer_released)
+        fail(ep, conn->status, reported);
+}
+
+/*
+ * Clients answer the callback by cancelling their receives. So when the peer had a connection of
+ * its own to us, what it sent there is given the chance to arrive first.
+ */
+static bool is_due(fr_ep *ep)
+{
+    bool first_look = ep->patience == PATIENCE;
+    if (ep->has_sockets || (!first_look && !ep->conn && !ep->inbound) || ep->patience == 0)
+        return true;
+    ep->patience--;
+    fr_site_look_everywhere(&ep->worker->site);
+    return false;
+}
+
+static void report_failure(fr_ep *ep)
+{
+    ucp_err_handler_t handler = ep->err_handler;
+    ucs_status_t status = ep->status;
+    fr_list receives;
+    fr_list_take(&receives, &ep->stream_receives);
+
+    /* Any callback may close the endpoint, which would take it off this list. */
+    fr_list still_open;
+    fr_list_init(&still_open);
+    fr_list_append(&still_open, &ep->failed_node);
+    fr_conn *conn = let_go(&ep->conn);
+    if (conn)
+        fr_conn_end(conn, status, NULL);
+    end_receives(&receives, status);
+    if (fr_list_empty(&still_open))
+        return;
+    fr_list_detach(&ep->failed_node);
+    if (handler.cb)
+        handler.cb(handler.arg, ep, status);
+}
+
+unsigned fr_ep_report_failures(fr_worker *worker)
+{
+    unsigned count = 0;
+    fr_list turn;
+    fr_list_take(&turn, &worker->failed);
+    for (; !fr_list_empty(&turn); count++) {
+        fr_ep *ep = fr_list_pop(&turn, fr_ep, failed_node);
+        if (is_due(ep))
+            report_failure(ep);
+        else
+            fr_worker_add_chore(worker, &worker->failed, &ep->failed_node);
+    }
+    return count;
+}

@@ -1,0 +1,83 @@
+/*
+ * An endpoint: the application's handle for sending to one worker.
+ *
+ * It has no connection until it needs one. A peer that connects first gets an endpoint made for
+ * it, which the application takes over if it ever creates the matching one (see pairing.h).
+ */
+#ifndef FR_CORE_ENDPOINT_H
+#define FR_CORE_ENDPOINT_H
+
+#include "core/conn.h"
+
+typedef struct ucp_ep {
+    fr_conn *conn; /* the one it sends on; null before first use and after a failure */
+    fr_worker *worker;
+    ucs_status_t status;
+    bool owned;          /* the application created it */
+    bool exposed;        /* the application has seen it as a reply endpoint */
+    bool reported;       /* its failure has been logged */
+    bool lost_work;      /* it failed with operations unfinished */
+    uint8_t patience;    /* passes to wait before the error callback */
+    fr_conn *inbound;    /* a second connection, if the two sides dialled each other */
+    fr_contact *contact; /* until it has dialled */
+
+    struct fr_peer *peer; /* null if it cannot be paired */
+    uint64_t channel;
+    uint64_t peer_channel;
+    fr_list node, peer_node, failed_node;
+
+    fr_list stream_data; /* at most one of these two has entries */
+    fr_list stream_receives;
+    fr_list ready_node;
+
+    ucp_err_handler_t err_handler;
+    void *user_data;
+    fr_link_kind link_kind; /* these two outlast the link */
+    const char *device;
+    bool has_sockets;
+    fr_sockaddr local, remote;
+    char name[UCP_ENTITY_NAME_MAX];
+} fr_ep;
+
+fr_ep *fr_ep_alloc(fr_worker *worker);
+
+/* Takes the contact. With `watched`, connects now so that the peer's death will be noticed. */
+ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopback, bool watched,
+                          fr_ep **ep_p);
+
+/* Makes `conn` the one that the endpoint sends on. */
+void fr_ep_use(fr_ep *ep, fr_conn *conn);
+
+/* Gives the endpoint a connection to send on, or says why not. A shortage leaves it usable. */
+ucs_status_t fr_ep_connect(fr_ep *ep);
+
+FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
+{
+    return fr_likely(ep->conn) && !fr_worker_inherited(ep->worker) ? UCS_OK : fr_ep_connect(ep);
+}
+
+/* Whether the application could still start something on `conn` through this endpoint. */
+static inline bool fr_ep_sends_on(const fr_ep *ep, const fr_conn *conn)
+{
+    return ep->conn == conn && (ep->owned || ep->exposed);
+}
+
+/* Whether it has failed, and everything that its peer sent has arrived. */
+static inline bool fr_ep_has_ended(const fr_ep *ep)
+{
+    return ep->status != UCS_OK && !fr_list_linked(&ep->failed_node);
+}
+
+/* The endpoint by which to reply to a message that came on `conn`. Null without memory. */
+fr_ep *fr_ep_for_reply(fr_conn *conn);
+
+/* Both free the endpoint at once. The first completes `request` when its sends have gone. */
+void fr_ep_close(fr_ep *ep, fr_request *request);
+void fr_ep_abort(fr_ep *ep);
+
+void fr_ep_conn_ended(fr_ep *ep, fr_conn *conn, bool lossy, bool reported);
+
+/* Runs the error callbacks that are due, and counts them. */
+unsigned fr_ep_report_failures(fr_worker *worker);
+
+#endif

@@ -1,0 +1,43 @@
+/* Remote keys: the packed form that applications carry, and what an endpoint makes of one. */
+#ifndef FR_CORE_KEY_H
+#define FR_CORE_KEY_H
+
+#include "core/endpoint.h"
+
+/* It refers to no endpoint, and operations copy what they need, so it may be destroyed any time. */
+typedef struct ucp_rkey {
+    uint64_t address;
+    size_t length;
+    unsigned prot;
+    uint64_t region;
+    fr_direct_guard guard; /* the region's token, and where its owner keeps it */
+    bool try_direct;       /* until the kernel refuses a cross-process copy */
+
+    char *memory;                  /* the region, if loads and stores reach it */
+    const _Atomic uint64_t *token; /* and then its token */
+    size_t mapping_size;
+    fr_region *own_region; /* held, if it is this worker's */
+} fr_key;
+
+/* The result is one block from malloc. */
+ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_p);
+
+ucs_status_t fr_key_unpack(fr_ep *ep, const void *packed, fr_key **key_p);
+void fr_key_destroy(fr_key *key);
+
+/* Whether the key allows such an access, as far as can be told here. */
+FR_INLINE bool fr_key_allows(const fr_key *key, uint64_t address, size_t length, unsigned prot)
+{
+    return fr_range_within(address, length, key->address, key->length) &&
+           (key->prot & prot) == prot &&
+           (!key->memory ||
+            atomic_load_explicit(key->token, memory_order_relaxed) == key->guard.value);
+}
+
+/* Only if `memory` is set. */
+FR_INLINE void *fr_key_pointer(const fr_key *key, uint64_t address)
+{
+    return key->memory + (address - key->address);
+}
+
+#endif

@@ -1,0 +1,252 @@
+#include "core/pairing.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "base/system.h"
+
+#define CLIENT_CHANNEL (UINT64_C(1) << 63)
+
+typedef struct fr_peer {
+    fr_list chain, node;
+    uint64_t id;
+    uint64_t next_channel; /* remembered for as long as this worker lives */
+    fr_list endpoints;
+} fr_peer;
+
+static fr_peer *find_peer(fr_peer_table *table, uint64_t id)
+{
+    fr_list *chain = table->count ? fr_hash_chain(&table->hash, id) : &table->list;
+    fr_list_each (at, chain) {
+        if (fr_container_of(at, fr_peer, chain)->id == id)
+            return fr_container_of(at, fr_peer, chain);
+    }
+    return NULL;
+}
+
+static fr_peer *add_peer(fr_peer_table *table, uint64_t id)
+{
+    if (table->count >= table->hash.size && fr_hash_reset(&table->hash, table->count)) {
+        fr_list_each (at, &table->list) {
+            fr_peer *peer = fr_container_of(at, fr_peer, node);
+            fr_list_append(fr_hash_chain(&table->hash, peer->id), &peer->chain);
+        }
+    }
+    fr_peer *peer = table->hash.size ? malloc(sizeof *peer) : NULL;
+    if (!peer)
+        return NULL;
+    *peer = (fr_peer){.id = id};
+    fr_list_init(&peer->endpoints);
+    fr_list_append(&table->list, &peer->node);
+    fr_list_append(fr_hash_chain(&table->hash, id), &peer->chain);
+    table->count++;
+    return peer;
+}
+
+static void remove_peer(fr_peer_table *table, fr_peer *peer)
+{
+    fr_list_remove(&peer->chain);
+    fr_list_remove(&peer->node);
+    table->count--;
+    free(peer);
+}
+
+static fr_ep *find_endpoint(fr_worker *worker, uint64_t peer_id, uint64_t channel)
+{
+    fr_peer *peer = find_peer(&worker->peers, peer_id);
+    if (!peer)
+        return NULL;
+    for (fr_list *at = peer->endpoints.prev; at != &peer->endpoints; at = at->prev) {
+        if (fr_container_of(at, fr_ep, peer_node)->channel == channel)
+            return fr_container_of(at, fr_ep, peer_node);
+    }
+    return NULL;
+}
+
+static bool enrol(fr_ep *ep, uint64_t peer_id, uint64_t channel)
+{
+    fr_peer_table *table = &ep->worker->peers;
+    ep->peer = find_peer(table, peer_id);
+    if (!ep->peer && !(ep->peer = add_peer(table, peer_id)))
+        return false;
+    ep->channel = ep->peer_channel = channel;
+    fr_list_append(&ep->peer->endpoints, &ep->peer_node);
+    return true;
+}
+
+/* Null only without memory. */
+static fr_ep *endpoint_for(fr_worker *worker, uint64_t peer_id, uint64_t channel)
+{
+    fr_ep *ep = find_endpoint(worker, peer_id, channel);
+    if (!ep && (ep = fr_ep_alloc(worker)) && !enrol(ep, peer_id, channel)) {
+        fr_ep_abort(ep);
+        return NULL;
+    }
+    return ep;
+}
+
+ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopback, fr_ep **ep_p)
+{
+    fr_peer *peer = find_peer(&worker->peers, peer_id);
+    fr_ep *ep = endpoint_for(worker, peer_id, peer ? peer->next_channel : 0);
+    if (!ep)
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for an endpoint");
+    ep->peer->next_channel++;
+
+    /* An endpoint to its own worker pairs with itself, unless asked to pair with a neighbour. */
+    if (no_loopback && peer_id == worker->site.home.self.id) {
+        ep->peer_channel = worker->unpaired_loop ? worker->unpaired_loop - 1 : ep->channel + 1;
+        worker->unpaired_loop = worker->unpaired_loop ? 0 : ep->channel + 1;
+    }
+    *ep_p = ep;
+    return UCS_OK;
+}
+
+void fr_pairing_unclaim(fr_ep *ep)
+{
+    ep->peer->next_channel--;
+}
+
+uint64_t fr_pairing_client_channel(void)
+{
+    return fr_random() | CLIENT_CHANNEL;
+}
+
+void fr_pairing_forget(fr_ep *ep)
+{
+    fr_list_detach(&ep->peer_node);
+    if (ep->peer && !ep->peer->next_channel && fr_list_empty(&ep->peer->endpoints))
+        remove_peer(&ep->worker->peers, ep->peer);
+    ep->peer = NULL;
+}
+
+void fr_pairing_fini(fr_worker *worker)
+{
+    fr_list_each_safe (at, &worker->peers.list)
+        free(fr_container_of(at, fr_peer, node));
+    fr_hash_fini(&worker->peers.hash);
+}
+
+/* Arriving links */
+
+static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greeting *hello)
+{
+    for (fr_list *at = worker->conns.prev; at != &worker->conns; at = at->prev) {
+        fr_conn *conn = fr_container_of(at, fr_conn, node);
+        if (conn->call_channel != hello->channel || !conn->link->connecting)
+            continue;
+        fr_conn_attach(conn, link, hello->from.budget);
+        if (conn->ep) /* a client that has closed may still have something to deliver */
+            fr_ep_use(conn->ep, conn);
+        return FR_LINK_TAKEN;
+    }
+    return FR_LINK_REFUSED;
+}
+
+/* Queued rather than posted, since a failure to post would run the application's callbacks. */
+static void invite_to_merge(fr_ep *ep)
+{
+    fr_request *request = fr_request_internal(&ep->worker->requests);
+    if (!request)
+        return;
+    ep->conn->predecessor = ep->inbound;
+    ep->inbound->holders++;
+    request->head.common = (fr_wire_common){.type = FR_FRAME_MERGE};
+    fr_request_set_frame(request, sizeof request->head.common, NULL, 0, fr_request_finish);
+    fr_conn_submit(ep->conn, request, FR_SEND_NOW);
+}
+
+fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *hello)
+{
+    fr_worker *worker = fr_container_of(home, fr_worker, site.home);
+    if (hello->channel & CLIENT_CHANNEL)
+        return move_client(worker, link, hello);
+
+    fr_conn *conn = fr_conn_create(worker);
+    fr_ep *ep = conn ? endpoint_for(worker, hello->from.id, hello->channel) : NULL;
+    if (!ep) {
+        free(conn);
+        return FR_LINK_LATER;
+    }
+    fr_conn_attach(conn, link, hello->from.budget);
+
+    /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
+    if (!ep->conn && ep->status == UCS_OK) {
+        fr_ep_use(ep, conn);
+    } else if (!ep->inbound && (ep->conn ? ep->conn->dialled : fr_list_linked(&ep->failed_node))) {
+        ep->inbound = conn;
+        conn->ep = ep;
+        if (ep->conn && home->self.id < hello->from.id && !ep->conn->predecessor &&
+            ep->conn->link->kind == link->kind)
+            invite_to_merge(ep);
+    }
+    return FR_LINK_TAKEN;
+}
+
+/* Leaving and merging */
+
+static void send_release(fr_request *request)
+{
+    request->head.common = (fr_wire_common){.type = FR_FRAME_RELEASE};
+    fr_request_set_frame(request, sizeof request->head.common, NULL, 0, fr_request_finish);
+    fr_conn_submit(request->conn, request, FR_SEND_NOW);
+}
+
+/* Without memory the peer is not told, and the connection stays until either worker goes. */
+void fr_pairing_release(fr_conn *conn)
+{
+    fr_request *request = fr_request_internal(&conn->worker->requests);
+    if (request)
+        fr_conn_hold(conn, request, send_release);
+    fr_conn_settle(conn);
+}
+
+fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)head, (void)body;
+    conn->peer_released = true;
+    fr_conn_settle(conn);
+    return FR_TAKEN;
+}
+
+void fr_pairing_try_merge(fr_ep *ep)
+{
+    fr_conn *old = ep->conn, *new = ep->inbound;
+    if (!old || !new->merge_invited || new->peer_released || !fr_conn_is_idle(old))
+        return;
+    fr_request *release = fr_request_internal(&ep->worker->requests);
+    if (!release)
+        return;
+
+    old->ep = NULL;
+    ep->inbound = NULL;
+    fr_ep_use(ep, new);
+    fr_conn_hold(old, release, send_release);
+    fr_conn_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
+}
+
+fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)head, (void)body;
+    conn->merge_invited = true;
+    fr_conn_settle(conn);
+    return FR_TAKEN;
+}
+
+fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)head, (void)body;
+    fr_conn *old = conn->predecessor;
+    if (!old)
+        return FR_MALFORMED;
+    if (old->peer_released) {
+        conn->predecessor = NULL;
+        fr_conn_drop(old);
+    } else if (old->status == UCS_OK) {
+        fr_site_look_everywhere(&conn->worker->site);
+        return FR_LATER;
+    } else { /* going on would leave a gap in the order */
+        fr_conn_end(conn, old->status, NULL);
+    }
+    return FR_TAKEN;
+}

@@ -1,0 +1,40 @@
+/*
+ * Which endpoint here belongs with which endpoint there.
+ *
+ * The n-th endpoint that a worker creates to a peer pairs with the peer's n-th to it: they share
+ * a stream, are each other's reply endpoint, and normally share one connection. The number is the
+ * channel. A client's channel is random instead, and has the top bit set.
+ *
+ * If both sides dial at once there are two connections, each used one way. That costs a
+ * descriptor, and over TCP an acknowledgement for every message; so the worker with the lower id
+ * invites the other to move, and it does at its first quiet moment.
+ */
+#ifndef FR_CORE_PAIRING_H
+#define FR_CORE_PAIRING_H
+
+#include "core/endpoint.h"
+
+/* The next endpoint to a worker: the one that was made when it connected, or a new one. */
+ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopback, fr_ep **ep_p);
+
+/* Undoes the latest claim, so that a failed creation does not put the two sides out of step. */
+void fr_pairing_unclaim(fr_ep *ep);
+
+/* A new channel by which a server may connect to its client through shared memory. */
+uint64_t fr_pairing_client_channel(void);
+
+void fr_pairing_forget(fr_ep *ep);
+void fr_pairing_fini(fr_worker *worker);
+
+fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *hello);
+
+/* Tells the peer, after all that is queued, that we will start nothing more on this connection. */
+void fr_pairing_release(fr_conn *conn);
+
+void fr_pairing_try_merge(fr_ep *ep);
+
+fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, fr_body body);
+
+#endif

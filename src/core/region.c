@@ -1,0 +1,142 @@
+#include "core/region.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "transport/shm/memfd.h"
+
+void fr_region_table_init(fr_region_table *table)
+{
+    *table = (fr_region_table){0};
+    fr_list_init(&table->list);
+}
+
+void fr_region_table_fini(fr_region_table *table)
+{
+    while (!fr_list_empty(&table->list))
+        fr_region_unmap(table, fr_list_pop(&table->list, fr_region, node));
+    fr_id_table_fini(&table->ids);
+}
+
+/* Each shareable region keeps a descriptor, and the application must be left plenty. */
+static bool descriptors_are_scarce(int fd)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 && (rlim_t)fd > files.rlim_cur / 2;
+}
+
+/* Replaces the region's private pages by ones that peers can map. Without that it still works. */
+static void share(fr_region *region, size_t page)
+{
+    uint64_t token = region->token;
+    int fd = fr_memfd_create("ferrule-region", region->allocated + page);
+    if (fd >= 0 && !descriptors_are_scarce(fd) &&
+        pwrite(fd, &token, sizeof token, (off_t)region->allocated) == sizeof token &&
+        fr_memfd_map(fd, region->address, region->allocated))
+        region->memfd = fd;
+    else
+        fr_fd_close(fd);
+}
+
+/* Private pages come first, because that is where the kernel refuses an impossible size. */
+static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    bool fixed = flags & UCP_MEM_MAP_FIXED;
+    if (fixed && (!region->address || (uintptr_t)region->address % page))
+        return fr_fail(UCS_ERR_INVALID_PARAM, "UCP_MEM_MAP_FIXED needs a page-aligned address");
+    if (!region->length)
+        return UCS_OK;
+
+    /* A fixed address replaces what is there: OpenSHMEM reserves its heap's place beforehand. */
+    void *memory = mmap(region->address, region->length, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | (fixed ? MAP_FIXED : 0), -1, 0);
+    if (memory == MAP_FAILED)
+        return fr_fail(UCS_ERR_NO_MEMORY, "cannot allocate %zu bytes: %s", region->length,
+                       fr_errno_text(errno));
+    region->address = memory;
+    region->allocated = fr_align_up(region->length, page);
+    if (shareable)
+        share(region, page);
+    return UCS_OK;
+}
+
+ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
+                           unsigned prot, bool shareable, fr_region **region_p)
+{
+    fr_region *region = malloc(sizeof *region);
+    if (!region)
+        return fr_system_failure("map memory");
+    *region = (fr_region){.token = fr_random(),
+                          .address = address,
+                          .length = length,
+                          .prot = prot,
+                          .holders = 1,
+                          .memfd = -1};
+    ucs_status_t status =
+        flags & UCP_MEM_MAP_ALLOCATE ? allocate(region, flags, shareable) : UCS_OK;
+    if (status == UCS_OK) {
+        fr_lock_acquire(&table->lock);
+        region->id = fr_id_add(&table->ids, region);
+        if (region->id)
+            fr_list_append(&table->list, &region->node);
+        else
+            status = fr_fail(UCS_ERR_NO_MEMORY, "no memory for more regions");
+        fr_lock_release(&table->lock);
+    }
+    if (status != UCS_OK) {
+        fr_fd_close(region->memfd);
+        fr_region_drop(region);
+        return status;
+    }
+    *region_p = region;
+    return UCS_OK;
+}
+
+void fr_region_unmap(fr_region_table *table, fr_region *region)
+{
+    fr_lock_acquire(&table->lock);
+    fr_id_remove(&table->ids, region->id);
+    fr_list_remove(&region->node);
+    region->token = 0;
+    fr_lock_release(&table->lock);
+
+    /* Peers may keep their mappings for ever: wipe the token, and take the pages from under them.
+     */
+    if (region->memfd >= 0) {
+        uint64_t wiped = 0;
+        if (pwrite(region->memfd, &wiped, sizeof wiped, (off_t)region->allocated) == sizeof wiped)
+            fallocate(region->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
+                      (off_t)region->allocated);
+        fr_fd_close(region->memfd);
+    }
+    fr_region_drop(region);
+}
+
+fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
+{
+    fr_lock_acquire(&table->lock);
+    fr_region *region = fr_id_find(&table->ids, id);
+    if (region && region->token == token)
+        region->holders++;
+    else
+        region = NULL;
+    fr_lock_release(&table->lock);
+    return region;
+}
+
+void fr_region_drop(fr_region *region)
+{
+    if (--region->holders)
+        return;
+    if (region->allocated)
+        munmap(region->address, region->allocated);
+    free(region);
+}

@@ -1,0 +1,61 @@
+/*
+ * Regions: memory that peers may read and write.
+ *
+ * Each has a random token, which is in its key and is wiped when it is unmapped. An access that
+ * arrives as a message must bring the token. A peer that reaches the memory directly looks at the
+ * token where it is kept, and so notices a stale key without the owner's help.
+ *
+ * Regions belong to a context, and may be used from any of its workers' threads.
+ */
+#ifndef FR_CORE_REGION_H
+#define FR_CORE_REGION_H
+
+#include <ucp/api/ucp.h>
+
+#include "base/id_table.h"
+#include "base/list.h"
+#include "base/lock.h"
+#include "core/wire.h"
+
+typedef struct {
+    fr_lock lock;
+    fr_id_table ids;
+    fr_list list;
+} fr_region_table;
+
+typedef struct ucp_mem {
+    _Atomic uint64_t token;
+    char *address;
+    size_t length;
+    unsigned prot;
+    uint64_t id;
+    atomic_uint holders;
+    fr_list node;
+    size_t allocated; /* whole pages; zero if the memory is the application's */
+    int memfd;        /* if peers can map it: those pages, then one that starts with the token */
+} fr_region;
+
+void fr_region_table_init(fr_region_table *table);
+void fr_region_table_fini(fr_region_table *table);
+
+/* `flags` are ucp_mem_map()'s. With `shareable`, allocated memory can be mapped by local peers. */
+ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
+                           unsigned prot, bool shareable, fr_region **region_p);
+void fr_region_unmap(fr_region_table *table, fr_region *region);
+
+/* Finds a live region and holds it, which keeps its description and any memory it allocated. */
+fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token);
+void fr_region_drop(fr_region *region);
+
+static inline bool fr_region_live(const fr_region *region)
+{
+    return atomic_load_explicit(&region->token, memory_order_relaxed) != 0;
+}
+
+/* Written so that no sum can overflow. */
+static inline bool fr_range_within(uint64_t address, size_t length, uint64_t start, size_t size)
+{
+    return address - start <= size && length <= size - (address - start);
+}
+
+#endif

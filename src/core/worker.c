@@ -1,0 +1,188 @@
+#include "core/worker.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "core/endpoint.h"
+#include "core/listener.h"
+#include "core/pairing.h"
+
+ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode,
+                              const fr_link_events *events, fr_worker **worker_p)
+{
+    fr_worker *worker = calloc(1, sizeof *worker);
+    if (!worker)
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker");
+    worker->context = context;
+    worker->features = context->features;
+    worker->thread_mode = thread_mode;
+    worker->threaded = thread_mode == UCS_THREAD_MODE_MULTI;
+    worker->generation = fr_fork_generation;
+    worker->refund_at = (uint64_t)fr_usable_budget(context->settings.unexpected_budget) / 4;
+    worker->am_alignment = 1;
+    worker->outer_epoll = -1;
+
+    fr_list *lists[] = {&worker->busy,      &worker->lent,      &worker->ready_streams,
+                        &worker->conns,     &worker->unflushed, &worker->endpoints,
+                        &worker->listeners, &worker->ended,     &worker->deferred,
+                        &worker->failed,    &worker->calls,     &worker->peers.list};
+    for (size_t i = 0; i < fr_count_of(lists); i++)
+        fr_list_init(lists[i]);
+    fr_request_pool_init(&worker->requests, context->request_size, context->request_init,
+                         context->request_cleanup);
+    fr_posted_init(&worker->posted);
+    fr_unexpected_init(&worker->unexpected);
+
+    worker->site.home.events = *events;
+    worker->site.home.admit = fr_pairing_admit;
+    worker->site.home.settings = &context->settings;
+    ucs_status_t status =
+        fr_site_open(&worker->site, &context->resources, context->features & UCP_FEATURE_WAKEUP);
+    if (status != UCS_OK) {
+        free(worker);
+        return status;
+    }
+    *worker_p = worker;
+    return UCS_OK;
+}
+
+/* Progress */
+
+static FR_NOINLINE unsigned advance_busy(fr_worker *worker)
+{
+    unsigned count = 0;
+    fr_list turn;
+    fr_list_take(&turn, &worker->busy);
+    while (!fr_list_empty(&turn))
+        count += fr_conn_advance(fr_list_pop(&turn, fr_conn, busy_node));
+    return count;
+}
+
+static void close_ended(fr_worker *worker)
+{
+    while (!fr_list_empty(&worker->ended))
+        fr_conn_close_link(fr_list_pop(&worker->ended, fr_conn, node));
+}
+
+void fr_worker_reap(fr_worker *worker)
+{
+    if (!worker->depth)
+        close_ended(worker);
+}
+
+static FR_NOINLINE unsigned do_chores(fr_worker *worker)
+{
+    unsigned count = 0;
+    worker->has_chores = false;
+    for (; !fr_list_empty(&worker->deferred); count++)
+        fr_request_finish(fr_list_pop(&worker->deferred, fr_request, node));
+    for (; !fr_list_empty(&worker->calls); count++)
+        fr_listener_announce(fr_list_pop(&worker->calls, fr_conn_request, node));
+    count += fr_ep_report_failures(worker);
+    close_ended(worker);
+    return count;
+}
+
+/*
+ * Another thread's progress may use up the very wake-up that the sleeper was waiting for, and
+ * leave its links unarmed. The bell makes the sleeper look again.
+ */
+static FR_NOINLINE void attend_to_sleeper(fr_worker *worker, unsigned count)
+{
+    if (!worker->threaded || worker->sleeper == fr_thread_id())
+        worker->sleeper = 0;
+    else if (count)
+        fr_worker_nudge(worker);
+}
+
+unsigned fr_worker_progress(fr_worker *worker)
+{
+    if (fr_worker_inherited(worker))
+        return 0;
+    /* A callback that waits for something may call progress; it can at least be sent for. */
+    if (fr_unlikely(worker->depth))
+        return advance_busy(worker);
+
+    worker->depth = 1;
+    unsigned count = fr_site_progress(&worker->site);
+    if (!fr_list_empty(&worker->busy))
+        count += advance_busy(worker);
+    if (fr_unlikely(worker->has_chores))
+        count += do_chores(worker);
+    worker->depth = 0;
+    if (fr_unlikely(worker->sleeper))
+        attend_to_sleeper(worker, count);
+    return count;
+}
+
+ucs_status_t fr_worker_arm(fr_worker *worker)
+{
+    if (worker->has_chores || worker->depth)
+        return UCS_ERR_BUSY;
+    fr_list_each (at, &worker->busy) {
+        if (!fr_conn_is_blocked(fr_container_of(at, fr_conn, busy_node)))
+            return UCS_ERR_BUSY;
+    }
+    if (!fr_site_arm(&worker->site))
+        return UCS_ERR_BUSY;
+    worker->sleeper = fr_thread_id();
+    return UCS_OK;
+}
+
+/* Destruction */
+
+static void end_connections(fr_worker *worker)
+{
+    advance_busy(worker); /* a last chance for sends whose requests were released */
+    while (!fr_list_empty(&worker->endpoints))
+        fr_ep_abort(fr_list_first(&worker->endpoints, fr_ep, node));
+    while (!fr_list_empty(&worker->conns))
+        fr_conn_end(fr_list_first(&worker->conns, fr_conn, node), UCS_ERR_CANCELED, NULL);
+
+    /* What is still busy has a peer writing into its buffer, which must not be handed back yet. */
+    while (!fr_list_empty(&worker->busy)) {
+        if (!advance_busy(worker))
+            nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
+    }
+    close_ended(worker);
+}
+
+static void empty_queues(fr_worker *worker)
+{
+    while (!fr_list_empty(&worker->deferred))
+        fr_request_finish(fr_list_pop(&worker->deferred, fr_request, node));
+    while (!fr_list_empty(&worker->posted.list)) {
+        fr_request *request = fr_list_first(&worker->posted.list, fr_request, node);
+        fr_posted_remove(&worker->posted, request);
+        fr_request_complete(request, UCS_ERR_CANCELED);
+    }
+    while (!fr_list_empty(&worker->unexpected.list))
+        fr_conn_discard(worker, fr_list_pop(&worker->unexpected.list, fr_message, node));
+    while (!fr_list_empty(&worker->lent))
+        fr_conn_discard(worker, fr_list_pop(&worker->lent, fr_message, node));
+}
+
+void fr_worker_destroy(fr_worker *worker)
+{
+    const uint64_t *frames = worker->frames_received;
+    fr_info("worker %s received frames: self=%" PRIu64 " shm=%" PRIu64 " tcp=%" PRIu64,
+            worker->name, frames[FR_LINK_SELF], frames[FR_LINK_SHM], frames[FR_LINK_TCP]);
+
+    worker->requests.silent = true;
+    worker->depth = 1;
+    if (worker->outer_epoll >= 0)
+        epoll_ctl(worker->outer_epoll, EPOLL_CTL_DEL, worker->site.home.poller.fd, NULL);
+    fr_listener_destroy_all(worker);
+    end_connections(worker);
+    empty_queues(worker);
+    fr_site_close(&worker->site);
+
+    fr_pairing_fini(worker);
+    fr_posted_fini(&worker->posted);
+    fr_unexpected_fini(&worker->unexpected);
+    fr_message_cache_fini(&worker->message_cache);
+    fr_request_pool_fini(&worker->requests);
+    free(worker->am_handlers);
+    free(worker);
+}

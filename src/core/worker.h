@@ -1,0 +1,124 @@
+/*
+ * A worker: one engine of progress, with its connections, queues and requests.
+ *
+ * Everything reachable from a worker is guarded by its lock, or by the application's promise to
+ * use it from one thread at a time.
+ */
+#ifndef FR_CORE_WORKER_H
+#define FR_CORE_WORKER_H
+
+#include "base/descriptor.h"
+#include "core/context.h"
+#include "core/match.h"
+#include "transport/site.h"
+
+/* The workers that this one has endpoints to, or from. */
+typedef struct {
+    fr_hash hash;
+    fr_list list;
+    size_t count;
+} fr_peer_table;
+
+typedef struct {
+    ucp_am_recv_callback_t callback;
+    ucp_am_callback_t legacy_callback;
+    void *arg;
+    unsigned flags;
+} fr_am_handler;
+
+typedef struct ucp_worker {
+    uint64_t features;
+    bool threaded;
+    bool has_chores;     /* one of the lists marked as chores may have something */
+    unsigned depth;      /* not zero while connections must outlive a callback */
+    unsigned generation; /* fr_fork_generation when it was made */
+    uintptr_t sleeper;   /* the thread that has armed it, if any */
+    fr_list busy;        /* connections with frames to write or copies to make */
+    uint64_t refund_at;
+    uint64_t frames_received[FR_LINK_KINDS];
+    fr_lock lock;
+    fr_request_pool requests;
+    fr_posted posted;
+    fr_unexpected unexpected;
+    fr_site site;
+
+    fr_message_cache message_cache;
+    fr_list lent; /* messages that the application holds */
+    fr_am_handler *am_handlers;
+    unsigned am_handler_count;
+    size_t am_alignment;
+    fr_list ready_streams;
+
+    fr_list conns;
+    fr_list unflushed; /* connections with remote accesses not yet known to be done */
+    fr_list endpoints;
+    fr_peer_table peers;
+    uint64_t unpaired_loop; /* one past the channel of an endpoint to itself that wants a partner */
+    struct ucp_ep *closed_ep; /* the reply endpoint for messages to one that is closed */
+    fr_list listeners;
+
+    fr_list ended;    /* chores: connections whose links are to be closed */
+    fr_list deferred; /* chores: requests to complete */
+    fr_list failed;   /* chores: endpoints whose error callbacks are due */
+    fr_list calls;    /* chores: connection requests for their listeners' handlers */
+
+    fr_context *context;
+    ucs_thread_mode_t thread_mode;
+    uint64_t client_id;
+    int outer_epoll; /* the application's, which watches our descriptor; or negative */
+    char name[UCP_ENTITY_NAME_MAX];
+} fr_worker;
+
+/* `events` is how arriving frames climb to the protocols. */
+ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode,
+                              const fr_link_events *events, fr_worker **worker_p);
+void fr_worker_destroy(fr_worker *worker);
+
+FR_INLINE void fr_worker_lock(fr_worker *worker)
+{
+    if (fr_unlikely(worker->threaded))
+        fr_lock_acquire(&worker->lock);
+}
+
+FR_INLINE void fr_worker_unlock(fr_worker *worker)
+{
+    if (fr_unlikely(worker->threaded))
+        fr_lock_release(&worker->lock);
+}
+
+/* A forked child has a copy of the structure, but none of its descriptors or rings. */
+FR_INLINE bool fr_worker_inherited(const fr_worker *worker)
+{
+    return fr_unlikely(worker->generation != fr_fork_generation);
+}
+
+FR_INLINE fr_worker *fr_worker_of(const fr_request *request)
+{
+    return fr_container_of(request->pool, fr_worker, requests);
+}
+
+unsigned fr_worker_progress(fr_worker *worker);
+
+/* UCS_OK if it is safe to sleep on the worker's descriptor, and UCS_ERR_BUSY if not. */
+ucs_status_t fr_worker_arm(fr_worker *worker);
+
+/* For work that no descriptor would announce: ends the sleep that may have begun before it. */
+static inline void fr_worker_nudge(fr_worker *worker)
+{
+    if (fr_unlikely(worker->sleeper)) {
+        worker->sleeper = 0;
+        fr_home_ring_bell(&worker->site.home);
+    }
+}
+
+static inline void fr_worker_add_chore(fr_worker *worker, fr_list *chores, fr_list *node)
+{
+    fr_list_append(chores, node);
+    worker->has_chores = true;
+    fr_worker_nudge(worker);
+}
+
+/* Closes the links of ended connections, unless a caller further up may still be using them. */
+void fr_worker_reap(fr_worker *worker);
+
+#endif

@@ -1,0 +1,338 @@
+#include "protocol/am.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+#include "core/endpoint.h"
+#include "protocol/rendezvous.h"
+
+/* Padding the header keeps the data aligned in a ring, where it can then be used in place. */
+static size_t padded(size_t header_length)
+{
+    return fr_align_up(header_length, 8);
+}
+
+ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler)
+{
+    if (id >= worker->am_handler_count) {
+        unsigned count = (unsigned)fr_align_up(id + 1U, 16);
+        fr_am_handler *handlers = realloc(worker->am_handlers, count * sizeof *handlers);
+        if (!handlers)
+            return fr_fail(UCS_ERR_NO_MEMORY, "no memory for an active message handler");
+        memset(handlers + worker->am_handler_count, 0,
+               (count - worker->am_handler_count) * sizeof *handlers);
+        worker->am_handlers = handlers;
+        worker->am_handler_count = count;
+    }
+    worker->am_handlers[id] = handler;
+    return UCS_OK;
+}
+
+/* Sending */
+
+static uint8_t wire_flags(const fr_am_envelope *envelope)
+{
+    return envelope->flags & UCP_AM_SEND_FLAG_REPLY ? FR_WIRE_REPLY : 0;
+}
+
+static size_t head_length(const fr_am_envelope *envelope)
+{
+    return sizeof(fr_wire_am) + padded(envelope->header_length);
+}
+
+FR_INLINE void write_head(char *to, const fr_am_envelope *envelope)
+{
+    fr_wire_am head = {FR_FRAME_AM, wire_flags(envelope), envelope->id,
+                       (uint32_t)envelope->header_length};
+    memset(to + head_length(envelope) - 8, 0, 8);
+    memcpy(to, &head, sizeof head);
+    fr_copy(to + sizeof head, envelope->header, envelope->header_length);
+}
+
+static bool goes_as_offer(const fr_conn *conn, const fr_am_envelope *envelope, size_t length)
+{
+    if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
+        return envelope->flags & UCP_AM_SEND_FLAG_RNDV;
+    return length >= conn->quick_limit && length >= fr_conn_rendezvous_from(conn);
+}
+
+bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *data, size_t length)
+{
+    if (goes_as_offer(conn, envelope, length))
+        return false;
+    char head[sizeof(fr_wire_am) + FR_MAX_AM_HEADER];
+    write_head(head, envelope);
+    return fr_conn_send_now(conn, head, head_length(envelope), data, length);
+}
+
+/* Memory that lasts as long as the request. On failure, completes it. */
+static char *attach_memory(fr_request *request, size_t size)
+{
+    request->memory = malloc(size);
+    if (!request->memory) {
+        fr_request_complete(request,
+                            fr_fail(UCS_ERR_NO_MEMORY, "no memory for a message's header"));
+        return NULL;
+    }
+    request->flags |= FR_REQUEST_HAS_MEMORY;
+    return request->memory;
+}
+
+static void send_offer(fr_conn *conn, fr_request *request, const fr_am_envelope *envelope)
+{
+    char *header = NULL;
+    if (envelope->header_length && !(header = attach_memory(request, envelope->header_length)))
+        return;
+    fr_copy(header, envelope->header, envelope->header_length);
+    fr_rendezvous_offer(conn, request,
+                        (fr_wire_common){FR_FRAME_AM_OFFER, wire_flags(envelope), 0, 0},
+                        envelope->id, header, envelope->header_length);
+}
+
+void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelope)
+{
+    if (goes_as_offer(conn, envelope, request->data.length)) {
+        send_offer(conn, request, envelope);
+        return;
+    }
+    const void *data;
+    if (!fr_cursor_take_all(&request->data, &data)) {
+        fr_request_complete(request, request->data.status);
+        return;
+    }
+    char *head = (char *)&request->head;
+    if (head_length(envelope) > sizeof request->head &&
+        !(head = attach_memory(request, head_length(envelope))))
+        return;
+    write_head(head, envelope);
+    request->frame = (fr_frame){head, head_length(envelope), data, request->data.length};
+    request->next = fr_request_finish;
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+/* Calling handlers */
+
+static fr_am_handler handler_for(const fr_worker *worker, uint64_t id)
+{
+    return id < worker->am_handler_count ? worker->am_handlers[id] : (fr_am_handler){0};
+}
+
+typedef struct {
+    uint64_t id;
+    uint8_t wire_flags;
+    uint64_t attributes;
+    const void *header;
+    size_t header_length;
+    void *data;
+    size_t length;
+} delivery;
+
+FR_INLINE ucs_status_t call_handler(fr_conn *conn, const delivery *what)
+{
+    fr_am_handler handler = handler_for(conn->worker, what->id);
+    ucp_am_recv_param_t param = {.recv_attr = what->attributes};
+    if ((what->wire_flags & FR_WIRE_REPLY) && (param.reply_ep = fr_ep_for_reply(conn)))
+        param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
+
+    if (fr_likely(handler.callback))
+        return handler.callback(handler.arg, what->header_length ? what->header : NULL,
+                                what->header_length, what->data, what->length, &param);
+    if (handler.legacy_callback)
+        return handler.legacy_callback(handler.arg, what->data, what->length, param.reply_ep,
+                                       what->attributes ? UCP_CB_PARAM_FLAG_DATA : 0);
+    fr_warn("dropped an active message of %zu bytes: its id, %lu, has no handler", what->length,
+            what->id);
+    return UCS_OK;
+}
+
+/* Messages with memory of their own */
+
+/* What such a message's `data` begins with. The header follows; then the mark, and the data. */
+typedef struct {
+    ucp_dt_iov_t parts[2]; /* where the frame's body goes */
+    char header[];
+} am_layout;
+
+static am_layout *layout_of(fr_message *message)
+{
+    return (am_layout *)message->data;
+}
+
+static fr_message *create_message(fr_worker *worker, size_t header_room, size_t length)
+{
+    size_t alignment = fr_max(worker->am_alignment, 16);
+    size_t before = sizeof(am_layout) + header_room + sizeof(void *);
+    fr_message *message =
+        length < PTRDIFF_MAX ? fr_message_alloc(&worker->message_cache, before + alignment + length)
+                             : NULL;
+    if (!message)
+        return NULL;
+    char *data = (char *)fr_align_up((uintptr_t)message->data + before, alignment);
+    fr_message_mark(message, data);
+    layout_of(message)->parts[0] = (ucp_dt_iov_t){layout_of(message)->header, header_room};
+    layout_of(message)->parts[1] = (ucp_dt_iov_t){data, length};
+    message->in_handler = message->given_back = false;
+    return message;
+}
+
+static bool is_offer(const fr_message *message)
+{
+    return message->type == FR_FRAME_AM_OFFER;
+}
+
+/* The handler may give the message back while it runs, and still return anything. */
+static void present(fr_conn *conn, fr_message *message)
+{
+    fr_worker *worker = conn->worker;
+    am_layout *layout = layout_of(message);
+    uint64_t attributes =
+        is_offer(message) ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
+    message->in_handler = true;
+    ucs_status_t status = call_handler(
+        conn, &(delivery){message->tag, message->wire_flags, attributes, layout->header,
+                          message->header_length, layout->parts[1].buffer, message->length});
+    message->in_handler = false;
+
+    if (!message->given_back && status == UCS_INPROGRESS) {
+        fr_list_append(&worker->lent, &message->node);
+        return;
+    }
+    if (!message->given_back && is_offer(message))
+        fr_conn_post_done(conn, message->peer_id, status);
+    fr_conn_discard(worker, message);
+}
+
+static void give_back(fr_worker *worker, fr_message *message)
+{
+    message->given_back = true;
+    fr_list_detach(&message->node);
+    if (!message->in_handler)
+        fr_conn_discard(worker, message);
+}
+
+bool fr_am_is_offer(const void *data)
+{
+    return is_offer(fr_message_marked(data));
+}
+
+void fr_am_release(fr_worker *worker, void *data)
+{
+    fr_message *message = fr_message_marked(data);
+    if (is_offer(message) && !message->given_back)
+        fr_conn_post_done(message->conn, message->peer_id, UCS_OK);
+    give_back(worker, message);
+}
+
+void fr_am_receive(fr_worker *worker, void *data, fr_request *request)
+{
+    fr_message *message = fr_message_marked(data);
+    if (message->given_back) {
+        fr_request_complete(request, fr_fail(UCS_ERR_INVALID_PARAM,
+                                             "an active message's data was asked for twice"));
+        return;
+    }
+    request->info.length = message->length;
+    if (is_offer(message)) {
+        fr_wire_offer offer = fr_rendezvous_kept(message);
+        fr_rendezvous_accept(message->conn, request, &offer);
+    } else if (message->length > request->data.length) {
+        fr_request_complete(request, UCS_ERR_MESSAGE_TRUNCATED);
+    } else {
+        fr_cursor_expect(&request->data, message->length);
+        fr_cursor_write(&request->data, data, message->length);
+        fr_request_complete(request, request->data.status);
+    }
+    give_back(worker, message);
+}
+
+/* Arrival */
+
+static void received(fr_conn *conn, void *message, ucs_status_t status)
+{
+    if (status == UCS_OK)
+        present(conn, message);
+    else
+        fr_conn_discard(conn->worker, message);
+}
+
+static void receive_body(fr_conn *conn, fr_body body, fr_message *message, fr_body_done done)
+{
+    conn->in.span =
+        (fr_cursor){.length = body.total, .layout = FR_VECTOR, .entry = layout_of(message)->parts};
+    fr_conn_receive(conn, body, &conn->in.span, done, message);
+}
+
+fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    fr_worker *worker = conn->worker;
+    const fr_wire_am *am = &head->am;
+    size_t header_room = padded(am->header_length);
+    if (am->header_length > FR_MAX_AM_HEADER || header_room > body.total)
+        return FR_MALFORMED;
+    size_t length = body.total - header_room;
+
+    if (fr_likely(body.have == body.total &&
+                  !((uintptr_t)(body.data + header_room) & (worker->am_alignment - 1)) &&
+                  !(handler_for(worker, am->id).flags & UCP_AM_FLAG_PERSISTENT_DATA))) {
+        ucs_status_t status =
+            call_handler(conn, &(delivery){am->id, am->flags, 0, body.data, am->header_length,
+                                           (char *)body.data + header_room, length});
+        if (fr_unlikely(status == UCS_INPROGRESS))
+            fr_error("the handler for active message %u tried to keep data that came without "
+                     "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",
+                     am->id);
+        return FR_TAKEN;
+    }
+
+    fr_message *message = create_message(worker, header_room, length);
+    if (!message)
+        return FR_LATER;
+    message->type = FR_FRAME_AM;
+    message->wire_flags = am->flags;
+    message->tag = am->id;
+    message->length = length;
+    message->header_length = am->header_length;
+    receive_body(conn, body, message, received);
+    return FR_TAKEN;
+}
+
+/* A handler of the old interface knows nothing of rendezvous, so the data is fetched for it. */
+static void fetched(void *request, ucs_status_t status, void *target)
+{
+    (void)request;
+    fr_message *message = target;
+    message->type = FR_FRAME_AM;
+    if (status == UCS_OK)
+        present(message->conn, message);
+    else
+        fr_conn_discard(message->conn->worker, message);
+}
+
+static void fetch_for_handler(fr_conn *conn, void *target, ucs_status_t status)
+{
+    fr_message *message = target;
+    fr_request *request = status == UCS_OK ? fr_request_internal(&conn->worker->requests) : NULL;
+    if (!request) {
+        fr_conn_post_done(conn, message->peer_id, UCS_ERR_NO_MEMORY);
+        fr_conn_discard(conn->worker, message);
+        return;
+    }
+    fr_wire_offer offer = fr_rendezvous_kept(message);
+    fr_request_on_completion(request, fetched, message);
+    fr_cursor_span(&request->data, layout_of(message)->parts[1].buffer, offer.length);
+    fr_rendezvous_accept(conn, request, &offer);
+}
+
+fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    if (body.total > FR_MAX_AM_HEADER)
+        return FR_MALFORMED;
+    bool fetch = handler_for(conn->worker, head->offer.tag).legacy_callback;
+    fr_message *message = create_message(conn->worker, body.total, fetch ? head->offer.length : 0);
+    if (!message)
+        return FR_LATER;
+    message->header_length = body.total;
+    fr_rendezvous_keep(conn, message, &head->offer);
+    receive_body(conn, body, message, fetch ? fetch_for_handler : received);
+    return FR_TAKEN;
+}

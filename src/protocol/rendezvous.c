@@ -1,0 +1,167 @@
+#include "protocol/rendezvous.h"
+
+/* Bounded so that other frames get a turn between them. */
+#define DATA_FRAME_SIZE (2 * FR_MIB)
+
+/* The sender */
+
+void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type, uint64_t tag,
+                         const void *extra, size_t extra_length)
+{
+    if (!fr_request_name(request))
+        return;
+    const fr_cursor *data = &request->data;
+    bool readable = data->layout == FR_CONTIGUOUS && conn->link->kind != FR_LINK_TCP;
+    request->head.offer =
+        (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
+    fr_request_set_frame(request, sizeof request->head.offer, extra, extra_length,
+                         fr_conn_await_taker);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+static void send_data(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    const void *data;
+    size_t length = DATA_FRAME_SIZE;
+    if (!fr_cursor_take_some(&request->data, &data, &length)) {
+        fr_conn_post_done(conn, request->peer_id, request->data.status);
+        fr_request_complete(request, request->data.status);
+        return;
+    }
+    uint8_t flags = request->data.layout == FR_GENERIC ? FR_WIRE_PACKED : 0;
+    request->head.reply = (fr_wire_reply){{FR_FRAME_DATA, flags, 0, 0}, request->peer_id};
+    fr_request_set_frame(request, sizeof request->head.reply, data, length,
+                         fr_cursor_left(&request->data) ? send_data : fr_request_finish);
+    fr_conn_submit(conn, request, FR_SEND_IN_TURN);
+}
+
+static fr_request *claim_offer(fr_conn *conn, uint64_t id)
+{
+    fr_request *request = fr_conn_find(conn, id);
+    if (!request || request->awaits != FR_AWAITS_TAKER || !request->data.length)
+        return NULL;
+    fr_conn_claim(request);
+    return request;
+}
+
+fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    fr_request *request = claim_offer(conn, head->pull.id);
+    if (!request)
+        return FR_MALFORMED;
+    request->peer_id = head->pull.reply_id;
+    send_data(request);
+    return FR_TAKEN;
+}
+
+static fr_step assist(fr_request *request)
+{
+    if (request->data.layout == FR_CONTIGUOUS &&
+        fr_direct_assist(request->conn->link, request->copy.ticket, request->peer_address,
+                         request->data.base, request->data.length))
+        return FR_STEP_WORKED;
+    fr_conn_claim(request);
+    fr_conn_await_taker(request);
+    return FR_STEP_FINISHED;
+}
+
+fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    fr_request *request = claim_offer(conn, head->share.id);
+    if (!request)
+        return FR_MALFORMED;
+    request->peer_address = head->share.address;
+    request->copy.ticket = (uint32_t)head->share.ticket;
+    request->awaits = FR_AWAITS_TAKER; /* the receiver may finish without us */
+    fr_conn_work(conn, request, assist);
+    return FR_TAKEN;
+}
+
+/* The receiver */
+
+static void ask_for_data(fr_conn *conn, fr_request *request)
+{
+    if (!fr_request_name(request)) {
+        fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
+        return;
+    }
+    request->head.pull = (fr_wire_pull){{.type = FR_FRAME_PULL}, request->peer_id, request->id};
+    fr_request_set_frame(request, sizeof request->head.pull, NULL, 0, fr_conn_await_data);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+static fr_step copy_directly(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    fr_copy_state state =
+        fr_direct_pull(conn->link, &request->copy, request->data.base, request->peer_address);
+    if (state == FR_COPY_GOING || state == FR_COPY_WAITING)
+        return state == FR_COPY_GOING ? FR_STEP_WORKED : FR_STEP_WAITING;
+
+    fr_list_remove(&request->node);
+    if (state == FR_COPY_DONE)
+        fr_conn_answer(conn, request, request->peer_id);
+    else /* some memory cannot be reached from outside; or the link is about to end */
+        ask_for_data(conn, request);
+    return FR_STEP_FINISHED;
+}
+
+/* The invitation goes only when the copy starts, so that the sender helps with the right one. */
+static fr_step start_copying(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    request->copy = (fr_direct_copy){.length = request->info.length};
+    if (fr_direct_share(conn->link, &request->copy)) {
+        fr_wire_share share = {{.type = FR_FRAME_SHARE},
+                               request->peer_id,
+                               (uintptr_t)request->data.base,
+                               request->copy.ticket};
+        if (fr_conn_send_now(conn, &share, sizeof share, NULL, 0))
+            request->flags |= FR_REQUEST_LENT;
+    }
+    request->step = copy_directly;
+    return copy_directly(request);
+}
+
+void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offer *offer)
+{
+    request->info.length = offer->length;
+    request->peer_id = offer->id;
+    request->peer_address = offer->address;
+    if (offer->length > request->data.length)
+        request->result = UCS_ERR_MESSAGE_TRUNCATED;
+
+    if (request->result != UCS_OK || !offer->length) {
+        fr_conn_answer(conn, request, offer->id);
+    } else if (conn->status != UCS_OK) {
+        fr_request_complete(request, conn->status);
+    } else if (offer->address && request->data.layout == FR_CONTIGUOUS &&
+               fr_direct_available(conn->link)) {
+        fr_conn_work(conn, request, start_copying);
+    } else {
+        fr_cursor_expect(&request->data, offer->length);
+        ask_for_data(conn, request);
+    }
+}
+
+void fr_rendezvous_keep(fr_conn *conn, fr_message *message, const fr_wire_offer *offer)
+{
+    message->type = offer->common.type;
+    message->wire_flags = offer->common.flags;
+    message->tag = offer->tag;
+    message->length = offer->length;
+    message->peer_address = offer->address;
+    fr_conn_keep(conn, message, offer->id);
+}
+
+fr_wire_offer fr_rendezvous_kept(const fr_message *message)
+{
+    return (fr_wire_offer){{message->type, message->wire_flags, 0, 0},
+                           message->tag,
+                           message->peer_id,
+                           message->length,
+                           message->peer_address};
+}

@@ -1,0 +1,173 @@
+#include "protocol/rma.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "core/flush.h"
+
+static ucs_status_t report_stale(void)
+{
+    return fr_fail(UCS_ERR_INVALID_ADDR, "a remote key is stale: its memory has been unmapped");
+}
+
+/* Returns false, having completed the request, if the key forbids the access. */
+static bool check_access(fr_request *request, const fr_key *key, uint64_t address, size_t length,
+                         unsigned prot)
+{
+    if (fr_key_allows(key, address, length, prot))
+        return true;
+    if (!fr_range_within(address, length, key->address, key->length))
+        fr_error("%zu bytes at 0x%" PRIx64 " are outside the remote key's region, which is %zu "
+                 "bytes at 0x%" PRIx64,
+                 length, address, key->length, key->address);
+    else if ((key->prot & prot) != prot)
+        fr_error("the remote key's region was mapped without UCP_MEM_MAP_PROT_REMOTE_%s",
+                 prot & ~key->prot & FR_WRITE ? "WRITE" : "READ");
+    else
+        report_stale();
+    fr_request_complete(request, UCS_ERR_INVALID_ADDR);
+    return false;
+}
+
+static fr_wire_place place_of(const fr_key *key, uint64_t address)
+{
+    return (fr_wire_place){key->region, key->guard.value, address};
+}
+
+static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
+{
+    /* The target works in order; only a get that is still unanswered needs it to be told. */
+    if (conn->fence_due &&
+        (!fr_list_empty(&conn->awaiting) || !fr_list_empty(&conn->queue) || conn->in.left))
+        fr_conn_post(conn, &(fr_wire_common){.type = FR_FRAME_FENCE}, sizeof(fr_wire_common));
+    conn->fence_due = false;
+    request->rma_sequence = fr_flush_note_access(conn);
+    fr_conn_submit(conn, request, urgency);
+}
+
+static bool may_copy_across(const fr_conn *conn, const fr_key *key)
+{
+    return key->try_direct && !conn->fenced && conn->link->kind == FR_LINK_SHM;
+}
+
+/* Returns false if a cross-process copy was refused by the kernel rather than by the key. */
+static bool settle_copy(fr_request *request, fr_key *key, ucs_status_t status)
+{
+    if (status == UCS_ERR_UNREACHABLE) {
+        key->try_direct = false;
+        return false;
+    }
+    fr_request_complete(request, status == UCS_OK ? request->data.status : report_stale());
+    return true;
+}
+
+void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
+{
+    size_t length = request->data.length;
+    const void *data;
+    if (!length || !fr_cursor_take_all(&request->data, &data)) {
+        fr_request_complete(request, request->data.status);
+        return;
+    }
+    if (!check_access(request, key, address, length, FR_WRITE))
+        return;
+    if (key->memory && !conn->fenced) {
+        memmove(fr_key_pointer(key, address), data, length);
+        fr_request_complete(request, UCS_OK);
+        return;
+    }
+    if (may_copy_across(conn, key) &&
+        settle_copy(request, key, fr_direct_put(conn->link, address, data, length, &key->guard)))
+        return;
+
+    request->head.put = (fr_wire_put){{.type = FR_FRAME_PUT}, place_of(key, address)};
+    fr_request_set_frame(request, sizeof request->head.put, data, length, fr_request_finish);
+    send_access(conn, request, FR_SEND_SOON);
+}
+
+static ucs_status_t get_across(fr_conn *conn, fr_cursor *data, fr_key *key, uint64_t address)
+{
+    while (fr_cursor_left(data) && data->status == UCS_OK) {
+        size_t length = fr_cursor_left(data);
+        void *window = fr_cursor_window(data, &length);
+        ucs_status_t status =
+            window ? fr_direct_get(conn->link, window, address + data->offset, length, &key->guard)
+                   : UCS_OK;
+        if (status != UCS_OK)
+            return status;
+        fr_cursor_write(data, NULL, length);
+    }
+    return UCS_OK;
+}
+
+void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
+{
+    fr_cursor *data = &request->data;
+    if (!data->length) {
+        fr_request_complete(request, UCS_OK);
+        return;
+    }
+    if (!check_access(request, key, address, data->length, FR_READ))
+        return;
+    fr_cursor_expect(data, data->length);
+    if (key->memory && !conn->fenced) {
+        fr_cursor_write(data, fr_key_pointer(key, address), data->length);
+        fr_request_complete(request, data->status);
+        return;
+    }
+    if (may_copy_across(conn, key) &&
+        settle_copy(request, key, get_across(conn, data, key, address)))
+        return;
+
+    if (!fr_request_name(request))
+        return;
+    request->info.length = data->length;
+    request->head.get = (fr_wire_get){{.type = FR_FRAME_GET},
+                                      place_of(key, address + data->offset),
+                                      request->id,
+                                      fr_cursor_left(data)};
+    fr_request_set_frame(request, sizeof request->head.get, NULL, 0, fr_conn_await_data);
+    send_access(conn, request, FR_SEND_SOON);
+}
+
+/* OpenSHMEM neither waits for nor frees an atomic that fetches nothing, so it gets no request. */
+static fr_request *carrier_for(fr_request *request)
+{
+    if (request->data.length)
+        return fr_request_name(request) ? request : NULL;
+    fr_request *carrier = fr_request_internal(request->pool);
+    fr_request_complete(request, carrier ? UCS_OK : UCS_ERR_NO_MEMORY);
+    if (carrier)
+        carrier->id = 0;
+    return carrier;
+}
+
+void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64_t address,
+                   const fr_atomic *atomic)
+{
+    bool fetches = request->data.length;
+    if (!check_access(request, key, address, atomic->size, FR_WRITE | (fetches ? FR_READ : 0)))
+        return;
+    if (key->memory && !conn->fenced) {
+        uint64_t old = fr_atomic_apply(atomic, fr_key_pointer(key, address));
+        if (fetches)
+            fr_atomic_store(request->data.base, old, atomic->size);
+        fr_request_complete(request, UCS_OK);
+        return;
+    }
+
+    fr_request *carrier = carrier_for(request);
+    if (!carrier)
+        return;
+    carrier->info.length = carrier->data.length;
+    carrier->head.atomic = (fr_wire_atomic){.type = FR_FRAME_ATOMIC,
+                                            .operation = (uint8_t)atomic->operation,
+                                            .size = (uint16_t)atomic->size,
+                                            .place = place_of(key, address),
+                                            .id = carrier->id,
+                                            .operand = atomic->operand,
+                                            .replacement = atomic->replacement};
+    fr_request_set_frame(carrier, sizeof carrier->head.atomic, NULL, 0,
+                         fetches ? fr_conn_await_data : fr_request_finish);
+    send_access(conn, carrier, fetches ? FR_SEND_SOON : FR_SEND_NOW);
+}

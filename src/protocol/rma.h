@@ -1,0 +1,45 @@
+/*
+ * Remote memory access. Each operation takes the first way open to it:
+ *
+ *   1. loads and stores, if the key has the region mapped;
+ *   2. a cross-process copy, for puts and gets on one host;
+ *   3. a message, which the target checks and carries out during its progress.
+ *
+ * The first two are over when the call returns. After a fence they are shut until the accesses
+ * that went as messages are known to be done, so that nothing overtakes those.
+ */
+#ifndef FR_PROTOCOL_RMA_H
+#define FR_PROTOCOL_RMA_H
+
+#include "core/key.h"
+#include "protocol/atomic.h"
+
+#define FR_READ UCP_MEM_MAP_PROT_REMOTE_READ
+#define FR_WRITE UCP_MEM_MAP_PROT_REMOTE_WRITE
+
+/* The initiator: rma.c */
+
+/* Where to make an access with loads and stores, or null if it must take the long way. */
+FR_INLINE void *fr_rma_pointer(const fr_conn *conn, const fr_key *key, uint64_t address,
+                               size_t length, unsigned prot)
+{
+    return key->memory && !conn->fenced && fr_key_allows(key, address, length, prot)
+               ? fr_key_pointer(key, address)
+               : NULL;
+}
+
+void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
+void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
+
+/* The old value goes to the request's data. If that is empty, the request completes at once. */
+void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64_t address,
+                   const fr_atomic *atomic);
+
+/* The target: rma_target.c */
+
+fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_rma_on_fence(fr_conn *conn, const fr_wire *head, fr_body body);
+
+#endif

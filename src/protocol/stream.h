@@ -1,0 +1,31 @@
+/*
+ * Streams: the bytes that one endpoint sends to its pair, with no boundaries between sends.
+ *
+ * They go in chunks, for as long as the receiver's budget allows, and otherwise wait without
+ * holding up the connection's other traffic.
+ */
+#ifndef FR_PROTOCOL_STREAM_H
+#define FR_PROTOCOL_STREAM_H
+
+#include "core/endpoint.h"
+
+/* Sends a few bytes at once, with no request; or does nothing. */
+bool fr_stream_send_now(fr_conn *conn, const void *data, size_t length);
+
+void fr_stream_send(fr_conn *conn, fr_request *request);
+
+/* The request's `element_size` and FR_REQUEST_WAITALL say how little may complete it. */
+void fr_stream_receive(fr_ep *ep, fr_request *request);
+
+bool fr_stream_completes_at_once(const fr_ep *ep, const fr_request *request);
+
+/* Lends the oldest bytes that have arrived, until fr_stream_give_back(). Null if there are none. */
+void *fr_stream_borrow(fr_ep *ep, size_t *length);
+void fr_stream_give_back(fr_worker *worker, void *data);
+
+/* Lists an endpoint for ucp_stream_worker_poll() if it has data and is the application's. */
+void fr_stream_update_readiness(fr_ep *ep);
+
+fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body);
+
+#endif

@@ -1,0 +1,142 @@
+#include "protocol/tag.h"
+
+#include "protocol/rendezvous.h"
+
+void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous)
+{
+    size_t length = request->data.length;
+    if (length >= fr_conn_rendezvous_from(conn) ||
+        conn->credit[FR_BUDGET_TAGS] - FR_MESSAGE_OVERHEAD < (int64_t)length) {
+        fr_rendezvous_offer(conn, request, (fr_wire_common){.type = FR_FRAME_TAG_OFFER}, tag, NULL,
+                            0);
+        return;
+    }
+
+    const void *data;
+    if (!fr_cursor_take_all(&request->data, &data)) {
+        fr_request_complete(request, request->data.status);
+        return;
+    }
+    if (!synchronous) {
+        request->head.tag = (fr_wire_tag){{.type = FR_FRAME_TAG}, tag};
+        fr_request_set_frame(request, sizeof request->head.tag, data, length, fr_request_finish);
+    } else if (fr_request_name(request)) {
+        request->head.sync = (fr_wire_sync){{.type = FR_FRAME_TAG_SYNC}, tag, request->id};
+        fr_request_set_frame(request, sizeof request->head.sync, data, length, fr_conn_await_done);
+    } else {
+        return;
+    }
+    conn->credit[FR_BUDGET_TAGS] -= (int64_t)(length + FR_MESSAGE_OVERHEAD);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+/* Returns where the message goes: nowhere, if it does not fit. */
+static fr_cursor *bind_receive(fr_request *request, ucp_tag_t tag, size_t length)
+{
+    request->info = (ucp_tag_recv_info_t){tag, length};
+    if (length > request->data.length) {
+        request->result = UCS_ERR_MESSAGE_TRUNCATED;
+        return NULL;
+    }
+    fr_cursor_expect(&request->data, length);
+    return &request->data;
+}
+
+static void finish_receive(fr_conn *conn, fr_request *request, uint64_t peer_id)
+{
+    if (request->result == UCS_OK)
+        request->result = request->data.status;
+    fr_conn_refund(conn, FR_BUDGET_TAGS, request->info.length);
+    if (peer_id)
+        fr_conn_answer(conn, request, peer_id);
+    else
+        fr_request_finish(request);
+}
+
+void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
+{
+    if (message->type == FR_FRAME_TAG_OFFER) {
+        fr_wire_offer offer = fr_rendezvous_kept(message);
+        request->info.sender_tag = message->tag;
+        fr_rendezvous_accept(message->conn, request, &offer);
+    } else {
+        fr_cursor *cursor = bind_receive(request, message->tag, message->length);
+        if (cursor)
+            fr_cursor_write(cursor, message->data, message->length);
+        finish_receive(message->conn, request, message->peer_id);
+    }
+    fr_conn_discard(worker, message);
+}
+
+static void received_expected(fr_conn *conn, void *request, ucs_status_t status)
+{
+    if (status == UCS_OK)
+        finish_receive(conn, request, conn->in.peer_id);
+    else
+        fr_request_complete(request, status);
+}
+
+/* A message becomes matchable only when whole, and its receive may have been posted meanwhile. */
+static void received_unexpected(fr_conn *conn, void *target, ucs_status_t status)
+{
+    fr_worker *worker = conn->worker;
+    fr_message *message = target;
+    fr_request *request = status == UCS_OK ? fr_posted_take(&worker->posted, message->tag) : NULL;
+    if (request)
+        fr_tag_deliver(worker, message, request);
+    else if (status == UCS_OK)
+        fr_unexpected_add(&worker->unexpected, message);
+    else
+        fr_conn_discard(worker, message);
+}
+
+fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
+                         fr_body body)
+{
+    if (request) {
+        conn->in.peer_id = peer_id;
+        fr_conn_receive(conn, body, bind_receive(request, tag, body.total), received_expected,
+                        request);
+        return FR_TAKEN;
+    }
+
+    fr_message *message = fr_message_alloc(&conn->worker->message_cache, body.total);
+    if (!message)
+        return FR_LATER;
+    message->type = FR_FRAME_TAG;
+    message->tag = tag;
+    message->length = body.total;
+    fr_conn_keep(conn, message, peer_id);
+    if (body.have == body.total) {
+        fr_copy(message->data, body.data, body.total);
+        fr_unexpected_add(&conn->worker->unexpected, message);
+    } else {
+        fr_conn_receive_into(conn, body, message->data, received_unexpected, message);
+    }
+    return FR_TAKEN;
+}
+
+fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    const fr_wire_sync *sync = &head->sync;
+    return fr_tag_arrive(conn, fr_posted_take(&conn->worker->posted, sync->tag), sync->tag,
+                         sync->id, body);
+}
+
+fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    fr_worker *worker = conn->worker;
+    fr_request *request = fr_posted_take(&worker->posted, head->offer.tag);
+    if (request) {
+        request->info.sender_tag = head->offer.tag;
+        fr_rendezvous_accept(conn, request, &head->offer);
+        return FR_TAKEN;
+    }
+    fr_message *message = fr_message_alloc(&worker->message_cache, 0);
+    if (!message)
+        return FR_LATER;
+    fr_rendezvous_keep(conn, message, &head->offer);
+    fr_unexpected_add(&worker->unexpected, message);
+    return FR_TAKEN;
+}

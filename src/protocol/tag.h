@@ -1,0 +1,68 @@
+/*
+ * Tagged messages.
+ *
+ * A message goes with its data if it is short and the receiver's budget has room, and as an offer
+ * otherwise. Both take the same queue, so they are matched in the order they were sent.
+ */
+#ifndef FR_PROTOCOL_TAG_H
+#define FR_PROTOCOL_TAG_H
+
+#include "core/conn.h"
+
+/* Sends a message below the rendezvous threshold at once, with no request; or does nothing. */
+FR_INLINE bool fr_tag_send_now(fr_conn *conn, const void *data, size_t length, ucp_tag_t tag)
+{
+    int64_t cost = (int64_t)(length + FR_MESSAGE_OVERHEAD);
+    fr_wire_tag head = {{.type = FR_FRAME_TAG}, tag};
+    if (conn->credit[FR_BUDGET_TAGS] < cost ||
+        !fr_conn_send_now(conn, &head, sizeof head, data, length))
+        return false;
+    conn->credit[FR_BUDGET_TAGS] -= cost;
+    return true;
+}
+
+void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous);
+
+/* Whether receiving this message, which may be null, needs nothing from its sender. */
+static inline bool fr_tag_completes_at_once(const fr_message *message)
+{
+    return message && !message->peer_id;
+}
+
+/* Gives the request a message that is on no list, and frees the message. */
+void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request);
+
+FR_INLINE void fr_tag_receive(fr_worker *worker, fr_request *request, ucp_tag_t tag, ucp_tag_t mask)
+{
+    fr_message *message = fr_unexpected_find(&worker->unexpected, tag, mask);
+    if (!message) {
+        fr_posted_add(&worker->posted, request, tag, mask);
+        return;
+    }
+    fr_unexpected_remove(&worker->unexpected, message);
+    fr_tag_deliver(worker, message, request);
+}
+
+/* Any eager message. `request` is its match or null; `peer_id` is zero unless synchronous. */
+fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
+                         fr_body body);
+
+/* The commonest frame there is: a whole message, with a plain receive waiting for it. */
+FR_INLINE fr_verdict fr_tag_on_message(fr_conn *conn, ucp_tag_t tag, fr_body body)
+{
+    fr_request *request = fr_posted_take(&conn->worker->posted, tag);
+    if (fr_unlikely(!request || body.have != body.total || body.total > request->data.length ||
+                    request->data.layout != FR_CONTIGUOUS))
+        return fr_tag_arrive(conn, request, tag, 0, body);
+
+    fr_copy(request->data.base, body.data, body.total);
+    request->info = (ucp_tag_recv_info_t){tag, body.total};
+    fr_conn_refund(conn, FR_BUDGET_TAGS, body.total);
+    fr_request_complete(request, UCS_OK);
+    return FR_TAKEN;
+}
+
+fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, fr_body body);
+
+#endif
