@@ -44,7 +44,7 @@ def open_mpi(mpiexec, python: Path, environment: dict[str, str]) -> Mpi:
         environment=environment,
         choose_ucx="--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any".split(),
         two_hosts=["--mca", "plm_rsh_agent", ROOT / "tests/tools/far-host.sh"]
-        + "--host far1,far2 -x UCX_LOG_LEVEL -x UCX_LOG_FILE".split(),
+        + "--host far1,far2 --map-by node -x UCX_LOG_LEVEL -x UCX_LOG_FILE".split(),
     )
 
 

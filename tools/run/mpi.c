@@ -19,7 +19,7 @@ static const choice choices[] = {
     /* Otherwise that pml accepts only InfiniBand and GPU transports. */
     {"OMPI_MCA_pml_ucx_tls", "OMPI_MCA_opal_common_ucx_tls", "any"},
     {"OMPI_MCA_pml_ucx_devices", "OMPI_MCA_opal_common_ucx_devices", "any"},
-    /* Ferrule has no remote memory access, so windows stay with Open MPI's own components. */
+    /* Windows stay with Open MPI's own components: its UCX one is not among the tested clients. */
     {"OMPI_MCA_osc", NULL, "^ucx"},
     /* The weakest of MPICH's spellings, so MPIR_CVAR_CH4_NETMOD wins wherever it is set. */
     {"MPICH_CH4_NETMOD", NULL, "ucx"},
