@@ -9,7 +9,9 @@ target_include_directories(ucp
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
          $<INSTALL_INTERFACE:${FERRULE_INCLUDEDIR}>)
 target_compile_definitions(ucp PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
-target_compile_options(ucp PRIVATE -fno-plt)
+# Intrusive lists reach one link field through several container types. Under strict aliasing,
+# gcc 12 takes a list's head to be unchanged by a store through a neighbour, and loses entries.
+target_compile_options(ucp PRIVATE -fno-strict-aliasing -fno-plt)
 target_link_libraries(ucp PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # -Bsymbolic keeps the engine's calls to itself away from any other UCX in the process.

@@ -6,7 +6,7 @@ void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchro
 {
     size_t length = request->data.length;
     if (length >= fr_conn_rendezvous_from(conn) ||
-        conn->credit[FR_BUDGET_TAGS] - FR_MESSAGE_OVERHEAD < (int64_t)length) {
+        !fr_tag_can_afford(conn, length)) {
         fr_rendezvous_offer(conn, request, (fr_wire_common){.type = FR_FRAME_TAG_OFFER}, tag, NULL,
                             0);
         return;
@@ -26,7 +26,7 @@ void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchro
     } else {
         return;
     }
-    conn->credit[FR_BUDGET_TAGS] -= (int64_t)(length + FR_MESSAGE_OVERHEAD);
+    fr_tag_spend(conn, length);
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
 

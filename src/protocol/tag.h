@@ -9,15 +9,33 @@
 
 #include "core/conn.h"
 
+/*
+ * Programs count on small sends finishing with no receive posted, so those may go this far beyond
+ * the budget before they too have to wait.
+ */
+#define FR_SMALL_MESSAGE 512
+#define FR_SMALL_OVERDRAFT (INT64_C(64) << 20)
+
+FR_INLINE bool fr_tag_can_afford(const fr_conn *conn, size_t length)
+{
+    int64_t left = conn->credit[FR_BUDGET_TAGS] - FR_MESSAGE_OVERHEAD;
+    return fr_likely(left >= (int64_t)length) ||
+           (length <= FR_SMALL_MESSAGE && left > -FR_SMALL_OVERDRAFT);
+}
+
+FR_INLINE void fr_tag_spend(fr_conn *conn, size_t length)
+{
+    conn->credit[FR_BUDGET_TAGS] -= (int64_t)(length + FR_MESSAGE_OVERHEAD);
+}
+
 /* Sends a message below the rendezvous threshold at once, with no request; or does nothing. */
 FR_INLINE bool fr_tag_send_now(fr_conn *conn, const void *data, size_t length, ucp_tag_t tag)
 {
-    int64_t cost = (int64_t)(length + FR_MESSAGE_OVERHEAD);
     fr_wire_tag head = {{.type = FR_FRAME_TAG}, tag};
-    if (conn->credit[FR_BUDGET_TAGS] < cost ||
+    if (!fr_tag_can_afford(conn, length) ||
         !fr_conn_send_now(conn, &head, sizeof head, data, length))
         return false;
-    conn->credit[FR_BUDGET_TAGS] -= cost;
+    fr_tag_spend(conn, length);
     return true;
 }
 

@@ -116,7 +116,8 @@ static bool write_frame(fr_ring_link *link, const fr_frame *frame)
             return false;
         }
         char *space = fr_ring_space(&link->writer);
-        fr_copy(space, &total, prefix);
+        if (prefix)
+            memcpy(space, &total, sizeof total);
         copy_piece(space + prefix, frame, *written, piece);
         fr_ring_publish(&link->writer, kind, prefix + piece);
         *written += piece;
