@@ -51,9 +51,12 @@ ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **
         ends[side]->twin = ends[!side];
         fr_ring_link_init(&ends[side]->ring, set, segment, side, &set->home->self);
     }
-    if (set->home->admit(set->home, &ends[1]->ring.link, hello) != FR_LINK_TAKEN) {
+    fr_admission admission = set->home->admit(set->home, &ends[1]->ring.link, hello);
+    if (admission != FR_LINK_TAKEN) {
         self_close(&ends[0]->ring.link);
         self_close(&ends[1]->ring.link);
+        if (admission == FR_LINK_REFUSED)
+            return UCS_ERR_UNREACHABLE;
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's connection to itself");
     }
     *link_p = &ends[0]->ring.link;

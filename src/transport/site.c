@@ -162,6 +162,11 @@ ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p)
 {
     const fr_contact client = {.who = caller->greeting.from, .secret = caller->greeting.secret};
     fr_greeting hello = fr_home_hello(&site->home, &client, caller->greeting.channel);
+    if (!self_obstacle(site, &client) && fr_self_dial(&site->rings, &hello, link_p) == UCS_OK) {
+        fr_caller_dismiss(&site->tcp, caller, FR_GREET_MOVED);
+        return UCS_OK;
+    }
+
     const char *why_not_shm = shm_obstacle(site, &client.who);
     if (!why_not_shm && fr_shm_dial(&site->shm, &client, &hello, link_p, &why_not_shm) == UCS_OK) {
         /* The client is told to wait for the link, so that link must already be on its way. */

@@ -451,6 +451,7 @@ TEST(peer_death_ends_pending_sends, .apart = true, .peer_errors = true,
     check_equal(me->failure.calls, 1);
     check(me->failure.ep == me->ep);
     check_is_disconnection(me->failure.status);
+    check(strstr(take_output(), "lost the peer"));
 }
 
 TEST(unused_endpoint_with_error_handling_is_watched, .apart = true, .peer_errors = true,

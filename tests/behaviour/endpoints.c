@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
+#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -334,8 +335,12 @@ static int connected_family(int fd)
 {
     struct sockaddr_storage address = {0};
     socklen_t length = sizeof address;
-    return getpeername(fd, (struct sockaddr *)&address, &length) == 0 ? address.ss_family
-                                                                      : AF_UNSPEC;
+    if (getpeername(fd, (struct sockaddr *)&address, &length) != 0)
+        return AF_UNSPEC;
+    /* A socket that listens for both families shows an IPv4 peer in IPv6's mapped form. */
+    const struct sockaddr_in6 *v6 = (const struct sockaddr_in6 *)&address;
+    bool mapped = address.ss_family == AF_INET6 && IN6_IS_ADDR_V4MAPPED(&v6->sin6_addr);
+    return mapped ? AF_INET : address.ss_family;
 }
 
 static bool is_ipv4(int fd)

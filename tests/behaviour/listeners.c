@@ -237,6 +237,7 @@ TEST(port_without_a_listener_fails_the_endpoint, SERVICE, .ranks = 1)
     ucs_status_t status = await_refusal(me, port);
     if (status != UCS_ERR_NOT_CONNECTED && status != UCS_ERR_UNREACHABLE)
         check_status(status, UCS_ERR_CONNECTION_RESET);
+    check(strstr(take_output(), "Connection refused"));
     close(fd);
 }
 
