@@ -172,6 +172,8 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
 
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->conn && ep->status == UCS_OK) {
+        fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
+                link->kind == FR_LINK_TCP ? "tcp" : "shm");
         fr_ep_use(ep, conn);
     } else if (!ep->inbound && (ep->conn ? ep->conn->dialled : fr_list_linked(&ep->failed_node))) {
         ep->inbound = conn;

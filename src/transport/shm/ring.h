@@ -156,6 +156,12 @@ FR_INLINE bool fr_ring_peek(const fr_ring_reader *reader, uint64_t *word)
     return (uint32_t)*word == fr_ring_stamp(reader->position);
 }
 
+/* Only for a reader that is behind. One that keeps up would take lines from under the writer. */
+FR_INLINE void fr_ring_prefetch(const fr_ring_reader *reader)
+{
+    __builtin_prefetch(fr_ring_at(reader->base, reader->position + 8 * FR_CACHE_LINE));
+}
+
 FR_INLINE size_t fr_record_length(uint64_t word)
 {
     return (uint16_t)(word >> 32);

@@ -206,7 +206,7 @@ static unsigned read_records(fr_ring_link *link, uint64_t word)
 {
     unsigned count = 0;
     while (read_record(link, word) && ++count < READ_BATCH && fr_ring_peek(&link->reader, &word))
-        continue;
+        fr_ring_prefetch(&link->reader);
     fr_ring_release(&link->reader);
     if (link->peer_sleeps)
         wake_if_sleeping(link, FR_WAKE_ON_ROOM);
