@@ -65,15 +65,15 @@ void *ucp_request_alloc(ucp_worker_h worker)
     return request ? fr_request_handle(request) : NULL;
 }
 
-void ucp_request_cancel(ucp_worker_h worker, void *handle)
+void ucp_request_cancel(ucp_worker_h worker, void *request)
 {
-    if (!UCS_PTR_IS_PTR(handle))
+    if (!UCS_PTR_IS_PTR(request))
         return;
-    fr_request *request = fr_request_of(handle);
+    fr_request *receive = fr_request_of(request);
     fr_worker_lock(worker);
-    if (request->flags & FR_REQUEST_POSTED) {
-        fr_posted_remove(&worker->posted, request);
-        fr_request_complete(request, UCS_ERR_CANCELED);
+    if (receive->flags & FR_REQUEST_POSTED) {
+        fr_posted_remove(&worker->posted, receive);
+        fr_request_complete(receive, UCS_ERR_CANCELED);
     }
     fr_worker_unlock(worker);
 }
@@ -88,18 +88,17 @@ static void describe(const fr_request *request, char *text, size_t size)
                  request->kind == FR_REQUEST_SEND ? "send" : "receive", request->data.length);
 }
 
-ucs_status_t ucp_request_query(void *handle, ucp_request_attr_t *attr)
+ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
 {
     const uint64_t both =
         UCP_REQUEST_ATTR_FIELD_INFO_STRING | UCP_REQUEST_ATTR_FIELD_INFO_STRING_SIZE;
-    FR_REQUIRE(UCS_PTR_IS_PTR(handle) && attr, "ucp_request_query needs a request");
-    const fr_request *request = fr_request_of(handle);
+    FR_REQUIRE(UCS_PTR_IS_PTR(request) && attr, "ucp_request_query needs a request");
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_INFO_STRING) {
         FR_REQUIRE((attr->field_mask & both) == both, "a request's debug string needs a size");
-        describe(request, attr->debug_string, attr->debug_string_size);
+        describe(fr_request_of(request), attr->debug_string, attr->debug_string_size);
     }
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS)
-        attr->status = fr_request_status(request);
+        attr->status = ucp_request_check_status(request);
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE)
         attr->mem_type = UCS_MEMORY_TYPE_HOST;
     return UCS_OK;

@@ -68,6 +68,13 @@ static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
     return UCS_OK;
 }
 
+static void destroy(fr_region *region)
+{
+    if (region->allocated)
+        munmap(region->address, region->allocated);
+    free(region);
+}
+
 ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
                            unsigned prot, bool shareable, fr_region **region_p)
 {
@@ -93,7 +100,7 @@ ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length,
     }
     if (status != UCS_OK) {
         fr_fd_close(region->memfd);
-        fr_region_drop(region);
+        destroy(region);
         return status;
     }
     *region_p = region;
@@ -134,9 +141,6 @@ fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
 
 void fr_region_drop(fr_region *region)
 {
-    if (--region->holders)
-        return;
-    if (region->allocated)
-        munmap(region->address, region->allocated);
-    free(region);
+    if (--region->holders == 0)
+        destroy(region);
 }

@@ -49,23 +49,23 @@ static bool allowed_by_settings(const fr_shm_link *link)
     return link->pid && (link->ring.set->home->settings->transports & FR_TLS_CMA);
 }
 
-bool fr_direct_available(fr_link *base)
+bool fr_direct_available(fr_link *link)
 {
-    fr_shm_link *link = as_shm(base);
-    if (!link)
-        return base->kind == FR_LINK_SELF;
-    if (fr_likely(link->reading != FR_ACCESS_UNKNOWN))
-        return link->reading == FR_ACCESS_ALLOWED;
+    fr_shm_link *shm = as_shm(link);
+    if (!shm)
+        return link->kind == FR_LINK_SELF;
+    if (fr_likely(shm->reading != FR_ACCESS_UNKNOWN))
+        return shm->reading == FR_ACCESS_ALLOWED;
 
     /* Finding the proof shows both that the kernel agrees and that the id names the peer. */
-    uint64_t address = link->ring.theirs->proof_address;
+    uint64_t address = shm->ring.theirs->proof_address;
     if (!address)
         return false;
-    uint64_t found;
-    bool works = allowed_by_settings(link) &&
-                 copy_across(process_vm_readv, link->pid, &found, address, sizeof found) &&
-                 found == link->ring.theirs->proof;
-    link->reading = works ? FR_ACCESS_ALLOWED : FR_ACCESS_DENIED;
+    uint64_t found = 0;
+    bool works = allowed_by_settings(shm) &&
+                 copy_across(process_vm_readv, shm->pid, &found, address, sizeof found) &&
+                 found == shm->ring.theirs->proof;
+    shm->reading = works ? FR_ACCESS_ALLOWED : FR_ACCESS_DENIED;
     return works;
 }
 
@@ -113,20 +113,20 @@ static bool claim_chunk(fr_copy_slot *slot, uint32_t ticket, size_t length, size
     return false;
 }
 
-bool fr_direct_share(fr_link *base, fr_direct_copy *copy)
+bool fr_direct_share(fr_link *link, fr_direct_copy *copy)
 {
-    fr_shm_link *link = as_shm(base);
-    if (!link || copy->length < SHARE_FROM)
+    fr_shm_link *shm = as_shm(link);
+    if (!shm || copy->length < SHARE_FROM)
         return false;
-    uint32_t ticket = link->last_ticket == UINT32_MAX ? 1 : link->last_ticket + 1;
-    link->last_ticket = ticket;
+    uint32_t ticket = shm->last_ticket == UINT32_MAX ? 1 : shm->last_ticket + 1;
+    shm->last_ticket = ticket;
     unsigned bit = 1U << ticket % FR_COPY_SLOTS;
-    if (link->busy_slots & bit)
+    if (shm->busy_slots & bit)
         return false;
 
-    link->busy_slots |= bit;
+    shm->busy_slots |= bit;
     copy->ticket = ticket;
-    fr_copy_slot *slot = &link->ring.mine->copies[ticket % FR_COPY_SLOTS];
+    fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
     atomic_store_explicit(&slot->assisted, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->spoilt, 0, memory_order_relaxed);
     /* The first chunk is ours. Release: pairs with the sender's load in claim_chunk(). */
@@ -134,23 +134,23 @@ bool fr_direct_share(fr_link *base, fr_direct_copy *copy)
     return true;
 }
 
-static bool read_chunk(fr_link *base, const fr_direct_copy *copy, char *to, uint64_t from,
+static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint64_t from,
                        size_t offset, size_t size)
 {
     size = fr_min(size, copy->length - offset);
-    fr_shm_link *link = as_shm(base);
-    if (link)
-        return copy_across(process_vm_readv, link->pid, to + offset, from + offset, size);
+    fr_shm_link *shm = as_shm(link);
+    if (shm)
+        return copy_across(process_vm_readv, shm->pid, to + offset, from + offset, size);
     memmove(to + offset, (const char *)from + offset, size);
     return true;
 }
 
 /* What was read counts only if the sender's offer still stood afterwards. */
-static fr_copy_state conclude(fr_link *base)
+static fr_copy_state conclude(fr_link *link)
 {
-    fr_shm_link *link = as_shm(base);
+    fr_shm_link *shm = as_shm(link);
     atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in fr_direct_withdraw() */
-    bool stood = !((fr_ring_link *)base)->theirs->withdrawn && (!link || peer_alive(link));
+    bool stood = !((fr_ring_link *)link)->theirs->withdrawn && (!shm || peer_alive(shm));
     return stood ? FR_COPY_DONE : FR_COPY_FAILED;
 }
 
@@ -163,17 +163,17 @@ static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, u
     return offset + LARGEST_CHUNK < copy->length ? FR_COPY_GOING : conclude(link);
 }
 
-fr_copy_state fr_direct_pull(fr_link *base, fr_direct_copy *copy, void *to, uint64_t from)
+fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
 {
     if (!copy->ticket)
-        return pull_alone(base, copy, to, from);
+        return pull_alone(link, copy, to, from);
 
-    fr_shm_link *link = as_shm(base);
-    fr_copy_slot *slot = &link->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
+    fr_shm_link *shm = as_shm(link);
+    fr_copy_slot *slot = &shm->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
     size_t offset = 0;
     bool claimed = !copy->chunks_read || claim_chunk(slot, copy->ticket, copy->length, &offset);
     if (claimed) {
-        if (slot->spoilt || !read_chunk(base, copy, to, from, offset, chunk_size(copy->length)))
+        if (slot->spoilt || !read_chunk(link, copy, to, from, offset, chunk_size(copy->length)))
             slot->spoilt = true;
         copy->chunks_read++;
     }
@@ -181,34 +181,34 @@ fr_copy_state fr_direct_pull(fr_link *base, fr_direct_copy *copy, void *to, uint
     if (copy->chunks_read + (uint64_t)slot->assisted < chunk_count(copy->length))
         return claimed ? FR_COPY_GOING : FR_COPY_WAITING;
 
-    link->busy_slots &= ~(1U << copy->ticket % FR_COPY_SLOTS);
+    shm->busy_slots &= ~(1U << copy->ticket % FR_COPY_SLOTS);
     *copy = (fr_direct_copy){.length = copy->length};
-    return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(base);
+    return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(link);
 }
 
-bool fr_direct_assist(fr_link *base, uint32_t ticket, uint64_t to, const void *from, size_t length)
+bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length)
 {
-    fr_shm_link *link = as_shm(base);
-    if (!link || !length || link->writing == FR_ACCESS_DENIED || !fr_direct_available(base) ||
-        !peer_alive(link))
+    fr_shm_link *shm = as_shm(link);
+    if (!shm || !length || shm->writing == FR_ACCESS_DENIED || !fr_direct_available(link) ||
+        !peer_alive(shm))
         return false;
 
     /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */
-    fr_copy_slot *slot = &link->ring.theirs->copies[ticket % FR_COPY_SLOTS];
-    link->ring.mine->writing = true;
+    fr_copy_slot *slot = &shm->ring.theirs->copies[ticket % FR_COPY_SLOTS];
+    shm->ring.mine->writing = true;
     size_t offset;
-    bool claimed = !link->ring.theirs->withdrawn && claim_chunk(slot, ticket, length, &offset);
+    bool claimed = !shm->ring.theirs->withdrawn && claim_chunk(slot, ticket, length, &offset);
     bool last = !claimed || offset + chunk_size(length) >= length;
     if (claimed) {
         size_t size = fr_min(chunk_size(length), length - offset);
-        if (!copy_across(process_vm_writev, link->pid, (const char *)from + offset, to + offset,
+        if (!copy_across(process_vm_writev, shm->pid, (const char *)from + offset, to + offset,
                          size)) {
-            link->writing = FR_ACCESS_DENIED;
+            shm->writing = FR_ACCESS_DENIED;
             slot->spoilt = true;
         }
         slot->assisted++;
     }
-    atomic_store_explicit(&link->ring.mine->writing, false, memory_order_release);
+    atomic_store_explicit(&shm->ring.mine->writing, false, memory_order_release);
     return !last;
 }
 
@@ -220,10 +220,10 @@ void fr_direct_withdraw(fr_link *link)
     atomic_thread_fence(memory_order_seq_cst);
 }
 
-bool fr_direct_peer_writing(fr_link *base)
+bool fr_direct_peer_writing(fr_link *link)
 {
-    fr_shm_link *link = as_shm(base);
-    return link && link->ring.theirs->writing && peer_alive(link);
+    fr_shm_link *shm = as_shm(link);
+    return shm && shm->ring.theirs->writing && peer_alive(shm);
 }
 
 /* One-sided copies */
@@ -239,7 +239,7 @@ ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length
     if (!copy_across(process_vm_readv, shm->pid, to, from, first))
         return UCS_ERR_UNREACHABLE;
 
-    uint64_t found;
+    uint64_t found = 0;
     struct iovec here[] = {{(char *)to + first, last}, {&found, sizeof found}};
     struct iovec there[] = {{(void *)(from + first), last}, {(void *)guard->address, sizeof found}};
     if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(last + sizeof found))
@@ -250,7 +250,7 @@ ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
                            const fr_direct_guard *guard)
 {
-    char nothing;
+    char nothing = 0;
     ucs_status_t status = fr_direct_get(link, &nothing, 0, 0, guard);
     if (status == UCS_OK && !copy_across(process_vm_writev, as_shm(link)->pid, from, to, length))
         status = UCS_ERR_UNREACHABLE;

@@ -211,11 +211,11 @@ static const fr_interface *routed_through(const fr_network *network, const fr_ro
 
 void fr_network_steer(const fr_network *network, int fd, const fr_route *route)
 {
-    if (!network->restricted || fr_route_is_loopback(route) || fr_network_owner(network, route))
+    const fr_interface *source = network->restricted ? source_for(network, route) : NULL;
+    if (!source || fr_route_is_loopback(route) || fr_network_owner(network, route))
         return;
     const fr_interface *usual = routed_through(network, route);
-    const fr_interface *source = source_for(network, route);
-    if ((usual && !usual->obstacle) || !source)
+    if (usual && !usual->obstacle)
         return;
 
     /* Binding to the device needs a privilege before Linux 5.7; the address is the next best. */

@@ -67,10 +67,11 @@ typedef struct {
     unsigned count;
     size_t skip; /* bytes at the start that went in an earlier write */
     size_t used;
+    uint64_t prefix; /* of the frame being added */
     char bytes[16 * FR_KIB];
 } batch;
 
-static void batch_add(batch *out, const void *data, size_t length)
+FR_INLINE void batch_add(batch *out, const void *data, size_t length)
 {
     size_t skipped = fr_min(out->skip, length);
     out->skip -= skipped;
@@ -107,8 +108,8 @@ static unsigned batch_fill(batch *out, const fr_frame *frames, unsigned count, s
     for (; i < count && out->count + 3 <= fr_count_of(out->parts) &&
            out->used + PREFIX + 2 * COPY_BELOW <= sizeof out->bytes;
          i++) {
-        uint64_t length = wire_length(&frames[i]) - PREFIX;
-        batch_add(out, &length, PREFIX);
+        out->prefix = wire_length(&frames[i]) - PREFIX;
+        batch_add(out, &out->prefix, PREFIX);
         batch_add(out, frames[i].head, frames[i].head_length);
         batch_add(out, frames[i].body, frames[i].body_length);
     }
