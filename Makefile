@@ -2,7 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
-.PHONY: all deps demo test test-clients lint bench install clean
+.PHONY: all deps demo test test-clients fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -22,6 +22,14 @@ test:
 # ARGS selects cases, as in: make test-clients ARGS='--reference ringtest'
 test-clients: all
 	@scripts/test-clients.sh "$(BUILD)" $(ARGS)
+
+# ARGS gives the seconds for each target, and may select some: make fuzz ARGS='60 frames ring'
+fuzz:
+	@scripts/fuzz.sh "$(BUILD)" $(ARGS)
+
+# ARGS gives the number of kills and the seed: make soak ARGS='100 7'
+soak:
+	@scripts/soak.sh "$(BUILD)" $(ARGS)
 
 lint:
 	@scripts/lint.sh "$(BUILD)"

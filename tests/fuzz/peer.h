@@ -1,0 +1,62 @@
+/* A peer with no engine of its own, which can therefore say anything. */
+#ifndef FUZZ_PEER_H
+#define FUZZ_PEER_H
+
+#include "victim.h"
+
+enum {
+    PEER_PORT = 7010,
+    ADDRESS_ROOM = 4096,
+};
+
+typedef struct {
+    int fd;              /* negative once it has hung up */
+    fr_segment *segment; /* null over TCP */
+    fr_ring_writer writer;
+    fr_ring_reader reader;
+} peer_link;
+
+/* A worker's address, as core/address.c lays it out. */
+typedef union {
+    struct {
+        uint32_t magic;
+        uint16_t version, route_count;
+        uint32_t header_check, contact_check;
+    };
+    uint64_t words[ADDRESS_ROOM / 8];
+} peer_address;
+
+fr_contact *contact_in(peer_address *address);
+size_t address_length(const peer_address *address);
+
+/* Makes the checksums agree with the rest. */
+void seal_address(peer_address *address);
+
+/* An address whose routes all lead to PEER_PORT. */
+peer_address forge_address(const fr_identity *who, unsigned route_count);
+
+fr_sockaddr loopback(uint16_t port);
+
+/* A greeting that shows the victim's secret. */
+fr_greeting greeting_for_victim(fr_greeting_kind kind, const fr_identity *who);
+
+/* Connections on which nothing has been said. */
+int peer_listen(void);
+peer_link peer_accept(int listener);
+peer_link peer_dial_tcp(uint16_t port);
+peer_link peer_dial_unix(void);
+
+/* A link that the victim has admitted. */
+peer_link peer_greet(const fr_identity *who, bool shared_memory);
+
+/* Each lets the victim make progress, and drops what still finds no room. */
+void peer_write(peer_link *link, const void *bytes, size_t length);
+void peer_write_record(peer_link *link, fr_record_kind kind, const void *bytes, size_t length);
+void peer_write_descriptors(peer_link *link, input bytes, const int *fds, size_t count);
+
+/* Throws away what the victim has sent, which gives it room for more. */
+void peer_drain(peer_link *link);
+
+void peer_hang_up(peer_link *link);
+
+#endif
