@@ -65,13 +65,25 @@ void *ucp_request_alloc(ucp_worker_h worker)
     return request ? fr_request_handle(request) : NULL;
 }
 
+/* MPICH passes a stale pointer when it cancels a send to itself, so none is read on trust. */
+static bool is_posted(fr_worker *worker, const fr_request *request)
+{
+    if (fr_request_pool_owns(&worker->requests, request))
+        return request->flags & FR_REQUEST_POSTED;
+    fr_list_each (at, &worker->posted.list) {
+        if (fr_request_at(at) == request)
+            return true;
+    }
+    return false;
+}
+
 void ucp_request_cancel(ucp_worker_h worker, void *request)
 {
     if (!UCS_PTR_IS_PTR(request))
         return;
     fr_request *receive = fr_request_of(request);
     fr_worker_lock(worker);
-    if (receive->flags & FR_REQUEST_POSTED) {
+    if (is_posted(worker, receive)) {
         fr_posted_remove(&worker->posted, receive);
         fr_request_complete(receive, UCS_ERR_CANCELED);
     }

@@ -80,15 +80,16 @@ static bool loses_work(const fr_conn *conn)
 /* A peer that simply leaves, with nothing unfinished, is not news. Returns whether it logged. */
 static bool report(const fr_link *link, ucs_status_t status, const char *cause, bool lossy)
 {
-    bool ordinary = status == UCS_ERR_CONNECTION_RESET && !lossy;
-    bool refused = status == UCS_ERR_REJECTED;
-    fr_log(ordinary || refused ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
+    if (status == UCS_ERR_CONNECTION_RESET && !lossy) {
+        fr_debug("the peer (%s) has left", link->peer_name);
+        return false;
+    }
+    fr_log(status == UCS_ERR_REJECTED ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
            "%s the peer (%s): %s; %s", link->connecting ? "cannot reach" : "lost", link->peer_name,
            cause,
            link->connecting ? "check that it is running, any firewall, and UCX_NET_DEVICES"
-           : ordinary       ? "nothing was outstanding"
                             : "its outstanding operations fail, and its own output may say more");
-    return !ordinary;
+    return true;
 }
 
 /* The statuses are the ones that clients of UCX tell apart. */

@@ -58,8 +58,9 @@ bool fr_request_pool_grow(fr_request_pool *pool)
 bool fr_request_pool_owns(const fr_request_pool *pool, const fr_request *request)
 {
     for (struct fr_request_chunk *chunk = pool->chunks; chunk; chunk = chunk->next) {
-        if ((uintptr_t)request - (uintptr_t)chunk->requests < chunk->count * pool->stride)
-            return true;
+        size_t offset = (uintptr_t)request - (uintptr_t)chunk->requests;
+        if (offset < chunk->count * pool->stride)
+            return offset % pool->stride == 0;
     }
     return false;
 }

@@ -2,6 +2,8 @@
 #include "messages.h"
 #include "server.h"
 
+#include <string.h>
+
 typedef ucs_status_ptr_t (*closer)(ucp_ep_h ep);
 
 static ucs_status_ptr_t close_nbx(ucp_ep_h ep)

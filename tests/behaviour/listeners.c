@@ -3,6 +3,7 @@
 #include "server.h"
 
 #include <netinet/in.h>
+#include <string.h>
 #include <unistd.h>
 
 #define SERVICE                                                                               \

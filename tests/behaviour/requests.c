@@ -505,3 +505,13 @@ TEST(query_describes_a_request)
     barrier(me);
     finish_send(me, sending);
 }
+
+/* MPICH does this when it cancels a send to its own rank, which never went through UCP. */
+TEST(cancelling_a_stale_pointer_does_nothing)
+{
+    unsigned char *junk = scratch(4096);
+    memset(junk, 0xff, 4096);
+    ucp_request_cancel(me->worker, junk + 2048);
+    for (size_t i = 0; i < 4096; i++)
+        check_equal(junk[i], 0xff);
+}
