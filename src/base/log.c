@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -48,6 +49,23 @@ static void expand_pattern(char path[PATH_MAX], const char *host)
     path[used] = '\0';
 }
 
+/* A closed pipe must not kill the program. The signal is held back, and taken if it was ours. */
+static void write_line(int fd, const char *line, size_t length)
+{
+    sigset_t pipe_signal, saved, pending;
+    sigemptyset(&pipe_signal);
+    sigaddset(&pipe_signal, SIGPIPE);
+    pthread_sigmask(SIG_BLOCK, &pipe_signal, &saved);
+    sigpending(&pending);
+
+    ssize_t written;
+    while ((written = write(fd, line, length)) < 0 && errno == EINTR)
+        continue;
+    if (written < 0 && errno == EPIPE && !sigismember(&pending, SIGPIPE))
+        sigtimedwait(&pipe_signal, NULL, &(struct timespec){0});
+    pthread_sigmask(SIG_SETMASK, &saved, NULL);
+}
+
 static void emit(const char *host, const char *line, size_t length)
 {
     char path[PATH_MAX];
@@ -57,8 +75,7 @@ static void emit(const char *host, const char *line, size_t length)
     int file = -1;
     if (path[0] && strcmp(path, "stdout") != 0 && strcmp(path, "stderr") != 0)
         file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-    while (write(file >= 0 ? file : fd, line, length) < 0 && errno == EINTR)
-        continue;
+    write_line(file >= 0 ? file : fd, line, length);
     if (file >= 0)
         close(file);
 }

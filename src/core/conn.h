@@ -47,6 +47,7 @@ struct fr_conn {
     fr_list held;     /* stream sends that wait for credit, and what must follow them */
     fr_list awaiting; /* requests that wait for the peer */
     fr_list working;  /* requests with a `step` for each turn */
+    int64_t full_credit;
     uint64_t rma_sent, rma_done;
     unsigned debts;   /* messages whose senders await an answer */
     unsigned holders; /* of its memory; an open link counts as one */

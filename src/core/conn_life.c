@@ -25,30 +25,31 @@ void fr_conn_drop(fr_conn *conn)
 }
 
 /* Until a listener answers, its budget is taken to be the same as ours. */
-static void learn_budget(fr_conn *conn, uint64_t assumed, uint64_t actual)
+static void learn_budget(fr_conn *conn, uint64_t peer_budget)
 {
     for (int budget = 0; budget < FR_BUDGETS; budget++)
-        conn->credit[budget] += fr_usable_budget(actual) - fr_usable_budget(assumed);
+        conn->credit[budget] += fr_usable_budget(peer_budget) - conn->full_credit;
+    conn->full_credit = fr_usable_budget(peer_budget);
 }
 
 void fr_conn_link_answered(void *owner, const fr_identity *peer)
 {
     fr_conn *conn = owner;
-    learn_budget(conn, conn->worker->site.home.self.budget, peer->budget);
+    const char *why_not_shm = conn->worker->site.resources->shm_obstacle;
+    fr_info("endpoint to server process %u uses tcp (shm: %s)", peer->pid,
+            why_not_shm ? why_not_shm : "the server could not reach this worker that way");
+    learn_budget(conn, peer->budget);
     fr_conn_resume_held(conn);
 }
 
 void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
 {
     fr_worker *worker = conn->worker;
-    if (conn->link) {
+    if (conn->link)
         conn->link->ops->close(conn->link);
-        learn_budget(conn, worker->site.home.self.budget, peer_budget);
-    } else {
+    else
         fr_list_append(&worker->conns, &conn->node);
-        for (int budget = 0; budget < FR_BUDGETS; budget++)
-            conn->credit[budget] = fr_usable_budget(peer_budget);
-    }
+    learn_budget(conn, peer_budget);
     conn->link = link;
     link->owner = conn;
     conn->quick_limit = fr_min(link->quick_limit, fr_conn_rendezvous_from(conn));

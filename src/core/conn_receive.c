@@ -89,5 +89,6 @@ fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, fr_body body)
         return FR_MALFORMED;
     conn->credit[credit->budget] += (int64_t)credit->bytes;
     fr_conn_resume_held(conn);
+    fr_conn_settle(conn);
     return FR_TAKEN;
 }

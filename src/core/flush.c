@@ -25,12 +25,16 @@ void fr_flush_note_done(fr_conn *conn, uint64_t sequence)
     track(conn);
 }
 
+void fr_flush_report_refusal(const fr_conn *conn)
+{
+    fr_error("the peer (%s) refused access to its memory: the key is stale, or does not cover it",
+             conn->link->peer_name);
+}
+
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status)
 {
     if (conn->refusal == UCS_OK)
-        fr_error("the peer (%s) refused a put or an atomic operation: its key is stale, or does "
-                 "not cover the access",
-                 conn->link->peer_name);
+        fr_flush_report_refusal(conn);
     conn->refusal = status;
     track(conn);
 }

@@ -15,6 +15,8 @@ uint64_t fr_flush_note_access(fr_conn *conn);
 /* The peer has carried out every access up to this one. */
 void fr_flush_note_done(fr_conn *conn, uint64_t sequence);
 
+/* The first only logs. The second is for an access with no reply: the next flush fails. */
+void fr_flush_report_refusal(const fr_conn *conn);
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 
 /* Whether a flush would have nothing to wait for or report. */

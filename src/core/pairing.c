@@ -135,6 +135,8 @@ static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greet
         fr_conn *conn = fr_container_of(at, fr_conn, node);
         if (conn->call_channel != hello->channel || !conn->link->connecting)
             continue;
+        fr_info("endpoint to server process %u uses %s", hello->from.pid,
+                link->kind == FR_LINK_SELF ? "self" : "shm");
         fr_conn_attach(conn, link, hello->from.budget);
         if (conn->ep) /* a client that has closed may still have something to deliver */
             fr_ep_use(conn->ep, conn);
@@ -211,10 +213,18 @@ fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body bod
     return FR_TAKEN;
 }
 
+/* The new connection has a budget of its own, so the old one's must be nearly unspent. */
+static bool owes_little(const fr_conn *conn)
+{
+    int64_t floor = conn->full_credit - conn->full_credit / 32;
+    return conn->credit[FR_BUDGET_TAGS] >= floor && conn->credit[FR_BUDGET_STREAM] >= floor;
+}
+
 void fr_pairing_try_merge(fr_ep *ep)
 {
     fr_conn *old = ep->conn, *new = ep->inbound;
-    if (!old || !new->merge_invited || new->peer_released || !fr_conn_is_idle(old))
+    if (!old || !new->merge_invited || new->peer_released || !fr_conn_is_idle(old) ||
+        !owes_little(old))
         return;
     fr_request *release = fr_request_internal(&ep->worker->requests);
     if (!release)

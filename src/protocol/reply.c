@@ -6,8 +6,11 @@
 static void finish_fetch(fr_conn *conn, fr_request *request, ucs_status_t status)
 {
     bool was_access = request->kind == FR_REQUEST_SEND && !(request->flags & FR_REQUEST_INTERNAL);
-    if (was_access && conn->status == UCS_OK)
+    if (was_access && conn->status == UCS_OK) {
+        if (status == UCS_ERR_INVALID_ADDR)
+            fr_flush_report_refusal(conn);
         fr_flush_note_done(conn, request->rma_sequence);
+    }
     fr_request_complete(request, status);
     fr_conn_settle(conn);
 }

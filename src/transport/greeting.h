@@ -38,13 +38,13 @@ typedef struct {
     uint64_t secret;
     uint64_t network; /* fr_network_identity() */
     uint32_t route_count;
-    uint32_t unused;
+    uint32_t knock; /* a lesser secret, safe to show to a stranger who may be at a route */
     fr_route routes[];
 } fr_contact;
 
 typedef enum {
     FR_GREET_HELLO = 1, /* opens a link; frames may follow at once */
-    FR_GREET_PROBE,     /* asks whether this is worker `target`, without showing the secret */
+    FR_GREET_PROBE,     /* asks whether this is worker `target`; `secret` is only its knock */
     FR_GREET_WELCOME,   /* yes to a probe or a call */
     FR_GREET_REFUSE,    /* no to anything */
     FR_GREET_CALL,      /* asks a listener for a link on behalf of the worker with `secret` */

@@ -21,6 +21,7 @@ typedef struct fr_home {
     const fr_settings *settings;
     fr_identity self;
     uint64_t secret;
+    uint32_t knock;
     fr_watch bell; /* an eventfd that ends a sleep, if the worker can sleep */
     fr_poller poller;
 } fr_home;

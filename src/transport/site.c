@@ -30,6 +30,7 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
                                .flags = sleeps ? FR_WORKER_SLEEPS : 0,
                                .pid = (uint32_t)getpid()};
     home->secret = fr_random();
+    home->knock = (uint32_t)fr_random();
     home->bell = (fr_watch){.fd = -1};
     site->resources = resources;
     site->shm = (fr_shm){.rings = &site->rings};
@@ -69,7 +70,8 @@ void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contac
     *contact = (fr_contact){.who = site->home.self,
                             .secret = site->home.secret,
                             .network = site->resources->network.identity,
-                            .route_count = site->tcp.route_count};
+                            .route_count = site->tcp.route_count,
+                            .knock = site->home.knock};
     if (network_only)
         contact->who.flags &= ~(uint32_t)FR_WORKER_SHM;
     for (unsigned i = 0; i < contact->route_count; i++)
@@ -155,7 +157,7 @@ ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channe
     fr_info("endpoint to process %u uses tcp (self: %s; shm: %s)", peer->who.pid, why_not_self,
             why_not_shm);
     site->poll_countdown = 1;
-    return fr_tcp_dial(&site->tcp, routes, count, &hello, link_p);
+    return fr_tcp_dial(&site->tcp, routes, count, &hello, peer->knock, link_p);
 }
 
 ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p)

@@ -11,7 +11,6 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
-#include "base/hash.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "transport/shm/memfd.h"
@@ -38,15 +37,14 @@ typedef union {
     char bytes[CMSG_SPACE(sizeof(int))];
 } one_descriptor;
 
-/* Anyone on the host can list socket names, so they reveal neither the id nor the secret. */
-static bool name_socket(unix_address *address, const char *folder, uint64_t id, uint64_t secret)
+/* Anyone on the host can list socket names, so nothing of the secret goes into them. */
+static bool name_socket(unix_address *address, const char *folder, uint64_t id)
 {
     *address = (unix_address){.name.sun_family = AF_UNIX};
-    uint64_t tag = fr_mix(id) ^ fr_mix(secret);
     char *path = address->name.sun_path;
     size_t room = sizeof address->name.sun_path;
-    int length = folder ? snprintf(path, room, "%s/ferrule-%016" PRIx64, folder, tag)
-                        : snprintf(path + 1, room - 1, "ferrule-%016" PRIx64, tag);
+    int length = folder ? snprintf(path, room, "%s/ferrule-%016" PRIx64, folder, id)
+                        : snprintf(path + 1, room - 1, "ferrule-%016" PRIx64, id);
     address->length = (socklen_t)offsetof(struct sockaddr_un, sun_path) + (socklen_t)length + 1;
     return (size_t)length < room;
 }
@@ -196,7 +194,7 @@ static int dial_at(fr_shm *shm, const char *folder, const fr_contact *peer,
         return ENOMEM;
     *pending = (struct fr_introduction){.hello = *hello, .memfd = -1};
     fr_timer_init(&pending->timer, introduce_again);
-    name_socket(&pending->address, folder, peer->who.id, peer->secret);
+    name_socket(&pending->address, folder, peer->who.id);
 
     /* Connecting is how we learn that the peer is on this host, so it comes before the memory. */
     int fd = fr_socket(AF_UNIX, SOCK_STREAM);
@@ -332,7 +330,7 @@ static ucs_status_t open_folder(fr_shm *shm, const fr_home *home)
 {
     const char *folder = home->settings->shm_dir;
     unix_address address;
-    if (!name_socket(&address, folder, home->self.id, home->secret))
+    if (!name_socket(&address, folder, home->self.id))
         return fr_fail(UCS_ERR_INVALID_PARAM,
                        "FERRULE_SHM_DIR=%s is too long for a socket's name; 82 bytes fit", folder);
     if (!open_door(shm, &shm->folder, &address)) {
@@ -352,7 +350,7 @@ ucs_status_t fr_shm_open(fr_shm *shm, fr_ring_set *rings)
     *shm = (fr_shm){.rings = rings};
 
     unix_address address;
-    name_socket(&address, NULL, home->self.id, home->secret);
+    name_socket(&address, NULL, home->self.id);
     if (!open_door(shm, &shm->abstract, &address) && fr_errno_is_shortage(errno))
         return fr_system_failure("listen for shared-memory connections");
     return home->settings->shm_dir[0] ? open_folder(shm, home) : UCS_OK;

@@ -35,6 +35,7 @@ typedef struct {
 typedef struct fr_tcp_dial {
     fr_tcp_link *link;
     fr_greeting greeting;
+    uint32_t knock;
     fr_sockaddr local; /* without a family unless the application chose it */
     fr_timer timer;
     ucs_status_t status; /* of the most telling failure so far, which `cause` explains */
@@ -162,7 +163,7 @@ static void connected(attempt *try)
     fr_greeting question = dial->greeting;
     if (!is_call(dial)) {
         question.kind = FR_GREET_PROBE;
-        question.secret = 0;
+        question.secret = dial->knock;
     }
     fr_tcp_keep_alive(dial->link->tcp, fd);
     try->asked = true;
@@ -176,10 +177,8 @@ static void judge_answer(attempt *try)
     const fr_greeting *answer = &try->answer;
     tcp_dial *dial = try->dial;
     if (answer->version != FR_WIRE_VERSION) {
-        char cause[96];
-        snprintf(cause, sizeof cause, "it speaks Ferrule's wire version %u, and this process %u",
-                 answer->version, FR_WIRE_VERSION);
-        give_up(try, UCS_ERR_UNSUPPORTED, cause);
+        char cause[FR_VERSION_TEXT];
+        give_up(try, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(answer->version, cause));
     } else if (try->received < sizeof *answer) {
         return;
     } else if (answer->kind == FR_GREET_WELCOME &&
@@ -297,11 +296,12 @@ static ucs_status_t launch(tcp_dial *dial, fr_sockaddr *local, fr_link **link_p)
 }
 
 ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
-                         const fr_greeting *hello, fr_link **link_p)
+                         const fr_greeting *hello, uint32_t knock, fr_link **link_p)
 {
     tcp_dial *dial = create_dial(tcp, count, hello);
     if (!dial)
         return fr_system_failure("connect over TCP");
+    dial->knock = knock;
     for (unsigned i = 0; i < count; i++)
         dial->attempts[i].address = fr_route_sockaddr(&routes[i]);
     return launch(dial, NULL, link_p);

@@ -28,15 +28,23 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     fr_tcp_say(fd, &answer);
 }
 
+const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT])
+{
+    snprintf(text, FR_VERSION_TEXT,
+             "it speaks Ferrule's wire version %u, and this process %u; run the same release at "
+             "both ends",
+             theirs, FR_WIRE_VERSION);
+    return text;
+}
+
 static void refuse_version(fr_tcp *tcp, fr_visitor *visitor)
 {
     uint16_t version = visitor->greeting.version;
     if (version != tcp->last_foreign_version) {
-        char name[FR_ROUTE_TEXT];
+        char name[FR_ROUTE_TEXT], cause[FR_VERSION_TEXT];
         fr_route from = fr_route_of_socket(visitor->watch.fd, true);
-        fr_warn("refused the peer at %s: it speaks Ferrule's wire version %u, and this process %u; "
-                "run the same release at both ends",
-                fr_route_text(&from, name), version, FR_WIRE_VERSION);
+        fr_warn("refused the peer at %s: %s", fr_route_text(&from, name),
+                fr_tcp_version_text(version, cause));
     }
     tcp->last_foreign_version = version;
     fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_REFUSE);
@@ -88,7 +96,8 @@ static fr_visit greet(fr_visitor *visitor)
     const fr_greeting *greeting = &visitor->greeting;
     if (fr_home_trusts(tcp->home, greeting))
         return admit(tcp, visitor);
-    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == tcp->home->self.id;
+    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == tcp->home->self.id &&
+                  greeting->secret == tcp->home->knock;
     fr_tcp_answer(tcp, visitor->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
     if (!wanted)
         return FR_VISITOR_LEAVES;

@@ -205,6 +205,16 @@ static void report_end(fr_tcp_link *link, int error)
         fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT, fr_errno_text(error));
 }
 
+/* A link that sent without waiting learns here, in place of a frame, that it was turned away. */
+static void report_refusal(fr_tcp_link *link, uint16_t version)
+{
+    char cause[FR_VERSION_TEXT];
+    if (version == FR_WIRE_VERSION)
+        fr_tcp_link_end(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port");
+    else
+        fr_tcp_link_end(link, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(version, cause));
+}
+
 /* Hands bytes to the owner. Returns where it refused a frame, or `to`. */
 static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t to)
 {
@@ -219,7 +229,7 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
         uint64_t total;
         memcpy(&total, bytes + from, PREFIX);
         if ((uint32_t)total == FR_MAGIC && total >> 48 == FR_GREET_REFUSE) {
-            fr_tcp_link_end(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port");
+            report_refusal(link, (uint16_t)(total >> 32));
             return to;
         }
         size_t have = fr_min(total, to - from - PREFIX);

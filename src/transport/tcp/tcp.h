@@ -68,6 +68,8 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_fini(fr_tcp *tcp);
 /* Reads on. FR_VISITOR_KNOWN means that a whole greeting of this version has arrived. */
 fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
+#define FR_VERSION_TEXT 128
+const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
 bool fr_tcp_say(int fd, const fr_greeting *greeting);
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind);
 
@@ -96,7 +98,7 @@ void fr_tcp_liveness_fini(fr_tcp *tcp);
 
 /* dial.c. A link that cannot connect ends, later, with UCS_ERR_UNREACHABLE or REJECTED. */
 ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
-                         const fr_greeting *hello, fr_link **link_p);
+                         const fr_greeting *hello, uint32_t knock, fr_link **link_p);
 /* `local` is the address to call from if it has a family, and is set to the one used. */
 ucs_status_t fr_tcp_call(fr_tcp *tcp, const fr_sockaddr *server, fr_sockaddr *local,
                          const fr_greeting *call, fr_link **link_p);
