@@ -16,6 +16,15 @@ set_target_properties(ferrule PROPERTIES
 
 install(TARGETS ferrule RUNTIME DESTINATION bin)
 
+# The command answers to the names of UCX's tools, in a folder that only `ferrule run` puts in PATH.
+set(tools_folder ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR}/bin)
+file(RELATIVE_PATH to_command ${tools_folder} ${PROJECT_BINARY_DIR}/bin/ferrule)
+file(MAKE_DIRECTORY ${tools_folder})
+foreach(name ucx_info ucx_perftest)
+  file(CREATE_LINK ${to_command} ${tools_folder}/${name} SYMBOLIC)
+  install(FILES ${tools_folder}/${name} DESTINATION ${FERRULE_LIBDIR}/bin)
+endforeach()
+
 # What `ferrule run` preloads to catch dlopen(). The options keep its last call a jump in every
 # kind of build.
 function(add_redirector name ucp_only)

@@ -1,4 +1,4 @@
-/* The `ferrule` command: picks a subcommand. */
+/* The `ferrule` command: picks a subcommand, by its first argument or by its own name. */
 #include "commands.h"
 
 #include <errno.h>
@@ -10,15 +10,17 @@
 
 typedef struct {
     const char *name;
+    const char *ucx_name; /* of the tool that it stands in for, or null */
     int (*main)(int argc, char **argv);
     const char *summary;
 } command;
 
 static const command commands[] = {
-    {"run", run_main, "run a program and its children on Ferrule instead of UCX"},
-    {"info", info_main, "show the version, the loaded files, the transports and the settings"},
-    {"perf", perf_main, "measure latency, bandwidth and message rate"},
-    {NULL, NULL, NULL},
+    {"run", NULL, run_main, "run a program and its children on Ferrule instead of UCX"},
+    {"info", "ucx_info", info_main,
+     "show the version, the loaded files, the transports and the settings"},
+    {"perf", "ucx_perftest", perf_main, "measure latency, bandwidth and message rate"},
+    {NULL, NULL, NULL, NULL},
 };
 
 static void print_usage(FILE *stream)
@@ -51,6 +53,10 @@ static bool is_option(const char *word, const char *short_form, const char *long
 
 static int dispatch(int argc, char **argv)
 {
+    for (const command *entry = commands; argc > 0 && entry->name; entry++) {
+        if (entry->ucx_name && strcmp(basename(argv[0]), entry->ucx_name) == 0)
+            return entry->main(argc, argv);
+    }
     if (argc < 2) {
         print_usage(stderr);
         return EXIT_USAGE;

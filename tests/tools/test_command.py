@@ -26,6 +26,11 @@ class Command(CommandTest):
             (["info", "-vQ"], "unknown option '-Q'"),
             (["info", "-t"], "'-t' needs a value"),
             (["info", "tcp"], "unexpected argument 'tcp'"),
+            (["info", "-p"], "each of those needs it"),
+            (["info", "-u", "t"], "-u goes with"),
+            (["info", "-w", "-u", "tq"], "unknown feature 'q'"),
+            (["info", "-w", "-u", "we"], "at least one of"),
+            (["info", "--json", "-p", "-u", "t"], "cannot be combined"),
             (["info", "--json", "-d"], "cannot be combined"),
         ]:
             with self.subTest(arguments):

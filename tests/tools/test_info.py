@@ -70,6 +70,24 @@ class Info(CommandTest):
         self.assertEqual(setting, "UCX_NET_DEVICES=all")
         self.assertEqual({line[0] for line in comments}, {"#"})
 
+    def test_each_object_describes_itself_only_when_asked(self):
+        for options, title, fact in [
+            (["-p"], "context", "-- self/memory"),
+            (["-w"], "worker", "address:"),
+            (["-e"], "endpoint", "lane[0]: self/memory"),
+            (["-m", "2M"], "memory", "2097152 bytes"),
+        ]:
+            with self.subTest(title):
+                text = self.info(*options, "-u", "tsmrawe", UCX_TLS="self")
+                self.assertEqual(re.findall(r"(?m)^# UCP (\w+)", text), [title])
+                self.assertIn(fact, text)
+
+    def test_objects_follow_the_settings_and_combine_with_other_reports(self):
+        text = self.info("-vpe", "-u", "t", UCX_TLS="tcp", UCX_NET_DEVICES="lo")
+        self.assertIn("Library version", text)
+        self.assertEqual(re.findall(r"flags -- (\S+)", text), ["tcp/lo"])
+        self.assertIn("lane[0]: tcp/lo", text)
+
     def test_a_malformed_setting_fails_all_but_the_version(self):
         result = self.call(FERRULE, "info", UCX_RNDV_THRESH="lots", status=1)
         self.assertIn("UCX_RNDV_THRESH", result.stderr)

@@ -1,10 +1,11 @@
 """`ferrule run` leaves ordinary programs as they are, and follows their children."""
 
+import os
 import shutil
 import signal
 import sys
 
-from support import FERRULE, FOREIGN, PROBE, CommandTest
+from support import BUILD, FERRULE, FOREIGN, PROBE, CommandTest
 
 RUN = [FERRULE, "run"]
 
@@ -40,3 +41,42 @@ class Programs(CommandTest):
         (self.folder / "main.c").write_text("int main(void) { return 7; }\n")
         self.call("gcc", "-fsanitize=address", "main.c")
         self.call(*RUN, "./a.out", status=7)
+
+
+class ToolNames(CommandTest):
+    """UCX's tools are played by scripts that say so."""
+
+    def setUp(self):
+        super().setUp()
+        for name in ["ucx_info", "ucx_perftest"]:
+            (self.folder / name).write_text("#!/bin/sh\necho foreign\n")
+            (self.folder / name).chmod(0o755)
+        self.path = f"{self.folder}:{os.environ['PATH']}"
+
+    def script(self, before, text) -> str:
+        return self.call(*before, "sh", "-c", text, PATH=self.path, UCX_TLS="self").stdout
+
+    def assert_ferrules_tools(self, prefix):
+        run = [prefix / "bin/ferrule", "run"]
+        self.assertEqual(self.script(run, "ucx_info --libdir"), f"{prefix}/lib/ferrule\n")
+        self.assertIn("Final:", self.script(run, "ucx_perftest -l -t tag_lat -n 10"))
+
+    def test_in_the_build_tree(self):
+        self.assert_ferrules_tools(BUILD)
+
+    def test_in_a_moved_installation(self):
+        self.call(os.environ["CMAKE"], "--install", BUILD, "--prefix", "first")
+        prefix = (self.folder / "first").rename(self.folder / "moved here")
+        self.assert_ferrules_tools(prefix)
+        self.assertEqual([file.name for file in (prefix / "bin").iterdir()], ["ferrule"])
+
+    def test_as_the_command_itself(self):
+        self.assertIn("Ferrule version", self.call(*RUN, "ucx_info", "-v", PATH=self.path).stdout)
+
+    def test_ucp_only_keeps_the_tools_of_ucx(self):
+        for before in [[*RUN, "--ucp-only"], [*RUN, *RUN, "--ucp-only"]]:
+            self.assertEqual(self.script(before, "ucx_info; ucx_perftest"), "foreign\nforeign\n")
+
+    def test_without_a_search_path(self):
+        command = ["env", "-u", "PATH", *RUN, "sh", "-c", "ucx_info -v"]
+        self.assertIn("Ferrule version", self.call(*command).stdout)

@@ -89,11 +89,22 @@ class Installations(CommandTest):
         preload = self.report(*run, XDG_CACHE_HOME=cache).variables["LD_PRELOAD"]
         self.assertTrue(preload.startswith(f"{self.folder}/.cache/"), preload)
 
-    def test_a_missing_library_stops_the_run(self):
-        prefix = self.install("broken")
-        (prefix / "lib/ferrule/libuct.so.0").unlink()
-        result = self.call(prefix / "bin/ferrule", "run", PROBE, status=125)
-        self.assertIn("libuct.so.0", result.stderr)
+    def test_a_missing_file_stops_the_run(self):
+        for name in ["libuct.so.0", "bin/ucx_info"]:
+            prefix = self.install(f"broken/{name}")
+            (prefix / "lib/ferrule" / name).unlink()
+            result = self.call(prefix / "bin/ferrule", "run", PROBE, status=125)
+            self.assertIn(f"lib/ferrule/{name}", result.stderr)
+
+
+class SearchPath(CommandTest):
+    def test_the_users_entries_are_kept_as_they_are(self):
+        for path in ["/a:/b", ":/a::/b:", ""]:
+            with self.subTest(path):
+                seen = self.report(*RUN, PROBE, PATH=path).variables["PATH"]
+                self.assertEqual(seen, f"{LIBDIR}/bin:{path}")
+                seen = self.report(*RUN, *RUN_UCP_ONLY, PROBE, PATH=path).variables["PATH"]
+                self.assertEqual(seen, path)
 
 
 class MpiChoices(CommandTest):
@@ -101,11 +112,16 @@ class MpiChoices(CommandTest):
         variables = self.report(*RUN, PROBE).variables
         self.assertEqual(variables["OMPI_MCA_pml"], "ucx")
         self.assertEqual(variables["OMPI_MCA_pml_ucx_tls"], "any")
+        self.assertEqual(variables["OMPI_MCA_osc"], "ucx,sm")
+        for layer in ["spml", "atomic", "sshmem"]:
+            self.assertEqual(variables[f"OMPI_MCA_{layer}"], "ucx")
         self.assertEqual(variables["MPICH_CH4_NETMOD"], "ucx")
 
     def test_the_users_choices_stand(self):
         chosen = {
             "OMPI_MCA_pml": "ob1",
+            "OMPI_MCA_osc": "^ucx",
+            "OMPI_MCA_sshmem": "mmap",
             "OMPI_MCA_opal_common_ucx_tls": "tcp",
             "MPIR_CVAR_CH4_NETMOD": "ofi",
         }

@@ -11,6 +11,7 @@
 static const char help[] =
     "Usage: ferrule info [--json | --libdir]\n"
     "       ferrule info [-v] [-d [-t NAME]] [-c [-faC] [-F TEXT]]\n"
+    "       ferrule info -u FEATURES [-p] [-w] [-e] [-m SIZE]\n"
     "\n"
     "Shows the version, the loaded files, and each transport and device, usable or not and why.\n"
     "\n"
@@ -26,7 +27,13 @@ static const char help[] =
     "  -f            with explanations\n"
     "  -a            including hidden ones\n"
     "  -C            with those at their defaults commented out\n"
-    "  -F TEXT       only those with TEXT in their names\n";
+    "  -F TEXT       only those with TEXT in their names\n"
+    "  -p          a new context\n"
+    "  -w          a new worker\n"
+    "  -e          an endpoint from that worker to itself\n"
+    "  -m SIZE     an allocation of host memory, as in 4M\n"
+    "  -u FEATURES what those four are made for, as letters: t tags, s streams, m active\n"
+    "              messages, r remote memory, a atomics; also w wake-up, e error handling\n";
 
 enum {
     OPTION_JSON = 256,
@@ -37,11 +44,42 @@ typedef struct {
     bool help, json, libdir, version, devices;
     unsigned settings; /* ucs_config_print_flags_t; zero if they are not wanted */
     const char *transport, *filter;
+    const char *features;
+    info_objects objects;
 } request;
+
+static bool wants_objects(const info_objects *objects)
+{
+    return objects->context || objects->worker || objects->endpoint || objects->memory;
+}
 
 static bool wants_ucx_format(const request *wanted)
 {
-    return wanted->version || wanted->devices || wanted->settings;
+    return wanted->version || wanted->devices || wanted->settings ||
+           wants_objects(&wanted->objects);
+}
+
+static bool take_object_option(request *wanted, int option)
+{
+    switch (option) {
+    case 'p':
+        wanted->objects.context = true;
+        return true;
+    case 'w':
+        wanted->objects.worker = true;
+        return true;
+    case 'e':
+        wanted->objects.endpoint = true;
+        return true;
+    case 'm':
+        wanted->objects.memory = optarg;
+        return true;
+    case 'u':
+        wanted->features = optarg;
+        return true;
+    default:
+        return false;
+    }
 }
 
 static bool take_option(request *wanted, int option)
@@ -81,8 +119,24 @@ static bool take_option(request *wanted, int option)
         wanted->settings |= UCS_CONFIG_PRINT_COMMENT_DEFAULT;
         return true;
     default:
-        return false;
+        return take_object_option(wanted, option);
     }
+}
+
+static int parse_features(request *wanted)
+{
+    if (wants_objects(&wanted->objects) != (wanted->features != NULL))
+        return usage_error("info", "-u goes with -p, -w, -e or -m, and each of those needs it");
+    if (!wanted->features)
+        return EXIT_SUCCESS;
+
+    for (const char *letter = wanted->features; *letter; letter++) {
+        if (!info_add_feature(&wanted->objects, *letter))
+            return usage_error("info", "-u: unknown feature '%c'", *letter);
+    }
+    if (!(wanted->objects.features & ~(uint64_t)UCP_FEATURE_WAKEUP))
+        return usage_error("info", "-u needs at least one of t, s, m, r and a");
+    return EXIT_SUCCESS;
 }
 
 static int parse(request *wanted, int argc, char **argv)
@@ -93,7 +147,8 @@ static int parse(request *wanted, int argc, char **argv)
         {"libdir", no_argument, NULL, OPTION_LIBDIR},
         {NULL, 0, NULL, 0},
     };
-    for (int option; (option = getopt_long(argc, argv, ":hvdt:cfaCF:", long_options, NULL)) >= 0;) {
+    static const char letters[] = ":hvdt:cfaCF:pwem:u:";
+    for (int option; (option = getopt_long(argc, argv, letters, long_options, NULL)) >= 0;) {
         if (option == ':')
             return usage_error("info", "option '-%c' needs a value", optopt);
         if (take_option(wanted, option))
@@ -106,7 +161,7 @@ static int parse(request *wanted, int argc, char **argv)
         return usage_error("info", "unexpected argument '%s'", argv[optind]);
     if (wanted->json + wanted->libdir + wants_ucx_format(wanted) > 1)
         return usage_error("info", "--json and --libdir cannot be combined with other options");
-    return EXIT_SUCCESS;
+    return parse_features(wanted);
 }
 
 static ucs_status_t print_reports(const request *wanted, const ucp_config_t *config,
@@ -121,6 +176,8 @@ static ucs_status_t print_reports(const request *wanted, const ucp_config_t *con
     if (status == UCS_OK && wanted->settings)
         status =
             info_print_settings(config, wanted->settings | UCS_CONFIG_PRINT_CONFIG, wanted->filter);
+    if (status == UCS_OK && wants_objects(&wanted->objects))
+        status = info_print_objects(config, &wanted->objects);
     return status;
 }
 
@@ -144,7 +201,7 @@ static int report(const request *wanted, const char *libdir)
     /* The version is given even when the settings are broken. */
     if (wanted->version) {
         info_print_version();
-        if (!wanted->devices && !wanted->settings)
+        if (!wanted->devices && !wanted->settings && !wants_objects(&wanted->objects))
             return EXIT_SUCCESS;
     }
 

@@ -3,6 +3,7 @@
 #define FERRULE_TOOLS_INFO_H
 
 #include <ferrule/ferrule.h>
+#include <stdbool.h>
 
 /* Weak, so that the command still starts when another libucp is preloaded for `ferrule perf`. */
 #pragma weak ferrule_version
@@ -21,5 +22,17 @@ void info_print_version(void);
 ucs_status_t info_print_devices(const ucp_config_t *config, const char *transport);
 ucs_status_t info_print_settings(const ucp_config_t *config, ucs_config_print_flags_t flags,
                                  const char *filter);
+
+/* The UCP objects that are to be made and to describe themselves. */
+typedef struct {
+    bool context, worker, endpoint;
+    const char *memory; /* the size of an allocation, or null */
+    uint64_t features;
+    bool peer_errors;
+} info_objects;
+
+/* Applies one letter of ucx_info's -u. False if the letter is unknown. */
+bool info_add_feature(info_objects *wanted, char letter);
+ucs_status_t info_print_objects(const ucp_config_t *config, const info_objects *wanted);
 
 #endif

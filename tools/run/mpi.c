@@ -19,8 +19,12 @@ static const choice choices[] = {
     /* Otherwise that pml accepts only InfiniBand and GPU transports. */
     {"OMPI_MCA_pml_ucx_tls", "OMPI_MCA_opal_common_ucx_tls", "any"},
     {"OMPI_MCA_pml_ucx_devices", "OMPI_MCA_opal_common_ucx_devices", "any"},
-    /* Windows stay with Open MPI's own components: its UCX one is not among the tested clients. */
-    {"OMPI_MCA_osc", NULL, "^ucx"},
+    /* Open MPI 4's UCX layer refuses shared windows, which sm then provides. */
+    {"OMPI_MCA_osc", NULL, "ucx,sm"},
+    /* OpenSHMEM's puts and gets, its atomics, and a heap that peers on the host can map. */
+    {"OMPI_MCA_spml", NULL, "ucx"},
+    {"OMPI_MCA_atomic", NULL, "ucx"},
+    {"OMPI_MCA_sshmem", NULL, "ucx"},
     /* The weakest of MPICH's spellings, so MPIR_CVAR_CH4_NETMOD wins wherever it is set. */
     {"MPICH_CH4_NETMOD", NULL, "ucx"},
 };

@@ -21,9 +21,10 @@ static const char help[] =
     "\n"
     "Runs COMMAND and its children on Ferrule instead of UCX. It may stand before or after\n"
     "mpiexec, and makes the MPI use its UCX layer unless you have chosen a layer yourself.\n"
+    "The names ucx_info and ucx_perftest lead to 'ferrule info' and 'ferrule perf'.\n"
     "\n"
     "  --ucp-only  replace libucp alone, for programs that need the internals of UCX's other\n"
-    "              libraries (UCC, UCX's own tools)\n"
+    "              libraries (UCC, UCX's own tools, which keep their names)\n"
     "  -h, --help  show this text\n"
     "\n"
     "The exit status is COMMAND's; or 125 if Ferrule's files are unusable, 126 if COMMAND\n"
@@ -39,14 +40,16 @@ static bool set_preload(const substitution *plan)
 
 static bool prepare(const substitution *plan, char **command)
 {
-    /* The loader would only warn, and the program would carry on with UCX. */
+    /* At worst the loader would warn, and the program would carry on with UCX. */
     char *missing = preload_missing_file(plan);
+    if (!missing)
+        missing = path_missing_tool(plan);
     if (missing) {
         fprintf(stderr, "ferrule run: the installation is incomplete: cannot read %s\n", missing);
         free(missing);
         return false;
     }
-    if (!set_preload(plan) || !mpi_prepare_environment(plan)) {
+    if (!set_preload(plan) || !path_prepare_environment(plan) || !mpi_prepare_environment(plan)) {
         fprintf(stderr, "ferrule run: cannot set the environment: %s\n", strerror(errno));
         return false;
     }
