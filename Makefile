@@ -2,7 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
-.PHONY: all deps demo test test-clients fuzz soak lint bench install clean
+.PHONY: all deps demo test test-clients test-clients-all fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -30,6 +30,10 @@ fuzz:
 # ARGS gives the number of kills and the seed: make soak ARGS='100 7'
 soak:
 	@scripts/soak.sh "$(BUILD)" $(ARGS)
+
+# The same, with the cases that are too slow for CI.
+test-clients-all: all
+	@scripts/test-clients.sh "$(BUILD)" --all $(ARGS)
 
 lint:
 	@scripts/lint.sh "$(BUILD)"

@@ -6,7 +6,7 @@ set -eu
 # The jobs, the Debian package, and a command that succeeds if the need is met by any means.
 needs() {
     cat <<'TABLE'
-build,test,lint          gcc              has_command cc
+build,test,lint,clients  gcc              has_command cc
 test                     gcc              has_command gcc
 build,test,lint          libc6-dev        has_header stdio.h
 build,test,lint          make             has_command make
@@ -22,8 +22,9 @@ test,lint,clients,bench  python3          has_command python3
 lint,clients             python3-venv     has_module ensurepip
 test,clients,bench       iproute2         has_command ip
 test,clients,bench       util-linux       has_command unshare
-test,clients             openmpi-bin      has_command mpiexec.openmpi
-test                     mpich            has_command mpiexec.mpich
+test,lint,clients        openmpi-bin      has_command mpiexec.openmpi
+lint,clients             libopenmpi-dev   has_shmem_header
+test,clients             mpich            has_command mpiexec.mpich
 lint                     clang-format     has_command clang-format
 lint                     clang-tidy       has_command clang-tidy
 lint                     shellcheck       has_command shellcheck
@@ -36,6 +37,10 @@ has_command() {
 
 has_header() {
     echo "#include <$1>" | cc -M -x c -
+}
+
+has_shmem_header() {
+    echo '#include <shmem.h>' | oshcc -M -x c -
 }
 
 has_module() {

@@ -22,8 +22,10 @@ check_clang_format() {
 }
 
 check_clang_tidy() {
+    shmem=$(oshcc --showme:incdirs | cut -d ' ' -f 1)
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
-        clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics
+        clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
+        --extra-arg="-isystem$shmem"
 }
 
 check_ruff() {

@@ -13,7 +13,7 @@ from installs import ROOT
 ISOLATE = ROOT / "tests/tools/isolate.sh"
 
 # Settings of the user's that would change what is being tested.
-FOREIGN_VARIABLES = re.compile(r"(UCX|FERRULE|OMPI|PRTE|PMIX|MPIR|MPICH|MPI4PY)_|LD_PRELOAD$")
+FOREIGN_VARIABLES = re.compile(r"(UCX|FERRULE|OMPI|PRTE|PMIX|MPIR|MPICH|MPI4PY|UCC)_|LD_PRELOAD$")
 
 FRAMES_LINE = re.compile(r"^\[(\S+)\] Ferrule INFO: worker .* received frames: (.*)$", re.MULTILINE)
 
@@ -37,10 +37,14 @@ class Job:
 
     command: list
     processes: int
-    # Judges the output and the working folder, and counts tests as "passed" or "skipped".
+    # Judges the output and the working folder, and counts tests: "passed", "skipped", "excluded".
     check: Callable[[str, Path], Counter]
     environment: dict[str, str] = field(default_factory=dict)
     seconds: int = 180
+    # How many workers in each process must have had traffic. Every layer of a client has its own.
+    workers: int = 1
+    # Whether the processes start others, which the client may treat as if on another host.
+    spawns: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,28 +55,36 @@ class Case:
     # Installs the client and builds the job. It is given the words that put a command on Ferrule,
     # which are none for a run on UCX.
     prepare: Callable[[list], Job]
+    # A slow case runs only when asked for.
+    slow: bool = False
 
     @property
     def name(self) -> str:
         return f"{self.client}/{self.work}/{self.route.name}"
 
 
-def frames_by_process(folder: Path) -> dict[str, Counter]:
-    frames = defaultdict(Counter)
+def workers_by_process(folder: Path) -> dict[str, list[set[str]]]:
+    """For each worker, the transports over which it heard from other workers."""
+    workers = defaultdict(list)
     for log in folder.glob("*.log"):
         for process, counts in FRAMES_LINE.findall(log.read_text(errors="replace")):
-            frames[process].update({name: int(n) for name, n in re.findall(r"(\w+)=(\d+)", counts)})
-    return frames
+            workers[process].append(set(re.findall(r"(\w+)=[1-9]", counts)) - {"self"})
+    return workers
 
 
-def prove_traffic(folder: Path, processes: int, transport: str) -> None:
+def prove_traffic(folder: Path, job: Job, transport: str) -> None:
     """An MPI can carry on without UCX, so success alone says nothing about Ferrule."""
-    frames = frames_by_process(folder)
-    if len(frames) != processes:
-        raise Failure(f"{len(frames)} of {processes} processes reported a Ferrule worker")
-    for process, counts in frames.items():
-        if {name for name, n in counts.items() if n and name != "self"} != {transport}:
-            raise Failure(f"{process} should have used {transport}, but received {dict(counts)}")
+    processes = workers_by_process(folder)
+    if len(processes) < job.processes or (len(processes) > job.processes and not job.spawns):
+        raise Failure(f"{len(processes)} of {job.processes} processes reported a Ferrule worker")
+    allowed = {transport, "tcp"} if job.spawns else {transport}
+    for process, workers in processes.items():
+        used = set().union(*workers)
+        if not used <= allowed:
+            raise Failure(f"{process} should have used {transport}, but used {sorted(used)}")
+        busy = sum(map(bool, workers))
+        if busy < job.workers:
+            raise Failure(f"{busy} of {job.workers} workers in {process} had traffic")
 
 
 def execute(job: Job, settings: dict[str, str], folder: Path) -> str:
@@ -103,5 +115,5 @@ def run(case: Case, ferrule: Path | None, folder: Path) -> Counter:
     logging = {"UCX_LOG_LEVEL": "info", "UCX_LOG_FILE": f"{folder}/%h-%p.log"} if ferrule else {}
     counts = job.check(execute(job, case.route.settings | logging, folder), folder)
     if ferrule:
-        prove_traffic(folder, job.processes, case.route.transport)
+        prove_traffic(folder, job, case.route.transport)
     return counts

@@ -1,7 +1,9 @@
 """Fetches the clients, once, into the user's cache."""
 
+import atexit
 import functools
 import os
+import shutil
 import subprocess
 import tarfile
 import tempfile
@@ -15,6 +17,20 @@ def output_of(*command) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout.strip()
 
 
+def scratch_folder() -> Path:
+    """A new folder that lasts as long as this process."""
+    folder = tempfile.mkdtemp(prefix="ferrule-scratch-")
+    atexit.register(shutil.rmtree, folder)
+    return Path(folder)
+
+
+@functools.cache
+def compiled(source: str, *options: str) -> Path:
+    result = scratch_folder() / Path(source).stem
+    output_of("cc", ROOT / "tests/clients" / source, "-O2", "-o", result, *options)
+    return result
+
+
 @functools.cache
 def conda_env(name: str) -> Path:
     return Path(output_of(ROOT / "scripts/conda-env.sh", name))
@@ -26,6 +42,14 @@ def system_mpi_python() -> Path:
     venv = CACHE / "venv/mpi4py"
     output_of(ROOT / "scripts/venv.sh", venv, "mpi4py==4.1.2", "numpy")
     return venv / "bin/python"
+
+
+@functools.cache
+def system_mpich_alias() -> Path:
+    """A folder that has Debian's MPICH under the usual name, which mpi4py's wheel is linked to."""
+    alias = scratch_folder() / "libmpi.so.12"
+    alias.symlink_to(output_of("cc", "-print-file-name=libmpich.so.12"))
+    return alias.parent
 
 
 @functools.cache

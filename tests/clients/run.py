@@ -11,16 +11,21 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 import mpi
+import openshmem
+import ucc
 from case import ISOLATE, Case, Failure, run
 
 # Each family of clients is a module that lists its cases.
-FAMILIES = [mpi]
+FAMILIES = [mpi, openshmem, ucc]
+
+OUTCOMES = ["passed", "skipped", "excluded"]
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, default="build", help="build folder or prefix")
     parser.add_argument("--reference", action="store_true", help="run on each client's own UCX")
+    parser.add_argument("--all", action="store_true", help="include the slow cases")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
     parser.add_argument(
         "patterns",
@@ -31,11 +36,11 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def select(patterns: list[str]) -> list[Case]:
-    cases = [case for family in FAMILIES for case in family.cases()]
+def select(patterns: list[str], slow_too: bool) -> list[Case]:
+    cases = [case for family in FAMILIES for case in family.cases() if slow_too or not case.slow]
     for pattern in patterns:
         if not fnmatch.filter((case.name for case in cases), f"*{pattern}*"):
-            sys.exit(f"No case matches '{pattern}'; --list names them.")
+            sys.exit(f"No case matches '{pattern}'; --list names them, and --all adds more.")
     return [c for c in cases if any(fnmatch.fnmatch(c.name, f"*{p}*") for p in patterns or ["*"])]
 
 
@@ -56,20 +61,22 @@ def run_and_report(case: Case, ferrule: Path | None) -> Counter:
         show_evidence(folder)
         return Counter(failed=1)
     shutil.rmtree(folder)
-    tally = f"{counts['passed']:4} passed {counts['skipped']:4} skipped"
-    print(f"ok     {case.name:48} {tally} {time.monotonic() - start:6.1f} s", flush=True)
+    tally = " ".join(f"{counts[outcome]:4} {outcome}" for outcome in OUTCOMES)
+    print(f"ok     {case.name:52} {tally} {time.monotonic() - start:6.1f} s", flush=True)
     return counts
 
 
 def print_totals(library: str, totals: dict[tuple[str, str], Counter]) -> None:
-    print(f"\n{'On ' + library:18} {'Route':8} Tests passed  Tests skipped  Cases failed")
-    for (client, route), n in totals.items():
-        print(f"{client:18} {route:8} {n['passed']:12} {n['skipped']:14} {n['failed']:13}")
+    headings = "".join(f"{outcome.title():>9}" for outcome in OUTCOMES)
+    print(f"\n{'On ' + library:26} {'Route':8}{headings}  Cases failed")
+    for (client, route), counts in totals.items():
+        tests = "".join(f"{counts[outcome]:9}" for outcome in OUTCOMES)
+        print(f"{client:26} {route:8}{tests} {counts['failed']:13}")
 
 
 def main() -> int:
     arguments = parse_arguments()
-    cases = select(arguments.patterns)
+    cases = select(arguments.patterns, arguments.all)
     if arguments.list:
         print(*(case.name for case in cases), sep="\n")
         return 0
