@@ -95,6 +95,15 @@ void expect_message(role *me, size_t size, ucp_tag_t tag)
     finish_receive(me, post_receive(me->worker, size, tag, EXACT), size, tag);
 }
 
+void exchange_typical_messages(role *me)
+{
+    for (size_t i = 0; i < TYPICAL_SIZES; i++) {
+        transfer sending = start_send(me->ep, typical_sizes[i], TAG + i);
+        expect_message(me, typical_sizes[i], TAG + i);
+        finish_send(me, sending);
+    }
+}
+
 void cancel_receive(role *me, transfer receiving)
 {
     ucp_request_cancel(me->worker, receiving.request);

@@ -24,6 +24,7 @@ void send_message(role *me, size_t size, ucp_tag_t tag); /* on me->ep */
 transfer post_receive(ucp_worker_h worker, size_t capacity, ucp_tag_t tag, ucp_tag_t mask);
 transfer post_probed(ucp_worker_h worker, size_t capacity, ucp_tag_message_h message);
 void expect_message(role *me, size_t size, ucp_tag_t tag);
+void exchange_typical_messages(role *me); /* one of each typical size, each way on me->ep */
 void cancel_receive(role *me, transfer receiving);
 
 /* Checks that the receive got this message, or reported truncation if it could not hold it. */

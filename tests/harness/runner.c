@@ -43,6 +43,7 @@ typedef struct {
 
 static test *first_test, **last_test = &first_test;
 static const variant *chosen_variant;
+static size_t skipped_count;
 
 void register_test(test *entry)
 {
@@ -201,6 +202,7 @@ static void run_one(void **state)
     bool printed = false;
     for (int index = 0; index < all.count; index++)
         printed |= relay_output(&all.processes[index], index);
+    skipped_count += result == SKIPPED;
     if (result == SKIPPED)
         skip();
     if (result == PASSED && !printed)
@@ -238,6 +240,8 @@ static int run_matching(const char *filter)
         return EXIT_USAGE;
     }
     int failed = _cmocka_run_group_tests(chosen_variant->name, selected, count, NULL, NULL);
+    if (skipped_count == count)
+        return EXIT_SKIPPED;
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 

@@ -31,22 +31,27 @@ static void keep_request(ucp_conn_request_h request, void *arg)
     listening->requests[listening->arrived++] = request;
 }
 
-server *start_server(role *me)
+server *start_server_at(role *me, ucs_sock_addr_t address)
 {
     server *listening = scratch(sizeof *listening);
     ucp_listener_params_t params = {
         .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
-        .sockaddr = loopback_address(me, 0),
+        .sockaddr = address,
         .conn_handler = {keep_request, listening},
     };
     check_ok(ucp_listener_create(me->worker, &params, &listening->listener));
 
     ucp_listener_attr_t attr = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
     check_ok(ucp_listener_query(listening->listener, &attr));
-    check_equal(attr.sockaddr.ss_family, me->variant->family);
+    check_equal(attr.sockaddr.ss_family, address.addr->sa_family);
     listening->port = port_of(&attr.sockaddr);
     check(listening->port != 0);
     return listening;
+}
+
+server *start_server(role *me)
+{
+    return start_server_at(me, loopback_address(me, 0));
 }
 
 ucp_conn_request_h next_request(role *me, server *listening)

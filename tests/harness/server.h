@@ -24,6 +24,7 @@ uint16_t port_of(const struct sockaddr_storage *address);
 
 /* Listens on a port of the kernel's choosing. Requests are kept beyond their callback. */
 server *start_server(role *me);
+server *start_server_at(role *me, ucs_sock_addr_t address);
 ucp_conn_request_h next_request(role *me, server *listening);
 
 /* Both kinds of endpoint ask for error handling, and record errors in `errors`. */

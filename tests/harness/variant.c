@@ -45,7 +45,9 @@ void list_variants(FILE *stream)
         fprintf(stream, " %s", variants[i].name);
 }
 
-static void raise_loopback(void)
+bool network_is_private;
+
+void raise_loopback(void)
 {
     int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     struct ifreq request = {.ifr_name = "lo", .ifr_flags = IFF_UP};
@@ -63,14 +65,18 @@ static bool write_file(const char *path, const char *text)
     return written;
 }
 
-static bool become_root_in_new_namespaces(void)
+bool become_root_in(int namespaces)
 {
     char user[32], group[32];
     snprintf(user, sizeof user, "0 %u 1", geteuid());
     snprintf(group, sizeof group, "0 %u 1", getegid());
-    return unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0 &&
-           write_file("/proc/self/setgroups", "deny") && write_file("/proc/self/uid_map", user) &&
-           write_file("/proc/self/gid_map", group);
+    return unshare(namespaces) == 0 && write_file("/proc/self/setgroups", "deny") &&
+           write_file("/proc/self/uid_map", user) && write_file("/proc/self/gid_map", group);
+}
+
+static bool become_root_in_new_namespaces(void)
+{
+    return become_root_in(CLONE_NEWUSER | CLONE_NEWNET);
 }
 
 /* Tried in a child: some systems let a process into a user namespace, then allow nothing there. */
@@ -85,8 +91,9 @@ static bool succeeds(bool (*attempt)(void))
 
 void isolate_network(void)
 {
-    if (unshare(CLONE_NEWNET) == 0 ||
-        (succeeds(become_root_in_new_namespaces) && become_root_in_new_namespaces()))
+    network_is_private = unshare(CLONE_NEWNET) == 0 || (succeeds(become_root_in_new_namespaces) &&
+                                                        become_root_in_new_namespaces());
+    if (network_is_private)
         raise_loopback();
     else
         setenv("UCX_NET_DEVICES", "lo", 1);
@@ -103,19 +110,24 @@ static bool has_ipv6_loopback(void)
     return bound;
 }
 
-/* What a container's default profile does. */
-static bool forbid_copies(void)
+bool filter_system_call(unsigned number, unsigned error)
 {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_readv, 2, 0),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_process_vm_writev, 1, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
     };
     struct sock_fprog program = {LENGTH(code), code};
     return prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0 &&
            prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program) == 0;
+}
+
+/* What a container's default profile does. */
+static bool forbid_copies(void)
+{
+    return filter_system_call(SYS_process_vm_readv, EPERM) &&
+           filter_system_call(SYS_process_vm_writev, EPERM);
 }
 
 const char *variant_obstacle(const variant *chosen)
