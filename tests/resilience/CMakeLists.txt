@@ -1,0 +1,40 @@
+# Each program runs once for each of its variants, as the ctest entry resilience.PROGRAM.VARIANT.
+# To run some tests by hand: tests/resilience/resilience_PROGRAM VARIANT 'GLOB'
+# The variant `shm` sets nothing, so it also serves the programs that build their own surroundings.
+function(add_resilience program)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;SOURCES")
+  add_executable(resilience_${program} ${program}.c ${arg_SOURCES})
+  target_include_directories(resilience_${program} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(resilience_${program} PRIVATE harness)
+  foreach(variant ${arg_VARIANTS})
+    add_test(NAME resilience.${program}.${variant} COMMAND resilience_${program} ${variant})
+    set_tests_properties(resilience.${program}.${variant} PROPERTIES LABELS resilience
+                         SKIP_RETURN_CODE 77 TIMEOUT 600 PROCESSORS 2)
+  endforeach()
+endfunction()
+
+set(checksum ${PROJECT_SOURCE_DIR}/src/base/hash.c)
+add_resilience(peer_death VARIANTS shm shm-copy tcp SOURCES traffic.c)
+add_resilience(stopped_copy VARIANTS shm)
+add_resilience(link_down VARIANTS shm)
+add_resilience(budget VARIANTS shm tcp)
+add_resilience(containers VARIANTS shm)
+add_resilience(networks VARIANTS shm)
+add_resilience(protection VARIANTS shm shm-copy tcp SOURCES ${checksum})
+add_resilience(garbled VARIANTS shm SOURCES ${checksum})
+add_resilience(strangers VARIANTS shm SOURCES ${checksum})
+add_resilience(host_program VARIANTS shm tcp SOURCES ${checksum})
+add_resilience(churn VARIANTS shm tcp)
+add_resilience(logging VARIANTS shm tcp)
+target_link_libraries(resilience_host_program PRIVATE ${CMAKE_DL_LIBS})
+
+find_library(SYSTEM_UCP_LIBRARY ucp)
+if(SYSTEM_UCP_LIBRARY)
+  add_executable(ucx_client ucx_client.c)
+  target_include_directories(ucx_client PRIVATE ${PROJECT_SOURCE_DIR}/include)
+  target_link_libraries(ucx_client PRIVATE ${SYSTEM_UCP_LIBRARY})
+  target_compile_options(ucx_client PRIVATE -fno-sanitize=all) # UCX patches what they intercept
+  target_link_options(ucx_client PRIVATE -fno-sanitize=all)
+  add_dependencies(resilience_strangers ucx_client)
+  target_compile_definitions(resilience_strangers PRIVATE UCX_CLIENT="$<TARGET_FILE:ucx_client>")
+endif()

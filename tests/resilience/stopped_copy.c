@@ -1,0 +1,139 @@
+/*
+ * A peer stopped at the worst instant: it has decided on a cross-process copy, and has yet to make
+ * it. This program stands in for the two system calls in order to stop exactly there.
+ */
+#include "measure.h"
+#include "messages.h"
+
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define COPYING .apart = true, .shared_memory = true, .peer_errors = true
+#define SIZE (32 * MIB)
+
+static role *doomed; /* until it has stopped */
+
+static void stop_before(const struct iovec *copy)
+{
+    role *me = doomed;
+    if (!me || copy->iov_len < 4 * KIB)
+        return;
+    doomed = NULL;
+    tell_value(me, me->peer, 0);
+    raise(SIGSTOP);
+}
+
+/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved. */
+ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long locals,
+                         const struct iovec *remote, unsigned long remotes, unsigned long flags)
+{
+    stop_before(local);
+    return syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags);
+}
+
+ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
+                          const struct iovec *remote, unsigned long remotes, unsigned long flags)
+{
+    stop_before(local);
+    return syscall(SYS_process_vm_writev, pid, local, locals, remote, remotes, flags);
+}
+/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
+
+static void prepare(role *me, int rank_to_stop)
+{
+    if (!can_copy_from(me->peer))
+        skip_test("cross-process copies are not permitted here");
+    exchange_typical_messages(me);
+    barrier(me);
+    doomed = me->rank == rank_to_stop ? me : NULL;
+}
+
+/* The signal is repeated, since the first may come before the peer has stopped. */
+static void revive(role *me)
+{
+    for (; !has_news(me, me->peer); usleep(1000))
+        check(kill(pid_of(me->peer), SIGCONT) == 0);
+    hear_value(me, me->peer);
+}
+
+static void send_and_stop(role *me)
+{
+    transfer sending = start_send(me->ep, SIZE, TAG);
+    check(finish(me, sending.request) != UCS_OK);
+    free(sending.buffer);
+    take_output();
+    tell_value(me, RECEIVER, 0);
+}
+
+/* The receiver dawdles so that the sender gets to help, and then closes by force. */
+static transfer close_under_writer(role *me)
+{
+    transfer receiving = post_receive(me->worker, SIZE, TAG, EXACT);
+    for (; !has_news(me, SENDER); usleep(20000)) {
+        ucp_worker_progress(me->worker);
+        check(is_pending(receiving.request));
+    }
+    hear_value(me, SENDER);
+    close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+
+    ucp_ep_h other = connect_to(me, RECEIVER);
+    transfer sending = start_send(other, LARGE, TAG + 1);
+    expect_message(me, LARGE, TAG + 1);
+    finish_send(me, sending);
+    progress_for(me, 0.1);
+    check(is_pending(receiving.request));
+    return receiving;
+}
+
+TEST(a_buffer_is_not_handed_back_until_its_writer_has_finished, COPYING)
+{
+    prepare(me, SENDER);
+    if (me->rank == SENDER) {
+        send_and_stop(me);
+        return;
+    }
+    transfer receiving = close_under_writer(me);
+    check(kill(pid_of(SENDER), SIGCONT) == 0);
+    check(finish(me, receiving.request) != UCS_OK);
+    memset(receiving.buffer, UNTOUCHED, SIZE);
+    hear_value(me, SENDER);
+    check_untouched(receiving.buffer, SIZE);
+    free(receiving.buffer);
+}
+
+TEST(or_has_died, COPYING)
+{
+    prepare(me, SENDER);
+    if (me->rank == SENDER)
+        send_and_stop(me);
+    transfer receiving = close_under_writer(me);
+    double since = seconds_now();
+    kill_role(SENDER);
+    check(finish(me, receiving.request) != UCS_OK);
+    check_within(1, since);
+    free(receiving.buffer);
+}
+
+TEST(a_late_reader_does_not_report_success, COPYING)
+{
+    prepare(me, RECEIVER);
+    if (me->rank == RECEIVER) {
+        transfer receiving = post_receive(me->worker, SIZE, TAG, EXACT);
+        check(finish(me, receiving.request) != UCS_OK);
+        free(receiving.buffer);
+        take_output();
+        tell_value(me, SENDER, 0);
+        return;
+    }
+    transfer sending = start_send(me->ep, SIZE, TAG);
+    hear_value(me, RECEIVER);
+    close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+    check_status(finish(me, sending.request), UCS_ERR_CANCELED);
+    memset(sending.buffer, UNTOUCHED, SIZE);
+    revive(me);
+    free(sending.buffer);
+}
