@@ -45,6 +45,8 @@ class Job:
     workers: int = 1
     # Whether the processes start others, which the client may treat as if on another host.
     spawns: bool = False
+    # Replaces prove_traffic() for a client that exits without destroying its workers.
+    prove: Callable[[Path, "Job", str], None] | None = None
 
 
 @dataclass(frozen=True)
@@ -115,5 +117,5 @@ def run(case: Case, ferrule: Path | None, folder: Path) -> Counter:
     logging = {"UCX_LOG_LEVEL": "info", "UCX_LOG_FILE": f"{folder}/%h-%p.log"} if ferrule else {}
     counts = job.check(execute(job, case.route.settings | logging, folder), folder)
     if ferrule:
-        prove_traffic(folder, job, case.route.transport)
+        (job.prove or prove_traffic)(folder, job, case.route.transport)
     return counts

@@ -12,11 +12,12 @@ from pathlib import Path
 
 import mpi
 import openshmem
+import services
 import ucc
 from case import ISOLATE, Case, Failure, run
 
 # Each family of clients is a module that lists its cases.
-FAMILIES = [mpi, openshmem, ucc]
+FAMILIES = [mpi, openshmem, ucc, services]
 
 OUTCOMES = ["passed", "skipped", "excluded"]
 
