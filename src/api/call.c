@@ -58,8 +58,11 @@ fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, si
     ucs_status_t status = fr_call_open(request, feature, buffer, count, param, receiving);
     if (status == UCS_OK)
         status = fr_ep_ready(ep);
-    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
-        status = UCS_ERR_NO_RESOURCE; /* whatever could go at once has gone by the shortcut */
+    /* Whatever else could finish at once has gone by a shortcut. */
+    bool fetches_nothing = receiving && !request->data.length;
+    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
+        !fetches_nothing)
+        status = UCS_ERR_NO_RESOURCE;
     if (status == UCS_OK)
         return request;
     *failure = fr_call_refuse(request, status);
@@ -90,12 +93,23 @@ ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_pa
     return UCS_STATUS_PTR(status);
 }
 
+ucs_status_t fr_call_check_may_wait(fr_worker *worker)
+{
+    fr_worker_lock(worker);
+    bool in_callback = worker->depth;
+    fr_worker_unlock(worker);
+    return in_callback ? fr_fail(UCS_ERR_BUSY, "a callback cannot wait; use a non-blocking call")
+                       : UCS_OK;
+}
+
 ucs_status_t fr_call_wait(fr_worker *worker, ucs_status_ptr_t result)
 {
     if (!UCS_PTR_IS_PTR(result))
         return UCS_PTR_RAW_STATUS(result);
-    ucs_status_t status;
-    for (unsigned idle = 0; (status = ucp_request_check_status(result)) == UCS_INPROGRESS;) {
+    ucs_status_t status = fr_call_check_may_wait(worker);
+    bool may_wait = status == UCS_OK;
+    for (unsigned idle = 0;
+         may_wait && (status = ucp_request_check_status(result)) == UCS_INPROGRESS;) {
         idle = ucp_worker_progress(worker) ? 0 : idle + 1;
         if (idle > 1000) /* the peer may be waiting for this very processor */
             sched_yield();

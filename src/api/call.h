@@ -122,7 +122,10 @@ FR_INLINE ucs_status_ptr_t fr_call_end(fr_request *request, const ucp_request_pa
     return fr_call_end_completed(request, param);
 }
 
-/* Makes progress until a call's result is final, and frees its request. */
+/* Logs and returns an error inside a callback, where progress receives nothing. */
+ucs_status_t fr_call_check_may_wait(fr_worker *worker);
+
+/* Makes progress until a call's result is final, if it may, and frees its request. */
 ucs_status_t fr_call_wait(fr_worker *worker, ucs_status_ptr_t result);
 
 #endif

@@ -213,6 +213,8 @@ ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
+    if (fr_call_check_may_wait(ep->worker) != UCS_OK)
+        return UCS_ERR_BUSY;
     return fr_call_wait(ep->worker, ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
@@ -232,6 +234,8 @@ ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remo
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                      ucp_rkey_h rkey)
 {
+    if (fr_call_check_may_wait(ep->worker) != UCS_OK)
+        return UCS_ERR_BUSY;
     return fr_call_wait(ep->worker, ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
@@ -262,6 +266,8 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
 static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, uint64_t value, void *result,
                           size_t size, uint64_t address, ucp_rkey_h rkey)
 {
+    if (fr_call_check_may_wait(ep->worker) != UCS_OK)
+        return UCS_ERR_BUSY;
     return fr_call_wait(ep->worker,
                         ucp_atomic_fetch_nb(ep, opcode, value, result, size, address, rkey, NULL));
 }

@@ -71,7 +71,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
         return UCS_STATUS_PTR(status);
     fr_worker_lock(ep->worker);
     ucs_status_ptr_t result = fr_stream_borrow(ep, length);
-    if (!result && fr_ep_has_ended(ep))
+    if (!result && ep->ended)
         result = UCS_STATUS_PTR(ep->status);
     fr_worker_unlock(ep->worker);
     return result;

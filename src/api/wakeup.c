@@ -43,7 +43,7 @@ ucs_status_t ucp_worker_signal(ucp_worker_h worker)
 {
     ucs_status_t status = check_wakeup(worker);
     if (status == UCS_OK)
-        fr_home_ring_bell(&worker->site.home);
+        fr_site_signal(&worker->site);
     return status;
 }
 

@@ -56,6 +56,11 @@ bool fr_errno_is_shortage(int error)
            error == ENOSPC;
 }
 
+bool fr_errno_is_transient(int error)
+{
+    return error == EAGAIN || error == EINTR || error == ENOMEM || error == ENOBUFS;
+}
+
 ucs_status_t fr_errno_status(int error)
 {
     if (error == ENOMEM || error == ENOBUFS)

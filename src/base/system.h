@@ -18,6 +18,9 @@ bool fr_read_text(const char *path, char *text, size_t size);
 /* Whether an errno says that descriptors or memory ran out, which may pass. */
 bool fr_errno_is_shortage(int error);
 
+/* Whether a failed read or write of a socket is simply to be tried again. */
+bool fr_errno_is_transient(int error);
+
 ucs_status_t fr_errno_status(int error);
 
 /* strerror, with advice where there is some. */

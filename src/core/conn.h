@@ -28,6 +28,7 @@ struct fr_conn {
     bool dialled;         /* by this worker */
     bool via_listener;    /* made through a listener, and ends when either endpoint closes */
     bool peer_released;   /* the peer will start nothing more on it */
+    bool replies_over;    /* and a reply endpoint no longer keeps it */
     bool merge_invited;   /* the peer wants our endpoint to move here */
     bool held_busy;       /* the request at the front of the stream is in `queue` */
     bool fenced;          /* accesses must not overtake those that went as messages */
@@ -41,9 +42,11 @@ struct fr_conn {
         void *target;
         fr_region *region; /* that `cursor` points into, if any */
         fr_cursor span;    /* for those who have no cursor of their own */
+        bool for_stream;   /* `target` is a receive of the endpoint's */
         uint64_t peer_id;  /* for `done` */
     } in;
 
+    fr_list written;  /* out of the queue, and about to have their `next` called */
     fr_list held;     /* stream sends that wait for credit, and what must follow them */
     fr_list awaiting; /* requests that wait for the peer */
     fr_list working;  /* requests with a `step` for each turn */
@@ -55,7 +58,7 @@ struct fr_conn {
     struct ucp_ep *ep;
     uint64_t call_channel; /* a client's */
     fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
-    fr_list node, busy_node, unflushed_node;
+    fr_list node, busy_node, unflushed_node, parting_node;
 };
 
 /* The body of an arriving frame: `have` bytes are at `data` now, of `total`. */
@@ -93,7 +96,11 @@ void fr_conn_settle(fr_conn *conn);
 
 void fr_conn_close_link(fr_conn *conn);
 void fr_conn_drop(fr_conn *conn);
+bool fr_conn_is_sending(const fr_conn *conn);
 bool fr_conn_is_idle(const fr_conn *conn);
+
+/* Whether ending it now would fail something that the application asked for. */
+bool fr_conn_loses_work(const fr_conn *conn);
 
 /* Link events. */
 void fr_conn_link_answered(void *owner, const fr_identity *peer);
@@ -170,6 +177,9 @@ void fr_conn_link_more(void *owner, const void *data, size_t length);
 void *fr_conn_link_window(void *owner, size_t *length);
 
 void fr_conn_abandon_body(fr_conn *conn, ucs_status_t status);
+
+/* If the body is going into a stream receive, cancels that and discards the rest. */
+void fr_conn_cancel_stream_body(fr_conn *conn);
 
 /* Ties a message to the connection that brought it, until fr_conn_discard(). */
 static inline void fr_conn_keep(fr_conn *conn, fr_message *message, uint64_t peer_id)

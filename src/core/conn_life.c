@@ -11,8 +11,9 @@ fr_conn *fr_conn_create(fr_worker *worker)
         return NULL;
     conn->worker = worker;
     conn->holders = 1;
-    fr_list *lists[] = {&conn->queue, &conn->held,      &conn->awaiting,      &conn->working,
-                        &conn->node,  &conn->busy_node, &conn->unflushed_node};
+    fr_list *lists[] = {&conn->queue,    &conn->written,      &conn->held,
+                        &conn->awaiting, &conn->parting_node, &conn->working,
+                        &conn->node,     &conn->busy_node,    &conn->unflushed_node};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     return conn;
@@ -65,7 +66,7 @@ void fr_conn_close_link(fr_conn *conn)
 
 /* Ending */
 
-static bool loses_work(const fr_conn *conn)
+bool fr_conn_loses_work(const fr_conn *conn)
 {
     const unsigned harmless = FR_REQUEST_INTERNAL | FR_REQUEST_SETTLED | FR_REQUEST_CLOSING;
     const fr_list *lists[] = {&conn->queue, &conn->held, &conn->awaiting, &conn->working};
@@ -142,13 +143,17 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     fr_worker *worker = conn->worker;
     if (conn->status != UCS_OK)
         return;
-    bool lossy = loses_work(conn);
+    bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn->link, status, cause, lossy);
     conn->status = status = status_for_application(conn, status);
     conn->quick_limit = 0;
     fr_list_detach(&conn->node);
     fr_list_detach(&conn->busy_node);
+    if (cause && fr_list_linked(&conn->unflushed_node))
+        worker->lost_accesses = status;
     fr_list_detach(&conn->unflushed_node);
+    worker->parting_count -= fr_list_linked(&conn->parting_node);
+    fr_list_detach(&conn->parting_node);
     if (conn->predecessor)
         fr_conn_drop(conn->predecessor);
     conn->predecessor = NULL;
@@ -176,11 +181,16 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause)
     fr_conn_end(owner, status, cause);
 }
 
+bool fr_conn_is_sending(const fr_conn *conn)
+{
+    return !fr_list_empty(&conn->queue) || !fr_list_empty(&conn->written) ||
+           !fr_list_empty(&conn->held);
+}
+
 bool fr_conn_is_idle(const fr_conn *conn)
 {
-    return fr_list_empty(&conn->queue) && fr_list_empty(&conn->held) &&
-           fr_list_empty(&conn->awaiting) && fr_list_empty(&conn->working) &&
-           !fr_list_linked(&conn->unflushed_node);
+    return !fr_conn_is_sending(conn) && fr_list_empty(&conn->awaiting) &&
+           fr_list_empty(&conn->working) && !fr_list_linked(&conn->unflushed_node);
 }
 
 void fr_conn_settle(fr_conn *conn)

@@ -3,7 +3,7 @@
 static void finish_body(fr_conn *conn, ucs_status_t status)
 {
     fr_body_done done = conn->in.done;
-    conn->in.left = 0;
+    conn->in.for_stream = false;
     conn->in.cursor = NULL;
     conn->in.done = NULL;
     if (done)
@@ -43,7 +43,7 @@ void fr_conn_receive(fr_conn *conn, fr_body body, fr_cursor *cursor, fr_body_don
     conn->in.done = done;
     conn->in.target = target;
     if (conn->status != UCS_OK || !body.total)
-        finish_body(conn, conn->status);
+        fr_conn_abandon_body(conn, conn->status);
     else
         fr_conn_link_more(conn, body.data, body.have);
 }
@@ -56,7 +56,14 @@ void fr_conn_receive_into(fr_conn *conn, fr_body body, void *to, fr_body_done do
 
 void fr_conn_abandon_body(fr_conn *conn, ucs_status_t status)
 {
+    conn->in.left = 0;
     finish_body(conn, status);
+}
+
+void fr_conn_cancel_stream_body(fr_conn *conn)
+{
+    if (conn->in.for_stream)
+        finish_body(conn, UCS_ERR_CANCELED);
 }
 
 void fr_conn_discard(fr_worker *worker, fr_message *message)

@@ -49,7 +49,7 @@ void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
     if (!adopt(conn, request))
         return;
     fr_link *link = conn->link;
-    bool may_gather = urgency == FR_SEND_SOON && !conn->worker->sleeper;
+    bool may_gather = urgency == FR_SEND_SOON && !conn->worker->armed;
     if (urgency != FR_SEND_IN_TURN && fr_list_empty(&conn->queue) &&
         (is_marker(request) ? marker_may_pass(conn, request)
                             : link->ops->write(link, &request->frame, 1, may_gather))) {
@@ -208,12 +208,10 @@ static unsigned write_queue(fr_conn *conn)
         total += done + (conn->link->written != before);
 
         /* They all leave the queue before any callback can look at it. */
-        fr_list written;
-        fr_list_init(&written);
         while (done--)
-            fr_list_move(&written, conn->queue.next);
-        while (!fr_list_empty(&written)) {
-            fr_request *request = fr_list_pop(&written, fr_request, node);
+            fr_list_move(&conn->written, conn->queue.next);
+        while (!fr_list_empty(&conn->written)) {
+            fr_request *request = fr_list_pop(&conn->written, fr_request, node);
             request->next(request);
         }
     }
@@ -238,6 +236,7 @@ unsigned fr_conn_advance(fr_conn *conn)
     unsigned count = step_working(conn);
     if (conn->status == UCS_OK)
         count += write_queue(conn);
+    fr_conn_resume_held(conn); /* a client's credit can grow as its link is replaced */
     if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working)) {
         if (!fr_list_linked(&conn->busy_node))
             fr_list_append(&conn->worker->busy, &conn->busy_node);

@@ -35,28 +35,40 @@ static void end_receives(fr_list *receives, ucs_status_t status)
     }
 }
 
-/* The connections must have been let go. Callbacks run only after the endpoint is gone. */
+static fr_conn *let_go(fr_conn **slot)
+{
+    fr_conn *conn = *slot;
+    *slot = NULL;
+    if (conn)
+        conn->ep = NULL;
+    return conn;
+}
+
+/* From here on, whatever a callback tries with the endpoint fails quietly. */
+static void shut(fr_ep *ep)
+{
+    ep->status = UCS_ERR_CANCELED;
+    ep->closing = ep->ended = ep->reported = true;
+    fr_pairing_forget(ep);
+    fr_list_detach(&ep->node);
+    fr_list_detach(&ep->failed_node);
+    fr_list_detach(&ep->ready_node);
+    if (ep->worker->closed_ep == ep)
+        ep->worker->closed_ep = NULL;
+}
+
+/* The connections must have been let go. */
 static void destroy(fr_ep *ep)
 {
-    fr_worker *worker = ep->worker;
-    fr_list receives, data;
-    fr_list_take(&receives, &ep->stream_receives);
-    fr_list_take(&data, &ep->stream_data);
-    fr_pairing_forget(ep);
-    fr_list_remove(&ep->node);
-    fr_list_remove(&ep->failed_node);
-    fr_list_remove(&ep->ready_node);
-    if (worker->closed_ep == ep)
-        worker->closed_ep = NULL;
+    shut(ep);
+    while (!fr_list_empty(&ep->stream_data)) {
+        fr_message *message = fr_list_pop(&ep->stream_data, fr_message, node);
+        fr_conn_refund(message->conn, FR_BUDGET_STREAM, message->length);
+        fr_conn_discard(ep->worker, message);
+    }
+    end_receives(&ep->stream_receives, UCS_ERR_CANCELED);
     free(ep->contact);
     free(ep);
-
-    while (!fr_list_empty(&data)) {
-        fr_message *message = fr_list_pop(&data, fr_message, node);
-        fr_conn_refund(message->conn, FR_BUDGET_STREAM, message->length);
-        fr_conn_discard(worker, message);
-    }
-    end_receives(&receives, UCS_ERR_CANCELED);
 }
 
 /* Connecting */
@@ -132,6 +144,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
     } else { /* if it has a past, the peer has since left that connection */
         ep->contact = contact;
         ep->status = UCS_OK;
+        ep->ended = false;
         fr_list_detach(&ep->failed_node);
         status = watched ? dial(ep) : fr_site_check_reach(&worker->site, contact);
         if (status != UCS_OK)
@@ -139,7 +152,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
         if (status != UCS_OK && !ep->exposed && !ep->inbound && fr_list_empty(&ep->stream_data))
             destroy(ep);
         else if (status != UCS_OK)
-            ep->status = status;
+            fail(ep, status, true);
     }
     if (status != UCS_OK)
         return status;
@@ -153,7 +166,7 @@ fr_ep *fr_ep_for_reply(fr_conn *conn)
     fr_worker *worker = conn->worker;
     if (!conn->ep && !worker->closed_ep && (worker->closed_ep = fr_ep_alloc(worker))) {
         worker->closed_ep->status = UCS_ERR_NOT_CONNECTED;
-        worker->closed_ep->reported = true;
+        worker->closed_ep->reported = worker->closed_ep->ended = true;
     }
     fr_ep *ep = conn->ep ? conn->ep : worker->closed_ep;
     if (ep)
@@ -163,19 +176,13 @@ fr_ep *fr_ep_for_reply(fr_conn *conn)
 
 /* Closing */
 
-static fr_conn *let_go(fr_conn **slot)
-{
-    fr_conn *conn = *slot;
-    *slot = NULL;
-    if (conn)
-        conn->ep = NULL;
-    return conn;
-}
-
 void fr_ep_abort(fr_ep *ep)
 {
     fr_worker *worker = ep->worker;
+    if (ep->closing)
+        return;
     fr_conn *conns[] = {let_go(&ep->conn), let_go(&ep->inbound)};
+    shut(ep);
     worker->depth++;
     for (size_t i = 0; i < fr_count_of(conns); i++) {
         if (conns[i])
@@ -192,7 +199,7 @@ void fr_ep_abort(fr_ep *ep)
  */
 static void close_conn(fr_conn *conn, fr_request *request)
 {
-    if (conn->link->connecting && fr_conn_is_idle(conn)) {
+    if (conn->link->connecting && !fr_conn_loses_work(conn)) {
         fr_conn_end(conn, UCS_ERR_CANCELED, NULL);
         fr_request_complete(request, UCS_OK);
         return;
@@ -208,7 +215,14 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
     fr_worker *worker = ep->worker;
     fr_conn *conn = let_go(&ep->conn), *inbound = let_go(&ep->inbound);
     worker->depth++;
-    destroy(ep);
+    if (!ep->closing) {
+        shut(ep);
+        if (conn)
+            fr_conn_cancel_stream_body(conn);
+        if (inbound)
+            fr_conn_cancel_stream_body(inbound);
+        destroy(ep);
+    }
     if (conn && conn->status == UCS_OK)
         close_conn(conn, request);
     else
@@ -250,6 +264,7 @@ static void report_failure(fr_ep *ep)
 {
     ucp_err_handler_t handler = ep->err_handler;
     ucs_status_t status = ep->status;
+    ep->ended = true;
     fr_list receives;
     fr_list_take(&receives, &ep->stream_receives);
 

@@ -13,8 +13,11 @@ typedef struct ucp_ep {
     fr_conn *conn; /* the one it sends on; null before first use and after a failure */
     fr_worker *worker;
     ucs_status_t status;
-    bool owned;          /* the application created it */
-    bool exposed;        /* the application has seen it as a reply endpoint */
+    bool owned;   /* the application created it */
+    bool exposed; /* the application has seen it as a reply endpoint */
+    bool closing;
+    bool ended;          /* it has failed, and everything that its peer sent has arrived */
+    bool unclaimable;    /* its pair here was closed before the peer connected */
     bool reported;       /* its failure has been logged */
     bool lost_work;      /* it failed with operations unfinished */
     uint8_t patience;    /* passes to wait before the error callback */
@@ -59,13 +62,7 @@ FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
 /* Whether the application could still start something on `conn` through this endpoint. */
 static inline bool fr_ep_sends_on(const fr_ep *ep, const fr_conn *conn)
 {
-    return ep->conn == conn && (ep->owned || ep->exposed);
-}
-
-/* Whether it has failed, and everything that its peer sent has arrived. */
-static inline bool fr_ep_has_ended(const fr_ep *ep)
-{
-    return ep->status != UCS_OK && !fr_list_linked(&ep->failed_node);
+    return ep->conn == conn && (ep->owned || (ep->exposed && !conn->replies_over));
 }
 
 /* The endpoint by which to reply to a message that came on `conn`. Null without memory. */

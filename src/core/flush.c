@@ -39,10 +39,15 @@ void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status)
     track(conn);
 }
 
+static bool has_unfinished_work(const fr_conn *conn)
+{
+    return fr_conn_is_sending(conn) || fr_list_linked(&conn->unflushed_node);
+}
+
+/* Clients flush a new endpoint to wait for its connection. A worker's flush does not wait so. */
 bool fr_flush_is_needless(const fr_conn *conn)
 {
-    return fr_list_empty(&conn->queue) && fr_list_empty(&conn->held) &&
-           !fr_list_linked(&conn->unflushed_node) && !conn->link->connecting;
+    return !has_unfinished_work(conn) && !conn->link->connecting;
 }
 
 void fr_flush_answered(fr_request *request)
@@ -54,7 +59,7 @@ void fr_flush_answered(fr_request *request)
 
     /* A listener's connection ends with the close, once the transfers under way have been sent. */
     if ((request->flags & FR_REQUEST_CLOSING) && conn->via_listener) {
-        if (!fr_list_empty(&conn->queue)) {
+        if (fr_conn_is_sending(conn) || !fr_list_empty(&conn->working)) {
             conn->refusal = status;
             fr_request_set_frame(request, 0, NULL, 0, fr_flush_answered);
             fr_conn_submit(conn, request, FR_SEND_IN_TURN);
@@ -86,15 +91,10 @@ void fr_flush_conn(fr_conn *conn, fr_request *request)
     fr_conn_hold(conn, request, start_flush);
 }
 
-/* A connection that is still being made has nothing to flush unless something is queued. */
-static bool has_unfinished_work(const fr_conn *conn)
-{
-    return !fr_list_empty(&conn->queue) || !fr_list_empty(&conn->held) ||
-           fr_list_linked(&conn->unflushed_node);
-}
-
 void fr_flush_worker(fr_worker *worker, fr_request *request)
 {
+    request->result = worker->lost_accesses;
+    worker->lost_accesses = UCS_OK;
     fr_request_begin_parts(request);
     fr_list_each (at, &worker->conns) {
         fr_conn *conn = fr_container_of(at, fr_conn, node);

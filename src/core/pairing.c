@@ -7,6 +7,10 @@
 
 #define CLIENT_CHANNEL (UINT64_C(1) << 63)
 
+enum {
+    LATE_REPLY_CONNS = 8
+};
+
 typedef struct fr_peer {
     fr_list chain, node;
     uint64_t id;
@@ -171,13 +175,14 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
         return FR_LINK_LATER;
     }
     fr_conn_attach(conn, link, hello->from.budget);
+    ep->unclaimable = !ep->owned && ep->channel < ep->peer->next_channel;
 
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->conn && ep->status == UCS_OK) {
         fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
                 link->kind == FR_LINK_TCP ? "tcp" : "shm");
         fr_ep_use(ep, conn);
-    } else if (!ep->inbound && (ep->conn ? ep->conn->dialled : fr_list_linked(&ep->failed_node))) {
+    } else if (!ep->inbound && (ep->conn ? ep->conn->dialled : !ep->ended)) {
         ep->inbound = conn;
         conn->ep = ep;
         if (ep->conn && home->self.id < hello->from.id && !ep->conn->predecessor &&
@@ -189,9 +194,11 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
 
 /* Leaving and merging */
 
+static const fr_wire_common release_frame = {.type = FR_FRAME_RELEASE};
+
 static void send_release(fr_request *request)
 {
-    request->head.common = (fr_wire_common){.type = FR_FRAME_RELEASE};
+    request->head.common = release_frame;
     fr_request_set_frame(request, sizeof request->head.common, NULL, 0, fr_request_finish);
     fr_conn_submit(request->conn, request, FR_SEND_NOW);
 }
@@ -205,10 +212,27 @@ void fr_pairing_release(fr_conn *conn)
     fr_conn_settle(conn);
 }
 
+/* Nobody closes a reply endpoint, so only the latest few whose peers have closed stay usable. */
+static void keep_for_late_replies(fr_conn *conn)
+{
+    fr_worker *worker = conn->worker;
+    fr_list_append(&worker->parting, &conn->parting_node);
+    if (++worker->parting_count <= LATE_REPLY_CONNS)
+        return;
+    worker->parting_count--;
+    fr_conn *oldest = fr_list_pop(&worker->parting, fr_conn, parting_node);
+    oldest->replies_over = true;
+    fr_conn_settle(oldest);
+}
+
 fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body body)
 {
     (void)head, (void)body;
+    if (conn->peer_released)
+        return FR_MALFORMED;
     conn->peer_released = true;
+    if (conn->ep && !conn->ep->owned && fr_ep_sends_on(conn->ep, conn))
+        keep_for_late_replies(conn);
     fr_conn_settle(conn);
     return FR_TAKEN;
 }
@@ -226,14 +250,13 @@ void fr_pairing_try_merge(fr_ep *ep)
     if (!old || !new->merge_invited || new->peer_released || !fr_conn_is_idle(old) ||
         !owes_little(old))
         return;
-    fr_request *release = fr_request_internal(&ep->worker->requests);
-    if (!release)
-        return;
 
+    /* Sends on the new connection complete at once, so nothing they wait behind may be queued. */
+    if (!fr_conn_send_now(old, &release_frame, sizeof release_frame, NULL, 0))
+        return;
     old->ep = NULL;
     ep->inbound = NULL;
     fr_ep_use(ep, new);
-    fr_conn_hold(old, release, send_release);
     fr_conn_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }
 

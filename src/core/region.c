@@ -68,11 +68,11 @@ static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
     return UCS_OK;
 }
 
-static void destroy(fr_region *region)
+static void free_memory(fr_region *region)
 {
     if (region->allocated)
         munmap(region->address, region->allocated);
-    free(region);
+    fr_fd_close(region->memfd);
 }
 
 ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
@@ -99,8 +99,8 @@ ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length,
         fr_lock_release(&table->lock);
     }
     if (status != UCS_OK) {
-        fr_fd_close(region->memfd);
-        destroy(region);
+        free_memory(region);
+        free(region);
         return status;
     }
     *region_p = region;
@@ -122,8 +122,8 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
         if (pwrite(region->memfd, &wiped, sizeof wiped, (off_t)region->allocated) == sizeof wiped)
             fallocate(region->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                       (off_t)region->allocated);
-        fr_fd_close(region->memfd);
     }
+    free_memory(region);
     fr_region_drop(region);
 }
 
@@ -142,5 +142,5 @@ fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
 void fr_region_drop(fr_region *region)
 {
     if (--region->holders == 0)
-        destroy(region);
+        free(region);
 }

@@ -43,7 +43,7 @@ ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length,
                            unsigned prot, bool shareable, fr_region **region_p);
 void fr_region_unmap(fr_region_table *table, fr_region *region);
 
-/* Finds a live region and holds it, which keeps its description and any memory it allocated. */
+/* Finds a live region and holds it, which keeps its description but not its memory. */
 fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token);
 void fr_region_drop(fr_region *region);
 

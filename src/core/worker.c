@@ -8,6 +8,12 @@
 #include "core/listener.h"
 #include "core/pairing.h"
 
+#define IDLE_BEFORE_ARMING (200 * FR_MICROSECOND)
+
+enum {
+    PASSES_PER_CLOCK = 8
+};
+
 ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode,
                               const fr_link_events *events, fr_worker **worker_p)
 {
@@ -26,7 +32,8 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     fr_list *lists[] = {&worker->busy,      &worker->lent,      &worker->ready_streams,
                         &worker->conns,     &worker->unflushed, &worker->endpoints,
                         &worker->listeners, &worker->ended,     &worker->deferred,
-                        &worker->failed,    &worker->calls,     &worker->peers.list};
+                        &worker->failed,    &worker->calls,     &worker->peers.list,
+                        &worker->parting};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     fr_request_pool_init(&worker->requests, context->request_size, context->request_init,
@@ -84,23 +91,50 @@ static FR_NOINLINE unsigned do_chores(fr_worker *worker)
     return count;
 }
 
-/*
- * Another thread's progress may use up the very wake-up that the sleeper was waiting for, and
- * leave its links unarmed. The bell makes the sleeper look again.
- */
-static FR_NOINLINE void attend_to_sleeper(fr_worker *worker, unsigned count)
+static bool prepare_to_sleep(fr_worker *worker)
 {
-    if (!worker->threaded || worker->sleeper == fr_thread_id())
-        worker->sleeper = 0;
-    else if (count)
+    if (worker->has_chores || worker->depth)
+        return false;
+    fr_list_each (at, &worker->busy) {
+        if (!fr_conn_is_blocked(fr_container_of(at, fr_conn, busy_node)))
+            return false;
+    }
+    return fr_site_arm(&worker->site);
+}
+
+/* A signal that this races with belongs to the application's own next attempt to sleep. */
+static void arm_quietly(fr_worker *worker)
+{
+    worker->idle_passes = 0;
+    if (prepare_to_sleep(worker))
+        worker->armed = true;
+    if (!worker->armed || worker->site.signalled)
+        fr_site_ring_bell(&worker->site);
+}
+
+/*
+ * Clients sleep on the descriptor without arming again: ucx-py after calling progress behind its
+ * event loop's back, and ucxx always. So progress that may have used up a wake-up rings the bell,
+ * and the worker arms itself once it has been idle for a moment.
+ */
+static FR_NOINLINE void keep_descriptor_true(fr_worker *worker, unsigned count)
+{
+    if (count) {
+        worker->idle_passes = 0;
         fr_worker_nudge(worker);
+    } else if (!worker->armed && ++worker->idle_passes % PASSES_PER_CLOCK == 0) {
+        if (worker->idle_passes == PASSES_PER_CLOCK)
+            worker->idle_since = fr_now();
+        else if (fr_now() - worker->idle_since > IDLE_BEFORE_ARMING && !worker->site.signalled)
+            arm_quietly(worker);
+    }
 }
 
 unsigned fr_worker_progress(fr_worker *worker)
 {
     if (fr_worker_inherited(worker))
         return 0;
-    /* A callback that waits for something may call progress; it can at least be sent for. */
+    /* Inside a callback, the links are in the middle of delivering and cannot be read. */
     if (fr_unlikely(worker->depth))
         return advance_busy(worker);
 
@@ -111,23 +145,20 @@ unsigned fr_worker_progress(fr_worker *worker)
     if (fr_unlikely(worker->has_chores))
         count += do_chores(worker);
     worker->depth = 0;
-    if (fr_unlikely(worker->sleeper))
-        attend_to_sleeper(worker, count);
+    if (fr_unlikely(worker->armed | worker->site.bell_rung))
+        keep_descriptor_true(worker, count);
     return count;
 }
 
 ucs_status_t fr_worker_arm(fr_worker *worker)
 {
-    if (worker->has_chores || worker->depth)
-        return UCS_ERR_BUSY;
-    fr_list_each (at, &worker->busy) {
-        if (!fr_conn_is_blocked(fr_container_of(at, fr_conn, busy_node)))
-            return UCS_ERR_BUSY;
-    }
-    if (!fr_site_arm(&worker->site))
-        return UCS_ERR_BUSY;
-    worker->sleeper = fr_thread_id();
-    return UCS_OK;
+    bool safe = prepare_to_sleep(worker);
+    bool signalled = fr_site_take_signal(&worker->site);
+    worker->armed = safe && !signalled;
+    if (worker->armed)
+        return UCS_OK;
+    fr_site_ring_bell(&worker->site);
+    return UCS_ERR_BUSY;
 }
 
 /* Destruction */

@@ -29,11 +29,13 @@ typedef struct {
 typedef struct ucp_worker {
     uint64_t features;
     bool threaded;
-    bool has_chores;     /* one of the lists marked as chores may have something */
-    unsigned depth;      /* not zero while connections must outlive a callback */
-    unsigned generation; /* fr_fork_generation when it was made */
-    uintptr_t sleeper;   /* the thread that has armed it, if any */
-    fr_list busy;        /* connections with frames to write or copies to make */
+    bool has_chores;      /* one of the lists marked as chores may have something */
+    unsigned depth;       /* not zero while connections must outlive a callback */
+    unsigned generation;  /* fr_fork_generation when it was made */
+    bool armed;           /* and may be asleep */
+    fr_list busy;         /* connections with frames to write or copies to make */
+    unsigned idle_passes; /* these two count while the bell stays rung */
+    uint64_t idle_since;
     uint64_t refund_at;
     uint64_t frames_received[FR_LINK_KINDS];
     fr_lock lock;
@@ -50,7 +52,10 @@ typedef struct ucp_worker {
     fr_list ready_streams;
 
     fr_list conns;
-    fr_list unflushed; /* connections with remote accesses not yet known to be done */
+    fr_list unflushed;          /* connections with remote accesses not yet known to be done */
+    ucs_status_t lost_accesses; /* why some never will be, for the next flush to report */
+    fr_list parting;            /* connections kept only for late replies, oldest first */
+    unsigned parting_count;
     fr_list endpoints;
     fr_peer_table peers;
     uint64_t unpaired_loop; /* one past the channel of an endpoint to itself that wants a partner */
@@ -105,9 +110,9 @@ ucs_status_t fr_worker_arm(fr_worker *worker);
 /* For work that no descriptor would announce: ends the sleep that may have begun before it. */
 static inline void fr_worker_nudge(fr_worker *worker)
 {
-    if (fr_unlikely(worker->sleeper)) {
-        worker->sleeper = 0;
-        fr_home_ring_bell(&worker->site.home);
+    if (fr_unlikely(worker->armed)) {
+        worker->armed = false;
+        fr_site_ring_bell(&worker->site);
     }
 }
 

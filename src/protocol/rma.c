@@ -34,13 +34,18 @@ static fr_wire_place place_of(const fr_key *key, uint64_t address)
     return (fr_wire_place){key->region, key->guard.value, address};
 }
 
-static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
+static void send_fence_if_due(fr_conn *conn)
 {
     /* The target works in order; only a get that is still unanswered needs it to be told. */
     if (conn->fence_due &&
-        (!fr_list_empty(&conn->awaiting) || !fr_list_empty(&conn->queue) || conn->in.left))
+        (!fr_list_empty(&conn->awaiting) || fr_conn_is_sending(conn) || conn->in.left))
         fr_conn_post(conn, &(fr_wire_common){.type = FR_FRAME_FENCE}, sizeof(fr_wire_common));
     conn->fence_due = false;
+}
+
+static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
+{
+    send_fence_if_due(conn);
     request->rma_sequence = fr_flush_note_access(conn);
     fr_conn_submit(conn, request, urgency);
 }
@@ -59,6 +64,27 @@ static bool settle_copy(fr_request *request, fr_key *key, ucs_status_t status)
     }
     fr_request_complete(request, status == UCS_OK ? request->data.status : report_stale());
     return true;
+}
+
+bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address)
+{
+    if (!fr_key_allows(key, address, length, FR_WRITE))
+        return false;
+    if (may_copy_across(conn, key) &&
+        fr_direct_put(conn->link, address, data, length, &key->guard) == UCS_OK)
+        return true;
+    fr_wire_put head = {{.type = FR_FRAME_PUT}, place_of(key, address)};
+    send_fence_if_due(conn);
+    if (conn->status != UCS_OK || !fr_conn_send_now(conn, &head, sizeof head, data, length))
+        return false;
+    fr_flush_note_access(conn);
+    return true;
+}
+
+bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint64_t address)
+{
+    return fr_key_allows(key, address, length, FR_READ) && may_copy_across(conn, key) &&
+           fr_direct_get(conn->link, data, address, length, &key->guard) == UCS_OK;
 }
 
 void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)

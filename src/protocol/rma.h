@@ -28,6 +28,10 @@ FR_INLINE void *fr_rma_pointer(const fr_conn *conn, const fr_key *key, uint64_t 
                : NULL;
 }
 
+/* These two finish an access at once, with no request; or do nothing that shows. */
+bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address);
+bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint64_t address);
+
 void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
 void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
 

@@ -128,7 +128,7 @@ void fr_stream_receive(fr_ep *ep, fr_request *request)
     }
     if ((first && is_satisfied_by(request, request->data.offset)) || !request->data.length)
         finish_receive(request, UCS_OK);
-    else if (fr_ep_has_ended(ep))
+    else if (ep->ended)
         finish_receive(request, ep->status);
     else
         fr_list_append(&ep->stream_receives, &request->node);
@@ -188,7 +188,7 @@ static void serve_receives(fr_ep *ep)
 static void received_in_message(fr_conn *conn, void *target, ucs_status_t status)
 {
     fr_message *message = target;
-    if (status == UCS_OK && conn->ep) {
+    if (status == UCS_OK && conn->ep && (!conn->ep->unclaimable || conn->ep->exposed)) {
         fr_list_append(&conn->ep->stream_data, &message->node);
         serve_receives(conn->ep);
     } else {
@@ -204,7 +204,7 @@ static void received_in_place(fr_conn *conn, void *target, ucs_status_t status)
         finish_receive(request, status);
     else if (!conn->ep)
         finish_receive(request, UCS_ERR_CANCELED);
-    else if (fr_ep_has_ended(conn->ep))
+    else if (conn->ep->ended)
         finish_receive(request, conn->ep->status);
     else
         fr_list_insert_after(&conn->ep->stream_receives, &request->node);
@@ -228,6 +228,7 @@ fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
         can_take_whole(fr_request_at(receives->next), body.total)) {
         fr_request *request = fr_list_pop(receives, fr_request, node);
         fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
+        conn->in.for_stream = true;
         fr_conn_receive(conn, body, &request->data, received_in_place, request);
         return FR_TAKEN;
     }

@@ -234,14 +234,40 @@ void fr_site_look_everywhere(fr_site *site)
     site->poll_countdown = 1;
 }
 
+void fr_site_signal(fr_site *site)
+{
+    site->signalled = true;
+    fr_home_ring_bell(&site->home);
+}
+
+bool fr_site_take_signal(fr_site *site)
+{
+    return site->signalled && atomic_exchange(&site->signalled, false);
+}
+
+void fr_site_ring_bell(fr_site *site)
+{
+    if (!site->bell_rung)
+        fr_home_ring_bell(&site->home);
+    site->bell_rung = true;
+}
+
+static void silence_bell(fr_site *site)
+{
+    eventfd_t rings;
+    eventfd_read(site->home.bell.fd, &rings);
+    site->bell_rung = false;
+}
+
 bool fr_site_arm(fr_site *site)
 {
     fr_site_look_everywhere(site);
     if (!fr_list_empty(&site->tcp.stalled) || !fr_ring_set_arm(&site->rings))
         return false;
+    if (site->bell_rung)
+        silence_bell(site);
     if (!fr_fd_poll(site->home.poller.fd, POLLIN, 0))
         return true;
-    eventfd_t rings;
-    eventfd_read(site->home.bell.fd, &rings);
+    silence_bell(site); /* a signal or the self transport may have rung it */
     return false;
 }

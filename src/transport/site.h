@@ -10,6 +10,8 @@ typedef struct {
     fr_ring_set rings;
     unsigned poll_countdown; /* idle passes until the descriptors are asked */
     uint64_t tick;
+    bool bell_rung;        /* by fr_site_ring_bell() */
+    atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
     fr_tcp tcp;
     fr_home home;
     fr_shm shm;
@@ -43,6 +45,13 @@ unsigned fr_site_progress(fr_site *site);
 
 /* Makes the next pass look everywhere, rather than only where traffic has been. */
 void fr_site_look_everywhere(fr_site *site);
+
+/* Ends the current or the next sleep. Safe from any thread. */
+void fr_site_signal(fr_site *site);
+bool fr_site_take_signal(fr_site *site);
+
+/* Keeps the descriptor readable until the next successful arming. */
+void fr_site_ring_bell(fr_site *site);
 
 /* Prepares to sleep on `home.poller.fd`. Returns false if there is work to do first. */
 bool fr_site_arm(fr_site *site);

@@ -2,7 +2,7 @@
 # To run some tests by hand: tests/behaviour/behaviour_PROGRAM VARIANT 'GLOB'
 set(variants self shm shm-copy tcp tcp6)
 set(programs tags matching datatypes requests callbacks endpoints closing threads interface
-             active_messages streams memory atomics listeners wakeup clients)
+             active_messages streams memory atomics listeners wakeup clients interleavings)
 
 function(add_behaviour program)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")

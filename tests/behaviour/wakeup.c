@@ -304,3 +304,34 @@ TEST(events_reach_the_callers_own_epoll_set, .apart = true, .bare = true)
     check(!is_readable(set, 0));
     check(close(set) == 0);
 }
+
+/* ucxx arms once. After that it only calls progress whenever the descriptor is readable. */
+static void serve_without_arming(role *me, transfer operation)
+{
+    while (is_pending(operation.request)) {
+        is_readable(event_descriptor(me), -1);
+        while (ucp_worker_progress(me->worker))
+            continue;
+        rest(false);
+    }
+}
+
+TEST(descriptor_stays_true_without_arming_again, SLEEPERS)
+{
+    arm(me);
+    for (size_t round = 0; round < 10 * TYPICAL_SIZES; round++) {
+        size_t size = typical_sizes[round % TYPICAL_SIZES];
+        bool sending = round / TYPICAL_SIZES % 2 == (size_t)me->rank;
+        if (sending)
+            usleep(round % 3 * 1000);
+        transfer operation = sending ? start_sync_send(me->ep, size, TAG)
+                                     : post_receive(me->worker, size, TAG, EXACT);
+        serve_without_arming(me, operation);
+        if (sending)
+            finish_send(me, operation);
+        else
+            finish_receive(me, operation, size, TAG);
+    }
+    progress_until(me, !is_readable(event_descriptor(me), 0));
+    idle_barrier(me);
+}

@@ -60,6 +60,7 @@ int fr_memfd_borrow(pid_t owner, int number)
 bool fr_memfd_holds(int fd, size_t size)
 {
     struct stat status;
+    errno = EINVAL;
     int seals = fd >= 0 ? fcntl(fd, F_GET_SEALS) : -1;
     return seals >= 0 && (seals & F_SEAL_SHRINK) && fstat(fd, &status) == 0 &&
            (size_t)status.st_size >= size;

@@ -297,19 +297,20 @@ static fr_visit greet(fr_visitor *visitor)
     fr_shm *shm = fr_container_of(visitor->lobby, fr_shm_door, lobby)->shm;
     int memfd;
     ssize_t length = peek_hello(visitor->watch.fd, &visitor->greeting, &memfd);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR)) {
+    if (length < 0 && fr_errno_is_transient(errno)) {
         pid_t pid;
         return check_credentials(visitor->watch.fd, &pid) ? FR_VISITOR_KNOWN : FR_VISITOR_WAITS;
     }
 
     fr_visit visit = FR_VISITOR_LEAVES;
-    if (length < 0 && fr_errno_is_shortage(errno) &&
-        fr_home_trusts(shm->rings->home, &visitor->greeting))
-        visit = FR_VISITOR_POSTPONED;
-    else if (length == sizeof(fr_greeting) &&
-             fr_home_trusts(shm->rings->home, &visitor->greeting) &&
-             fr_memfd_holds(memfd, sizeof(fr_segment)))
+    bool trusted = fr_home_trusts(shm->rings->home, &visitor->greeting);
+    if (trusted && length == sizeof(fr_greeting) && fr_memfd_holds(memfd, sizeof(fr_segment)))
         visit = admit(shm, visitor, memfd);
+    else if (trusted && (length < 0 || memfd >= 0) && fr_errno_is_shortage(errno))
+        visit = FR_VISITOR_POSTPONED;
+    else if (trusted)
+        fr_error("refused process %u: what it sent is not sealed shared memory",
+                 visitor->greeting.from.pid);
     fr_fd_close(memfd);
     return visit;
 }

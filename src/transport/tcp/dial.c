@@ -197,7 +197,7 @@ static void hear_answer(attempt *try)
 {
     ssize_t got = recv(try->watch.fd, (char *)&try->answer + try->received,
                        sizeof try->answer - try->received, 0);
-    if (got < 0 && (errno == EAGAIN || errno == EINTR))
+    if (got < 0 && fr_errno_is_transient(errno))
         return;
     if (got <= 0) {
         redial(try);

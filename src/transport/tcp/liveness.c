@@ -13,6 +13,7 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/system.h"
 #include "transport/tcp/tcp.h"
 
 #ifndef TCP_RTO_MAX_MS
@@ -120,7 +121,7 @@ static void release(fr_tcp_link *link)
 static bool nothing_to_lose(fr_tcp_link *link)
 {
     ssize_t got = recv(link->watch.fd, NULL, 16 * FR_MIB, MSG_TRUNC); /* reads into nowhere */
-    if (got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR))
+    if (got == 0 || (got < 0 && !fr_errno_is_transient(errno)))
         return true;
     /* Loopback loses nothing once sent. The one byte is our FIN, whose ack may be delayed. */
     return queued_bytes(link->watch.fd, link->link.local ? SIOCOUTQNSD : SIOCOUTQ) <= 1 ||

@@ -25,7 +25,8 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     const fr_identity nobody = {0}; /* a stranger learns nothing from being refused */
     fr_greeting answer =
         fr_greeting_make(kind, kind == FR_GREET_REFUSE ? &nobody : &tcp->home->self);
-    fr_tcp_say(fd, &answer);
+    if (!fr_tcp_say(fd, &answer)) /* so that the caller tries again rather than waits */
+        shutdown(fd, SHUT_RDWR);
 }
 
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT])
@@ -58,8 +59,7 @@ fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor)
     ssize_t got = recv(visitor->watch.fd, (char *)greeting + visitor->received,
                        sizeof *greeting - visitor->received, 0);
     if (got <= 0)
-        return got < 0 && (errno == EAGAIN || errno == EINTR) ? FR_VISITOR_WAITS
-                                                              : FR_VISITOR_LEAVES;
+        return got < 0 && fr_errno_is_transient(errno) ? FR_VISITOR_WAITS : FR_VISITOR_LEAVES;
     visitor->received += (size_t)got;
 
     uint32_t magic = FR_MAGIC;
@@ -141,9 +141,11 @@ static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
         route->port = (uint16_t)(range.first + (tcp->home->self.id + i) % size);
         error = listen_at(tcp, route, v6_only);
     }
-    if (!error)
-        route->port =
-            fr_route_of_socket(tcp->ports[tcp->port_count - 1].lobby.watch.fd, false).port;
+    if (!error && !route->port) {
+        int fd = tcp->ports[tcp->port_count - 1].lobby.watch.fd;
+        route->port = fr_route_of_socket(fd, false).port;
+        error = route->port ? 0 : errno;
+    }
     return error;
 }
 

@@ -125,7 +125,7 @@ static size_t batch_send(fr_tcp_link *link, batch *out)
     if (sent >= 0)
         return (size_t)sent;
     /* What the peer sent before it went is still to be read, so the reader reports the end. */
-    if (errno != EAGAIN && errno != EINTR && errno != ENOBUFS && errno != ENOMEM) {
+    if (!fr_errno_is_transient(errno)) {
         link->write_error = errno;
         shutdown(link->watch.fd, SHUT_RDWR);
     }
@@ -289,7 +289,7 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
     } else {
         got = recv(link->watch.fd, buffer + carried, spare, 0);
     }
-    if (got < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOMEM))
+    if (got < 0 && fr_errno_is_transient(errno))
         return READ_NOTHING;
     if (got <= 0) {
         report_end(link, got ? errno : 0);
