@@ -4,7 +4,6 @@
 
 #include "api/call.h"
 #include "base/settings_types.h"
-#include "core/address.h"
 
 typedef struct {
     FILE *stream;
@@ -33,7 +32,7 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
     fprintf(stream, "#\n# UCP worker '%s'\n#\n", worker->name);
     ucp_address_t *address;
     size_t length;
-    if (fr_address_pack(&worker->site, false, &address, &length) == UCS_OK) {
+    if (ucp_worker_get_address(worker, &address, &length) == UCS_OK) {
         fprintf(stream, "#                 address: %zu bytes\n", length);
         free(address);
     }

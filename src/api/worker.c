@@ -81,8 +81,14 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
     if (!(attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS))
         return UCS_OK;
     uint32_t flags = FR_FIELD(attr, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, address_flags, 0);
-    return fr_address_pack(&worker->site, flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY, &attr->address,
-                           &attr->address_length);
+    fr_contact *contact = fr_site_describe(&worker->site, flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
+    void *address = contact ? calloc(1, FR_ADDRESS_ROOM) : NULL;
+    if (address) {
+        attr->address = address;
+        attr->address_length = fr_address_pack(contact, address);
+    }
+    free(contact);
+    return address ? UCS_OK : fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's address");
 }
 
 /* ucx-py passes a copy that it made with malloc. */

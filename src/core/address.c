@@ -6,77 +6,112 @@
 #include "base/hash.h"
 #include "base/log.h"
 
-/* MPICH copies this much from an address, whatever its length. */
-#define ALLOCATION ((size_t)4096)
+#define BODY_ROOM (FR_ADDRESS_ROOM - sizeof(fr_address_header))
 
-/* Followed by a contact. The length has a check of its own, so a garbled one is never followed. */
-typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t route_count;
-    uint32_t header_check;
-    uint32_t contact_check;
-} address_header;
-
-static size_t contact_size(size_t route_count)
+static uint32_t check_header(const fr_address_header *header)
 {
-    return sizeof(fr_contact) + route_count * sizeof(fr_route);
+    return (uint32_t)fr_checksum(header, offsetof(fr_address_header, header_check));
 }
 
-static_assert(sizeof(address_header) + sizeof(fr_contact) + FR_MAX_ROUTES * sizeof(fr_route) <=
-                  ALLOCATION,
-              "MPICH refuses longer addresses");
-
-static uint32_t check_header(const address_header *header)
+static uint32_t check_body(const void *body, const fr_address_header *header)
 {
-    return (uint32_t)fr_checksum(header, offsetof(address_header, header_check));
+    return (uint32_t)fr_checksum(body, fr_min(header->body_length, BODY_ROOM));
 }
 
-ucs_status_t fr_address_pack(const fr_site *site, bool network_only, ucp_address_t **address_p,
-                             size_t *length_p)
+void fr_address_seal(fr_address_header *address)
 {
-    address_header *header = calloc(1, ALLOCATION);
-    if (!header)
-        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's address");
-    fr_contact *contact = (fr_contact *)(header + 1);
-    fr_site_describe(site, network_only, contact);
-
-    size_t size = contact_size(contact->route_count);
-    *header = (address_header){FR_MAGIC, FR_WIRE_VERSION, (uint16_t)contact->route_count, 0,
-                               (uint32_t)fr_checksum(contact, size)};
-    header->header_check = check_header(header);
-    *address_p = (ucp_address_t *)header;
-    *length_p = sizeof *header + size;
-    return UCS_OK;
+    address->header_check = check_header(address);
+    address->body_check = check_body(address + 1, address);
 }
 
-ucs_status_t fr_address_unpack(const ucp_address_t *address, fr_contact **contact_p)
+static size_t shared_prefix(const fr_route *a, const fr_route *b)
 {
-    address_header header;
+    size_t shared = 0;
+    while (shared < sizeof *a && ((const char *)a)[shared] == ((const char *)b)[shared])
+        shared++;
+    return shared;
+}
+
+size_t fr_address_pack(const fr_contact *contact, fr_address_header *address)
+{
+    char *body = (char *)(address + 1);
+    size_t length = sizeof *contact;
+    fr_contact fixed = *contact;
+    fr_route previous = {0};
+    for (fixed.route_count = 0; fixed.route_count < contact->route_count; fixed.route_count++) {
+        const fr_route *route = &contact->routes[fixed.route_count];
+        size_t shared = shared_prefix(route, &previous), rest = sizeof *route - shared;
+        if (length + 1 + rest > BODY_ROOM)
+            break;
+        body[length++] = (char)shared;
+        memcpy(body + length, (const char *)route + shared, rest);
+        length += rest;
+        previous = *route;
+    }
+    memcpy(body, &fixed, sizeof fixed);
+    *address = (fr_address_header){FR_MAGIC, FR_WIRE_VERSION, (uint16_t)length, 0, 0};
+    fr_address_seal(address);
+    return sizeof *address + length;
+}
+
+static bool unpack_routes(const unsigned char *at, const unsigned char *end, fr_contact *contact)
+{
+    fr_route route = {0};
+    for (unsigned i = 0; i < contact->route_count; i++) {
+        size_t shared = at < end ? *at++ : SIZE_MAX;
+        if (shared > sizeof route || sizeof route - shared > (size_t)(end - at))
+            return false;
+        memcpy((char *)&route + shared, at, sizeof route - shared);
+        at += sizeof route - shared;
+        contact->routes[i] = route;
+    }
+    return at == end;
+}
+
+static ucs_status_t report_damage(void)
+{
+    return fr_fail(UCS_ERR_INVALID_ADDR, "a worker's address is damaged or cut short");
+}
+
+static ucs_status_t read_header(const void *address, fr_address_header *header)
+{
     if (!address)
         return fr_fail(UCS_ERR_INVALID_PARAM, "a worker's address is a null pointer");
-    memcpy(&header.magic, address, sizeof header.magic);
-    if (header.magic != FR_MAGIC)
+    memcpy(&header->magic, address, sizeof header->magic);
+    if (header->magic != FR_MAGIC)
         return fr_fail(UCS_ERR_INVALID_ADDR, "a worker's address is damaged, or comes from UCX; "
                                              "both ends must run Ferrule");
-    memcpy(&header, address, sizeof header);
-    if (header.header_check != check_header(&header))
-        return fr_fail(UCS_ERR_INVALID_ADDR, "a worker's address is damaged");
-    if (header.version != FR_WIRE_VERSION)
+    memcpy(header, address, sizeof *header);
+    if (header->header_check != check_header(header))
+        return report_damage();
+    if (header->version != FR_WIRE_VERSION)
         return fr_fail(UCS_ERR_UNSUPPORTED,
                        "a worker's address is for Ferrule's wire version %u, and this process "
                        "speaks %u; run the same release at both ends",
-                       header.version, FR_WIRE_VERSION);
+                       header->version, FR_WIRE_VERSION);
+    bool fits = header->body_length >= sizeof(fr_contact) && header->body_length <= BODY_ROOM;
+    return fits ? UCS_OK : report_damage();
+}
 
-    size_t size = contact_size(fr_min(header.route_count, FR_MAX_ROUTES));
-    fr_contact *contact = malloc(size);
+ucs_status_t fr_address_unpack(const void *address, fr_contact **contact_p)
+{
+    fr_address_header header;
+    ucs_status_t status = read_header(address, &header);
+    if (status != UCS_OK)
+        return status;
+    const unsigned char *body = (const unsigned char *)address + sizeof header;
+    fr_contact fixed;
+    memcpy(&fixed, body, sizeof fixed);
+    if (header.body_check != check_body(body, &header) || fixed.route_count > FR_MAX_ROUTES)
+        return report_damage();
+
+    fr_contact *contact = malloc(sizeof fixed + fixed.route_count * sizeof(fr_route));
     if (!contact)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's address");
-    memcpy(contact, (const char *)address + sizeof header, size);
-    if (header.contact_check != (uint32_t)fr_checksum(contact, size) ||
-        contact_size(contact->route_count) != size) {
+    *contact = fixed;
+    if (!unpack_routes(body + sizeof fixed, body + header.body_length, contact)) {
         free(contact);
-        return fr_fail(UCS_ERR_INVALID_ADDR, "a worker's address is damaged or cut short");
+        return report_damage();
     }
     *contact_p = contact;
     return UCS_OK;

@@ -1,16 +1,36 @@
-/* A worker's address as applications carry it: flat, self-delimiting, and checked on arrival. */
+/*
+ * A worker's address as applications carry it: flat, self-delimiting, and checked on arrival.
+ *
+ * After the header comes an fr_contact without its routes. Each route is then one byte saying how
+ * much it shares with the one before, and the rest of it: a host with hundreds of interfaces must
+ * still fit.
+ */
 #ifndef FR_CORE_ADDRESS_H
 #define FR_CORE_ADDRESS_H
 
 #include <ucp/api/ucp.h>
 
-#include "transport/site.h"
+#include "transport/greeting.h"
 
-/* The result is one block from malloc, since some clients free their own copy through us. */
-ucs_status_t fr_address_pack(const fr_site *site, bool network_only, ucp_address_t **address_p,
-                             size_t *length_p);
+/* MPICH refuses a longer address, and copies this much from a shorter one. */
+#define FR_ADDRESS_ROOM 4096
 
-/* The caller frees the contact. Failures are logged. */
-ucs_status_t fr_address_unpack(const ucp_address_t *address, fr_contact **contact_p);
+/* The length has a check of its own, so that a garbled one is never followed. */
+typedef struct {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t body_length;
+    uint32_t header_check;
+    uint32_t body_check;
+} fr_address_header;
+
+/* Writes at most FR_ADDRESS_ROOM bytes, leaving out the last routes if it must, and counts them. */
+size_t fr_address_pack(const fr_contact *contact, fr_address_header *address);
+
+/* Makes the checks agree with the rest. */
+void fr_address_seal(fr_address_header *address);
+
+/* `address` may have any alignment. The caller frees the contact. Failures are logged. */
+ucs_status_t fr_address_unpack(const void *address, fr_contact **contact_p);
 
 #endif

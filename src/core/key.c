@@ -4,45 +4,25 @@
 #include <sys/mman.h>
 
 #include "base/log.h"
+#include "core/packed_key.h"
 #include "transport/shm/memfd.h"
-
-typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t prot;
-    uint64_t address;
-    uint64_t length;
-    uint64_t region;
-    fr_direct_guard guard;
-    uint64_t allocated; /* the offset of the token in `memfd` */
-    int32_t memfd;      /* in the owner's process, or negative */
-    uint32_t check;
-} packed_key;
-
-static_assert(sizeof(packed_key) == 64, "wire format");
-
-#define KEY_MAGIC UINT32_C(0x4b525246) /* "FRRK" */
-
-static uint32_t check_key(const packed_key *packed)
-{
-    return (uint32_t)fr_checksum(packed, offsetof(packed_key, check));
-}
 
 ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_p)
 {
-    packed_key *packed = malloc(sizeof *packed);
+    fr_packed_key *packed = malloc(sizeof *packed);
     if (!packed)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
-    *packed = (packed_key){.magic = KEY_MAGIC,
-                           .version = FR_WIRE_VERSION,
-                           .prot = (uint16_t)region->prot,
-                           .address = (uintptr_t)region->address,
-                           .length = region->length,
-                           .region = region->id,
-                           .guard = {(uintptr_t)&region->token, region->token},
-                           .allocated = region->allocated,
-                           .memfd = region->memfd};
-    packed->check = check_key(packed);
+    *packed = (fr_packed_key){.magic = FR_KEY_MAGIC,
+                              .version = FR_WIRE_VERSION,
+                              .prot = (uint16_t)region->prot,
+                              .address = (uintptr_t)region->address,
+                              .length = region->length,
+                              .region = region->id,
+                              .token_address = (uintptr_t)&region->token,
+                              .token = region->token,
+                              .allocated = region->allocated,
+                              .memfd = region->memfd};
+    packed->check = fr_packed_key_check(packed);
     *packed_p = packed;
     *size_p = sizeof *packed;
     return UCS_OK;
@@ -61,7 +41,7 @@ static void borrow_own_region(fr_key *key, fr_worker *worker)
     key->token = &region->token;
 }
 
-static void map_peer_region(fr_key *key, const packed_key *packed, pid_t owner)
+static void map_peer_region(fr_key *key, const fr_packed_key *packed, pid_t owner)
 {
     size_t size = packed->allocated + sizeof(uint64_t);
     if (!owner || packed->length > packed->allocated || packed->allocated % sizeof(uint64_t) ||
@@ -85,7 +65,7 @@ static void map_peer_region(fr_key *key, const packed_key *packed, pid_t owner)
 }
 
 /* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
-static void shorten_path(fr_key *key, const packed_key *packed, fr_ep *ep)
+static void shorten_path(fr_key *key, const fr_packed_key *packed, fr_ep *ep)
 {
     const fr_site *site = &ep->worker->site;
     if (ep->contact && ep->status == UCS_OK &&
@@ -100,12 +80,12 @@ static void shorten_path(fr_key *key, const packed_key *packed, fr_ep *ep)
 
 ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p)
 {
-    packed_key packed;
+    fr_packed_key packed;
     memcpy(&packed.magic, bytes, sizeof packed.magic);
-    if (packed.magic == KEY_MAGIC)
+    if (packed.magic == FR_KEY_MAGIC)
         memcpy(&packed, bytes, sizeof packed);
-    if (packed.magic != KEY_MAGIC || packed.check != check_key(&packed) ||
-        packed.version != FR_WIRE_VERSION || !packed.guard.value)
+    if (packed.magic != FR_KEY_MAGIC || packed.check != fr_packed_key_check(&packed) ||
+        packed.version != FR_WIRE_VERSION || !packed.token)
         return fr_fail(
             UCS_ERR_INVALID_PARAM,
             "a remote key is damaged or cut short, or is not from this release of Ferrule");
@@ -117,7 +97,7 @@ ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p)
                     .length = packed.length,
                     .prot = packed.prot,
                     .region = packed.region,
-                    .guard = packed.guard,
+                    .guard = {packed.token_address, packed.token},
                     .try_direct = true};
     shorten_path(key, &packed, ep);
     *key_p = key;

@@ -25,12 +25,11 @@ typedef struct {
 
 /* An IP address and port at which a worker listens. IPv4 is kept in IPv6's mapped form. */
 typedef struct {
-    uint8_t ip[16];
     uint16_t port;
+    uint8_t ip[16];
 } fr_route;
 
-/* With this many, a worker address still fits the 4096 bytes that MPICH allows. */
-#define FR_MAX_ROUTES 220
+#define FR_MAX_ROUTES 1000
 
 /* All that is needed to reach a worker. Whoever holds it may send to that worker. */
 typedef struct {

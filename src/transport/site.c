@@ -1,7 +1,7 @@
 #include "transport/site.h"
 
 #include <poll.h>
-#include <string.h>
+#include <stdlib.h>
 #include <sys/eventfd.h>
 #include <unistd.h>
 
@@ -65,8 +65,11 @@ void fr_site_close(fr_site *site)
     fr_poller_fini(&site->home.poller);
 }
 
-void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contact)
+fr_contact *fr_site_describe(const fr_site *site, bool network_only)
 {
+    fr_contact *contact = malloc(sizeof *contact + site->tcp.route_count * sizeof(fr_route));
+    if (!contact)
+        return NULL;
     *contact = (fr_contact){.who = site->home.self,
                             .secret = site->home.secret,
                             .network = site->resources->network.identity,
@@ -76,6 +79,7 @@ void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contac
         contact->who.flags &= ~(uint32_t)FR_WORKER_SHM;
     for (unsigned i = 0; i < contact->route_count; i++)
         contact->routes[i] = site->tcp.routes[i];
+    return contact;
 }
 
 /* Choosing a transport. Each obstacle is null if the transport is worth trying. */

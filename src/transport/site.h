@@ -24,8 +24,8 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
 /* Every link must have been closed. May wait for TCP data to leave. */
 void fr_site_close(fr_site *site);
 
-/* Fills in how to reach this worker. `contact` must have room for `tcp.route_count` routes. */
-void fr_site_describe(const fr_site *site, bool network_only, fr_contact *contact);
+/* How to reach this worker, for the caller to free. Null without memory. */
+fr_contact *fr_site_describe(const fr_site *site, bool network_only);
 
 /* Fails, with the causes, if dialling is sure to. Costs no system call. */
 ucs_status_t fr_site_check_reach(const fr_site *site, const fr_contact *peer);

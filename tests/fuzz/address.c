@@ -25,7 +25,7 @@ void try_input(input *in)
     peer_address address;
     take(in, &address, sizeof address);
     peer_address sealed = address;
-    seal_address(&sealed);
+    fr_address_seal(&sealed.header);
     if (options & REPAIR)
         address = sealed;
 
@@ -70,7 +70,7 @@ void write_seeds(void)
     for (size_t i = 0; i < fr_count_of(route_counts); i++) {
         peer_address forged =
             forge_address(&(fr_identity){1, FR_MIB, FR_WORKER_SHM, 1}, route_counts[i]);
-        seed_address(&forged, address_length(&forged));
+        seed_address(&forged, sizeof forged.header + forged.header.body_length);
     }
     victim_close();
 }

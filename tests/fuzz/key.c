@@ -1,7 +1,7 @@
 /* Any remote key, as it is or with its checksum repaired. What is accepted is used. */
 #include <string.h>
 
-#include "base/hash.h"
+#include "core/packed_key.h"
 #include "victim.h"
 
 enum {
@@ -11,13 +11,6 @@ enum {
     MOST_ACCESSES = 8,
     MOST_PASSES = 1000,
 };
-
-/* As much of the layout in core/key.c as is needed here. */
-typedef struct {
-    uint64_t start, address;
-    uint32_t rest[11];
-    uint32_t check;
-} packed_key;
 
 typedef struct {
     int32_t offset; /* from the key's address */
@@ -64,9 +57,9 @@ static void use_key(ucp_worker_h target, uint64_t address, input *in)
 void try_input(input *in)
 {
     unsigned options = take_byte(in);
-    packed_key packed;
+    fr_packed_key packed;
     take(in, &packed, sizeof packed);
-    uint32_t check = (uint32_t)fr_checksum(&packed, offsetof(packed_key, check));
+    uint32_t check = fr_packed_key_check(&packed);
     if (options & REPAIR)
         packed.check = check;
 
@@ -94,7 +87,7 @@ void write_seeds(void)
         void *packed;
         size_t size;
         require(ucp_rkey_pack(victim.context, victim.regions[kind], &packed, &size) == UCS_OK);
-        require(size == sizeof(packed_key));
+        require(size == sizeof(fr_packed_key));
         for (size_t i = 0; i < fr_count_of(paths); i++) {
             seed_add_byte(paths[i]);
             seed_add(packed, size);

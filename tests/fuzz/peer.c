@@ -1,40 +1,18 @@
 #include "peer.h"
 
 #include <netinet/tcp.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "base/hash.h"
 #include "transport/shm/memfd.h"
 
 enum {
-    HEADER_WORDS = 2,
     MOST_DESCRIPTORS = 2,
 };
 
 /* Addresses */
-
-fr_contact *contact_in(peer_address *address)
-{
-    return (fr_contact *)&address->words[HEADER_WORDS];
-}
-
-static size_t contact_length(const peer_address *address)
-{
-    return sizeof(fr_contact) + fr_min(address->route_count, FR_MAX_ROUTES) * sizeof(fr_route);
-}
-
-size_t address_length(const peer_address *address)
-{
-    return HEADER_WORDS * sizeof(uint64_t) + contact_length(address);
-}
-
-void seal_address(peer_address *address)
-{
-    address->header_check = (uint32_t)fr_checksum(address, offsetof(peer_address, header_check));
-    address->contact_check = (uint32_t)fr_checksum(contact_in(address), contact_length(address));
-}
 
 fr_sockaddr loopback(uint16_t port)
 {
@@ -46,10 +24,8 @@ fr_sockaddr loopback(uint16_t port)
 peer_address forge_address(const fr_identity *who, unsigned route_count)
 {
     peer_address address = {.words = {0}};
-    address.magic = FR_MAGIC;
-    address.version = FR_WIRE_VERSION;
-    address.route_count = (uint16_t)route_count;
-    fr_contact *contact = contact_in(&address);
+    fr_contact *contact = malloc(sizeof *contact + route_count * sizeof(fr_route));
+    require(contact);
     *contact = (fr_contact){.who = *who,
                             .network = victim.context->resources.network.identity,
                             .route_count = route_count};
@@ -58,7 +34,8 @@ peer_address forge_address(const fr_identity *who, unsigned route_count)
         place.v4.sin_addr.s_addr = htonl(INADDR_LOOPBACK + i);
         fr_route_from(&contact->routes[i], &place.any);
     }
-    seal_address(&address);
+    fr_address_pack(contact, &address.header);
+    free(contact);
     return address;
 }
 

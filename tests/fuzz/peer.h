@@ -2,11 +2,11 @@
 #ifndef FUZZ_PEER_H
 #define FUZZ_PEER_H
 
+#include "core/address.h"
 #include "victim.h"
 
 enum {
     PEER_PORT = 7010,
-    ADDRESS_ROOM = 4096,
 };
 
 typedef struct {
@@ -16,21 +16,11 @@ typedef struct {
     fr_ring_reader reader;
 } peer_link;
 
-/* A worker's address, as core/address.c lays it out. */
+/* Room for any worker's address. */
 typedef union {
-    struct {
-        uint32_t magic;
-        uint16_t version, route_count;
-        uint32_t header_check, contact_check;
-    };
-    uint64_t words[ADDRESS_ROOM / 8];
+    fr_address_header header;
+    uint64_t words[FR_ADDRESS_ROOM / 8];
 } peer_address;
-
-fr_contact *contact_in(peer_address *address);
-size_t address_length(const peer_address *address);
-
-/* Makes the checksums agree with the rest. */
-void seal_address(peer_address *address);
 
 /* An address whose routes all lead to PEER_PORT. */
 peer_address forge_address(const fr_identity *who, unsigned route_count);

@@ -1,59 +1,41 @@
-/* The packed forms of addresses and keys, for the tests that look inside them or edit them. */
+/* For the tests that look inside addresses and keys, or edit them. */
 #ifndef RESILIENCE_FORMATS_H
 #define RESILIENCE_FORMATS_H
 
-#include "base/hash.h"
-#include "transport/greeting.h"
+#include "core/address.h"
+#include "core/packed_key.h"
+#include "harness.h"
 
-#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* Followed by an fr_contact. */
-typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t route_count;
-    uint32_t header_check;
-    uint32_t contact_check;
-} address_header;
-
-typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t prot;
-    uint64_t address;
-    uint64_t length;
-    uint64_t region;
-    uint64_t token_address;
-    uint64_t token;
-    uint64_t allocated;
-    int32_t memfd;
-    uint32_t check;
-} packed_key;
-
-static inline fr_contact *contact_in(void *address)
+/* A copy that lasts as scratch does. address_of() packs an edited one. */
+static inline fr_contact *contact_in(const void *address)
 {
-    return (fr_contact *)((address_header *)address + 1);
+    fr_contact *contact = NULL;
+    check_ok(fr_address_unpack(address, &contact));
+    size_t size = sizeof *contact + contact->route_count * sizeof(fr_route);
+    fr_contact *copy = memcpy(scratch(size), contact, size);
+    free(contact);
+    return copy;
 }
 
-static inline size_t address_length(void *address)
+static inline ucp_address_t *address_of(const fr_contact *contact)
 {
-    return sizeof(address_header) + sizeof(fr_contact) +
-           contact_in(address)->route_count * sizeof(fr_route);
+    void *address = scratch(FR_ADDRESS_ROOM);
+    fr_address_pack(contact, address);
+    return address;
 }
 
-/* These two make an edited copy pass for an undamaged one. */
-
-static inline void seal_address(void *address)
+static inline size_t address_length(const void *address)
 {
-    address_header *header = address;
-    header->header_check = (uint32_t)fr_checksum(header, offsetof(address_header, header_check));
-    header->contact_check =
-        (uint32_t)fr_checksum(contact_in(address), address_length(address) - sizeof *header);
+    return sizeof(fr_address_header) + ((const fr_address_header *)address)->body_length;
 }
 
-static inline void seal_key(packed_key *key)
+/* Makes an edited key pass for an undamaged one. */
+static inline void seal_key(fr_packed_key *key)
 {
-    key->check = (uint32_t)fr_checksum(key, offsetof(packed_key, check));
+    key->check = fr_packed_key_check(key);
 }
 
 #endif

@@ -96,13 +96,13 @@ TEST(null_pointers_and_short_rubbish, GARBLING)
 TEST(from_another_wire_version, GARBLING)
 {
     size_t length = address_length(me->addresses[me->peer]);
-    address_header *address = memcpy(scratch(length), me->addresses[me->peer], length);
+    fr_address_header *address = memcpy(scratch(length), me->addresses[me->peer], length);
     address->version = 77;
-    seal_address(address);
+    fr_address_seal(address);
     expect_error(me, read_address, address, "wire version 77");
 
     window shared = open_window(me, USER_MEMORY, KIB);
-    packed_key key;
+    fr_packed_key key;
     memcpy(&key, shared.packed_rkey, sizeof key);
     key.version = 77;
     seal_key(&key);

@@ -68,7 +68,7 @@ static int knock(role *me, door which)
                                .sin_addr = {htonl(INADDR_LOOPBACK)}};
     struct sockaddr_un name = {.sun_family = AF_UNIX};
     int length = snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "ferrule-%016" PRIx64,
-                          fr_mix(host_of(me)->who.id) ^ fr_mix(host_of(me)->secret));
+                          host_of(me)->who.id);
     if (which == UNIX_SOCKET)
         check(connect(fd, (void *)&name, offsetof(struct sockaddr_un, sun_path) + 1 + length) == 0);
     else
@@ -230,7 +230,6 @@ static void use_wrong_door(role *me)
 {
     opening bytes = true_opening(me);
     expect_dismissal(say(me, LISTENER_PORT, &bytes, sizeof bytes), 2);
-    expect_dismissal(say(me, UNIX_SOCKET, &bytes, sizeof bytes.greeting), 2); /* with no memory */
     bytes.greeting.kind = FR_GREET_CALL;
     expect_dismissal(say(me, WORKER_PORT, &bytes, sizeof bytes), 2);
 }
@@ -240,16 +239,30 @@ TEST(a_greeting_at_the_wrong_door, AT_THE_DOORS)
     receive_visit(me, use_wrong_door);
 }
 
+TEST(a_greeting_without_its_shared_memory, AT_THE_DOORS)
+{
+    open_doors(me);
+    opening bytes = true_opening(me);
+    if (me->rank == VISITOR)
+        expect_dismissal(say(me, UNIX_SOCKET, &bytes, sizeof bytes.greeting), 2);
+    let_friend_in(me);
+    if (me->rank == HOST)
+        take_line("shared memory");
+}
+
 TEST(an_address_with_a_wrong_secret, AT_THE_DOORS)
 {
     open_doors(me);
     if (me->rank == VISITOR) {
-        contact_in(me->addresses[HOST])->secret++;
-        seal_address(me->addresses[HOST]);
+        fr_contact *contact = contact_in(me->addresses[HOST]);
+        contact->secret++;
+        me->addresses[HOST] = address_of(contact);
         ucp_ep_h ep = connect_to(me, HOST);
         check(finish(me, ucp_tag_send_sync_nbx(ep, "", 1, TAG, &no_options)) != UCS_OK);
         progress_until(me, me->failure.calls);
-        take_line("127.0.0.1");
+        char name[32];
+        snprintf(name, sizeof name, "process %d", pid_of(HOST));
+        take_line(name);
     }
     barrier(me);
     if (me->rank == HOST)
@@ -259,6 +272,7 @@ TEST(an_address_with_a_wrong_secret, AT_THE_DOORS)
 static void break_off(role *me)
 {
     opening bytes = true_opening(me);
+    bytes.greeting.secret = 0;
     for (door which = 0; which < DOORS; which++)
         for (size_t length = 0; length < sizeof bytes.greeting; length++)
             close(say(me, which, &bytes, length));
@@ -400,7 +414,7 @@ static void call_false_server(role *me, const void *reply, size_t length, const 
     contact->who.flags = 0;
     for (unsigned i = 0; i < contact->route_count; i++)
         contact->routes[i].port = port;
-    seal_address(me->addresses[HOST]);
+    me->addresses[HOST] = address_of(contact);
     expect_failed_call(me, connect_to(me, HOST), cause);
 }
 

@@ -308,7 +308,7 @@ static fr_visit greet(fr_visitor *visitor)
         visit = admit(shm, visitor, memfd);
     else if (trusted && (length < 0 || memfd >= 0) && fr_errno_is_shortage(errno))
         visit = FR_VISITOR_POSTPONED;
-    else if (trusted)
+    else if (trusted && memfd >= 0)
         fr_error("refused process %u: what it sent is not sealed shared memory",
                  visitor->greeting.from.pid);
     fr_fd_close(memfd);

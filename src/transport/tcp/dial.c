@@ -222,7 +222,7 @@ static void attempt_ready(fr_watch *watch, uint32_t events)
         connected(try);
 }
 
-/* Each wave is one larger than all before it, so 220 routes take eight. */
+/* Each wave is one larger than all before it, so a thousand routes take ten. */
 static void start_wave(tcp_dial *dial)
 {
     unsigned end = (unsigned)fr_min(2 * dial->started + 1, dial->count);

@@ -160,21 +160,15 @@ static const fr_interface *source_for(const fr_network *network, const fr_route 
     return best;
 }
 
-/* Within one namespace every address works, so one is enough. */
+/* Within one namespace every address works, so one is enough. Loopback's are listed first. */
 static unsigned choose_nearby(const fr_network *network, const fr_contact *peer, fr_route *chosen)
 {
-    unsigned count = 0;
     for (unsigned i = 0; i < peer->route_count; i++) {
-        const fr_route *route = &peer->routes[i];
-        bool loopback = fr_route_is_loopback(route);
-        if (!source_for(network, route) || (count && !loopback))
-            continue;
-        *chosen = *route;
-        count = 1;
-        if (loopback)
-            break;
+        *chosen = peer->routes[i];
+        if (source_for(network, chosen))
+            return 1;
     }
-    return count;
+    return 0;
 }
 
 unsigned fr_network_choose(const fr_network *network, const fr_contact *peer,

@@ -179,14 +179,15 @@ static int listen_on_each(fr_tcp *tcp)
     return 0;
 }
 
-/* When there are too many, the best are kept along with the last, which are loopback's. */
+/* The last are left out of an address that grows too long, so loopback's come first. */
 static void collect_routes(fr_tcp *tcp)
 {
-    for (unsigned i = 0; i < tcp->network->count; i++) {
-        const fr_interface *interface = &tcp->network->interfaces[i];
-        unsigned limit = FR_MAX_ROUTES - (fr_route_is_loopback(&interface->address) ? 0 : 2);
-        if (!interface->obstacle && tcp->route_count < limit)
-            tcp->routes[tcp->route_count++] = interface->address;
+    for (int loopback = 1; loopback >= 0; loopback--) {
+        for (unsigned i = 0; i < tcp->network->count && tcp->route_count < FR_MAX_ROUTES; i++) {
+            const fr_interface *interface = &tcp->network->interfaces[i];
+            if (!interface->obstacle && fr_route_is_loopback(&interface->address) == loopback)
+                tcp->routes[tcp->route_count++] = interface->address;
+        }
     }
 }
 
