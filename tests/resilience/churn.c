@@ -16,7 +16,10 @@ enum {
 /* Room for pools to reach their working size, but not for 32 bytes a connection. */
 #define HEAP_SLACK (60 * KIB)
 
-static void churn(role *me, void (*connect_once)(role *me, int round))
+/* A worker remembers every worker that it has made an endpoint to, as docs/failures.md says. */
+#define BYTES_PER_KNOWN_WORKER ((size_t)128)
+
+static void churn(role *me, void (*connect_once)(role *me, int round), size_t new_workers)
 {
     footprint before = measure_footprint();
     for (int round = 0; round < WARM_UP + CONNECTIONS; round++) {
@@ -31,7 +34,7 @@ static void churn(role *me, void (*connect_once)(role *me, int round))
     barrier(me);
     await_footprint(me, before);
     size_t heap = measure_footprint().heap;
-    if (heap > before.heap + HEAP_SLACK)
+    if (heap > before.heap + HEAP_SLACK + new_workers * BYTES_PER_KNOWN_WORKER)
         fail_test("the heap has grown from %zu bytes to %zu", before.heap, heap);
 }
 
@@ -89,7 +92,7 @@ TEST(through_a_listener, CHURNING)
     } else {
         call = client_params(me, (uint16_t)hear_value(me, SERVER), &me->failure);
     }
-    churn(me, through_listener);
+    churn(me, through_listener, 0);
 }
 
 static void both_by_address(role *me, int round)
@@ -102,7 +105,7 @@ static void both_by_address(role *me, int round)
 
 TEST(both_ends_connect_by_address, CHURNING)
 {
-    churn(me, both_by_address);
+    churn(me, both_by_address, 0);
 }
 
 static void one_by_address(role *me, int round)
@@ -118,7 +121,7 @@ static void one_by_address(role *me, int round)
 
 TEST(one_end_connects_by_address, CHURNING)
 {
-    churn(me, one_by_address);
+    churn(me, one_by_address, 0);
 }
 
 /* As a service does whose clients send their address with their question. */
@@ -148,7 +151,7 @@ static void from_new_worker(role *me, int round)
 
 TEST(each_client_is_a_new_worker, CHURNING)
 {
-    churn(me, from_new_worker);
+    churn(me, from_new_worker, me->rank == SERVER ? CONNECTIONS : 0);
 }
 
 /* The server closes first, which leaves its port with connections in TIME_WAIT. */
