@@ -1,0 +1,250 @@
+/* Usage: soak KILLS SEED */
+#include <inttypes.h>
+#include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "process.h"
+#include "soak.h"
+
+enum {
+    NOBODY = SLOTS,
+    STALL_SECONDS = 20,
+    LONGEST_PAUSE_US = 30000,
+    KILLS_PER_CHECK = 8,
+    MEASUREMENTS = 5,
+
+    /* A worker remembers how many endpoints it has made to each worker, in one small block. */
+    BYTES_PER_PEER = 128,
+    /* Its pools and tables keep the size of their busiest moment. */
+    SLACK_BYTES = 128 << 10,
+    SLACK_BLOCKS = 16,
+};
+
+noticeboard *board;
+
+static struct {
+    member_id id;
+    pid_t pid;
+} members[SLOTS];
+
+static unsigned kills, stops;
+
+uint64_t draw(uint64_t first, uint64_t second)
+{
+    uint64_t value = board->seed;
+    const uint64_t inputs[] = {first, second, 0};
+    for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
+        value = ((value ^ value >> 31) + inputs[i] + 1) * UINT64_C(0xbf58476d1ce4e5b9);
+    return value ^ value >> 32;
+}
+
+/* The members die with the supervisor, and it with any of them. */
+void die(const char *format, ...)
+{
+    va_list values;
+    va_start(values, format);
+    fputs("soak: ", stderr);
+    vfprintf(stderr, format, values);
+    fputc('\n', stderr);
+    va_end(values);
+    _exit(EXIT_FAILURE);
+}
+
+static unsigned random_below(unsigned limit)
+{
+    static uint64_t count;
+    return (unsigned)(draw(UINT64_MAX, count++) % limit);
+}
+
+/* Members */
+
+static void spawn(unsigned index)
+{
+    static member_id generation;
+    member_id id = ++generation * SLOTS + index;
+    pid_t supervisor = getpid();
+    fflush(NULL);
+    pid_t pid = fork();
+    require(pid >= 0);
+    if (pid == 0) {
+        require(prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == supervisor);
+        run_member(id);
+    }
+    members[index].id = id;
+    members[index].pid = pid;
+}
+
+static void kill_member(unsigned index)
+{
+    int status;
+    board->slots[index].doomed = members[index].id;
+    require(kill(members[index].pid, SIGKILL) == 0);
+    require(waitpid(members[index].pid, &status, 0) > 0);
+    if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
+        die("member %u had ended by itself, with status 0x%x", members[index].id, status);
+    board->slots[index].ready = 0;
+    for (unsigned i = 0; i < SLOTS; i++)
+        board->slots[index].rounds[i] = 0;
+    kills++;
+}
+
+/* Returns false once the deadline has passed. */
+static bool keep_waiting(time_t deadline)
+{
+    int status;
+    pid_t pid = waitpid(-1, &status, WNOHANG);
+    if (pid > 0)
+        die("process %d ended by itself, with status 0x%x, after %u kills", pid, status, kills);
+    usleep(1000);
+    return time(NULL) < deadline;
+}
+
+/* Stalls */
+
+static uint64_t rounds_between(unsigned one, unsigned other)
+{
+    uint64_t entry = board->slots[one].rounds[other];
+    return entry >> 32 == members[other].id ? (uint32_t)entry : 0;
+}
+
+/* Every two members but the one in slot `except` must finish a round that begins from now on. */
+static void check_progress(unsigned except)
+{
+    uint64_t before[SLOTS][SLOTS];
+    for (unsigned i = 0; i < SLOTS * SLOTS; i++)
+        before[i / SLOTS][i % SLOTS] = rounds_between(i / SLOTS, i % SLOTS);
+
+    time_t deadline = time(NULL) + STALL_SECONDS;
+    for (unsigned i = 0; i < SLOTS * SLOTS; i++) {
+        unsigned one = i / SLOTS, other = i % SLOTS;
+        while (one != other && one != except && other != except &&
+               rounds_between(one, other) < before[one][other] + 2) {
+            uint64_t entry = board->slots[one].rounds[other];
+            if (!keep_waiting(deadline))
+                die("after %u kills, member %u has stalled with member %u; its last round with "
+                    "that slot was number %u, with member %u",
+                    kills, members[one].id, members[other].id, (uint32_t)entry,
+                    (member_id)(entry >> 32));
+        }
+    }
+}
+
+/* The others must carry on meanwhile. The survivor may be stopped, but is always continued. */
+static void stop_for_a_while(unsigned index)
+{
+    require(kill(members[index].pid, SIGSTOP) == 0);
+    stops++;
+    check_progress(index);
+    if (index != SURVIVOR && random_below(2)) {
+        kill_member(index);
+        spawn(index);
+    } else {
+        require(kill(members[index].pid, SIGCONT) == 0);
+    }
+}
+
+/* Pauses of every order of magnitude catch members starting, connecting and under way. */
+static void wreak_havoc(unsigned until_kills)
+{
+    while (kills < until_kills) {
+        usleep(random_below(LONGEST_PAUSE_US >> random_below(6)));
+        if (random_below(8) == 0)
+            stop_for_a_while(random_below(SLOTS));
+        unsigned index = 1 + random_below(SLOTS - 1);
+        kill_member(index);
+        spawn(index);
+        if (random_below(KILLS_PER_CHECK) == 0)
+            check_progress(NOBODY);
+    }
+    check_progress(NOBODY);
+}
+
+/* Leaks */
+
+static void give_order(order what)
+{
+    board->order = what;
+    require(eventfd_write(board->slots[SURVIVOR].doorbell, 1) == 0);
+}
+
+static footprint measure_survivor(void)
+{
+    give_order(ORDER_MEASURE);
+    for (time_t deadline = time(NULL) + STALL_SECONDS; board->order != ORDER_NONE;) {
+        if (!keep_waiting(deadline))
+            die("after %u kills, the survivor has not let go of its dead peers", kills);
+    }
+    footprint now = board->footprint;
+    printf("%5u kills, %4u stops: %ld descriptors, %ld bytes mapped, %ld bytes in %ld blocks\n",
+           kills, stops, now.descriptors, now.mapped_bytes, now.bytes, now.blocks);
+    return now;
+}
+
+static void check_for_leaks(const footprint *fresh, const footprint *warm, const footprint *now)
+{
+    require(now->descriptors == fresh->descriptors);
+    require(now->mapped_bytes == fresh->mapped_bytes);
+    require(now->blocks <= fresh->blocks + SLACK_BLOCKS + (long)kills);
+    require(now->bytes <= warm->bytes + SLACK_BYTES + BYTES_PER_PEER * (long)kills);
+}
+
+static void soak(unsigned total_kills)
+{
+    spawn(SURVIVOR);
+    footprint fresh = measure_survivor(), warm = {0};
+    for (unsigned part = 1; part <= MEASUREMENTS; part++) {
+        for (unsigned i = 1; i < SLOTS; i++)
+            spawn(i);
+        unsigned goal = (unsigned)((uint64_t)total_kills * part / MEASUREMENTS);
+        wreak_havoc(goal > SLOTS ? goal - (SLOTS - 1) : 0);
+        for (unsigned i = 1; i < SLOTS; i++)
+            kill_member(i);
+        footprint now = measure_survivor();
+        if (part == 1)
+            warm = now;
+        check_for_leaks(&fresh, &warm, &now);
+    }
+    int status;
+    give_order(ORDER_EXIT);
+    alarm(STALL_SECONDS);
+    require(waitpid(members[SURVIVOR].pid, &status, 0) > 0 && status == 0);
+}
+
+static uint64_t parse_number(const char *text)
+{
+    char *end;
+    uint64_t value = strtoull(text, &end, 10);
+    if (*text < '0' || *text > '9' || *end || value > UINT32_MAX)
+        die("'%s' is not a whole number below 2^32", text);
+    return value;
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        die("expected two arguments: the number of kills, and a seed");
+    unsigned total_kills = (unsigned)parse_number(argv[1]);
+    enter_private_network();
+    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(board != MAP_FAILED);
+    board->seed = parse_number(argv[2]);
+    for (unsigned i = 0; i < SLOTS; i++)
+        require((board->slots[i].doorbell = eventfd(0, EFD_NONBLOCK)) >= 0);
+
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    printf("Seed %" PRIu64 "\n", board->seed);
+    soak(total_kills);
+    require(board->shm_bonds && board->tcp_bonds);
+    printf("Verified %" PRIu64 " transfers (%" PRIu64 " MiB), on %" PRIu64
+           " shared-memory and %" PRIu64 " TCP endpoints\n",
+           board->transfers, board->bytes >> 20, board->shm_bonds, board->tcp_bonds);
+    return EXIT_SUCCESS;
+}
