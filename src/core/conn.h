@@ -32,7 +32,6 @@ struct fr_conn {
     bool merge_invited;   /* the peer wants our endpoint to move here */
     bool held_busy;       /* the request at the front of the stream is in `queue` */
     bool fenced;          /* accesses must not overtake those that went as messages */
-    bool fence_due;       /* the next access must be preceded by a FENCE frame */
     ucs_status_t refusal; /* of a put or an atomic, for the next flush to report */
 
     struct { /* the body of the frame that is part received */
@@ -52,8 +51,9 @@ struct fr_conn {
     fr_list working;  /* requests with a `step` for each turn */
     int64_t full_credit;
     uint64_t rma_sent, rma_done;
-    unsigned debts;   /* messages whose senders await an answer */
-    unsigned holders; /* of its memory; an open link counts as one */
+    unsigned get_replies; /* in `queue` */
+    unsigned debts;       /* messages whose senders await an answer */
+    unsigned holders;     /* of its memory; an open link counts as one */
 
     struct ucp_ep *ep;
     uint64_t call_channel; /* a client's */

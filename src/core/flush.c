@@ -110,7 +110,7 @@ void fr_flush_fence(fr_worker *worker)
     atomic_thread_fence(memory_order_seq_cst); /* for accesses made with loads and stores */
     fr_list_each (at, &worker->unflushed) {
         fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
-        conn->fenced = conn->fence_due = conn->rma_done < conn->rma_sent;
+        conn->fenced = conn->rma_done < conn->rma_sent;
     }
 }
 

@@ -26,7 +26,6 @@ typedef enum {
     FR_FRAME_PUT,    /* put; the body is the data */
     FR_FRAME_GET,    /* get; answered by DATA, or by DONE if refused */
     FR_FRAME_ATOMIC, /* atomic; answered like GET, unless its id is zero */
-    FR_FRAME_FENCE,  /* common; what follows must not change what earlier GETs return */
     FR_FRAME_FLUSH,  /* reply; answered by DONE */
 
     FR_FRAME_CREDIT,  /* credit; so many bytes of unexpected messages have been received */

@@ -35,7 +35,6 @@ static const struct {
     [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
     [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
     [FR_FRAME_ATOMIC] = {fr_rma_on_atomic, sizeof(fr_wire_atomic), false},
-    [FR_FRAME_FENCE] = {fr_rma_on_fence, sizeof(fr_wire_common), false},
     [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_reply), false},
     [FR_FRAME_CREDIT] = {fr_conn_on_credit, sizeof(fr_wire_credit), false},
     [FR_FRAME_RELEASE] = {fr_pairing_on_release, sizeof(fr_wire_common), false},

@@ -34,25 +34,16 @@ static fr_wire_place place_of(const fr_key *key, uint64_t address)
     return (fr_wire_place){key->region, key->guard.value, address};
 }
 
-static void send_fence_if_due(fr_conn *conn)
-{
-    /* The target works in order; only a get that is still unanswered needs it to be told. */
-    if (conn->fence_due &&
-        (!fr_list_empty(&conn->awaiting) || fr_conn_is_sending(conn) || conn->in.left))
-        fr_conn_post(conn, &(fr_wire_common){.type = FR_FRAME_FENCE}, sizeof(fr_wire_common));
-    conn->fence_due = false;
-}
-
 static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
 {
-    send_fence_if_due(conn);
     request->rma_sequence = fr_flush_note_access(conn);
     fr_conn_submit(conn, request, urgency);
 }
 
+/* Atomics on such memory go as messages, and a copy must not overtake them. */
 static bool may_copy_across(const fr_conn *conn, const fr_key *key)
 {
-    return key->try_direct && !conn->fenced && conn->link->kind == FR_LINK_SHM;
+    return key->try_direct && conn->rma_done == conn->rma_sent && conn->link->kind == FR_LINK_SHM;
 }
 
 /* Returns false if a cross-process copy was refused by the kernel rather than by the key. */
@@ -74,8 +65,7 @@ bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key,
         fr_direct_put(conn->link, address, data, length, &key->guard) == UCS_OK)
         return true;
     fr_wire_put head = {{.type = FR_FRAME_PUT}, place_of(key, address)};
-    send_fence_if_due(conn);
-    if (conn->status != UCS_OK || !fr_conn_send_now(conn, &head, sizeof head, data, length))
+    if (!fr_conn_send_now(conn, &head, sizeof head, data, length))
         return false;
     fr_flush_note_access(conn);
     return true;

@@ -5,8 +5,9 @@
  *   2. a cross-process copy, for puts and gets on one host;
  *   3. a message, which the target checks and carries out during its progress.
  *
- * The first two are over when the call returns. After a fence they are shut until the accesses
- * that went as messages are known to be done, so that nothing overtakes those.
+ * The first two are over when the call returns. So that nothing overtakes an access that went as
+ * a message, the second is shut until all those are known to be done; after a fence, so is the
+ * first.
  */
 #ifndef FR_PROTOCOL_RMA_H
 #define FR_PROTOCOL_RMA_H
@@ -44,6 +45,5 @@ void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64
 fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body);
 fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body);
 fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_rma_on_fence(fr_conn *conn, const fr_wire *head, fr_body body);
 
 #endif

@@ -24,6 +24,41 @@ static char *pointer_to(const fr_region *region, const fr_wire_place *place)
     return region->address + (place->address - (uintptr_t)region->address);
 }
 
+static void reply_written(fr_request *reply)
+{
+    reply->conn->get_replies--;
+    fr_request_finish(reply);
+}
+
+static bool overlaps(const fr_request *reply, uint64_t address, size_t length)
+{
+    uintptr_t start = (uintptr_t)reply->frame.body;
+    return start - address < length || address - start < reply->frame.body_length;
+}
+
+/*
+ * A reply to a get points into its region until it is written, and must not show what a later
+ * access stores there: Open MPI counts on that even without a fence. Waiting for the replies to
+ * drain could deadlock two peers, so they are copied. Returns false without memory.
+ */
+static bool preserve_replies(fr_conn *conn, uint64_t address, size_t length)
+{
+    for (fr_list *at = conn->queue.next; conn->get_replies && at != &conn->queue; at = at->next) {
+        fr_request *reply = fr_request_at(at);
+        if (!(reply->flags & FR_REQUEST_HAS_REGION) || !fr_region_live(reply->region) ||
+            !overlaps(reply, address, length))
+            continue;
+        reply->memory = malloc(fr_max(reply->frame.body_length, 1));
+        if (!reply->memory)
+            return false;
+        fr_copy(reply->memory, reply->frame.body, reply->frame.body_length);
+        reply->frame.body = reply->memory;
+        reply->flags ^= FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
+        fr_region_drop(reply->region);
+    }
+    return true;
+}
+
 static void put_received(fr_conn *conn, void *region, ucs_status_t status)
 {
     (void)status;
@@ -35,6 +70,8 @@ static void put_received(fr_conn *conn, void *region, ucs_status_t status)
 
 fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body)
 {
+    if (!preserve_replies(conn, head->put.place.address, body.total))
+        return FR_LATER;
     fr_region *region = admit(conn, &head->put.place, body.total, FR_WRITE, 0);
     conn->in.region = region;
     if (region)
@@ -60,7 +97,8 @@ fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body)
     reply->flags |= FR_REQUEST_HAS_REGION;
     reply->head.reply = (fr_wire_reply){{.type = FR_FRAME_DATA}, get->id};
     fr_request_set_frame(reply, sizeof reply->head.reply, pointer_to(reply->region, &get->place),
-                         get->length, fr_request_finish);
+                         get->length, reply_written);
+    conn->get_replies++;
     fr_conn_submit(conn, reply, FR_SEND_SOON);
     return FR_TAKEN;
 }
@@ -72,6 +110,8 @@ fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body)
     if ((wire->size != 4 && wire->size != 8) || wire->place.address % wire->size ||
         wire->operation >= UCP_ATOMIC_OP_LAST)
         return FR_MALFORMED;
+    if (!preserve_replies(conn, wire->place.address, wire->size))
+        return FR_LATER;
     fr_region *region =
         admit(conn, &wire->place, wire->size, FR_WRITE | (wire->id ? FR_READ : 0), wire->id);
     if (!region)
@@ -86,24 +126,5 @@ fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body)
     fr_region_drop(region);
     if (wire->id)
         fr_conn_post(conn, &reply, sizeof reply.head + wire->size);
-    return FR_TAKEN;
-}
-
-/* Waiting for the replies to drain instead could deadlock two peers that both do this. */
-fr_verdict fr_rma_on_fence(fr_conn *conn, const fr_wire *head, fr_body body)
-{
-    (void)head, (void)body;
-    fr_list_each (at, &conn->queue) {
-        fr_request *reply = fr_request_at(at);
-        if (!(reply->flags & FR_REQUEST_HAS_REGION) || !fr_region_live(reply->region))
-            continue;
-        reply->memory = malloc(fr_max(reply->frame.body_length, 1));
-        if (!reply->memory)
-            return FR_LATER;
-        fr_copy(reply->memory, reply->frame.body, reply->frame.body_length);
-        reply->frame.body = reply->memory;
-        reply->flags ^= FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
-        fr_region_drop(reply->region);
-    }
     return FR_TAKEN;
 }

@@ -396,3 +396,24 @@ TEST(memory_describes_itself, RMA, .ranks = 1)
     ucp_mem_print_info("1m", me->context, begin_printout(&output));
     check_contains(end_printout(&output), "memory allocation");
 }
+
+/* Open MPI's get-accumulate does this. Enough gets are in flight that some replies must queue. */
+TEST(get_is_not_changed_by_a_later_put_without_a_fence, .features = REMOTE_MEMORY)
+{
+    const size_t piece = 4096, size = 512 * piece;
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        window shared = open_window(me, kind, size);
+        if (me->rank == ORIGIN) {
+            unsigned char *old = memset(scratch(size), 1, size),
+                          *new = memset(scratch(piece), 2, piece);
+            for (size_t offset = 0; offset < size; offset += piece) {
+                abandon(start_get(me, &shared, offset, old + offset, piece));
+                abandon(start_put(me, &shared, offset, new, piece));
+            }
+            flush_endpoint(me);
+            for (size_t i = 0; i < size; i++)
+                check_equal(old[i], UNTOUCHED);
+        }
+        close_window(me, &shared);
+    }
+}

@@ -179,7 +179,6 @@ static void seed_accesses(void)
         SAY(fr_wire_get, 0, HEAD(GET), place, 6, REGION_SIZE);
         SAY(fr_wire_atomic, 0, FR_FRAME_ATOMIC, UCP_ATOMIC_OP_ADD, 8, 0, place, 7, 1, 0);
     }
-    SAY(fr_wire_common, 0, FR_FRAME_FENCE, 0, 0, 0);
     SAY(fr_wire_reply, 0, HEAD(FLUSH), 8);
     act(ACT_UNMAP, REGION_PLAIN);
     seed_add_byte(STEP_DRAIN);
