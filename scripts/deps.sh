@@ -18,6 +18,7 @@ test,lint                libcmocka-dev    has_header cmocka.h
 test,lint                libucx-dev       has_header ucp/api/ucp_version.h
 test                     ucx-utils        has_command ucx_info
 test                     pkg-config       has_command pkg-config
+test                     nftables         has_command nft
 test,lint,clients,bench  python3          has_command python3
 lint,clients             python3-venv     has_module ensurepip
 test,clients,bench       iproute2         has_command ip

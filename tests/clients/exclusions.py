@@ -53,7 +53,7 @@ EXCLUSIONS = [
         "UCC crashes in its own reduction.",
     ),
     Exclusion(
-        ["conda-mpich-nolocal"],
+        ["conda-mpich", "conda-mpich-nolocal"],
         ["test_comm_topo.TestTopoWorld*.testDistgraphcomm"],
         "MPI_Dist_graph_create hangs when a rank names itself as a neighbour.",
     ),
@@ -61,6 +61,18 @@ EXCLUSIONS = [
         ["debian-openshmem"],
         ["compare-swap-32"],
         "Open MPI 4.1.4 overruns its own stack in shmem_int_atomic_compare_swap.",
+    ),
+    Exclusion(
+        ["debian-openmpi"],
+        ["test_win.TestWinCreateDynamic*.testAttachDetach"],
+        "On UCX 1.13, freeing the window crashes.",
+        only_on_ucx=True,
+    ),
+    Exclusion(
+        ["debian-mpich"],
+        ["test_util_sync.TestCondition*World.testWaitForNotify"],
+        "On UCX 1.13, one rank gets an error and the other hangs.",
+        only_on_ucx=True,
     ),
     Exclusion(
         ["debian-openshmem"],

@@ -64,6 +64,9 @@ LAUNCHES = [
 
 
 def is_slow(client: str, part: str, route: Route) -> bool:
+    """CI runs the parts that make the most varied use of UCP, and MPICH 5 in only one way."""
+    if client == "conda-mpich":
+        return (part, route) != ("messages", DEFAULT)
     return part in ("files", "processes", "local")
 
 
