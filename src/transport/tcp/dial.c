@@ -129,16 +129,18 @@ static void commit(attempt *try)
     bool call = is_call(try->dial);
     fr_identity peer = try->answer.from;
     int fd = try->watch.fd;
-    if (!call && !fr_tcp_say(fd, &try->dial->greeting)) {
-        redial(try);
-        return;
-    }
     fr_poller_watch(poller_of(try->dial), &try->watch, 0);
     if (!fr_tcp_link_start(link, fd)) {
         give_up_on_errno(try, errno);
         return;
     }
     try->watch.fd = -1;
+
+    /* The hello comes last: it may be said only once, since the peer binds an endpoint to it. */
+    if (!call && !fr_tcp_say(fd, &try->dial->greeting)) {
+        link->write_error = errno;
+        shutdown(fd, SHUT_RDWR);
+    }
     fr_tcp_dial_cancel(link);
     if (call)
         link->tcp->home->events.answered(link->link.owner, &peer);

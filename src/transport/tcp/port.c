@@ -25,8 +25,11 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     const fr_identity nobody = {0}; /* a stranger learns nothing from being refused */
     fr_greeting answer =
         fr_greeting_make(kind, kind == FR_GREET_REFUSE ? &nobody : &tcp->home->self);
-    if (!fr_tcp_say(fd, &answer)) /* so that the caller tries again rather than waits */
-        shutdown(fd, SHUT_RDWR);
+    if (fr_tcp_say(fd, &answer))
+        return;
+    if (fr_errno_is_shortage(errno))
+        fr_system_failure("answer a connection");
+    shutdown(fd, SHUT_RDWR); /* so that the caller tries again rather than waits */
 }
 
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT])
