@@ -16,6 +16,9 @@ def client():
     with LocalCluster(n_workers=2, threads_per_worker=1, processes=True, **options) as cluster:
         with Client(cluster) as client:
             yield client
+        # By default each worker has four seconds to exit, which a busy machine may not grant.
+        for nanny in cluster.workers.values():
+            cluster.sync(nanny.close, timeout=120)
 
 
 @pytest.fixture(scope="module")
