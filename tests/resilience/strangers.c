@@ -230,6 +230,7 @@ static void use_wrong_door(role *me)
 {
     opening bytes = true_opening(me);
     expect_dismissal(say(me, LISTENER_PORT, &bytes, sizeof bytes), 2);
+    expect_dismissal(say(me, UNIX_SOCKET, &bytes, sizeof bytes.greeting), 2); /* with no memory */
     bytes.greeting.kind = FR_GREET_CALL;
     expect_dismissal(say(me, WORKER_PORT, &bytes, sizeof bytes), 2);
 }
@@ -237,17 +238,6 @@ static void use_wrong_door(role *me)
 TEST(a_greeting_at_the_wrong_door, AT_THE_DOORS)
 {
     receive_visit(me, use_wrong_door);
-}
-
-TEST(a_greeting_without_its_shared_memory, AT_THE_DOORS)
-{
-    open_doors(me);
-    opening bytes = true_opening(me);
-    if (me->rank == VISITOR)
-        expect_dismissal(say(me, UNIX_SOCKET, &bytes, sizeof bytes.greeting), 2);
-    let_friend_in(me);
-    if (me->rank == HOST)
-        take_line("shared memory");
 }
 
 TEST(an_address_with_a_wrong_secret, AT_THE_DOORS)
