@@ -36,7 +36,7 @@ static struct {
 
     ucp_mem_h region; /* the pattern, then a counter */
     uint64_t remote;
-    const void *fr_packed_key;
+    const void *packed_key;
     ucp_rkey_h key;
 } traffic;
 
