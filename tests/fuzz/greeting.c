@@ -182,7 +182,7 @@ static void seed_greeting(place where, unsigned option, fr_greeting_kind kind)
     seed_add(&(greeting_plan){(uint8_t)where, (uint8_t)option, 0}, sizeof(greeting_plan));
     seed_add(&greeting, sizeof greeting);
     if (kind == FR_GREET_PROBE) {
-        greeting.kind = FR_GREET_HELLO;
+        greeting = greeting_for_victim(FR_GREET_HELLO, &stranger);
         seed_add(&greeting, sizeof greeting);
     }
     seed_add(&(uint64_t){sizeof(fr_wire_tag)}, sizeof(uint64_t));

@@ -89,8 +89,9 @@ peer_link peer_dial_unix(void)
 fr_greeting greeting_for_victim(fr_greeting_kind kind, const fr_identity *who)
 {
     fr_greeting greeting = fr_greeting_make(kind, who);
-    greeting.target = victim.worker->site.home.self.id;
-    greeting.secret = victim.worker->site.home.secret;
+    const fr_home *home = &victim.worker->site.home;
+    greeting.target = home->self.id;
+    greeting.secret = kind == FR_GREET_PROBE ? home->knock : home->secret;
     return greeting;
 }
 

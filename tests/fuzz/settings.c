@@ -91,7 +91,8 @@ static void use(const ucp_config_t *config)
 void try_input(input *in)
 {
     source from = take_byte(in) % SOURCES;
-    char *lines[MOST_LINES + 1] = {0};
+    static char *lines[MOST_LINES + 1];
+    memset(lines, 0, sizeof lines);
     split_lines(*in, lines);
 
     /* These would have the engine open a file of the input's choosing. */

@@ -112,8 +112,8 @@ static operation *prepare(unsigned shape)
     operation *op = calloc(1, sizeof *op);
     op->length = sizes[shape & SIZE_MASK];
     size_t second = shape & LAYOUT_VECTOR ? op->length / 3 : 0, first = op->length - second;
-    op->parts[0] = (ucp_dt_iov_t){memset(malloc(first), 1, first), first};
-    op->parts[1] = (ucp_dt_iov_t){memset(malloc(second), 1, second), second};
+    op->parts[0] = (ucp_dt_iov_t){memset(malloc(fr_max(first, 1)), 1, first), first};
+    op->parts[1] = (ucp_dt_iov_t){memset(malloc(fr_max(second, 1)), 1, second), second};
     op->param = (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK |
                                                       UCP_OP_ATTR_FIELD_USER_DATA |
                                                       UCP_OP_ATTR_FIELD_DATATYPE,
@@ -460,7 +460,7 @@ void victim_close(void)
         ucp_rkey_destroy(victim.key);
     ucp_worker_destroy(victim.worker);
     while (!fr_list_empty(&operations)) /* destruction runs no callbacks */
-        end_operation(fr_list_first(&operations, operation, node));
+        end_operation(fr_list_pop(&operations, operation, node));
     ucp_dt_destroy(generic);
     ucp_cleanup(victim.context);
 
