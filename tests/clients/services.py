@@ -95,18 +95,18 @@ def ucxx_tests(mode: str, ferrule: list) -> Job:
     return pytest_job(ferrule, [HERE / "services_ucxx.py"], 2, PROGRESS_MODES[mode])
 
 
-def dask_job(ferrule: list, arguments: list) -> Job:
-    """The scheduler and the client share one process, and each of two workers has its own."""
-    return replace(pytest_job(ferrule, arguments, 3, {}), prove=prove_connections)
+def dask_job(ferrule: list, arguments: list, processes: int) -> Job:
+    return replace(pytest_job(ferrule, arguments, processes, {}), prove=prove_connections)
 
 
 def dask_shuffle(ferrule: list) -> Job:
-    return dask_job(ferrule, [HERE / "services_dask.py"])
+    """The scheduler and the client share one process, and each of two workers has its own."""
+    return dask_job(ferrule, [HERE / "services_dask.py"], 3)
 
 
 def dask_wheel_tests(ferrule: list) -> Job:
     (tests,) = venv().glob("lib/python*/site-packages/distributed_ucxx/tests")
-    return dask_job(ferrule, [tests, "-k", f"not {NEEDS_A_GPU}"])
+    return dask_job(ferrule, [tests, "-k", f"not {NEEDS_A_GPU}"], 2)
 
 
 def cases() -> Iterator[Case]:
