@@ -67,7 +67,7 @@ FR_INLINE fr_conn *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void
                                          size_t *length)
 {
     fr_conn *conn = fr_call_shortcut(ep, feature, buffer, count, param, length);
-    if (fr_likely(conn && *length < conn->link->quick_limit))
+    if (fr_likely(conn && *length < conn->quick_limit))
         return conn;
     return fr_call_forced_shortcut(ep, feature, buffer, count, param, length);
 }

@@ -24,8 +24,9 @@ struct fr_conn {
     int64_t credit[FR_BUDGETS];
     fr_worker *worker;
     uint64_t owed[FR_BUDGETS];
-    ucs_status_t status;  /* why it ended; UCS_OK until then */
-    bool dialled;         /* by this worker */
+    ucs_status_t status; /* why it ended; UCS_OK until then */
+    bool untried; /* opened only to watch the peer, perhaps long ago; no shortcut is taken yet */
+    bool dialled; /* by this worker */
     bool via_listener;    /* made through a listener, and ends when either endpoint closes */
     bool peer_released;   /* the peer will start nothing more on it */
     bool replies_over;    /* and a reply endpoint no longer keeps it */
@@ -87,6 +88,8 @@ fr_conn *fr_conn_create(fr_worker *worker);
 
 /* Replaces a link that is still connecting, if there is one. */
 void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget);
+
+void fr_conn_set_untried(fr_conn *conn, bool untried);
 
 /* Ends every operation with `status`. `cause` is null if this worker chose to end it. */
 void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause);

@@ -43,6 +43,13 @@ void fr_conn_link_answered(void *owner, const fr_identity *peer)
     fr_conn_resume_held(conn);
 }
 
+void fr_conn_set_untried(fr_conn *conn, bool untried)
+{
+    conn->untried = untried;
+    conn->quick_limit =
+        untried ? 0 : fr_min(conn->link->quick_limit, fr_conn_rendezvous_from(conn));
+}
+
 void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
 {
     fr_worker *worker = conn->worker;
@@ -53,7 +60,7 @@ void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
     learn_budget(conn, peer_budget);
     conn->link = link;
     link->owner = conn;
-    conn->quick_limit = fr_min(link->quick_limit, fr_conn_rendezvous_from(conn));
+    fr_conn_set_untried(conn, false);
     fr_worker_nudge(worker); /* a sleeper has not armed this link */
 }
 

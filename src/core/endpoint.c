@@ -114,6 +114,17 @@ static ucs_status_t dial(fr_ep *ep)
     return UCS_OK;
 }
 
+/* A first send to a worker that has gone fails, even if no progress has been made since. */
+static ucs_status_t try_conn(fr_conn *conn)
+{
+    if (conn->link->ops->peer_has_gone(conn->link)) {
+        fr_site_look_everywhere(&conn->worker->site);
+        return UCS_ERR_ENDPOINT_TIMEOUT;
+    }
+    fr_conn_set_untried(conn, false);
+    return UCS_OK;
+}
+
 ucs_status_t fr_ep_connect(fr_ep *ep)
 {
     if (fr_worker_inherited(ep->worker))
@@ -126,6 +137,8 @@ ucs_status_t fr_ep_connect(fr_ep *ep)
         ep->reported = true;
         return ep->status;
     }
+    if (ep->conn)
+        return try_conn(ep->conn);
     ucs_status_t status = dial(ep);
     if (status == UCS_ERR_UNREACHABLE) {
         ep->lost_work = true;
@@ -156,6 +169,8 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
     }
     if (status != UCS_OK)
         return status;
+    if (watched)
+        fr_conn_set_untried(ep->conn, true);
     ep->owned = true;
     *ep_p = ep;
     return UCS_OK;

@@ -56,7 +56,9 @@ ucs_status_t fr_ep_connect(fr_ep *ep);
 
 FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
 {
-    return fr_likely(ep->conn) && !fr_worker_inherited(ep->worker) ? UCS_OK : fr_ep_connect(ep);
+    return fr_likely(ep->conn && !ep->conn->untried) && !fr_worker_inherited(ep->worker)
+               ? UCS_OK
+               : fr_ep_connect(ep);
 }
 
 /* Whether the application could still start something on `conn` through this endpoint. */

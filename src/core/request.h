@@ -118,6 +118,7 @@ struct fr_request {
             struct ucp_mem *region;
             unsigned parts_left;
         };
+        unsigned pass;       /* of progress, in which a receive answered its own worker */
         size_t element_size; /* a stream receive */
     };
 };

@@ -93,6 +93,26 @@ static void ask_for_data(fr_conn *conn, fr_request *request)
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
 
+/* Over a network a long send finishes before its receive, and programs come to depend on it. */
+static fr_step let_sender_finish_first(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    if (request->pass == conn->worker->site.home.pass)
+        return FR_STEP_WAITING;
+    fr_list_remove(&request->node);
+    fr_request_finish(request);
+    return FR_STEP_FINISHED;
+}
+
+static void answer_own_worker(fr_conn *conn, fr_request *request)
+{
+    uint64_t peer_id = request->peer_id;
+    request->flags |= FR_REQUEST_SETTLED;
+    request->pass = conn->worker->site.home.pass;
+    fr_conn_work(conn, request, let_sender_finish_first);
+    fr_conn_post_done(conn, peer_id, UCS_OK);
+}
+
 static fr_step copy_directly(fr_request *request)
 {
     fr_conn *conn = request->conn;
@@ -102,7 +122,9 @@ static fr_step copy_directly(fr_request *request)
         return state == FR_COPY_GOING ? FR_STEP_WORKED : FR_STEP_WAITING;
 
     fr_list_remove(&request->node);
-    if (state == FR_COPY_DONE)
+    if (state == FR_COPY_DONE && conn->link->kind == FR_LINK_SELF)
+        answer_own_worker(conn, request);
+    else if (state == FR_COPY_DONE)
         fr_conn_answer(conn, request, request->peer_id);
     else /* some memory cannot be reached from outside; or the link is about to end */
         ask_for_data(conn, request);

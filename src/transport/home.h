@@ -18,6 +18,7 @@ typedef struct fr_home {
     /* A peer that knew the secret has opened a link. Must not call the application. */
     fr_admission (*admit)(struct fr_home *home, fr_link *link, const fr_greeting *hello);
 
+    unsigned pass; /* counts calls to fr_site_progress() */
     const fr_settings *settings;
     fr_identity self;
     uint64_t secret;

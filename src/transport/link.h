@@ -56,6 +56,9 @@ typedef struct {
      */
     unsigned (*write)(fr_link *link, const fr_frame *frames, unsigned count, bool may_gather);
 
+    /* Asks the kernel now, without waiting for progress to hear of it. */
+    bool (*peer_has_gone)(fr_link *link);
+
     /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
     void (*close)(fr_link *link);
 } fr_link_ops;

@@ -28,7 +28,13 @@ static void self_close(fr_link *base)
     free(link);
 }
 
-static const fr_link_ops self_ops = {fr_ring_link_send, fr_ring_link_write, self_close};
+static bool twin_has_gone(fr_link *base)
+{
+    return !((self_link *)base)->twin;
+}
+
+static const fr_link_ops self_ops = {fr_ring_link_send, fr_ring_link_write, twin_has_gone,
+                                     self_close};
 
 ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **link_p)
 {

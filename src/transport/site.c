@@ -215,7 +215,7 @@ static FR_NOINLINE unsigned poll_descriptors(fr_site *site, uint64_t now)
 /* The clock is what serves an application that calls seldom, or is never idle. */
 unsigned fr_site_progress(fr_site *site)
 {
-    unsigned pass = ++site->tcp.pass;
+    unsigned pass = ++site->home.pass;
     unsigned count = fr_ring_set_poll(&site->rings);
     if (site->tcp.link_count)
         count += fr_tcp_poll(&site->tcp);

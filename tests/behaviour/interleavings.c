@@ -281,3 +281,17 @@ TEST(old_key_does_not_unmap_a_new_region, .ranks = 1, .features = UCP_FEATURE_RM
     check_equal(((volatile char *)where.address)[size - 1], 7);
     check_ok(ucp_mem_unmap(me->context, handle));
 }
+
+/* ucx-py's tests make no progress between the two. */
+TEST(first_send_to_a_watched_worker_that_has_gone_fails, TWO_WORKERS, .peer_errors = true)
+{
+    open_worker(me);
+    exchange_addresses(me);
+    ucp_ep_h watched = me->rank == SENDER ? connect_to(me, RECEIVER) : NULL;
+    idle_barrier(me);
+    if (me->rank == RECEIVER)
+        shut_down(me);
+    idle_barrier(me);
+    if (me->rank == SENDER)
+        check_status(outcome(send_word(watched, TAG, &no_options)), UCS_ERR_ENDPOINT_TIMEOUT);
+}

@@ -127,7 +127,7 @@ ucs_status_t finish(role *me, ucs_status_ptr_t operation); /* waits, and frees a
     do {                              \
         trace();                      \
         while (!(condition))          \
-            step;                     \
+            (step);                   \
     } while (0)
 #define progress_until(me, condition) repeat_until(condition, progress(me))
 #define await(me, operation) check_ok(finish(me, operation))

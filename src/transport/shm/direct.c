@@ -1,12 +1,10 @@
 #include "transport/shm/direct.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/descriptor.h"
 #include "base/system.h"
 #include "transport/shm/shm.h"
 
@@ -39,9 +37,9 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
 }
 
 /* A process id may pass to another process, but not while this socket is open at both ends. */
-static bool peer_alive(const fr_shm_link *link)
+static bool peer_alive(fr_shm_link *shm)
 {
-    return !fr_fd_poll(link->socket.fd, POLLRDHUP, 0);
+    return !shm->ring.link.ops->peer_has_gone(&shm->ring.link);
 }
 
 static bool allowed_by_settings(const fr_shm_link *link)

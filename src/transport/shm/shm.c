@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -106,7 +107,13 @@ static void shm_close(fr_link *base)
     free(link);
 }
 
-static const fr_link_ops shm_ops = {fr_ring_link_send, fr_ring_link_write, shm_close};
+static bool peer_has_gone(fr_link *base)
+{
+    return !base->connecting && fr_fd_poll(((fr_shm_link *)base)->socket.fd, POLLRDHUP, 0);
+}
+
+static const fr_link_ops shm_ops = {fr_ring_link_send, fr_ring_link_write, peer_has_gone,
+                                    shm_close};
 
 /* Takes the socket only on success. Failure sets errno. */
 static fr_shm_link *create_link(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer)

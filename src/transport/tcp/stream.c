@@ -165,13 +165,13 @@ static unsigned tcp_write(fr_link *base, const fr_frame *frames, unsigned count,
     if (!may_gather || wire_length(frames) >= GATHER_BELOW)
         return write_now(link, frames, count);
 
-    if (link->burst_pass != link->tcp->pass || fr_now() - link->burst_end > BURST_GAP)
+    if (link->burst_pass != link->tcp->home->pass || fr_now() - link->burst_end > BURST_GAP)
         link->burst = 0;
     if (link->burst == BURST_WRITES)
         return 0;
     unsigned done = write_now(link, frames, count);
     link->burst++;
-    link->burst_pass = link->tcp->pass;
+    link->burst_pass = link->tcp->home->pass;
     link->burst_end = fr_now();
     return done;
 }
@@ -374,7 +374,12 @@ static void tcp_close(fr_link *base)
     fr_tcp_linger(link);
 }
 
-static const fr_link_ops tcp_ops = {tcp_send, tcp_write, tcp_close};
+static bool peer_has_gone(fr_link *base)
+{
+    return fr_fd_poll(((fr_tcp_link *)base)->watch.fd, POLLRDHUP, 0);
+}
+
+static const fr_link_ops tcp_ops = {tcp_send, tcp_write, peer_has_gone, tcp_close};
 
 int fr_tcp_socket(const fr_tcp *tcp, int family)
 {

@@ -19,8 +19,7 @@ typedef struct fr_tcp {
     fr_list stalled;
     unsigned hot_count;
     unsigned link_count;
-    unsigned pass; /* counts calls to fr_site_progress() */
-    char *buffer;  /* every link reads into this one, unless it has stalled and kept it */
+    char *buffer; /* every link reads into this one, unless it has stalled and kept it */
     uint64_t last_review;
 
     fr_list in_flight; /* links whose peers' kernels may not have acknowledged everything */
