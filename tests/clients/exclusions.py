@@ -70,8 +70,8 @@ EXCLUSIONS = [
     ),
     Exclusion(
         ["debian-mpich"],
-        ["test_util_sync.TestCondition*World.testWaitForNotify"],
-        "On UCX 1.13, one rank gets an error and the other hangs.",
+        ["test_util_sync.TestCondition*World.testWait*"],
+        "On UCX 1.13, they end in an error or a hang.",
         only_on_ucx=True,
     ),
     Exclusion(
