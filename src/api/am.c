@@ -79,14 +79,6 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     return result;
 }
 
-/* MPICH cannot cope with a rendezvous that is over at once, as an empty one is. */
-static void postpone_completion(fr_worker *worker, fr_request *request)
-{
-    request->result = fr_request_status(request);
-    fr_request_publish(request, UCS_INPROGRESS);
-    fr_worker_add_chore(worker, &worker->deferred, &request->node);
-}
-
 static ucs_status_ptr_t receive_data(fr_worker *worker, void *data, void *buffer, size_t count,
                                      const ucp_request_param_t *param)
 {
@@ -101,8 +93,8 @@ static ucs_status_ptr_t receive_data(fr_worker *worker, void *data, void *buffer
         return fr_call_refuse(request, status);
 
     fr_am_receive(worker, data, request);
-    if (is_offer && fr_request_status(request) != UCS_INPROGRESS)
-        postpone_completion(worker, request);
+    if (is_offer) /* MPICH cannot cope with one that is over at once, as an empty one is */
+        fr_call_postpone(request);
     return fr_call_end(request, param);
 }
 

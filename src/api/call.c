@@ -69,6 +69,16 @@ fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, si
     return NULL;
 }
 
+void fr_call_postpone(fr_request *request)
+{
+    fr_worker *worker = fr_worker_of(request);
+    if (fr_request_status(request) == UCS_INPROGRESS)
+        return;
+    request->result = fr_request_status(request);
+    fr_request_publish(request, UCS_INPROGRESS);
+    fr_worker_add_chore(worker, &worker->deferred, &request->node);
+}
+
 static void report_result(const fr_request *request, const ucp_request_param_t *param)
 {
     if (!(param->op_attr_mask & UCP_OP_ATTR_FIELD_RECV_INFO) || !param->recv_info.length)

@@ -111,6 +111,9 @@ fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, si
                              const ucp_request_param_t *param, bool receiving,
                              ucs_status_ptr_t *failure);
 
+/* If the starting request is complete already, has it complete at the next progress instead. */
+void fr_call_postpone(fr_request *request);
+
 ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_param_t *param);
 
 /* The value to return: the handle, or the status if the request is complete already. */

@@ -104,7 +104,8 @@ static ucs_status_t flush_unconnected(const fr_ep *ep)
 
 static ucs_status_ptr_t flush(fr_ep *ep, const ucp_request_param_t *param)
 {
-    if ((!ep->conn || fr_flush_is_needless(ep->conn)) &&
+    bool yield = fr_flush_should_yield(ep->worker);
+    if ((!ep->conn || fr_flush_is_needless(ep->conn)) && !yield &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
         return UCS_STATUS_PTR(ep->conn ? UCS_OK : flush_unconnected(ep));
     fr_request *request = fr_call_begin(ep->worker, param, FR_REQUEST_SEND);
@@ -114,6 +115,8 @@ static ucs_status_ptr_t flush(fr_ep *ep, const ucp_request_param_t *param)
         fr_flush_conn(ep->conn, request);
     else
         fr_request_complete(request, flush_unconnected(ep));
+    if (yield)
+        fr_call_postpone(request);
     return fr_call_end(request, param);
 }
 

@@ -146,6 +146,8 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     fr_request *request = fr_call_begin(worker, param, FR_REQUEST_SEND);
     if (request) {
         fr_flush_worker(worker, request);
+        if (fr_flush_should_yield(worker))
+            fr_call_postpone(request);
         result = fr_call_end(request, param);
     }
     fr_worker_unlock(worker);

@@ -50,6 +50,18 @@ bool fr_flush_is_needless(const fr_conn *conn)
     return !has_unfinished_work(conn) && !conn->link->connecting;
 }
 
+bool fr_flush_should_yield(fr_worker *worker)
+{
+    enum {
+        FLUSHES_PER_PASS = 64
+    };
+    if (worker->flush_pass != worker->site.home.pass) {
+        worker->flush_pass = worker->site.home.pass;
+        worker->flushes = 0;
+    }
+    return ++worker->flushes % FLUSHES_PER_PASS == 0 && !worker->depth;
+}
+
 void fr_flush_answered(fr_request *request)
 {
     fr_conn *conn = request->conn;

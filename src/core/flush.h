@@ -22,6 +22,12 @@ void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 /* Whether a flush would have nothing to wait for or report. */
 bool fr_flush_is_needless(const fr_conn *conn);
 
+/*
+ * Open MPI can spin on a get and a flush, both of which finish at once, while its peer waits for it
+ * to answer an atomic. So now and then a flush with nothing to do finishes only through progress.
+ */
+bool fr_flush_should_yield(fr_worker *worker);
+
 /* Each completes the request when all that was started before it is done. */
 void fr_flush_conn(fr_conn *conn, fr_request *request);
 void fr_flush_worker(fr_worker *worker, fr_request *request);

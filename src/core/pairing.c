@@ -140,7 +140,7 @@ static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greet
         if (conn->call_channel != hello->channel || !conn->link->connecting)
             continue;
         fr_info("endpoint to server process %u uses %s", hello->from.pid,
-                link->kind == FR_LINK_SELF ? "self" : "shm");
+                fr_link_kind_label(link->kind));
         fr_conn_attach(conn, link, hello->from.budget);
         if (conn->ep) /* a client that has closed may still have something to deliver */
             fr_ep_use(conn->ep, conn);
@@ -180,7 +180,7 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->conn && ep->status == UCS_OK) {
         fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
-                link->kind == FR_LINK_TCP ? "tcp" : "shm");
+                fr_link_kind_label(link->kind));
         fr_ep_use(ep, conn);
     } else if (!ep->inbound && (ep->conn ? ep->conn->dialled : !ep->ended)) {
         ep->inbound = conn;

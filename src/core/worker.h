@@ -52,9 +52,10 @@ typedef struct ucp_worker {
     fr_list ready_streams;
 
     fr_list conns;
-    fr_list unflushed;          /* connections with remote accesses not yet known to be done */
-    ucs_status_t lost_accesses; /* why some never will be, for the next flush to report */
-    fr_list parting;            /* connections kept only for late replies, oldest first */
+    fr_list unflushed;            /* connections with remote accesses not yet known to be done */
+    ucs_status_t lost_accesses;   /* why some never will be, for the next flush to report */
+    unsigned flush_pass, flushes; /* how many flushes have followed that pass of progress */
+    fr_list parting;              /* connections kept only for late replies, oldest first */
     unsigned parting_count;
     fr_list endpoints;
     fr_peer_table peers;

@@ -28,10 +28,16 @@ typedef enum {
     FR_LINK_KINDS,
 } fr_link_kind;
 
-/* As UCX_TLS spells it. */
+/* As UCX's clients expect it. */
 static inline const char *fr_link_kind_name(fr_link_kind kind)
 {
     return kind == FR_LINK_SELF ? "self" : kind == FR_LINK_SHM ? "posix" : "tcp";
+}
+
+/* As messages spell it. */
+static inline const char *fr_link_kind_label(fr_link_kind kind)
+{
+    return kind == FR_LINK_SHM ? "shm" : fr_link_kind_name(kind);
 }
 
 /* A frame to send, in two parts only so that they need not lie together. */

@@ -54,9 +54,10 @@ static void review_soon(fr_lobby *lobby)
 
 static void report_shortage(fr_lobby *lobby)
 {
-    if (!lobby->shortage_reported)
+    uint64_t now = fr_now();
+    if (!lobby->last_shortage || now - lobby->last_shortage > PATIENCE)
         fr_warn("cannot accept a connection, and will keep trying: %s", fr_errno_text(errno));
-    lobby->shortage_reported = true;
+    lobby->last_shortage = now;
 }
 
 /* Returns whether the visitor is still a stranger in the lobby. */
@@ -65,7 +66,6 @@ static bool attend(fr_visitor *visitor)
     fr_lobby *lobby = visitor->lobby;
     fr_visit visit = lobby->greet(visitor);
     if (visit == FR_VISITOR_LEAVES) {
-        lobby->shortage_reported = false;
         dismiss(visitor);
         return false;
     }

@@ -41,7 +41,7 @@ struct fr_lobby {
     fr_list known;
     fr_list postponed;
     unsigned stranger_count, stranger_limit;
-    bool shortage_reported;
+    uint64_t last_shortage; /* one that goes on is reported once */
     fr_timer timer;
 };
 

@@ -310,3 +310,20 @@ TEST(odd_widths_and_addresses_are_refused, ATOMICS)
     check_untouched(shared.local, 32);
     close_window(me, &shared);
 }
+
+/* As Open MPI's MPI_Win_flush does, the target makes progress only while a flush is unfinished. */
+TEST(target_that_spins_on_flushes_still_answers, .features = REMOTE_MEMORY, .apart = true)
+{
+    window shared = open_window(me, USER_MEMORY, sizeof(uint64_t));
+    volatile uint64_t *counter = shared.local;
+    *counter = 0;
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        uint64_t old;
+        check_ok(ucp_atomic_fadd64(me->ep, 1, shared.remote, shared.rkey, &old));
+        check_equal(old, 0);
+    } else {
+        repeat_until(*counter == 1, (ucp_ep_flush(me->ep), rest(false)));
+    }
+    close_window(me, &shared);
+}
