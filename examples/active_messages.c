@@ -103,7 +103,7 @@ static ucs_status_t on_question(void *arg, const void *header, size_t header_len
     if (!(message->recv_attr & UCP_AM_RECV_ATTR_FLAG_RNDV)) {
         memcpy(asked->numbers, data, length);
         send_answer(asked);
-        return UCS_OK;
+        return UCS_OK; // NOLINT(clang-analyzer-unix.Malloc): on_answer_sent() frees it
     }
 
     /* For a long one, `data` is only a ticket, with which the receiver says where to put it. */

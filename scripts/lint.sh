@@ -21,10 +21,12 @@ check_clang_format() {
     sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
 }
 
+# The fuzzers, which include the engine's own headers, are not part of this configuration.
 check_clang_tidy() {
     shmem=$(oshcc --showme:incdirs | cut -d ' ' -f 1)
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
         clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
+        --extra-arg=-idirafter"$PWD/src" --extra-arg=-I"$PWD/include" \
         --extra-arg="-isystem$shmem"
 }
 

@@ -26,9 +26,9 @@ void fr_address_seal(fr_address_header *address)
 
 static size_t shared_prefix(const fr_route *a, const fr_route *b)
 {
-    size_t shared = 0;
-    while (shared < sizeof *a && ((const char *)a)[shared] == ((const char *)b)[shared])
-        shared++;
+    size_t shared = sizeof *a;
+    while (memcmp(a, b, shared) != 0)
+        shared--;
     return shared;
 }
 

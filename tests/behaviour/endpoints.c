@@ -4,7 +4,6 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
-#include <netinet/in.h>
 #include <stdlib.h>
 #include <string.h>
 

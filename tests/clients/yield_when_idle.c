@@ -12,6 +12,7 @@ enum {
 };
 
 typedef unsigned progress_function(void *worker);
+progress_function ucp_worker_progress;
 
 /* By name, because RTLD_NEXT misses a library that Python loaded privately. */
 static progress_function *real_progress(void)

@@ -32,6 +32,6 @@ typedef struct {
 } fault;
 
 /* Standard error must be a file that can be read back. */
-void travel(const journey *route, fault *planned);
+void travel(const journey *chosen_route, fault *chosen_fault);
 
 #endif
