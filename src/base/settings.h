@@ -80,7 +80,4 @@ const char *fr_settings_text(const fr_settings *settings, const char *name);
 /* Whether a device list, such as "eth0,ib[0-1]" or "^docker0", admits `device`. */
 bool fr_settings_allow_device(const char *list, const char *device);
 
-/* Whether the list admits `device` by naming it, rather than by "all" or by excluding others. */
-bool fr_settings_name_device(const char *list, const char *device);
-
 #endif

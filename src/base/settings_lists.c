@@ -139,8 +139,3 @@ bool fr_settings_allow_device(const char *list, const char *device)
 {
     return (mentions_all(list) || mentions(list, device)) != is_negated(list);
 }
-
-bool fr_settings_name_device(const char *list, const char *device)
-{
-    return !is_negated(list) && mentions(list, device);
-}

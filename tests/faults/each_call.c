@@ -43,7 +43,7 @@ static const char *const infallible[] = {
     /* The compiler's and the sanitizers' own, and variables. */
     "_*", "environ", "in6addr_*", "std*",
     /* Computation, and printing to the application's stream. */
-    "bcmp", "mem[cms]*", "str*", "*printf", "fput*", "fwrite", "inet_ntop", "qsort",
+    "bcmp", "mem[cms]*", "str*", "stp*", "*printf", "fput*", "fwrite", "inet_ntop", "qsort",
     /* Given valid arguments, these cannot fail, or cannot be retried. */
     "clock_gettime", "close", "eventfd_*", "free", "freeifaddrs", "getauxval", "getenv", "get*id",
     "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf", "timerfd_settime",
