@@ -10,9 +10,13 @@ from pathlib import Path
 
 import mpi4py_suite
 from case import Case, Failure, Job, Route
+from installs import ROOT
 from mpi_libraries import DEFAULT, LIBRARIES, OPEN_MPIS, TCP, Mpi, install
 
 BETWEEN_HOSTS = Route("default", {}, "tcp")
+
+# These make little use of UCP, and Open MPI 4's spawn can hang in its process manager.
+SLOW_PARTS = {"processes", "local"}
 
 
 def expect_lines(pattern: str, count: int, output: str, folder: Path) -> Counter:
@@ -54,20 +58,23 @@ def suite(part: str, mpi: Mpi, ferrule: list) -> Job:
     return replace(job, workers=2) if part == "windows" and mpi.name in OPEN_MPIS else job
 
 
+def collectives_in_four_namespaces(mpi: Mpi, ferrule: list) -> Job:
+    hosts = ROOT / "tests/clients/four-hosts.sh"
+    placement = ["--mca", "plm_rsh_agent", f"{hosts} --enter", "--host", "far1,far2,far3,far4"]
+    placement += "--map-by node -x UCX_LOG_LEVEL -x UCX_LOG_FILE -x OPENBLAS_NUM_THREADS".split()
+    spread = replace(mpi, mpiexec=[*mpi.mpiexec, *placement], suite_ranks=4)
+    job = mpi4py_suite.job("collectives", spread, ferrule)
+    return replace(job, command=[hosts, *job.command])
+
+
 LAUNCHES = [
     ("helloworld", helloworld, LIBRARIES, [DEFAULT, TCP]),
     ("ringtest", ringtest, LIBRARIES, [DEFAULT, TCP]),
     ("ringtest-after-mpiexec", ringtest_after_mpiexec, LIBRARIES, [DEFAULT, TCP]),
     ("ringtest-ucp-only", ringtest_ucp_only, LIBRARIES, [DEFAULT]),
     ("ringtest-on-two-hosts", ringtest_on_two_hosts, OPEN_MPIS, [BETWEEN_HOSTS]),
+    ("four-namespaces", collectives_in_four_namespaces, OPEN_MPIS, [BETWEEN_HOSTS]),
 ]
-
-
-def is_slow(client: str, part: str, route: Route) -> bool:
-    """CI runs the parts that make the most varied use of UCP, and MPICH 5 in only one way."""
-    if client == "conda-mpich":
-        return (part, route) != ("messages", DEFAULT)
-    return part in ("files", "processes", "local")
 
 
 def prepare(client: str, make_job: Callable[[Mpi, list], Job], ferrule: list) -> Job:
@@ -82,4 +89,4 @@ def cases() -> Iterator[Case]:
         if part == "local" and route is not DEFAULT:
             continue  # it sends next to nothing
         make_job = partial(prepare, client, partial(suite, part))
-        yield Case(client, f"suite-{part}", route, make_job, is_slow(client, part, route))
+        yield Case(client, f"suite-{part}", route, make_job, slow=part in SLOW_PARTS)

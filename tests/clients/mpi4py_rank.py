@@ -3,7 +3,6 @@
 import argparse
 import faulthandler
 import fnmatch
-import importlib
 import json
 import os
 import sys
@@ -31,13 +30,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def use_numpy_arrays_only() -> None:
-    """The suite repeats its work for six kinds of Python array, which all look alike to MPI."""
-    sys.modules.update(cupy=None, numba=None)
-    arrays = importlib.import_module("arrayimpl")
-    arrays.ArrayBackends[:] = [arrays.ArrayNumPy]
-
-
 def flatten(suite):
     for member in suite:
         yield from flatten(member) if isinstance(member, unittest.TestSuite) else [member]
@@ -63,7 +55,6 @@ def main() -> None:
     faulthandler.enable()
 
     sys.path.insert(0, arguments.folder)
-    use_numpy_arrays_only()
     found = list(flatten(unittest.defaultTestLoader.loadTestsFromNames(arguments.modules)))
     tests = without(found, arguments.exclude)
 
