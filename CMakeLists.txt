@@ -36,6 +36,7 @@ find_package(Threads REQUIRED)
 
 add_subdirectory(src)
 add_subdirectory(src/companions)
+add_subdirectory(modules)
 add_subdirectory(tools)
 add_subdirectory(bench)
 include(cmake/Package.cmake)

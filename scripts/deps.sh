@@ -16,15 +16,17 @@ test,lint                clang            has_command clang
 test                     libclang-rt-dev  has_sanitizers
 test,lint                libcmocka-dev    has_header cmocka.h
 test,lint                libucx-dev       has_header ucp/api/ucp_version.h
+test,lint                libfabric-dev    has_header rdma/fabric.h
+test,lint                libpmix-dev      has_package pmix
 test                     ucx-utils        has_command ucx_info
-test                     pkg-config       has_command pkg-config
+test,lint                pkg-config       has_command pkg-config
 test                     nftables         has_command nft
 test,lint,clients,bench  python3          has_command python3
 lint,clients             python3-venv     has_module ensurepip
 test,clients,bench       iproute2         has_command ip
 test,clients,bench       util-linux       has_command unshare
 test,lint,clients        openmpi-bin      has_command mpiexec.openmpi
-lint,clients             libopenmpi-dev   has_shmem_header
+test,lint,clients        libopenmpi-dev   has_shmem_header
 test,clients             mpich            has_command mpiexec.mpich
 lint                     clang-format     has_command clang-format
 lint                     clang-tidy       has_command clang-tidy
@@ -38,6 +40,10 @@ has_command() {
 
 has_header() {
     echo "#include <$1>" | cc -M -x c -
+}
+
+has_package() {
+    pkg-config --exists "$1"
 }
 
 has_shmem_header() {

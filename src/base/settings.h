@@ -14,6 +14,10 @@ enum {
     FR_TLS_SHM = 1 << 1,
     FR_TLS_CMA = 1 << 2, /* single-copy transfers between processes that share memory */
     FR_TLS_TCP = 1 << 3,
+    FR_TLS_FABRIC = 1 << 4,   /* libfabric, on RDMA hardware */
+    FR_TLS_OFI = 1 << 5,      /* libfabric, asked for by name: any provider will do */
+    FR_TLS_CUDA = 1 << 6,     /* device buffers */
+    FR_TLS_CUDA_IPC = 1 << 7, /* device-to-device copies between processes on one host */
 };
 
 /* The values "inf" and "auto", for sizes, counts and times. */
@@ -47,6 +51,7 @@ typedef struct fr_settings {
     uint64_t connect_timeout;
     uint64_t linger;
     const char *shm_dir;
+    const char *module_dir;
     fr_port_range tcp_port_range;
     int tcp_families[2]; /* AF_INET and AF_INET6 by preference; AF_UNSPEC where one is left out */
     uint64_t tcp_sndbuf, tcp_rcvbuf;

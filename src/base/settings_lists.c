@@ -8,7 +8,8 @@
 
 enum {
     SAME_HOST = FR_TLS_SHM | FR_TLS_CMA,
-    EVERYTHING = FR_TLS_SELF | SAME_HOST | FR_TLS_TCP,
+    DEVICE = FR_TLS_CUDA | FR_TLS_CUDA_IPC,
+    EVERYTHING = FR_TLS_SELF | SAME_HOST | FR_TLS_TCP | FR_TLS_FABRIC | DEVICE,
 };
 
 /*
@@ -20,18 +21,35 @@ typedef struct {
     unsigned admits, excludes;
 } transport_name;
 
-static const transport_name transport_names[] = {
-    {"tcp", FR_TLS_TCP, FR_TLS_TCP},   {"self", FR_TLS_SELF, FR_TLS_SELF},
-    {"shm", SAME_HOST, SAME_HOST},     {"sm", SAME_HOST, SAME_HOST},
-    {"posix", FR_TLS_SHM, FR_TLS_SHM}, {"mm", FR_TLS_SHM, FR_TLS_SHM},
-    {"cma", FR_TLS_CMA, FR_TLS_CMA},   {"sysv", FR_TLS_SHM, 0},
-    {"xpmem", FR_TLS_SHM, 0},          {"knem", FR_TLS_CMA, 0},
-    {"all", EVERYTHING, EVERYTHING},   {NULL, 0, 0}};
+static const transport_name transport_names[] = {{"tcp", FR_TLS_TCP, FR_TLS_TCP},
+                                                 {"self", FR_TLS_SELF, FR_TLS_SELF},
+                                                 {"shm", SAME_HOST, SAME_HOST},
+                                                 {"sm", SAME_HOST, SAME_HOST},
+                                                 {"posix", FR_TLS_SHM, FR_TLS_SHM},
+                                                 {"mm", FR_TLS_SHM, FR_TLS_SHM},
+                                                 {"cma", FR_TLS_CMA, FR_TLS_CMA},
+                                                 {"sysv", FR_TLS_SHM, 0},
+                                                 {"xpmem", FR_TLS_SHM, 0},
+                                                 {"knem", FR_TLS_CMA, 0},
+                                                 {"ofi", FR_TLS_FABRIC | FR_TLS_OFI, FR_TLS_FABRIC},
+                                                 {"ib", FR_TLS_FABRIC, FR_TLS_FABRIC},
+                                                 {"rc", FR_TLS_FABRIC, 0},
+                                                 {"rc_*", FR_TLS_FABRIC, 0},
+                                                 {"ud", FR_TLS_FABRIC, 0},
+                                                 {"ud_*", FR_TLS_FABRIC, 0},
+                                                 {"dc", FR_TLS_FABRIC, 0},
+                                                 {"dc_*", FR_TLS_FABRIC, 0},
+                                                 {"srd", FR_TLS_FABRIC, 0},
+                                                 {"cuda", DEVICE, DEVICE},
+                                                 {"cuda_copy", FR_TLS_CUDA, DEVICE},
+                                                 {"cuda_ipc", FR_TLS_CUDA_IPC, FR_TLS_CUDA_IPC},
+                                                 {"gdr_copy", FR_TLS_CUDA, 0},
+                                                 {"all", EVERYTHING, EVERYTHING},
+                                                 {NULL, 0, 0}};
 
 /* Job scripts name these for hardware that Ferrule does not drive. */
 static const char absent_transports[] =
-    "ib rc rc_* ud ud_* dc dc_* srd gga gga_* cm rdmacm sockcm cuda cuda_copy cuda_ipc gdr_copy "
-    "rocm rocm_* ze ze_* gaudi gaudi_* ugni ugni_* ofi";
+    "gga gga_* cm rdmacm sockcm rocm rocm_* ze ze_* gaudi gaudi_* ugni ugni_*";
 
 /* Takes the next name. The ^ that negates a list may be repeated before each name. */
 static bool next_name(fr_text *list, fr_text *name)
@@ -71,7 +89,7 @@ static void warn_unknown_transport(fr_text name)
 static const transport_name *find_transport(fr_text name)
 {
     for (const transport_name *known = transport_names; known->name; known++) {
-        if (fr_text_is(name, known->name))
+        if (fr_text_matches_any(known->name, name))
             return known;
     }
     if (!fr_text_matches_any(absent_transports, name))
@@ -108,8 +126,8 @@ static bool parse_devices(const char *text, void *field)
 }
 
 const fr_setting_type fr_type_transports = {
-    parse_transports, "all, or a list of self, shm, posix, cma, tcp and UCX's other transport "
-                      "names; a leading ^ excludes the whole list"};
+    parse_transports, "all, or a list of self, shm, posix, cma, tcp, ofi, cuda and UCX's other "
+                      "transport names; a leading ^ excludes the whole list"};
 const fr_setting_type fr_type_devices = {
     parse_devices, "all, or a list of names, which may hold * or a range such as [0-3]; a leading "
                    "^ excludes the whole list"};

@@ -53,6 +53,8 @@ const fr_setting fr_setting_table[] = {
     {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
      "A folder shared between containers. Workers put their sockets in it, so that they can use "
      "shared memory across network namespaces."},
+    {"FERRULE_MODULE_DIR", "", &fr_type_string, FIELD(module_dir),
+     "The folder that holds the modules. Empty means the folder named modules beside libucp."},
 };
 
 const size_t fr_setting_count = sizeof fr_setting_table / sizeof *fr_setting_table;
