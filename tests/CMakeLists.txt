@@ -10,6 +10,7 @@ add_library(cmocka INTERFACE)
 target_include_directories(cmocka SYSTEM INTERFACE ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(cmocka INTERFACE ${CMOCKA_LIBRARY})
 
-foreach(suite abi harness behaviour companions faults fuzz install perf resilience settings soak tools)
+foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz install modules perf
+              regressions resilience settings soak tools)
   add_subdirectory(${suite})
 endforeach()

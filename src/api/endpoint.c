@@ -176,7 +176,11 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
     static const struct {
         double latency, bandwidth;
     } typical[FR_LINK_KINDS] = {
-        [FR_LINK_SELF] = {3e-8, 2e10}, [FR_LINK_SHM] = {2e-7, 1e10}, [FR_LINK_TCP] = {1e-5, 2e9}};
+        [FR_LINK_SELF] = {3e-8, 2e10},
+        [FR_LINK_SHM] = {2e-7, 1e10},
+        [FR_LINK_TCP] = {1e-5, 2e9},
+        [FR_LINK_OFI] = {2e-6, 1e10},
+    };
     if (!(attr->field_mask & UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME))
         return UCS_OK;
     FR_REQUIRE(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE,

@@ -56,6 +56,7 @@ typedef struct fr_settings {
     int tcp_families[2]; /* AF_INET and AF_INET6 by preference; AF_UNSPEC where one is left out */
     uint64_t tcp_sndbuf, tcp_rcvbuf;
     bool tcp_nodelay;
+    bool ofi_strict;
 
     /* Private to the settings code. */
     bool warn_unused;

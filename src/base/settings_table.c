@@ -18,7 +18,7 @@ const fr_setting fr_setting_table[] = {
      "The transports that may be used. Among those allowed, each peer gets the fastest that "
      "reaches it."},
     {"UCX_NET_DEVICES", "all", &fr_type_devices, FIELD(net_devices),
-     "The network interfaces that TCP may use."},
+     "The network interfaces that TCP may use, and the RDMA devices that libfabric may use."},
     {"UCX_SHM_DEVICES", "all", &fr_type_devices, FIELD(shm_devices),
      "The devices that shared memory may use. There is one, named memory."},
     {"UCX_SELF_DEVICES", "all", &fr_type_devices, FIELD(self_devices),
@@ -55,6 +55,10 @@ const fr_setting fr_setting_table[] = {
      "shared memory across network namespaces."},
     {"FERRULE_MODULE_DIR", "", &fr_type_string, FIELD(module_dir),
      "The folder that holds the modules. Empty means the folder named modules beside libucp."},
+    {"FERRULE_OFI_STRICT", "n", &fr_type_bool, FIELD(ofi_strict),
+     "Whether to switch on the registration modes that RDMA hardware demands, even if the "
+     "libfabric "
+     "provider can do without them. It is for trying those paths on a software provider."},
 };
 
 const size_t fr_setting_count = sizeof fr_setting_table / sizeof *fr_setting_table;

@@ -197,8 +197,10 @@ static void empty_queues(fr_worker *worker)
 void fr_worker_destroy(fr_worker *worker)
 {
     const uint64_t *frames = worker->frames_received;
-    fr_info("worker %s received frames: self=%" PRIu64 " shm=%" PRIu64 " tcp=%" PRIu64,
-            worker->name, frames[FR_LINK_SELF], frames[FR_LINK_SHM], frames[FR_LINK_TCP]);
+    fr_info("worker %s received frames: self=%" PRIu64 " shm=%" PRIu64 " tcp=%" PRIu64
+            " ofi=%" PRIu64,
+            worker->name, frames[FR_LINK_SELF], frames[FR_LINK_SHM], frames[FR_LINK_TCP],
+            frames[FR_LINK_OFI]);
 
     worker->requests.silent = true;
     worker->depth = 1;

@@ -11,7 +11,7 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
     if (!fr_request_name(request))
         return;
     const fr_cursor *data = &request->data;
-    bool readable = data->layout == FR_CONTIGUOUS && conn->link->kind != FR_LINK_TCP;
+    bool readable = data->layout == FR_CONTIGUOUS && !fr_link_kind_is_network(conn->link->kind);
     request->head.offer =
         (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
     fr_request_set_frame(request, sizeof request->head.offer, extra, extra_length,

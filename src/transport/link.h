@@ -25,13 +25,20 @@ typedef enum {
     FR_LINK_SELF,
     FR_LINK_SHM,
     FR_LINK_TCP,
+    FR_LINK_OFI,
     FR_LINK_KINDS,
 } fr_link_kind;
 
 /* As UCX's clients expect it. */
 static inline const char *fr_link_kind_name(fr_link_kind kind)
 {
-    return kind == FR_LINK_SELF ? "self" : kind == FR_LINK_SHM ? "posix" : "tcp";
+    static const char *const names[FR_LINK_KINDS] = {"self", "posix", "tcp", "ofi"};
+    return names[kind];
+}
+
+static inline bool fr_link_kind_is_network(fr_link_kind kind)
+{
+    return kind == FR_LINK_TCP || kind == FR_LINK_OFI;
 }
 
 /* As messages spell it. */
