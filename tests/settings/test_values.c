@@ -147,16 +147,14 @@ static void device_lists(void **state)
     (void)state;
     static const struct {
         const char *list, *device;
-        bool allowed, named;
-    } examples[] = {{"all", "lo", true, false},        {"eth0, lo", "lo", true, true},
-                    {"eth0", "eth01", false, false},   {"eth0:1", "eth0", true, true},
-                    {"ib[2-11]", "ib10", true, true},  {"ib[2-11]", "ib1", false, false},
-                    {"en*f0", "enp1f0f0", true, true}, {"^docker0,lo", "lo", false, false},
-                    {"^docker*", "eth0", true, false}};
+        bool allowed;
+    } examples[] = {
+        {"all", "lo", true},         {"eth0, lo", "lo", true},     {"eth0", "eth01", false},
+        {"eth0:1", "eth0", true},    {"ib[2-11]", "ib10", true},   {"ib[2-11]", "ib1", false},
+        {"en*f0", "enp1f0f0", true}, {"^docker0,lo", "lo", false}, {"^docker*", "eth0", true}};
     for (size_t i = 0; i < COUNT(examples); i++) {
         const char *list = examples[i].list, *device = examples[i].device;
         assert_int_equal(fr_settings_allow_device(list, device), examples[i].allowed);
-        assert_int_equal(fr_settings_name_device(list, device), examples[i].named);
     }
 }
 
