@@ -107,6 +107,7 @@ bool fr_conn_loses_work(const fr_conn *conn);
 
 /* Link events. */
 void fr_conn_link_answered(void *owner, const fr_identity *peer);
+void fr_conn_link_settled(void *owner, fr_link *link);
 void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
 
 /* Sending: conn_send.c */
@@ -159,6 +160,9 @@ void fr_conn_hold(fr_conn *conn, fr_request *request, void (*start)(fr_request *
 void fr_conn_resume_held(fr_conn *conn);
 
 void fr_conn_mark_busy(fr_conn *conn);
+
+/* A link event. */
+void fr_conn_link_written(void *owner);
 
 /* One turn for a busy connection. Returns zero if it could do nothing. */
 unsigned fr_conn_advance(fr_conn *conn);

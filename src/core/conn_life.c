@@ -37,7 +37,8 @@ void fr_conn_link_answered(void *owner, const fr_identity *peer)
 {
     fr_conn *conn = owner;
     const char *why_not_shm = conn->worker->site.resources->shm_obstacle;
-    fr_info("endpoint to server process %u uses tcp (shm: %s)", peer->pid,
+    fr_info("endpoint to server process %u uses %s (shm: %s)", peer->pid,
+            fr_link_kind_label(conn->link->kind),
             why_not_shm ? why_not_shm : "the server could not reach this worker that way");
     learn_budget(conn, peer->budget);
     fr_conn_resume_held(conn);
@@ -62,6 +63,20 @@ void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
     link->owner = conn;
     fr_conn_set_untried(conn, false);
     fr_worker_nudge(worker); /* a sleeper has not armed this link */
+}
+
+void fr_conn_link_settled(void *owner, fr_link *link)
+{
+    fr_conn *conn = owner;
+    if (link != conn->link) {
+        conn->link->ops->close(conn->link);
+        conn->link = link;
+        link->owner = conn;
+    }
+    if (conn->ep && conn->ep->conn == conn)
+        fr_ep_use(conn->ep, conn);
+    if (conn->status == UCS_OK)
+        fr_conn_set_untried(conn, conn->untried);
 }
 
 void fr_conn_close_link(fr_conn *conn)

@@ -218,6 +218,13 @@ static unsigned write_queue(fr_conn *conn)
     return total;
 }
 
+void fr_conn_link_written(void *owner)
+{
+    fr_conn *conn = owner;
+    if (conn->status == UCS_OK)
+        write_queue(conn);
+}
+
 static unsigned step_working(fr_conn *conn)
 {
     unsigned count = 0;

@@ -158,6 +158,6 @@ ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
     call.secret = home->secret;
     call.channel = conn->call_channel = fr_pairing_client_channel();
     fr_link *link = NULL;
-    ucs_status_t status = fr_tcp_call(&worker->site.tcp, server, &ep->local, &call, &link);
+    ucs_status_t status = fr_site_call(&worker->site, server, &ep->local, &call, &link);
     return finish_endpoint(ep, conn, status, link, home->self.budget);
 }

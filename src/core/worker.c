@@ -171,6 +171,8 @@ static void end_connections(fr_worker *worker)
     while (!fr_list_empty(&worker->conns))
         fr_conn_end(fr_list_first(&worker->conns, fr_conn, node), UCS_ERR_CANCELED, NULL);
 
+    fr_site_stop(&worker->site);
+
     /* What is still busy has a peer writing into its buffer, which must not be handed back yet. */
     while (!fr_list_empty(&worker->busy)) {
         if (!advance_busy(worker))

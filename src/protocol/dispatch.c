@@ -90,5 +90,7 @@ const fr_link_events fr_protocol_events = {
     .more = fr_conn_link_more,
     .window = fr_conn_link_window,
     .answered = fr_conn_link_answered,
+    .settled = fr_conn_link_settled,
+    .written = fr_conn_link_written,
     .ended = fr_conn_link_ended,
 };

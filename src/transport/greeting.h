@@ -14,6 +14,8 @@
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
     FR_WORKER_SHM = 1 << 1,    /* it accepts shared memory */
+    FR_WORKER_OFI = 1 << 2,    /* with another such worker, a TCP link is only a tether */
+    FR_WORKER_NO_TCP = 1 << 3, /* and its port is for nothing else */
 };
 
 typedef struct {

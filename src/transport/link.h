@@ -106,6 +106,18 @@ typedef struct {
     /* A listener has accepted this link's call, on behalf of the worker `peer`. */
     void (*answered)(void *owner, const fr_identity *peer);
 
+    /*
+     * A link that was connecting has found its way: `link` is itself, or another that takes its
+     * place. In that case the owner closes the old one, at once.
+     */
+    void (*settled)(void *owner, fr_link *link);
+
+    /* The peer may be about to answer frames that `write` has yet to count: call it now. */
+    void (*written)(void *owner);
+
+    /* A copy that fr_remote_copy() started has finished. */
+    void (*copied)(void *owner, void *context);
+
     /* The last call, after every frame that arrived. The link must still be closed. */
     void (*ended)(void *owner, ucs_status_t status, const char *cause);
 } fr_link_events;

@@ -4,6 +4,7 @@
 
 #include <ferrule/ferrule.h>
 
+#include "transport/ofi/choice.h"
 #include "transport/tcp/network.h"
 
 /* Each obstacle says why a transport is not used, and is null if it is. */
@@ -11,6 +12,8 @@ typedef struct {
     const char *self_obstacle;
     const char *shm_obstacle;
     const char *tcp_obstacle;
+    const char *ofi_obstacle;
+    fr_ofi_choice ofi;
     bool cma_allowed;
     fr_network network;
 } fr_resources;

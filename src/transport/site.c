@@ -22,6 +22,24 @@ enum {
     BUSY_PASSES_PER_CLOCK = 16,
 };
 
+static bool both_offer_fabric(const fr_site *site, const fr_identity *peer)
+{
+    return site->home.self.flags & peer->flags & FR_WORKER_OFI;
+}
+
+static bool both_allow_tcp(const fr_site *site, const fr_identity *peer)
+{
+    return !((site->home.self.flags | peer->flags) & FR_WORKER_NO_TCP);
+}
+
+static fr_admission admit_from_port(fr_home *home, fr_link *link, const fr_greeting *hello)
+{
+    fr_site *site = fr_container_of(home, fr_site, home);
+    if (both_offer_fabric(site, &hello->from))
+        return fr_ofi_admit(&site->ofi, link, hello, both_allow_tcp(site, &hello->from));
+    return home->admit(home, link, hello);
+}
+
 ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sleeps)
 {
     fr_home *home = &site->home;
@@ -36,6 +54,10 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
     site->shm = (fr_shm){.rings = &site->rings};
     fr_ring_set_init(&site->rings, home);
     fr_tcp_init(&site->tcp, home, &resources->network);
+    site->tcp.admit = admit_from_port;
+    fr_ofi_init(&site->ofi, home, &resources->ofi);
+    if (!resources->ofi_obstacle)
+        home->self.flags |= FR_WORKER_OFI | (resources->tcp_obstacle ? FR_WORKER_NO_TCP : 0);
     fr_site_look_everywhere(site);
 
     ucs_status_t status = fr_poller_init(&home->poller);
@@ -50,15 +72,21 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
         status = fr_shm_open(&site->shm, &site->rings);
     if (site->shm.abstract.open || site->shm.folder.open)
         home->self.flags |= FR_WORKER_SHM;
-    if (status == UCS_OK && !resources->tcp_obstacle)
+    if (status == UCS_OK && !(resources->tcp_obstacle && resources->ofi_obstacle))
         status = fr_tcp_listen(&site->tcp);
     if (status != UCS_OK)
         fr_site_close(site);
     return status;
 }
 
+void fr_site_stop(fr_site *site)
+{
+    fr_ofi_stop(&site->ofi);
+}
+
 void fr_site_close(fr_site *site)
 {
+    fr_ofi_fini(&site->ofi);
     fr_poller_close(&site->home.poller, &site->home.bell);
     fr_shm_close(&site->shm);
     fr_tcp_fini(&site->tcp);
@@ -100,21 +128,27 @@ static const char *shm_obstacle(const fr_site *site, const fr_identity *peer)
 static const char *tcp_obstacle(const fr_site *site, const fr_contact *peer, fr_route *routes,
                                 unsigned *count)
 {
-    if (site->resources->tcp_obstacle)
+    bool as_tether = both_offer_fabric(site, &peer->who);
+    if (site->resources->tcp_obstacle && !as_tether)
         return site->resources->tcp_obstacle;
-    if (!peer->route_count)
+    if (!peer->route_count || !(as_tether || both_allow_tcp(site, &peer->who)))
         return "it does not offer TCP";
     *count = fr_network_choose(&site->resources->network, peer, routes);
     return *count ? NULL : "none of its addresses can be reached from the interfaces in use";
 }
 
-static ucs_status_t unreachable(const fr_contact *peer, const char *why_not_shm,
-                                const char *why_not_tcp)
+static ucs_status_t unreachable(const fr_site *site, const fr_contact *peer,
+                                const char *why_not_shm, const char *why_not_tcp)
 {
-    return fr_fail(UCS_ERR_UNREACHABLE,
-                   "cannot reach the worker in process %u (shm: %s; tcp: %s); check UCX_TLS and "
-                   "UCX_NET_DEVICES at both ends",
-                   peer->who.pid, why_not_shm, why_not_tcp);
+    const char *why_not_ofi = site->resources->ofi_obstacle;
+    if (!why_not_ofi)
+        why_not_ofi = peer->who.flags & FR_WORKER_OFI ? "it needs an IP path too"
+                                                      : "it does not offer the fabric";
+    return fr_fail(
+        UCS_ERR_UNREACHABLE,
+        "cannot reach the worker in process %u (shm: %s; tcp: %s; ofi: %s); check UCX_TLS and "
+        "UCX_NET_DEVICES at both ends",
+        peer->who.pid, why_not_shm, why_not_tcp, why_not_ofi);
 }
 
 ucs_status_t fr_site_check_reach(const fr_site *site, const fr_contact *peer)
@@ -125,7 +159,7 @@ ucs_status_t fr_site_check_reach(const fr_site *site, const fr_contact *peer)
     fr_route routes[FR_MAX_ROUTES];
     unsigned count;
     const char *why_not_tcp = tcp_obstacle(site, peer, routes, &count);
-    return why_not_tcp ? unreachable(peer, why_not_shm, why_not_tcp) : UCS_OK;
+    return why_not_tcp ? unreachable(site, peer, why_not_shm, why_not_tcp) : UCS_OK;
 }
 
 bool fr_site_may_share_memory(const fr_site *site, const fr_contact *peer)
@@ -157,11 +191,25 @@ ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channe
     unsigned count = 0;
     const char *why_not_tcp = tcp_obstacle(site, peer, routes, &count);
     if (why_not_tcp)
-        return unreachable(peer, why_not_shm, why_not_tcp);
-    fr_info("endpoint to process %u uses tcp (self: %s; shm: %s)", peer->who.pid, why_not_self,
-            why_not_shm);
+        return unreachable(site, peer, why_not_shm, why_not_tcp);
+    bool fabric = both_offer_fabric(site, &peer->who);
+    fr_info("endpoint to process %u uses %s (self: %s; shm: %s)", peer->who.pid,
+            fabric ? "ofi" : "tcp", why_not_self, why_not_shm);
     site->poll_countdown = 1;
-    return fr_tcp_dial(&site->tcp, routes, count, &hello, peer->knock, link_p);
+    ucs_status_t status = fr_tcp_dial(&site->tcp, routes, count, &hello, peer->knock, link_p);
+    return status == UCS_OK && fabric
+               ? fr_ofi_visit(&site->ofi, link_p, both_allow_tcp(site, &peer->who))
+               : status;
+}
+
+/* A listener's connections may use TCP whatever UCX_TLS says, since they begin on it anyway. */
+ucs_status_t fr_site_call(fr_site *site, const fr_sockaddr *server, fr_sockaddr *local,
+                          const fr_greeting *call, fr_link **link_p)
+{
+    ucs_status_t status = fr_tcp_call(&site->tcp, server, local, call, link_p);
+    return status == UCS_OK && (site->home.self.flags & FR_WORKER_OFI)
+               ? fr_ofi_visit(&site->ofi, link_p, true)
+               : status;
 }
 
 ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p)
@@ -183,9 +231,11 @@ ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p)
         }
         (*link_p)->ops->close(*link_p);
     }
-    fr_info("endpoint to client process %u uses tcp (shm: %s)", client.who.pid,
-            why_not_shm ? why_not_shm : "resources are short");
-    return fr_caller_accept(&site->tcp, caller, link_p);
+    bool fabric = both_offer_fabric(site, &client.who);
+    fr_info("endpoint to client process %u uses %s (shm: %s)", client.who.pid,
+            fabric ? "ofi" : "tcp", why_not_shm ? why_not_shm : "resources are short");
+    ucs_status_t status = fr_caller_accept(&site->tcp, caller, link_p);
+    return status == UCS_OK && fabric ? fr_ofi_host(&site->ofi, link_p, true) : status;
 }
 
 /* Polling */
@@ -208,8 +258,16 @@ static FR_NOINLINE unsigned poll_descriptors(fr_site *site, uint64_t now)
         fr_tcp_review(&site->tcp, now);
     }
     unsigned count = fr_poller_dispatch(&site->home.poller, 0);
+    if (site->ofi.fabric && !site->ofi.link_count) /* the provider has connections to tidy up */
+        count += fr_ofi_poll(&site->ofi);
     site->poll_countdown = count ? 1 : poll_interval(&site->tcp);
     return count + (ticked || count ? fr_ring_set_poll(&site->rings) : 0);
+}
+
+static FR_NOINLINE unsigned poll_network(fr_site *site)
+{
+    unsigned count = fr_tcp_poll(&site->tcp);
+    return site->ofi.link_count ? count + fr_ofi_poll(&site->ofi) : count;
 }
 
 /* The clock is what serves an application that calls seldom, or is never idle. */
@@ -217,8 +275,8 @@ unsigned fr_site_progress(fr_site *site)
 {
     unsigned pass = ++site->home.pass;
     unsigned count = fr_ring_set_poll(&site->rings);
-    if (site->tcp.link_count)
-        count += fr_tcp_poll(&site->tcp);
+    if (site->tcp.link_count | site->ofi.link_count)
+        count += poll_network(site);
     else if (count)
         site->poll_countdown = PASSES_WITHOUT_TCP;
 
@@ -266,7 +324,8 @@ static void silence_bell(fr_site *site)
 bool fr_site_arm(fr_site *site)
 {
     fr_site_look_everywhere(site);
-    if (!fr_list_empty(&site->tcp.stalled) || !fr_ring_set_arm(&site->rings))
+    if (!fr_list_empty(&site->tcp.stalled) || !fr_ring_set_arm(&site->rings) ||
+        !fr_ofi_arm(&site->ofi))
         return false;
     if (site->bell_rung)
         silence_bell(site);

@@ -2,6 +2,7 @@
 #ifndef FR_TRANSPORT_SITE_H
 #define FR_TRANSPORT_SITE_H
 
+#include "transport/ofi/ofi.h"
 #include "transport/resources.h"
 #include "transport/shm/shm.h"
 #include "transport/tcp/listener.h"
@@ -13,6 +14,7 @@ typedef struct {
     bool bell_rung;        /* by fr_site_ring_bell() */
     atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
     fr_tcp tcp;
+    fr_ofi ofi;
     fr_home home;
     fr_shm shm;
     const fr_resources *resources;
@@ -20,6 +22,9 @@ typedef struct {
 
 /* The caller sets `home.events`, `home.admit` and `home.settings` first. */
 ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sleeps);
+
+/* Ends all copying by the fabric. Every connection must have ended. May wait for data to leave. */
+void fr_site_stop(fr_site *site);
 
 /* Every link must have been closed. May wait for TCP data to leave. */
 void fr_site_close(fr_site *site);
@@ -39,6 +44,10 @@ ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channe
 
 /* Turns a call at a listener into a link, through shared memory if the caller is on this host. */
 ucs_status_t fr_site_accept(fr_site *site, fr_caller *caller, fr_link **link_p);
+
+/* Calls a listener. `local` is as for fr_tcp_call(). */
+ucs_status_t fr_site_call(fr_site *site, const fr_sockaddr *server, fr_sockaddr *local,
+                          const fr_greeting *call, fr_link **link_p);
 
 /* Delivers what has arrived, and returns zero if nothing had. */
 unsigned fr_site_progress(fr_site *site);

@@ -48,7 +48,7 @@ static const char *const infallible[] = {
     "clock_gettime", "close", "eventfd_*", "free", "freeifaddrs", "getauxval", "getenv", "get*id",
     "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf", "timerfd_settime",
     /* Only to find an optional file, and to explain why one could not be opened. */
-    "dladdr", "access",
+    "dladdr", "access", "opendir", "readdir", "closedir",
     /* The module loader's, whose failures the modules' own tests bring about. */
     "basename", "dl*", "pread", "putenv", "realpath"};
 

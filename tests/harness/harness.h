@@ -40,6 +40,7 @@ typedef struct variant {
     bool one_worker;
     bool shares_memory;
     bool forbids_copies; /* process_vm_readv and process_vm_writev fail with EPERM */
+    bool fabric;         /* a link opens only while both of its ends make progress */
     int family;          /* of the loopback address */
 } variant;
 

@@ -18,6 +18,7 @@
 
 enum {
     USUAL_SECONDS = 30,
+    EMULATION_SLOWDOWN = 20,
     MAX_TESTS = 256,
     EXIT_USAGE = 2
 };
@@ -44,6 +45,7 @@ typedef struct {
 static test *first_test, **last_test = &first_test;
 static const variant *chosen_variant;
 static size_t skipped_count;
+static int time_scale = 1;
 
 void register_test(test *entry)
 {
@@ -196,7 +198,7 @@ static void run_one(void **state)
     memset(trails, 0, MAX_RANKS * sizeof *trails);
     assign_roles(&all, current);
     start_processes(&all);
-    outcome result = watch(&all, current->seconds);
+    outcome result = watch(&all, time_scale * current->seconds);
     end_processes(&all);
 
     bool printed = false;
@@ -254,7 +256,13 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
 
-    isolate_network();
+    /* In the emulated machine, the RDMA device is tied to a network that leads nowhere. */
+    if (getenv("HARNESS_EMULATED"))
+        time_scale = EMULATION_SLOWDOWN;
+    else
+        isolate_network();
+    if (chosen_variant->fabric)
+        preload_libfabric();
     const char *obstacle = variant_obstacle(chosen_variant);
     if (obstacle)
         skip_test(obstacle);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ferrule/ferrule.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <net/if.h>
@@ -29,6 +30,12 @@ static const variant variants[] = {
      .transport = "tcp",
      .family = AF_INET6,
      .settings = {"UCX_TLS=tcp,self", "UCX_TCP_AF_PRIO=inet6"}},
+    /* The surroundings choose the libfabric, its provider and its modes. */
+    {.name = "ofi",
+     .transport = "ofi",
+     .family = AF_INET,
+     .fabric = true,
+     .settings = {"UCX_TLS=ofi,self"}},
 };
 
 const variant *find_variant(const char *name)
@@ -137,6 +144,18 @@ const char *variant_obstacle(const variant *chosen)
     if (chosen->forbids_copies && !succeeds(forbid_copies))
         return "this kernel takes no seccomp filter";
     return NULL;
+}
+
+static void ignore_device(const ferrule_device_t *device, void *arg)
+{
+    (void)device, (void)arg;
+}
+
+/* Debian's libfabric takes a quarter of a second to load, which every role would have to pay. */
+void preload_libfabric(void)
+{
+    check(setenv("UCX_TLS", "ofi", 1) == 0);
+    check_ok(ferrule_list_devices(NULL, ignore_device, NULL));
 }
 
 void apply_settings(const char *const settings[MAX_SETTINGS])

@@ -1,0 +1,32 @@
+# Each faulty module has a folder of its own, for FERRULE_MODULE_DIR to name.
+add_library(vanished SHARED vanished.c)
+foreach(fault STALE UNSTAMPED NEEDY UNDERLINKED ENTRYLESS RUDE)
+  string(TOLOWER ${fault} name)
+  add_library(faulty_${name} MODULE faulty.c)
+  target_include_directories(faulty_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
+                                                    ${PROJECT_SOURCE_DIR}/src)
+  target_compile_definitions(faulty_${name} PRIVATE ${fault} FERRULE_VERSION="${PROJECT_VERSION}")
+  set_target_properties(faulty_${name} PROPERTIES PREFIX "" OUTPUT_NAME ferrule_ofi
+                        SKIP_BUILD_RPATH ON LIBRARY_OUTPUT_DIRECTORY ${name})
+  list(APPEND faulty_modules faulty_${name})
+endforeach()
+target_link_libraries(faulty_needy PRIVATE vanished)
+
+function(add_module_test program)
+  add_executable(modules_${program} ${program}.c surroundings.c)
+  target_compile_definitions(modules_${program} PRIVATE FAULTY="${CMAKE_CURRENT_BINARY_DIR}")
+  target_link_libraries(modules_${program} PRIVATE harness ${CMAKE_DL_LIBS})
+  add_dependencies(modules_${program} ${faulty_modules})
+  add_test(NAME modules.${program} COMMAND modules_${program} shm)
+  set_tests_properties(modules.${program} PROPERTIES
+                       SKIP_RETURN_CODE 77 TIMEOUT 600 PROCESSORS 2 ENVIRONMENT FI_PROVIDER=tcp)
+endfunction()
+
+add_module_test(loader)
+if(TARGET module_ofi)
+  add_module_test(fabric)
+endif()
+
+add_test(NAME modules.linking
+         COMMAND ${Python3_EXECUTABLE} ${CMAKE_CURRENT_SOURCE_DIR}/test_linking.py
+                 ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR}/modules)

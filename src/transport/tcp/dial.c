@@ -143,7 +143,7 @@ static void commit(attempt *try)
     }
     fr_tcp_dial_cancel(link);
     if (call)
-        link->tcp->home->events.answered(link->link.owner, &peer);
+        link->events->answered(link->link.owner, &peer);
 }
 
 static void connected(attempt *try)

@@ -79,7 +79,7 @@ static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
     fr_admission admission = link && fr_tcp_link_start(link, fr_visitor_unwatch(visitor))
-                                 ? tcp->home->admit(tcp->home, &link->link, &visitor->greeting)
+                                 ? tcp->admit(tcp->home, &link->link, &visitor->greeting)
                                  : FR_LINK_LATER;
     if (admission == FR_LINK_TAKEN)
         return fr_visitor_take(visitor);

@@ -56,7 +56,7 @@ void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
 {
     retire(link);
     fr_poller_close(poller_of(link), &link->watch);
-    link->tcp->home->events.ended(link->link.owner, status, cause);
+    link->events->ended(link->link.owner, status, cause);
 }
 
 /* Writing */
@@ -218,11 +218,10 @@ static void report_refusal(fr_tcp_link *link, uint16_t version)
 /* Hands bytes to the owner. Returns where it refused a frame, or `to`. */
 static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t to)
 {
-    const fr_link_events *events = &link->tcp->home->events;
     if (link->frame_left && from < to) {
         size_t piece = fr_min(link->frame_left, to - from);
         link->frame_left -= piece;
-        events->more(link->link.owner, bytes + from, piece);
+        link->events->more(link->link.owner, bytes + from, piece);
         from += piece;
     }
     while (to - from >= PREFIX) {
@@ -235,7 +234,7 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
         size_t have = fr_min(total, to - from - PREFIX);
         if (have < fr_min(total, FR_FIRST_PIECE))
             break;
-        if (!events->frame(link->link.owner, bytes + from + PREFIX, have, total))
+        if (!link->events->frame(link->link.owner, bytes + from + PREFIX, have, total))
             return from;
         link->frame_left = total - have;
         from += PREFIX + have;
@@ -274,9 +273,8 @@ typedef enum {
 
 static read_outcome read_once(fr_tcp_link *link, char *buffer)
 {
-    const fr_link_events *events = &link->tcp->home->events;
     size_t room = link->frame_left;
-    void *window = room >= DIRECT_FROM ? events->window(link->link.owner, &room) : NULL;
+    void *window = room >= DIRECT_FROM ? link->events->window(link->link.owner, &room) : NULL;
     if (!window || room < DIRECT_FROM)
         room = 0;
 
@@ -300,7 +298,7 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
     size_t placed = fr_min((size_t)got, room);
     if (placed) {
         link->frame_left -= placed;
-        events->more(link->link.owner, NULL, placed);
+        link->events->more(link->link.owner, NULL, placed);
     }
     fr_copy(buffer, link->carry, carried);
     link->carried = 0;
@@ -312,7 +310,7 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
 }
 
 /* The turn is bounded, so that one fast peer starves neither the others nor the application. */
-static unsigned read_turn(fr_tcp_link *link)
+unsigned fr_tcp_link_read(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;
     unsigned reads = 0;
@@ -334,7 +332,7 @@ static void socket_ready(fr_watch *watch, uint32_t events)
         fr_poller_watch(poller_of(link), watch, EPOLLIN);
     }
     if (events & ~(uint32_t)EPOLLOUT)
-        read_turn(link);
+        fr_tcp_link_read(link);
 }
 
 unsigned fr_tcp_poll(fr_tcp *tcp)
@@ -342,7 +340,7 @@ unsigned fr_tcp_poll(fr_tcp *tcp)
     unsigned count = 0;
     if (tcp->hot_count <= FR_TCP_READ_DIRECTLY) {
         fr_list_each_safe (at, &tcp->hot)
-            count += read_turn(fr_container_of(at, fr_tcp_link, hot_node));
+            count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
     }
     fr_list_each_safe (at, &tcp->stalled)
         count += resume(fr_container_of(at, fr_tcp_link, stalled_node));
@@ -372,6 +370,11 @@ static void tcp_close(fr_link *base)
     free(link->held);
     link->tcp->link_count--;
     fr_tcp_linger(link);
+}
+
+void fr_tcp_link_finish_writing(fr_tcp_link *link)
+{
+    shutdown(link->watch.fd, SHUT_WR);
 }
 
 static bool peer_has_gone(fr_link *base)
@@ -405,6 +408,7 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
         .ops = &tcp_ops, .kind = FR_LINK_TCP, .blocked = true, .connecting = true, .device = ""};
     link->watch = (fr_watch){.fd = -1, .ready = socket_ready};
     link->tcp = tcp;
+    link->events = &tcp->home->events;
     fr_list_init(&link->hot_node);
     fr_list_init(&link->stalled_node);
     fr_list_init(&link->flight_node);

@@ -29,6 +29,7 @@ typedef struct fr_tcp {
     uint64_t linger_period;
 
     fr_home *home;
+    fr_admission (*admit)(fr_home *home, fr_link *link, const fr_greeting *hello);
     const fr_network *network;
     struct fr_tcp_port *ports;
     unsigned port_count;
@@ -40,6 +41,7 @@ typedef struct fr_tcp {
 typedef struct {
     fr_link link;
     fr_watch watch;
+    const fr_link_events *events; /* the home's, unless it is an ofi link's tether */
     fr_tcp *tcp;
     fr_list hot_node, stalled_node;
     fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
@@ -61,7 +63,7 @@ typedef struct {
     struct fr_tcp_dial *dial;
 } fr_tcp_link;
 
-/* port.c */
+/* port.c. The caller sets `admit` before listening. */
 void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network);
 ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_fini(fr_tcp *tcp);
@@ -80,6 +82,9 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd);
 /* Takes the socket back from a link that never had an owner, and frees the link. */
 void fr_tcp_link_discard(fr_tcp_link *link);
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
+unsigned fr_tcp_link_read(fr_tcp_link *link);
+/* Lets the peer see the link end, while this end goes on reading. */
+void fr_tcp_link_finish_writing(fr_tcp_link *link);
 /* Reads the hot links directly if they are few, and retries stalled ones. */
 unsigned fr_tcp_poll(fr_tcp *tcp);
 void fr_tcp_review(fr_tcp *tcp, uint64_t now);

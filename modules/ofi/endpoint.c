@@ -1,0 +1,160 @@
+/* A worker's endpoint: opening it, addressing, messages and completions. */
+#include <assert.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ofi.h"
+
+static_assert(sizeof(fr_fabric_context) >= sizeof(struct fi_context2), "FI_CONTEXT2 is offered");
+
+/* A provider that has no descriptor to wait on is polled by the sleeper instead. */
+static int open_queue(fr_fabric *fabric, bool sleeps)
+{
+    struct fi_cq_attr attr = {.size = fabric->info->tx_attr->size + fabric->info->rx_attr->size,
+                              .format = FI_CQ_FORMAT_MSG,
+                              .wait_obj = FI_WAIT_FD};
+    if (sleeps && fi_cq_open(fabric->domain, &attr, &fabric->cq, NULL) == 0) {
+        if (fi_control(&fabric->cq->fid, FI_GETWAIT, &fabric->wait_fd) != 0)
+            fabric->wait_fd = -1;
+        return 0;
+    }
+    attr.wait_obj = FI_WAIT_NONE;
+    return fi_cq_open(fabric->domain, &attr, &fabric->cq, NULL);
+}
+
+static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
+{
+    struct fi_av_attr addresses = {.type = info->domain_attr->av_type};
+    int error = fi_fabric(info->fabric_attr, &fabric->fabric, NULL);
+    if (!error)
+        error = fi_domain(fabric->fabric, info, &fabric->domain, NULL);
+    if (!error)
+        error = fi_av_open(fabric->domain, &addresses, &fabric->av, NULL);
+    if (!error)
+        error = open_queue(fabric, sleeps);
+    if (!error)
+        error = fi_endpoint(fabric->domain, info, &fabric->ep, NULL);
+    if (!error)
+        error = fi_ep_bind(fabric->ep, &fabric->av->fid, 0);
+    if (!error)
+        error = fi_ep_bind(fabric->ep, &fabric->cq->fid, FI_TRANSMIT | FI_RECV);
+    return error ? error : fi_enable(fabric->ep);
+}
+
+int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+{
+    fr_fabric *fabric = calloc(1, sizeof *fabric);
+    if (!fabric)
+        return -FI_ENOMEM;
+    fabric->info = provider->info;
+    fabric->wait_fd = -1;
+    fr_list_init(&fabric->registrations);
+    bool sends_follow_writes = provider->info->tx_attr->msg_order & FI_ORDER_SAW;
+    fabric->write_flags = FI_COMPLETION | (sends_follow_writes ? 0 : FI_DELIVERY_COMPLETE);
+
+    int error = open_parts(fabric, provider->info, sleeps);
+    if (error)
+        ofi_close(fabric);
+    else
+        *fabric_p = fabric;
+    return error;
+}
+
+/* A registration that is bound to the endpoint must go before it; any other, after it. */
+void ofi_stop(fr_fabric *fabric)
+{
+    if (fabric->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+        ofi_close_registrations(fabric);
+    if (fabric->ep)
+        fi_close(&fabric->ep->fid);
+    fabric->ep = NULL;
+    ofi_close_registrations(fabric);
+}
+
+void ofi_close(fr_fabric *fabric)
+{
+    ofi_stop(fabric);
+    if (fabric->cq)
+        fi_close(&fabric->cq->fid);
+    if (fabric->av)
+        fi_close(&fabric->av->fid);
+    if (fabric->domain)
+        fi_close(&fabric->domain->fid);
+    if (fabric->fabric)
+        fi_close(&fabric->fabric->fid);
+    free(fabric);
+}
+
+/* The last byte stays zero, for the providers whose names are strings. */
+int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE])
+{
+    size_t length = FR_FABRIC_NAME_SIZE - 1;
+    memset(name, 0, FR_FABRIC_NAME_SIZE);
+    return fi_getname(&fabric->ep->fid, name, &length);
+}
+
+int ofi_enter_peer(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer)
+{
+    if (name[FR_FABRIC_NAME_SIZE - 1])
+        return -FI_EINVAL;
+    int entered = fi_av_insert(fabric->av, name, 1, peer, 0, NULL);
+    return entered == 1 ? 0 : entered < 0 ? entered : -FI_EADDRNOTAVAIL;
+}
+
+void ofi_remove_peer(fr_fabric *fabric, uint64_t peer)
+{
+    fi_av_remove(fabric->av, &peer, 1, 0);
+}
+
+int ofi_inject(fr_fabric *fabric, uint64_t peer, const void *data, size_t length)
+{
+    return (int)fi_inject(fabric->ep, data, length, peer);
+}
+
+int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation)
+{
+    return (int)fi_send(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+                        operation->peer, operation->context);
+}
+
+int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation)
+{
+    return (int)fi_recv(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+                        FI_ADDR_UNSPEC, operation->context);
+}
+
+/* The failure of an injected message has no context. Its receiver notices the gap. */
+static unsigned take_failure(fr_fabric *fabric, fr_fabric_completion *completion)
+{
+    struct fi_cq_err_entry failure = {0};
+    if (fi_cq_readerr(fabric->cq, &failure, 0) != 1 || !failure.op_context)
+        return 0;
+    *completion =
+        (fr_fabric_completion){failure.op_context, 0, failure.err ? -abs(failure.err) : -FI_EIO};
+    return 1;
+}
+
+unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most)
+{
+    struct fi_cq_msg_entry entries[FR_FABRIC_MOST_COMPLETIONS];
+    ssize_t count = fi_cq_read(fabric->cq, entries, most);
+    if (count < 0)
+        return count == -FI_EAVAIL ? take_failure(fabric, completions) : 0;
+    for (ssize_t i = 0; i < count; i++)
+        completions[i] = (fr_fabric_completion){entries[i].op_context, entries[i].len, 0};
+    return (unsigned)count;
+}
+
+int ofi_wait_descriptor(fr_fabric *fabric)
+{
+    return fabric->wait_fd;
+}
+
+bool ofi_may_sleep(fr_fabric *fabric)
+{
+    struct fid *queue = &fabric->cq->fid;
+    return fi_trywait(fabric->fabric, &queue, 1) == FI_SUCCESS;
+}

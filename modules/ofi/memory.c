@@ -1,0 +1,117 @@
+/* Registering memory as the provider's modes demand, and copying to and from a peer's. */
+#include <errno.h>
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "base/compiler.h"
+#include "ofi.h"
+
+typedef struct {
+    struct fid_mr *mr; /* null once the endpoint has stopped */
+    fr_list node;
+} registration;
+
+enum {
+    KEY_ATTEMPTS = 16
+};
+
+static const uint64_t access_for[] = {
+    [FR_PIN_MESSAGES] = FI_SEND | FI_RECV,  [FR_PIN_COPY_SOURCE] = FI_WRITE,
+    [FR_PIN_COPY_TARGET] = FI_READ,         [FR_PIN_PEER_READS] = FI_REMOTE_READ,
+    [FR_PIN_PEER_WRITES] = FI_REMOTE_WRITE,
+};
+
+/* Where the key is ours to choose, it is all that keeps a stranger out, so it is random. */
+static int register_memory(fr_fabric *fabric, struct fi_mr_attr *attr, struct fid_mr **mr_p)
+{
+    const struct fi_domain_attr *domain = fabric->info->domain_attr;
+    int error = -FI_ENOKEY;
+    for (int attempt = 0; attempt < KEY_ATTEMPTS && error == -FI_ENOKEY; attempt++) {
+        size_t size = domain->mr_mode & FI_MR_PROV_KEY ? 0 : fr_min(domain->mr_key_size, 8);
+        if (size && getrandom(&attr->requested_key, size, GRND_NONBLOCK) < 0)
+            return -errno;
+        error = fi_mr_regattr(fabric->domain, attr, 0, mr_p);
+    }
+    if (error || !(domain->mr_mode & FI_MR_ENDPOINT))
+        return error;
+    error = fi_mr_bind(*mr_p, &fabric->ep->fid, 0);
+    if (!error)
+        error = fi_mr_enable(*mr_p);
+    if (error)
+        fi_close(&(*mr_p)->fid);
+    return error;
+}
+
+int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
+            fr_fabric_pin *pin)
+{
+    int mode = fabric->info->domain_attr->mr_mode;
+    bool for_peer = purpose == FR_PIN_PEER_READS || purpose == FR_PIN_PEER_WRITES;
+    *pin = (fr_fabric_pin){0};
+    if (!for_peer && !(mode & FI_MR_LOCAL) && device == FR_HOST_MEMORY)
+        return 0;
+
+    struct iovec span = {data, length};
+    struct fi_mr_attr attr = {.mr_iov = &span, .iov_count = 1, .access = access_for[purpose]};
+    if (device != FR_HOST_MEMORY) {
+        attr.iface = FI_HMEM_CUDA;
+        attr.device.cuda = device;
+    }
+    registration *made = malloc(sizeof *made);
+    int error = made ? register_memory(fabric, &attr, &made->mr) : -FI_ENOMEM;
+    if (error) {
+        free(made);
+        return error;
+    }
+    fr_list_append(&fabric->registrations, &made->node);
+    *pin = (fr_fabric_pin){made,
+                           fi_mr_desc(made->mr),
+                           {mode & FI_MR_VIRT_ADDR ? (uintptr_t)data : 0, fi_mr_key(made->mr)}};
+    return 0;
+}
+
+static void close_registration(registration *made)
+{
+    if (made->mr)
+        fi_close(&made->mr->fid);
+    made->mr = NULL;
+    fr_list_detach(&made->node);
+}
+
+void ofi_unpin(fr_fabric *fabric, fr_fabric_pin *pin)
+{
+    (void)fabric;
+    if (pin->handle)
+        close_registration(pin->handle);
+    free(pin->handle);
+    pin->handle = NULL;
+}
+
+void ofi_close_registrations(fr_fabric *fabric)
+{
+    while (!fr_list_empty(&fabric->registrations))
+        close_registration(fr_list_first(&fabric->registrations, registration, node));
+}
+
+int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to)
+{
+    struct iovec here = {operation->data, operation->length};
+    struct fi_rma_iov there = {to.address, operation->length, to.key};
+    void *descriptor = operation->pin->descriptor;
+    struct fi_msg_rma message = {.msg_iov = &here,
+                                 .desc = &descriptor,
+                                 .iov_count = 1,
+                                 .addr = operation->peer,
+                                 .rma_iov = &there,
+                                 .rma_iov_count = 1,
+                                 .context = operation->context};
+    return (int)fi_writemsg(fabric->ep, &message, fabric->write_flags);
+}
+
+int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from)
+{
+    return (int)fi_read(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+                        operation->peer, from.address, from.key, operation->context);
+}

@@ -1,0 +1,58 @@
+/* The ofi module: transport/ofi/fabric.h, on libfabric. */
+#ifndef OFI_H
+#define OFI_H
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+
+#include "base/list.h"
+#include "transport/ofi/fabric.h"
+
+/* The oldest interface that can register device memory. */
+#define OFI_API FI_VERSION(1, 11)
+
+struct fr_fabric_provider {
+    struct fi_info *info;
+};
+
+/* Each worker has a domain of its own, so that no worker's progress or lock involves another. */
+struct fr_fabric {
+    struct fid_ep *ep;
+    struct fid_cq *cq;
+    struct fid_av *av;
+    struct fid_domain *domain;
+    struct fid_fabric *fabric;
+    const struct fi_info *info;
+    uint64_t write_flags;
+    int wait_fd;
+    fr_list registrations;
+};
+
+/* provider.c */
+fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *traits, char *reason,
+                               size_t reason_size);
+void ofi_release(fr_fabric_provider *provider);
+
+/* endpoint.c */
+int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
+void ofi_stop(fr_fabric *fabric);
+void ofi_close(fr_fabric *fabric);
+int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+int ofi_enter_peer(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
+void ofi_remove_peer(fr_fabric *fabric, uint64_t peer);
+int ofi_inject(fr_fabric *fabric, uint64_t peer, const void *data, size_t length);
+int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation);
+int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation);
+unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);
+int ofi_wait_descriptor(fr_fabric *fabric);
+bool ofi_may_sleep(fr_fabric *fabric);
+
+/* memory.c */
+int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
+            fr_fabric_pin *pin);
+void ofi_unpin(fr_fabric *fabric, fr_fabric_pin *pin);
+void ofi_close_registrations(fr_fabric *fabric);
+int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
+int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
+
+#endif

@@ -1,0 +1,167 @@
+/* Choosing a provider and a device, and summing up how they behave. */
+#include <rdma/fi_errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "ofi.h"
+
+#define HARDWARE_MR_MODES (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
+
+/* A layered provider is named like "verbs;ofi_rxm". */
+static bool is_built_on(const struct fi_info *info, const char *core)
+{
+    const char *name = info->fabric_attr->prov_name;
+    size_t length = strcspn(name, ";");
+    return length == strlen(core) && strncmp(name, core, length) == 0;
+}
+
+static bool is_hardware(const struct fi_info *info)
+{
+    static const char *const cores[] = {"verbs", "efa", "cxi", "opx", "psm2"};
+    for (size_t i = 0; i < fr_count_of(cores); i++) {
+        if (is_built_on(info, cores[i]))
+            return true;
+    }
+    return false;
+}
+
+/* These reach only this host, and take signals to tidy up after themselves. */
+static bool is_shared_memory(const struct fi_info *info)
+{
+    return is_built_on(info, "shm") || is_built_on(info, "sm2");
+}
+
+/* Null without memory. Every mode that is offered here is honoured elsewhere in this module. */
+static struct fi_info *make_hints(uint64_t extra_capabilities)
+{
+    struct fi_info *hints = fi_allocinfo();
+    if (!hints)
+        return NULL;
+    hints->caps = FI_MSG | FI_RMA | extra_capabilities;
+    hints->mode = FI_CONTEXT | FI_CONTEXT2 | FI_RX_CQ_DATA;
+    hints->ep_attr->type = FI_EP_RDM;
+    hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+    hints->domain_attr->threading = FI_THREAD_DOMAIN;
+    hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
+    hints->domain_attr->mr_mode = HARDWARE_MR_MODES | FI_MR_ENDPOINT | FI_MR_HMEM;
+    return hints;
+}
+
+/* As UCX_NET_DEVICES would name it: EFA and verbs add a dash and a kind of endpoint. */
+static void name_device(const struct fi_info *info, char *name, size_t size)
+{
+    const char *domain = info->domain_attr->name ? info->domain_attr->name : "";
+    size_t length = is_hardware(info) ? strcspn(domain, "-") : strlen(domain);
+    snprintf(name, size, "%.*s", (int)length, domain);
+}
+
+static void describe(const struct fi_info *info, fr_fabric_traits *traits)
+{
+    /* A stream provider reads into any posted buffer; the others have eager buffers to fit. */
+    bool streams = (is_built_on(info, "tcp") || is_built_on(info, "net")) &&
+                   info->ep_attr->protocol != FI_PROTO_RXM;
+    size_t longest = fr_min(info->ep_attr->max_msg_size, 1024 * FR_MIB);
+    *traits = (fr_fabric_traits){
+        .dialect = (uint64_t)info->ep_attr->protocol << 32 |
+                   (info->ep_attr->protocol_version & 0xffff) << 16 | info->addr_format,
+        .packet_size = fr_min(streams ? 132 * FR_KIB : 16 * FR_KIB, longest),
+        .inject_size = info->tx_attr->inject_size,
+        .longest_copy = longest,
+        .receive_depth = (unsigned)fr_min(streams ? 32 : 256, info->rx_attr->size),
+        /* rxm must be driven to connect and to receive, but hands sends straight to the card. */
+        .autonomous = is_built_on(info, "verbs") && info->ep_attr->protocol == FI_PROTO_RXM,
+        .device_memory = info->caps & FI_HMEM,
+    };
+    snprintf(traits->provider, sizeof traits->provider, "%s", info->fabric_attr->prov_name);
+    name_device(info, traits->device, sizeof traits->device);
+}
+
+static int try_device(struct fi_info *info)
+{
+    struct fid_fabric *fabric;
+    struct fid_domain *domain;
+    int error = fi_fabric(info->fabric_attr, &fabric, NULL);
+    if (error)
+        return error;
+    error = fi_domain(fabric, info, &domain, NULL);
+    if (!error)
+        fi_close(&domain->fid);
+    fi_close(&fabric->fid);
+    return error;
+}
+
+typedef struct {
+    const fr_fabric_wish *wish;
+    char *reason;
+    size_t reason_size;
+} search;
+
+/* The list is in libfabric's order of merit. Returns a copy. */
+static struct fi_info *first_usable(const search *wanted, struct fi_info *list, bool hardware)
+{
+    for (struct fi_info *info = list; info; info = info->next) {
+        if (is_hardware(info) != hardware || is_shared_memory(info))
+            continue;
+        char device[64];
+        name_device(info, device, sizeof device);
+        if (!wanted->wish->allows(wanted->wish->devices, device)) {
+            snprintf(wanted->reason, wanted->reason_size, "left out by UCX_NET_DEVICES");
+            continue;
+        }
+        int error = try_device(info);
+        if (!error)
+            return fi_dupinfo(info);
+        snprintf(wanted->reason, wanted->reason_size, "the %s provider cannot open %s: %s",
+                 info->fabric_attr->prov_name, device, fi_strerror(-error));
+    }
+    return NULL;
+}
+
+static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool software)
+{
+    struct fi_info *hints = make_hints(extra_capabilities), *list, *chosen = NULL;
+    int error = hints ? fi_getinfo(OFI_API, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
+    if (!error) {
+        chosen = first_usable(wanted, list, true);
+        if (!chosen && software)
+            chosen = first_usable(wanted, list, false);
+        fi_freeinfo(list);
+    } else if (error != -FI_ENODATA) {
+        snprintf(wanted->reason, wanted->reason_size, "libfabric cannot list its providers: %s",
+                 fi_strerror(-error));
+    }
+    fi_freeinfo(hints);
+    return chosen;
+}
+
+fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *traits, char *reason,
+                               size_t reason_size)
+{
+    const char *filter = getenv("FI_PROVIDER");
+    snprintf(reason, reason_size, "libfabric %u.%u has no usable provider%s%s%s",
+             FI_MAJOR(fi_version()), FI_MINOR(fi_version()), wish->software ? "" : " for RDMA",
+             filter ? " with FI_PROVIDER=" : "", filter ? filter : "");
+
+    search wanted = {wish, reason, reason_size};
+    struct fi_info *info = wish->device_memory ? find(&wanted, FI_HMEM, false) : NULL;
+    if (!info)
+        info = find(&wanted, 0, wish->software);
+    fr_fabric_provider *provider = info ? malloc(sizeof *provider) : NULL;
+    if (!provider) {
+        fi_freeinfo(info);
+        return NULL;
+    }
+    if (wish->strict)
+        info->domain_attr->mr_mode |= HARDWARE_MR_MODES;
+    provider->info = info;
+    describe(info, traits);
+    return provider;
+}
+
+void ofi_release(fr_fabric_provider *provider)
+{
+    fi_freeinfo(provider->info);
+    free(provider);
+}

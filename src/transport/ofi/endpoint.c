@@ -1,0 +1,193 @@
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "base/footprint.h"
+#include "base/log.h"
+#include "transport/ofi/ofi.h"
+
+/* Registering memory is slow, so packets are made this many bytes' worth at a time. */
+#define SLAB_SIZE (512 * FR_KIB)
+#define PAGE (4 * FR_KIB)
+
+typedef struct fr_ofi_slab {
+    struct fr_ofi_slab *next;
+    char *memory;
+    fr_fabric_pin pin;
+    fr_ofi_packet packets[];
+} slab;
+
+/* Packets */
+
+static int add_slab(fr_ofi *ofi)
+{
+    size_t stride = fr_align_up(ofi->traits->packet_size, FR_CACHE_LINE);
+    size_t count = fr_max(1, SLAB_SIZE / stride), size = fr_align_up(count * stride, PAGE);
+    slab *added = calloc(1, sizeof *added + count * sizeof(fr_ofi_packet));
+    char *memory = added ? aligned_alloc(PAGE, size) : NULL;
+    int error = memory ? ofi->ops->pin(ofi->fabric, memory, size, FR_HOST_MEMORY, FR_PIN_MESSAGES,
+                                       &added->pin)
+                       : -ENOMEM;
+    if (error) {
+        free(memory);
+        free(added);
+        return error;
+    }
+    added->memory = memory;
+    added->next = ofi->slabs;
+    ofi->slabs = added;
+    for (size_t i = 0; i < count; i++) {
+        added->packets[i] = (fr_ofi_packet){.pin = &added->pin, .bytes = memory + i * stride};
+        fr_ofi_return_packet(ofi, &added->packets[i]);
+    }
+    return 0;
+}
+
+fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi)
+{
+    if (fr_list_empty(&ofi->spare_packets) && add_slab(ofi) != 0)
+        return NULL;
+    return fr_list_pop(&ofi->spare_packets, fr_ofi_packet, work.node);
+}
+
+/* The last to come back is the first to go again, while it is still in the cache. */
+void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet)
+{
+    fr_list_insert_after(&ofi->spare_packets, &packet->work.node);
+}
+
+void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet)
+{
+    fr_fabric_operation receive = {0, packet->bytes, ofi->traits->packet_size, packet->pin,
+                                   &packet->work.context};
+    if (ofi->stopped || ofi->ops->receive(ofi->fabric, &receive) != 0)
+        fr_list_append(&ofi->idle_receives, &packet->work.node);
+}
+
+/* Peers. Providers differ on an address that is entered twice, so links to one worker share it. */
+
+fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE])
+{
+    fr_list_each (at, &ofi->peers) {
+        fr_ofi_peer *known = fr_container_of(at, fr_ofi_peer, node);
+        if (memcmp(known->name, name, sizeof known->name) == 0) {
+            known->links++;
+            return known;
+        }
+    }
+    fr_ofi_peer *peer = malloc(sizeof *peer);
+    if (!peer || ofi->ops->enter_peer(ofi->fabric, name, &peer->address) != 0) {
+        free(peer);
+        return NULL;
+    }
+    peer->links = 1;
+    memcpy(peer->name, name, sizeof peer->name);
+    fr_list_append(&ofi->peers, &peer->node);
+    return peer;
+}
+
+void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer)
+{
+    if (--peer->links)
+        return;
+    if (!ofi->stopped)
+        ofi->ops->remove_peer(ofi->fabric, peer->address);
+    fr_list_remove(&peer->node);
+    free(peer);
+}
+
+/* Life cycle */
+
+static void close_endpoint(fr_ofi *ofi)
+{
+    if (!ofi->fabric)
+        return;
+    fr_poller_watch(&ofi->home->poller, &ofi->watch, 0);
+    ofi->ops->stop(ofi->fabric);
+    fr_list_each_safe (at, &ofi->abandoned)
+        fr_ofi_free_copy(ofi, fr_container_of(at, fr_ofi_work, node));
+    for (slab *next; ofi->slabs; ofi->slabs = next) {
+        next = ofi->slabs->next;
+        ofi->ops->unpin(ofi->fabric, &ofi->slabs->pin);
+        free(ofi->slabs->memory);
+        free(ofi->slabs);
+    }
+    ofi->ops->close(ofi->fabric);
+    ofi->fabric = NULL;
+    fr_list_init(&ofi->spare_packets);
+    fr_list_init(&ofi->idle_receives);
+}
+
+static int post_receives(fr_ofi *ofi)
+{
+    for (unsigned i = 0; i < ofi->traits->receive_depth; i++) {
+        int error = fr_list_empty(&ofi->spare_packets) ? add_slab(ofi) : 0;
+        if (error)
+            return error;
+        fr_ofi_packet *packet = fr_ofi_take_packet(ofi);
+        packet->work.kind = FR_OFI_RECEIVE;
+        fr_ofi_post_receive(ofi, packet);
+    }
+    return 0;
+}
+
+static int open_endpoint(fr_ofi *ofi)
+{
+    fr_footprint *before = fr_footprint_take();
+    if (!before)
+        return -ENOMEM;
+    bool sleeps = ofi->home->self.flags & FR_WORKER_SLEEPS;
+    int error = ofi->ops->open(ofi->choice->provider, sleeps, &ofi->fabric);
+    fr_footprint_restore(before);
+    if (!error)
+        error = ofi->ops->name(ofi->fabric, ofi->name);
+    if (error)
+        return error;
+    ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
+    if (ofi->watch.fd >= 0 && !fr_poller_watch(&ofi->home->poller, &ofi->watch, EPOLLIN))
+        return -errno;
+    return post_receives(ofi);
+}
+
+bool fr_ofi_open(fr_ofi *ofi)
+{
+    if (ofi->fabric || ofi->broken)
+        return !ofi->broken;
+    int error = open_endpoint(ofi);
+    if (!error)
+        return true;
+    close_endpoint(ofi);
+    ofi->broken = true;
+    fr_warn("cannot open %s through libfabric's %s provider: %s%s; falling back to TCP where "
+            "UCX_TLS allows it",
+            ofi->traits->device, ofi->traits->provider, ofi->ops->error_text(error),
+            error == -ENOMEM ? " (see `ulimit -l`)" : "");
+    return false;
+}
+
+/* Its only purpose is to end a sleep. */
+static void timer_expired(fr_timer *timer)
+{
+    (void)timer;
+}
+
+void fr_ofi_init(fr_ofi *ofi, fr_home *home, const fr_ofi_choice *choice)
+{
+    *ofi = (fr_ofi){.ops = choice->ops, .traits = &choice->traits, .choice = choice, .home = home};
+    fr_list *lists[] = {&ofi->links,         &ofi->restless,      &ofi->peers,
+                        &ofi->spare_packets, &ofi->idle_receives, &ofi->abandoned};
+    for (size_t i = 0; i < fr_count_of(lists); i++)
+        fr_list_init(lists[i]);
+    ofi->watch.fd = -1;
+    fr_timer_init(&ofi->timer, timer_expired);
+}
+
+void fr_ofi_fini(fr_ofi *ofi)
+{
+    while (!fr_list_empty(&ofi->links))
+        fr_ofi_link_free(fr_list_pop(&ofi->links, fr_ofi_link, node));
+    close_endpoint(ofi);
+    fr_timer_stop(&ofi->home->poller, &ofi->timer);
+    fr_id_table_fini(&ofi->ids);
+}

@@ -1,0 +1,122 @@
+/*
+ * What the engine asks of the ofi module: one reliable datagram endpoint, with every difference
+ * between libfabric's providers hidden or reduced to a trait.
+ *
+ * Functions that return int give zero or a negative error, of which -EAGAIN means "after a poll".
+ */
+#ifndef FR_TRANSPORT_OFI_FABRIC_H
+#define FR_TRANSPORT_OFI_FABRIC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FR_FABRIC_INTERFACE "ofi " FERRULE_VERSION
+
+#define FR_FABRIC_NAME_SIZE 128
+
+/* In place of a CUDA device's ordinal. */
+#define FR_HOST_MEMORY (-1)
+
+typedef struct fr_fabric_provider fr_fabric_provider;
+typedef struct fr_fabric fr_fabric;
+
+typedef struct {
+    bool software; /* a provider without RDMA hardware will do */
+    bool strict;   /* FERRULE_OFI_STRICT */
+    bool device_memory;
+    const char *devices;
+    bool (*allows)(const char *devices, const char *device);
+} fr_fabric_wish;
+
+typedef struct {
+    char provider[32], device[64];
+    uint64_t dialect;    /* equal at two ends that can talk */
+    size_t packet_size;  /* the longest message that needs nothing of its receiver */
+    size_t inject_size;  /* the longest that can go without a completion */
+    size_t longest_copy; /* by one read or write */
+    unsigned receive_depth;
+    bool autonomous; /* a posted message needs nothing more from this process */
+    bool device_memory;
+} fr_fabric_traits;
+
+/* Begins whatever describes an operation, and belongs to the provider until that completes. */
+typedef struct {
+    void *reserved[8];
+} fr_fabric_context;
+
+typedef struct {
+    fr_fabric_context *context;
+    size_t length; /* of a message received */
+    int error;
+} fr_fabric_completion;
+
+typedef enum {
+    FR_PIN_MESSAGES,
+    FR_PIN_COPY_SOURCE, /* of a write from here */
+    FR_PIN_COPY_TARGET, /* of a read from here */
+    FR_PIN_PEER_READS,
+    FR_PIN_PEER_WRITES,
+} fr_pin_purpose;
+
+/* How a peer names the start of some pinned memory. */
+typedef struct {
+    uint64_t address, key;
+} fr_fabric_place;
+
+typedef struct {
+    void *handle; /* null if the provider needed no registration */
+    void *descriptor;
+    fr_fabric_place place;
+} fr_fabric_pin;
+
+typedef struct {
+    uint64_t peer;
+    void *data;
+    size_t length;
+    const fr_fabric_pin *pin; /* covers `data` */
+    fr_fabric_context *context;
+} fr_fabric_operation;
+
+typedef struct {
+    /* Picks a provider and a device that opens. Null, with the reason, if there is none. */
+    fr_fabric_provider *(*choose)(const fr_fabric_wish *wish, fr_fabric_traits *traits,
+                                  char *reason, size_t reason_size);
+    void (*release)(fr_fabric_provider *provider);
+    const char *(*error_text)(int error);
+
+    int (*open)(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
+    /* Stops all use of memory. Only unpin() and close() may follow. */
+    void (*stop)(fr_fabric *fabric);
+    void (*close)(fr_fabric *fabric);
+
+    /* A name is padded with zeros. One that is entered may not be entered again until removed. */
+    int (*name)(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+    int (*enter_peer)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
+    void (*remove_peer)(fr_fabric *fabric, uint64_t peer);
+
+    int (*pin)(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
+               fr_fabric_pin *pin);
+    void (*unpin)(fr_fabric *fabric, fr_fabric_pin *pin);
+
+    /* Messages to one peer fill its receives in order, but may complete in any. */
+    int (*inject)(fr_fabric *fabric, uint64_t peer, const void *data, size_t length);
+    int (*send)(fr_fabric *fabric, const fr_fabric_operation *operation);
+    int (*receive)(fr_fabric *fabric, const fr_fabric_operation *operation);
+
+    /* A message sent after a write has completed finds the written bytes in place. */
+    int (*write)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
+    int (*read)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
+
+    /* Drives the provider. Returns how many completions it gives. */
+    unsigned (*poll)(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);
+
+    /* The provider's own descriptor, or -1 if it cannot wake a sleeper. */
+    int (*wait_descriptor)(fr_fabric *fabric);
+    /* Whether it is safe to sleep on that descriptor now. */
+    bool (*may_sleep)(fr_fabric *fabric);
+} fr_fabric_ops;
+
+#define FR_FABRIC_MOST_COMPLETIONS 32
+
+#endif

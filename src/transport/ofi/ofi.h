@@ -1,0 +1,208 @@
+/*
+ * Links over libfabric. Frames travel in packets, through one endpoint for the whole worker.
+ *
+ * Each link starts as a TCP link, its tether. The two ends use that to exchange their fabric
+ * addresses and to try the fabric, and fall back to it if the fabric does not connect them. After
+ * that it only tells of the link's end: a datagram provider cannot tell a dead peer from a busy
+ * one, but the kernel can.
+ *
+ *   endpoint.c   the worker's endpoint, its buffers and its peers
+ *   handshake.c  from a TCP link to an open one
+ *   packets.c    moving frames
+ *   remote.c     copying straight to and from the peer's memory
+ *   link.c       what a link does between passes, and how it ends
+ *   progress.c   polling and sleeping
+ */
+#ifndef FR_TRANSPORT_OFI_OFI_H
+#define FR_TRANSPORT_OFI_OFI_H
+
+#include "base/id_table.h"
+#include "transport/ofi/choice.h"
+#include "transport/ofi/wire.h"
+#include "transport/tcp/tcp.h"
+
+typedef struct fr_ofi_link fr_ofi_link;
+
+typedef enum {
+    FR_OFI_SEND,
+    FR_OFI_RECEIVE,
+    FR_OFI_COPY,
+} fr_ofi_work_kind;
+
+/* Something that the provider completes. */
+typedef struct {
+    fr_fabric_context context;
+    fr_ofi_work_kind kind;
+    fr_ofi_link *link; /* null for a receive, and once its link has given up waiting for it */
+    fr_list node;
+} fr_ofi_work;
+
+typedef struct {
+    fr_ofi_work work;
+    const fr_fabric_pin *pin;
+    char *bytes; /* an fr_ofi_header, and then frames */
+    size_t length;
+    size_t taken;    /* received: where delivery has reached */
+    unsigned frames; /* sent: how many end in it */
+    bool posted, complete;
+} fr_ofi_packet;
+
+typedef struct {
+    fr_list node;
+    uint64_t address;
+    unsigned links;
+    char name[FR_FABRIC_NAME_SIZE];
+} fr_ofi_peer;
+
+typedef struct {
+    unsigned link_count;
+    bool stirred;      /* some restless link has news, and must be seen before a sleep */
+    bool armed;        /* no completion has come since the worker prepared to sleep */
+    bool broken;       /* the endpoint would not open, and is not tried again */
+    bool stopped;      /* the worker is being destroyed, and the provider touches no memory */
+    fr_fabric *fabric; /* opened for the first link */
+    const fr_fabric_ops *ops;
+    const fr_fabric_traits *traits;
+    const fr_ofi_choice *choice;
+    fr_home *home;
+
+    fr_list links;
+    fr_list restless; /* links that wait for something that no event will announce */
+    fr_id_table ids;
+    fr_list peers;
+    fr_list spare_packets, idle_receives, abandoned;
+    struct fr_ofi_slab *slabs;
+    fr_watch watch;
+    fr_timer timer;
+    char name[FR_FABRIC_NAME_SIZE];
+} fr_ofi;
+
+struct fr_ofi_link {
+    fr_link link;
+    fr_ofi *ofi;
+    fr_ofi_peer *peer;
+    uint64_t id, key;           /* what the peer's packets must carry */
+    uint64_t peer_id, peer_key; /* and ours */
+
+    /* Sending. Frames are counted from the front of the owner's queue. */
+    fr_list in_flight; /* packets, in order */
+    unsigned packets_in_flight;
+    unsigned frames_packed;                  /* wholly in packets */
+    unsigned frames_done;                    /* of those, how many need nothing more */
+    size_t part_packed;                      /* of the frame after them */
+    size_t part_length;                      /* and its whole length */
+    uint32_t packets_sent, packets_promised; /* the second: those that hold finished frames */
+    size_t bytes_unheard; /* at most so many have yet to reach the peer's program */
+    bool short_of_packets;
+
+    /* Receiving */
+    fr_list backlog; /* packets that came early, or hold a frame that was refused */
+    unsigned backlog_length;
+    uint32_t packets_heard, packets_received; /* begun, and wholly delivered */
+    size_t frame_left;
+    bool deaf; /* the stream is broken, and nothing more of it is delivered */
+
+    fr_list copies; /* under way from here */
+    unsigned loans; /* of memory that the peer may be copying */
+
+    /* Opening */
+    fr_tcp_link *tether;
+    fr_greeting hello; /* for a link that is yet to be admitted */
+    bool is_host;      /* it accepted the tether, speaks first and decides */
+    bool spoken;
+    bool may_use_tcp;
+    bool knocked; /* the host has heard a knock; the guest has one to send */
+    bool awaits_admission;
+    fr_ofi_note_kind verdict;
+    unsigned rounds;  /* of nudges that both ends have lived through */
+    fr_ofi_note note; /* the one being read */
+    size_t note_length;
+    uint64_t nudge_due; /* zero while one is unanswered */
+
+    /* Ending */
+    bool owned;
+    bool withdrawn; /* nothing more is sent or delivered */
+    bool said_farewell, heard_farewell;
+    bool tether_lost;
+    uint32_t packets_due; /* as the peer's farewell said */
+    uint64_t quiet_since; /* since it began to end, or since the last sign of life after that */
+    unsigned quiet_passes;
+    ucs_status_t status; /* why it is ending; UCS_OK until then */
+    char cause[160];
+
+    fr_list node, restless_node;
+};
+
+/* For the site */
+
+void fr_ofi_init(fr_ofi *ofi, fr_home *home, const fr_ofi_choice *choice);
+
+/* Every link must have been withdrawn. May wait for peers to read what was sent to them. */
+void fr_ofi_stop(fr_ofi *ofi);
+void fr_ofi_fini(fr_ofi *ofi);
+
+/*
+ * Each takes over a TCP link that has no owner, even on failure, and gives a link that is
+ * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `settled`.
+ */
+ucs_status_t fr_ofi_visit(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp);
+ucs_status_t fr_ofi_host(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp);
+
+/* As fr_ofi_host(), but the link is offered to `home->admit` once it is open. */
+fr_admission fr_ofi_admit(fr_ofi *ofi, fr_link *tether, const fr_greeting *hello, bool may_use_tcp);
+
+unsigned fr_ofi_poll(fr_ofi *ofi);
+
+/* Returns false if there is work to do before a sleep. */
+bool fr_ofi_arm(fr_ofi *ofi);
+
+/* endpoint.c */
+bool fr_ofi_open(fr_ofi *ofi);
+fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi);
+void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet);
+void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet);
+fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
+void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer);
+
+/* handshake.c */
+bool fr_ofi_say(fr_ofi_link *link, const fr_ofi_note *note);
+void fr_ofi_attend_opening(fr_ofi_link *link);
+
+/* packets.c */
+bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
+                 size_t body_length);
+unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather);
+bool fr_ofi_knock(fr_ofi_link *link);
+void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error);
+void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet);
+unsigned fr_ofi_attend_packets(fr_ofi_link *link);
+void fr_ofi_discard_backlog(fr_ofi_link *link);
+/* Whether the next packet is here, and waits only for the owner to take it. */
+bool fr_ofi_is_stalled(const fr_ofi_link *link);
+
+/* remote.c */
+void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error);
+void fr_ofi_attend_copies(fr_ofi_link *link);
+void fr_ofi_abandon_copies(fr_ofi_link *link);
+void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work);
+
+/* link.c */
+fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi);
+void fr_ofi_link_free(fr_ofi_link *link);
+/* Has the link attended to in the next pass. */
+void fr_ofi_stir(fr_ofi_link *link);
+/* The same, for a link that only has something to try again. */
+void fr_ofi_retry_later(fr_ofi_link *link);
+/* Begins to end the link. The first cause stands. Calls nobody. */
+void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due);
+void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause);
+void fr_ofi_withdraw(fr_ofi_link *link);
+/* Whether the peer has stopped copying for good. */
+bool fr_ofi_peer_is_still(const fr_ofi_link *link);
+/* Whether closing the endpoint now could lose frames that were reported as written. */
+bool fr_ofi_may_lose_frames(const fr_ofi_link *link);
+unsigned fr_ofi_attend(fr_ofi_link *link);
+
+#endif

@@ -1,0 +1,398 @@
+/*
+ * Frames are copied into packets, so the provider never sees the application's memory. Unless the
+ * provider is autonomous, a frame counts as written only when its last packet has completed.
+ */
+#include <errno.h>
+#include <string.h>
+
+#include "base/copy.h"
+#include "transport/ofi/ofi.h"
+
+enum {
+    HEADER = sizeof(fr_ofi_header),
+    PREFIX = sizeof(uint64_t),
+    LONGEST_INJECTION = 256,
+};
+
+static fr_ofi_packet *packet_at(fr_list *node)
+{
+    return fr_container_of(node, fr_ofi_packet, work.node);
+}
+
+static fr_ofi_header header_of(const fr_ofi_packet *packet)
+{
+    fr_ofi_header header;
+    memcpy(&header, packet->bytes, HEADER);
+    return header;
+}
+
+static bool is_open(const fr_ofi_link *link)
+{
+    return !link->link.connecting && !link->withdrawn && link->status == UCS_OK;
+}
+
+/* Sending */
+
+static void put_header(const fr_ofi_link *link, char *bytes)
+{
+    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_heard};
+    memcpy(bytes, &header, HEADER);
+}
+
+static void count_sent(fr_ofi_link *link, size_t length)
+{
+    link->packets_sent++;
+    link->bytes_unheard += length;
+}
+
+/* Packets are promised in order, each once. Knocks have no place in that order. */
+static void promise(fr_ofi_link *link, const fr_ofi_packet *packet)
+{
+    if (packet->length == HEADER || header_of(packet).sequence != link->packets_promised)
+        return;
+    link->frames_done += packet->frames;
+    link->packets_promised++;
+}
+
+static void lose_packet(fr_ofi_link *link, int error)
+{
+    if (!link->link.connecting) /* a knock is sent again */
+        fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "the fabric has failed: %s",
+                    link->ofi->ops->error_text(error));
+}
+
+static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
+{
+    fr_ofi *ofi = link->ofi;
+    fr_fabric_operation send = {link->peer->address, packet->bytes, packet->length, packet->pin,
+                                &packet->work.context};
+    int error = ofi->ops->send(ofi->fabric, &send);
+    packet->posted = !error;
+    if (error == -EAGAIN)
+        fr_ofi_retry_later(link);
+    else if (error)
+        lose_packet(link, error);
+    else if (ofi->traits->autonomous)
+        promise(link, packet);
+    return !error;
+}
+
+/* Only the last packet can be one that the provider had no room for. */
+static fr_ofi_packet *unposted_packet(fr_ofi_link *link)
+{
+    return link->packets_in_flight && !packet_at(link->in_flight.prev)->posted
+               ? packet_at(link->in_flight.prev)
+               : NULL;
+}
+
+/* A stopped peer can hold only so many, and cannot be sent more than its backlog has room for. */
+static fr_ofi_packet *begin_packet(fr_ofi_link *link)
+{
+    if (link->packets_in_flight > link->ofi->traits->receive_depth / 4 || unposted_packet(link))
+        return NULL;
+    fr_ofi_packet *packet = fr_ofi_take_packet(link->ofi);
+    if (!packet) {
+        link->short_of_packets = true;
+        fr_ofi_retry_later(link);
+        return NULL;
+    }
+    packet->work.kind = FR_OFI_SEND;
+    packet->work.link = link;
+    packet->length = HEADER;
+    packet->frames = 0;
+    packet->posted = packet->complete = false;
+    put_header(link, packet->bytes);
+    fr_list_append(&link->in_flight, &packet->work.node);
+    link->packets_in_flight++;
+    return packet;
+}
+
+static void drop_packet(fr_ofi_link *link, fr_ofi_packet *packet)
+{
+    fr_list_remove(&packet->work.node);
+    link->packets_in_flight--;
+    fr_ofi_return_packet(link->ofi, packet);
+}
+
+/* Copies the frame's bytes from `offset` on, as far as they fit. Returns how many. */
+static size_t pack(char *to, size_t room, const fr_frame *frame, size_t offset)
+{
+    size_t head = 0;
+    if (offset < frame->head_length) {
+        head = fr_min(frame->head_length - offset, room);
+        fr_copy(to, (const char *)frame->head + offset, head);
+    }
+    size_t from = fr_max(offset, frame->head_length) - frame->head_length;
+    size_t body = fr_min(frame->body_length - from, room - head);
+    if (body)
+        fr_copy(to + head, (const char *)frame->body + from, body);
+    return head + body;
+}
+
+static void fill(fr_ofi_link *link, fr_ofi_packet *packet, const fr_frame *frames, unsigned count)
+{
+    size_t size = link->ofi->traits->packet_size;
+    while (link->frames_packed < count) {
+        const fr_frame *frame = &frames[link->frames_packed];
+        if (!link->part_packed) {
+            link->part_length = frame->head_length + frame->body_length;
+            if (size - packet->length < PREFIX + fr_min(link->part_length, FR_FIRST_PIECE))
+                return;
+            memcpy(packet->bytes + packet->length, &link->part_length, PREFIX);
+            packet->length += PREFIX;
+        }
+        size_t packed =
+            pack(packet->bytes + packet->length, size - packet->length, frame, link->part_packed);
+        packet->length += packed;
+        link->part_packed += packed;
+        if (link->part_packed < link->part_length)
+            return;
+        link->part_packed = 0;
+        link->frames_packed++;
+        packet->frames++;
+    }
+}
+
+/* The owner takes back a frame whose memory has gone, unless it knows that to be part written. */
+static bool is_same_frame(fr_ofi_link *link, const fr_frame *frame)
+{
+    if (!link->part_packed || frame->head_length + frame->body_length == link->part_length)
+        return true;
+    fr_ofi_fail(link, UCS_ERR_INVALID_ADDR, "memory was unmapped here while it was reading it");
+    return false;
+}
+
+unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather)
+{
+    (void)may_gather; /* what is submitted while a packet is in flight is gathered anyway */
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    while (link->frames_packed < count && is_open(link) &&
+           is_same_frame(link, &frames[link->frames_packed])) {
+        fr_ofi_packet *packet = begin_packet(link);
+        if (!packet)
+            break;
+        fill(link, packet, frames, count);
+        count_sent(link, packet->length);
+        post(link, packet);
+    }
+    unsigned done = (unsigned)fr_min(link->frames_done, count);
+    link->frames_done -= done;
+    link->frames_packed -= done;
+    base->written = link->frames_packed ? 0 : link->part_packed;
+    base->blocked = done < count;
+    return done;
+}
+
+static bool inject(fr_ofi_link *link, const fr_frame *frame, uint64_t length)
+{
+    char bytes[LONGEST_INJECTION];
+    put_header(link, bytes);
+    memcpy(bytes + HEADER, &length, PREFIX);
+    pack(bytes + HEADER + PREFIX, length, frame, 0);
+    length += HEADER + PREFIX;
+    if (link->ofi->ops->inject(link->ofi->fabric, link->peer->address, bytes, length) != 0)
+        return false;
+    count_sent(link, length);
+    link->packets_promised++;
+    return true;
+}
+
+/* The owner's queue is empty here, so every frame before this one has been promised. */
+bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
+                 size_t body_length)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    const fr_fabric_traits *traits = link->ofi->traits;
+    fr_frame frame = {head, head_length, body, body_length};
+    size_t length = HEADER + PREFIX + head_length + body_length;
+    if (!is_open(link) || unposted_packet(link) || length > traits->packet_size)
+        return false;
+    /* Another provider may need progress to send it, which is fine only for the engine's own. */
+    if (length <= fr_min(traits->inject_size, LONGEST_INJECTION) &&
+        (traits->autonomous || !body_length))
+        return inject(link, &frame, head_length + body_length);
+
+    fr_ofi_packet *packet = traits->autonomous ? begin_packet(link) : NULL;
+    if (!packet)
+        return false;
+    fill(link, packet, &frame, 1);
+    link->frames_packed = packet->frames = 0;
+    if (post(link, packet))
+        count_sent(link, length);
+    else
+        drop_packet(link, packet);
+    return packet->posted;
+}
+
+/* Returns false if it is to be tried again. */
+bool fr_ofi_knock(fr_ofi_link *link)
+{
+    fr_ofi_packet *packet = begin_packet(link);
+    if (packet && !post(link, packet))
+        drop_packet(link, packet);
+    return packet && packet->posted;
+}
+
+void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
+{
+    fr_ofi_link *link = packet->work.link;
+    if (!link) {
+        fr_ofi_return_packet(ofi, packet);
+        return;
+    }
+    if (error && packet->length > HEADER) {
+        lose_packet(link, error);
+        packet->length = HEADER; /* so that neither it nor any after it is promised */
+    }
+    packet->complete = true;
+    while (link->packets_in_flight && (packet = packet_at(link->in_flight.next))->complete) {
+        promise(link, packet);
+        drop_packet(link, packet);
+    }
+    link->link.blocked = link->link.connecting;
+    if (!is_open(link))
+        fr_ofi_stir(link);
+}
+
+/* Receiving */
+
+static bool reject(fr_ofi_link *link, const char *cause)
+{
+    fr_ofi_fail(link, UCS_ERR_IO_ERROR, "%s", cause);
+    link->deaf = true;
+    return true;
+}
+
+/* A reply can come before its question's completion, but the owner must see them in order. */
+static void catch_up(fr_ofi_link *link, uint32_t heard)
+{
+    if (heard == link->packets_sent)
+        link->bytes_unheard = 0;
+    for (fr_list *at = link->in_flight.next;
+         at != &link->in_flight && (int32_t)(heard - link->packets_promised) > 0; at = at->next)
+        promise(link, packet_at(at));
+    if (link->frames_done) {
+        link->link.blocked = false;
+        link->ofi->home->events.written(link->link.owner);
+    }
+}
+
+/* Returns false if the owner refuses a frame. */
+static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
+{
+    const fr_link_events *events = &link->ofi->home->events;
+    const char *bytes = packet->bytes;
+    size_t end = packet->length;
+    link->packets_heard = link->packets_received + 1;
+    catch_up(link, header_of(packet).heard);
+    if (link->frame_left) {
+        size_t piece = fr_min(link->frame_left, end - packet->taken);
+        link->frame_left -= piece;
+        events->more(link->link.owner, bytes + packet->taken, piece);
+        packet->taken += piece;
+    }
+    while (packet->taken < end) {
+        uint64_t total;
+        if (end - packet->taken < PREFIX)
+            return reject(link, "it sent a malformed packet");
+        memcpy(&total, bytes + packet->taken, PREFIX);
+        size_t from = packet->taken + PREFIX, have = fr_min(total, end - from);
+        if (have < fr_min(total, FR_FIRST_PIECE))
+            return reject(link, "it sent a malformed packet");
+        if (!events->frame(link->link.owner, bytes + from, have, total))
+            return false;
+        link->frame_left = total - have;
+        packet->taken = from + have;
+    }
+    link->packets_received++;
+    return true;
+}
+
+static bool is_listening(const fr_ofi_link *link)
+{
+    return link->owned && !link->link.connecting && !link->withdrawn && !link->deaf;
+}
+
+static void add_to_backlog(fr_ofi_link *link, fr_ofi_packet *packet)
+{
+    uint32_t ahead = header_of(packet).sequence - link->packets_received;
+    fr_list *place = link->backlog.prev;
+    while (place != &link->backlog &&
+           header_of(packet_at(place)).sequence - link->packets_received > ahead)
+        place = place->prev;
+    fr_list_insert_after(place, &packet->work.node);
+    link->backlog_length++;
+    fr_ofi_stir(link);
+
+    /* One link must not keep every buffer while it waits for a packet that will never come. */
+    if (link->backlog_length > link->ofi->traits->receive_depth / 2 &&
+        header_of(packet_at(link->backlog.next)).sequence != link->packets_received)
+        reject(link, "the fabric has lost a packet");
+}
+
+void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet)
+{
+    fr_ofi_header header = packet->length >= HEADER ? header_of(packet) : (fr_ofi_header){0};
+    fr_ofi_link *link = fr_id_find(&ofi->ids, header.link);
+    if (!link || link->key != header.key || link->withdrawn || link->deaf) {
+        /* It is late, or a stranger's. */
+    } else if (packet->length == HEADER) {
+        link->knocked |= link->is_host;
+        fr_ofi_stir(link);
+    } else {
+        packet->taken = HEADER;
+        link->quiet_since = 0;
+        if (fr_unlikely(link->backlog_length || !is_listening(link) ||
+                        header.sequence != link->packets_received || !deliver(link, packet))) {
+            add_to_backlog(link, packet);
+            return;
+        }
+    }
+    fr_ofi_post_receive(ofi, packet);
+}
+
+void fr_ofi_discard_backlog(fr_ofi_link *link)
+{
+    for (; link->backlog_length; link->backlog_length--)
+        fr_ofi_post_receive(link->ofi, packet_at(fr_list_shift(&link->backlog)));
+}
+
+bool fr_ofi_is_stalled(const fr_ofi_link *link)
+{
+    return link->backlog_length && is_listening(link) &&
+           header_of(packet_at(link->backlog.next)).sequence == link->packets_received;
+}
+
+/* Between passes */
+
+static unsigned drain_backlog(fr_ofi_link *link)
+{
+    unsigned count = 0;
+    for (; fr_ofi_is_stalled(link); count++) {
+        fr_ofi_packet *packet = packet_at(link->backlog.next);
+        if (!deliver(link, packet)) {
+            fr_ofi_stir(link);
+            break;
+        }
+        fr_list_remove(&packet->work.node);
+        link->backlog_length--;
+        fr_ofi_post_receive(link->ofi, packet);
+    }
+    if (link->deaf || link->withdrawn)
+        fr_ofi_discard_backlog(link);
+    return count;
+}
+
+unsigned fr_ofi_attend_packets(fr_ofi_link *link)
+{
+    fr_ofi_packet *unposted = unposted_packet(link);
+    bool freed = link->short_of_packets;
+    link->short_of_packets = false;
+    if (unposted && !is_open(link))
+        drop_packet(link, unposted);
+    else if (unposted)
+        freed = post(link, unposted);
+    if (freed)
+        link->link.blocked = link->link.connecting;
+    return freed + drain_backlog(link);
+}

@@ -1,0 +1,116 @@
+#include <time.h>
+
+#include "base/clock.h"
+#include "base/compiler.h"
+#include "base/log.h"
+#include "transport/ofi/ofi.h"
+
+#define RETRY_PERIOD FR_MILLISECOND
+
+static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
+{
+    fr_ofi_work *work = fr_container_of(completion->context, fr_ofi_work, context);
+    if (work->kind == FR_OFI_COPY) {
+        fr_ofi_copied(ofi, work, completion->error);
+        return;
+    }
+    fr_ofi_packet *packet = fr_container_of(work, fr_ofi_packet, work);
+    if (work->kind == FR_OFI_SEND) {
+        fr_ofi_packet_sent(ofi, packet, completion->error);
+    } else {
+        packet->length = fr_min(completion->length, ofi->traits->packet_size);
+        fr_ofi_packet_received(ofi, packet);
+    }
+}
+
+static FR_NOINLINE unsigned attend_restless(fr_ofi *ofi)
+{
+    unsigned count = 0;
+    fr_list turn;
+    fr_list_take(&turn, &ofi->idle_receives);
+    while (!fr_list_empty(&turn))
+        fr_ofi_post_receive(ofi, fr_list_pop(&turn, fr_ofi_packet, work.node));
+    fr_list_take(&turn, &ofi->restless);
+    while (!fr_list_empty(&turn))
+        count += fr_ofi_attend(fr_list_pop(&turn, fr_ofi_link, restless_node));
+    return count;
+}
+
+/*
+ * A provider has work of its own, which may use up the wake-up and complete nothing. Reporting
+ * progress then makes the worker prepare to sleep anew.
+ */
+static bool is_disarmed(fr_ofi *ofi, unsigned count)
+{
+    if (count || !fr_list_empty(&ofi->restless) ||
+        (ofi->fabric && (ofi->watch.fd < 0 ? !fr_timer_running(&ofi->timer) && ofi->link_count
+                                           : !ofi->ops->may_sleep(ofi->fabric))))
+        ofi->armed = false;
+    return !ofi->armed;
+}
+
+unsigned fr_ofi_poll(fr_ofi *ofi)
+{
+    fr_fabric_completion completions[FR_FABRIC_MOST_COMPLETIONS];
+    unsigned count =
+        ofi->fabric ? ofi->ops->poll(ofi->fabric, completions, fr_count_of(completions)) : 0;
+    for (unsigned i = 0; i < count; i++)
+        complete(ofi, &completions[i]);
+    if (fr_unlikely(ofi->armed))
+        count += is_disarmed(ofi, count);
+    if (fr_unlikely(!fr_list_empty(&ofi->restless) || !fr_list_empty(&ofi->idle_receives))) {
+        ofi->stirred = false;
+        count += attend_restless(ofi);
+    }
+    return count;
+}
+
+bool fr_ofi_arm(fr_ofi *ofi)
+{
+    if (!ofi->fabric && !ofi->link_count)
+        return true;
+    bool restless = !fr_list_empty(&ofi->restless);
+    if ((restless && ofi->stirred) || (ofi->watch.fd >= 0 && !ofi->ops->may_sleep(ofi->fabric)))
+        return false;
+    bool mute = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
+    if ((restless || mute) && !fr_timer_running(&ofi->timer))
+        fr_timer_start(&ofi->home->poller, &ofi->timer, RETRY_PERIOD);
+    ofi->armed = true;
+    return true;
+}
+
+/* The tethers are read directly, since the poller would let new peers in. */
+static fr_ofi_link *link_with_frames_at_risk(fr_ofi *ofi)
+{
+    fr_ofi_link *found = NULL;
+    fr_list_each (at, &ofi->links) {
+        fr_ofi_link *link = fr_container_of(at, fr_ofi_link, node);
+        if (fr_ofi_may_lose_frames(link))
+            fr_tcp_link_read(link->tether);
+        if (fr_ofi_may_lose_frames(link))
+            found = link;
+    }
+    return found;
+}
+
+void fr_ofi_stop(fr_ofi *ofi)
+{
+    if (!ofi->fabric || ofi->stopped)
+        return;
+    fr_list_each (at, &ofi->links)
+        fr_ofi_withdraw(fr_container_of(at, fr_ofi_link, node));
+    uint64_t deadline = fr_time_after(ofi->home->settings->linger);
+    for (const fr_ofi_link *link; (link = link_with_frames_at_risk(ofi));) {
+        if (fr_now() >= deadline) {
+            fr_warn("the peer at %s is not reading, and may lose the last messages sent to it; "
+                    "FERRULE_LINGER sets how long to wait",
+                    link->link.peer_name);
+            break;
+        }
+        if (!fr_ofi_poll(ofi))
+            nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
+    }
+    fr_poller_watch(&ofi->home->poller, &ofi->watch, 0);
+    ofi->ops->stop(ofi->fabric);
+    ofi->stopped = true;
+}

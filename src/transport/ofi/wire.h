@@ -1,0 +1,37 @@
+/* What the two ends of an ofi link exchange. Changing anything here changes FR_WIRE_VERSION. */
+#ifndef FR_TRANSPORT_OFI_WIRE_H
+#define FR_TRANSPORT_OFI_WIRE_H
+
+#include <assert.h>
+
+#include "transport/ofi/fabric.h"
+
+/*
+ * Begins a packet. The rest continues a stream in which each frame is preceded by its length in
+ * eight bytes, and starts in a packet that holds its first piece. A bare header is a knock.
+ */
+typedef struct {
+    uint64_t link, key; /* as the receiver's offer gave them */
+    uint32_t sequence;
+    uint32_t heard; /* how many of the other direction's packets have begun to be delivered */
+} fr_ofi_header;
+
+typedef enum {
+    FR_NOTE_OFFER = 1,  /* the host's comes first; the guest answers with its own, and knocks */
+    FR_NOTE_NUDGE,      /* the host is still waiting for the knock; answered in kind */
+    FR_NOTE_USE_FABRIC, /* the host has heard the knock */
+    FR_NOTE_USE_TCP,    /* from the host, or from a guest that cannot use the fabric */
+    FR_NOTE_FAREWELL,   /* the sender has closed the link */
+} fr_ofi_note_kind;
+
+/* A frame on the tether. */
+typedef struct {
+    uint32_t kind;
+    uint32_t packets; /* a farewell: so many must be delivered before the link ends */
+    uint64_t link, key, dialect;
+    char name[FR_FABRIC_NAME_SIZE];
+} fr_ofi_note;
+
+static_assert(sizeof(fr_ofi_header) == 24 && sizeof(fr_ofi_note) == 160, "wire format");
+
+#endif
