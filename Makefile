@@ -2,7 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
-.PHONY: all deps demo test test-clients test-clients-all fuzz soak lint bench install clean
+.PHONY: all deps demo test test-clients test-clients-all test-rdma fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -34,6 +34,10 @@ soak:
 # The same, with the cases that are too slow for CI.
 test-clients-all: all
 	@scripts/test-clients.sh "$(BUILD)" --all $(ARGS)
+
+# ARGS selects programs and tests: make test-rdma ARGS='behaviour_tags:sizes_*'
+test-rdma:
+	@set -f; scripts/test-rdma.sh "$(BUILD)" $(ARGS)
 
 lint:
 	@scripts/lint.sh "$(BUILD)"

@@ -28,6 +28,10 @@ test,clients,bench       util-linux       has_command unshare
 test,lint,clients        openmpi-bin      has_command mpiexec.openmpi
 test,lint,clients        libopenmpi-dev   has_shmem_header
 test,clients             mpich            has_command mpiexec.mpich
+rdma                     qemu-system-x86  has_command qemu-system-x86_64
+rdma                     busybox-static   has_static_busybox
+rdma                     cpio             has_command cpio
+rdma                     kmod             has_command depmod
 lint                     clang-format     has_command clang-format
 lint                     clang-tidy       has_command clang-tidy
 lint                     shellcheck       has_command shellcheck
@@ -44,6 +48,10 @@ has_header() {
 
 has_package() {
     pkg-config --exists "$1"
+}
+
+has_static_busybox() {
+    has_command busybox && ! ldd "$(command -v busybox)"
 }
 
 has_shmem_header() {

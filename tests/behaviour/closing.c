@@ -129,6 +129,7 @@ TEST(flush_completes_earlier_sends, EAGER)
 
 TEST(flush_of_an_unused_endpoint_needs_no_peer)
 {
+    let_fabric_connect(me);
     for (int way = 0; way < FLUSH_WAYS && me->rank == SENDER; way++)
         await(me, flush(me, way));
     idle_barrier(me);
@@ -217,8 +218,10 @@ TEST(used_endpoint_closes_while_the_peer_is_idle)
     connect_fully(me);
     for (size_t i = 0; i < LENGTH(gentle_closers); i++) {
         note("closer %zu", i);
+        if (me->rank == SENDER && !me->ep)
+            me->ep = connect_to(me, RECEIVER);
+        let_fabric_connect(me);
         if (me->rank == SENDER) {
-            me->ep = me->ep ? me->ep : connect_to(me, RECEIVER);
             send_few(me);
             close_with(me, gentle_closers[i]);
         }
@@ -266,13 +269,15 @@ TEST(completed_receive_needs_nothing_more_from_its_receiver, .unconnected = true
 
 static void outlive_the_sender(role *me, bool orderly)
 {
+    if (me->rank == SENDER)
+        me->ep = connect_to(me, RECEIVER);
+    let_fabric_connect(me);
     if (me->rank == RECEIVER) {
         await_exit(SENDER);
         expect_few(me);
         settle(me);
         return;
     }
-    me->ep = connect_to(me, RECEIVER);
     send_few(me);
     if (orderly) {
         close_with(me, close_nbx);

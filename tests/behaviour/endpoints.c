@@ -76,7 +76,7 @@ TEST(network_only_address_names_the_same_worker, .apart = true, .unconnected = t
     /* One side has only the network's address, while the other has the whole one. */
     me->ep = create_endpoint(me->worker, me->rank == SENDER ? remote : me->addresses[SENDER]);
     if (me->rank == SENDER)
-        check_transport(me->ep, "tcp");
+        check_transport(me->ep, me->variant->fabric ? "ofi" : "tcp");
     greet_each_other(me);
     barrier(me);
     close_endpoint(me, me->ep, 0);
@@ -371,7 +371,8 @@ TEST(descriptors_are_private_and_all_returned, .apart = true, .bare = true)
     exchange_addresses(me);
     me->ep = connect_to(me, me->peer);
     greet_each_other(me);
-    check_equal(count_descriptors(survives_exec), inheritable);
+    if (!me->variant->fabric) /* libfabric's own descriptors are not close-on-exec */
+        check_equal(count_descriptors(survives_exec), inheritable);
     barrier(me);
     shut_down(me);
     check_equal(count_descriptors(is_open), open);

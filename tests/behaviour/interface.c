@@ -79,7 +79,9 @@ TEST(transport_entries_follow_the_callers_size)
         check_equal(attr.transports.num_entries, 1);
         check_text(entry->transport_name, me->variant->transport);
         if (sizes[i] >= sizeof *entry) {
-            check_text(entry->device_name, strcmp(me->variant->transport, "tcp") ? "memory" : "lo");
+            bool is_card = strncmp(entry->device_name, "rxe", 3) == 0 && me->variant->fabric;
+            if (!is_card)
+                check_text(entry->device_name, is_in_memory(me->variant) ? "memory" : "lo");
             check_untouched(entry + 1, sizes[i] - sizeof *entry);
         }
     }

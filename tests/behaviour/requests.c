@@ -195,7 +195,7 @@ TEST(forced_immediate_send_happens_at_once_or_not_at_all)
             check_status(UCS_PTR_RAW_STATUS(result), UCS_ERR_NO_RESOURCE);
         sent += !result;
     }
-    check(sent > 0 || strcmp(me->variant->transport, "tcp") == 0);
+    check(sent > 0 || !is_in_memory(me->variant));
     idle_barrier(me);
     tell_value(me, RECEIVER, sent);
     send_message(me, SMALL, TAG + sent);

@@ -44,6 +44,11 @@ typedef struct variant {
     int family;          /* of the loopback address */
 } variant;
 
+static inline bool is_in_memory(const variant *chosen)
+{
+    return chosen->one_worker || chosen->shares_memory;
+}
+
 typedef struct role role;
 
 typedef struct test {
@@ -112,6 +117,9 @@ ucp_ep_h connect_to(role *me, int rank);
 void close_endpoint(role *me, ucp_ep_h ep, uint32_t flags);
 void record_failure(void *arg, ucp_ep_h ep, ucs_status_t status); /* `arg` is a `failure` */
 void check_transport(ucp_ep_h ep, const char *expected);
+
+/* Collective. Over a fabric it opens me->ep's link, if any; elsewhere no link needs this. */
+void let_fabric_connect(role *me);
 
 void open_worker(role *me);        /* with its context, as the test's options say */
 void exchange_addresses(role *me); /* collective; fills `addresses` */

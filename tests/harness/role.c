@@ -93,6 +93,17 @@ void check_transport(ucp_ep_h ep, const char *expected)
     fail_test("the endpoint uses %s, not %s", entries[0].transport_name, expected);
 }
 
+void let_fabric_connect(role *me)
+{
+    if (!me->variant->fabric)
+        return;
+    if (me->ep) {
+        check_transport(me->ep, me->variant->transport); /* which dials */
+        await(me, ucp_ep_flush_nbx(me->ep, &no_options));
+    }
+    barrier(me);
+}
+
 void open_worker(role *me)
 {
     ucs_thread_mode_t mode = me->test->thread_mode;

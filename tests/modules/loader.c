@@ -98,7 +98,7 @@ TEST(without_hardware_nothing_is_loaded_or_said, BY_HAND)
     pretend_hardware(NULL);
     connect_and_exchange(me, "posix");
     check_text(describe_transport("ofi"), "unusable: there is no RDMA device");
-    check(!is_mapped("/modules/") && !is_mapped("libfabric"));
+    check(!is_mapped("modules/ferrule_") && !is_mapped("libfabric"));
 }
 
 TEST(hardware_that_the_settings_leave_out_loads_nothing, BY_HAND)
@@ -110,5 +110,5 @@ TEST(hardware_that_the_settings_leave_out_loads_nothing, BY_HAND)
     setenv("UCX_NET_DEVICES", "lo", 1);
     check_text(describe_transport("ofi"), "unusable: left out by UCX_NET_DEVICES");
     connect_and_exchange(me, "tcp");
-    check(!is_mapped("/modules/"));
+    check(!is_mapped("modules/ferrule_"));
 }

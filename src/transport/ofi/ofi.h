@@ -58,6 +58,7 @@ typedef struct {
     unsigned link_count;
     bool stirred;      /* some restless link has news, and must be seen before a sleep */
     bool armed;        /* no completion has come since the worker prepared to sleep */
+    bool disturbed;    /* but a writer has driven the provider */
     bool broken;       /* the endpoint would not open, and is not tried again */
     bool stopped;      /* the worker is being destroyed, and the provider touches no memory */
     fr_fabric *fabric; /* opened for the first link */
@@ -72,6 +73,8 @@ typedef struct {
     fr_list peers;
     fr_list spare_packets, idle_receives, abandoned;
     struct fr_ofi_slab *slabs;
+    unsigned set_aside_count; /* completions that a writer came upon, for the next pass */
+    fr_fabric_completion set_aside[FR_FABRIC_MOST_COMPLETIONS];
     fr_watch watch;
     fr_timer timer;
     char name[FR_FABRIC_NAME_SIZE];
@@ -94,6 +97,7 @@ struct fr_ofi_link {
     uint32_t packets_sent, packets_promised; /* the second: those that hold finished frames */
     size_t bytes_unheard; /* at most so many have yet to reach the peer's program */
     bool short_of_packets;
+    unsigned burst, burst_pass; /* so many writes within this pass */
 
     /* Receiving */
     fr_list backlog; /* packets that came early, or hold a frame that was refused */
@@ -163,6 +167,9 @@ void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet);
 void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet);
 fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
 void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer);
+
+/* progress.c. Takes in what the provider has finished sending. Calls nobody. */
+void fr_ofi_collect_sent(fr_ofi *ofi);
 
 /* handshake.c */
 bool fr_ofi_say(fr_ofi_link *link, const fr_ofi_note *note);

@@ -12,6 +12,7 @@ enum {
     HEADER = sizeof(fr_ofi_header),
     PREFIX = sizeof(uint64_t),
     LONGEST_INJECTION = 256,
+    BURST_WRITES = 2,
 };
 
 static fr_ofi_packet *packet_at(fr_list *node)
@@ -162,10 +163,23 @@ static bool is_same_frame(fr_ofi_link *link, const fr_frame *frame)
     return false;
 }
 
+/*
+ * A software provider has usually finished by the time a send returns, so asking it at once lets
+ * the frame complete at once. Not asking leaves the rest of a burst to be gathered in one packet.
+ */
+static bool is_worth_asking(fr_ofi_link *link, bool may_gather)
+{
+    if (link->burst_pass != link->ofi->home->pass) {
+        link->burst_pass = link->ofi->home->pass;
+        link->burst = 0;
+    }
+    return !link->ofi->traits->autonomous && (!may_gather || link->burst++ < BURST_WRITES);
+}
+
 unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather)
 {
-    (void)may_gather; /* what is submitted while a packet is in flight is gathered anyway */
     fr_ofi_link *link = (fr_ofi_link *)base;
+    uint32_t sent_before = link->packets_sent;
     while (link->frames_packed < count && is_open(link) &&
            is_same_frame(link, &frames[link->frames_packed])) {
         fr_ofi_packet *packet = begin_packet(link);
@@ -175,11 +189,14 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
         count_sent(link, packet->length);
         post(link, packet);
     }
+    if (link->packets_sent != sent_before && is_worth_asking(link, may_gather))
+        fr_ofi_collect_sent(link->ofi);
     unsigned done = (unsigned)fr_min(link->frames_done, count);
     link->frames_done -= done;
     link->frames_packed -= done;
     base->written = link->frames_packed ? 0 : link->part_packed;
-    base->blocked = done < count;
+    base->blocked =
+        done < count && (link->packets_in_flight || !is_open(link) || link->short_of_packets);
     return done;
 }
 

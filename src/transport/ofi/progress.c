@@ -1,3 +1,4 @@
+#include <string.h>
 #include <time.h>
 
 #include "base/clock.h"
@@ -23,6 +24,33 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
     }
 }
 
+void fr_ofi_collect_sent(fr_ofi *ofi)
+{
+    fr_fabric_completion found[FR_FABRIC_MOST_COMPLETIONS];
+    unsigned room = FR_FABRIC_MOST_COMPLETIONS - ofi->set_aside_count;
+    unsigned count = room ? ofi->ops->poll(ofi->fabric, found, room) : 0;
+    for (unsigned i = 0; i < count; i++) {
+        if (fr_container_of(found[i].context, fr_ofi_work, context)->kind == FR_OFI_SEND)
+            complete(ofi, &found[i]);
+        else
+            ofi->set_aside[ofi->set_aside_count++] = found[i];
+    }
+    if (ofi->armed && !ofi->disturbed) /* that may have been the sleeper's wake-up */
+        fr_home_ring_bell(ofi->home);
+    ofi->disturbed = ofi->armed;
+}
+
+static unsigned take_completions(fr_ofi *ofi, fr_fabric_completion *completions)
+{
+    unsigned count = ofi->set_aside_count;
+    if (!count)
+        return ofi->fabric ? ofi->ops->poll(ofi->fabric, completions, FR_FABRIC_MOST_COMPLETIONS)
+                           : 0;
+    memcpy(completions, ofi->set_aside, count * sizeof *completions);
+    ofi->set_aside_count = 0;
+    return count;
+}
+
 static FR_NOINLINE unsigned attend_restless(fr_ofi *ofi)
 {
     unsigned count = 0;
@@ -42,7 +70,7 @@ static FR_NOINLINE unsigned attend_restless(fr_ofi *ofi)
  */
 static bool is_disarmed(fr_ofi *ofi, unsigned count)
 {
-    if (count || !fr_list_empty(&ofi->restless) ||
+    if (count || ofi->disturbed || !fr_list_empty(&ofi->restless) ||
         (ofi->fabric && (ofi->watch.fd < 0 ? !fr_timer_running(&ofi->timer) && ofi->link_count
                                            : !ofi->ops->may_sleep(ofi->fabric))))
         ofi->armed = false;
@@ -52,8 +80,7 @@ static bool is_disarmed(fr_ofi *ofi, unsigned count)
 unsigned fr_ofi_poll(fr_ofi *ofi)
 {
     fr_fabric_completion completions[FR_FABRIC_MOST_COMPLETIONS];
-    unsigned count =
-        ofi->fabric ? ofi->ops->poll(ofi->fabric, completions, fr_count_of(completions)) : 0;
+    unsigned count = take_completions(ofi, completions);
     for (unsigned i = 0; i < count; i++)
         complete(ofi, &completions[i]);
     if (fr_unlikely(ofi->armed))
@@ -70,12 +97,14 @@ bool fr_ofi_arm(fr_ofi *ofi)
     if (!ofi->fabric && !ofi->link_count)
         return true;
     bool restless = !fr_list_empty(&ofi->restless);
-    if ((restless && ofi->stirred) || (ofi->watch.fd >= 0 && !ofi->ops->may_sleep(ofi->fabric)))
+    if ((restless && ofi->stirred) || ofi->set_aside_count ||
+        (ofi->watch.fd >= 0 && !ofi->ops->may_sleep(ofi->fabric)))
         return false;
     bool mute = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
     if ((restless || mute) && !fr_timer_running(&ofi->timer))
         fr_timer_start(&ofi->home->poller, &ofi->timer, RETRY_PERIOD);
     ofi->armed = true;
+    ofi->disturbed = false;
     return true;
 }
 

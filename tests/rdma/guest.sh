@@ -1,0 +1,37 @@
+#!/bin/sh
+# Usage: guest.sh BUILD_DIR [PROGRAM[:GLOB]...]
+# Runs inside the machine that scripts/test-rdma.sh boots. Programs are named as in behaviour_tags.
+set -eu
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run HARNESS_EMULATED=1 FI_PROVIDER='verbs;ofi_rxm'
+build=$1
+shift
+
+ip link set lo up
+ip link add wire type dummy
+ip address add 10.9.0.1/24 dev wire
+ip link set wire mtu 4200 up
+rdma link add rxe0 type rxe netdev wire
+prlimit --pid $$ --memlock=unlimited
+
+# With nothing set, the library must find the card by itself.
+env -u FI_PROVIDER "$build/bin/ferrule" info | grep '^ofi .* usable: verbs'
+
+if [ $# -eq 0 ]; then
+    for program in "$build"/tests/behaviour/behaviour_*; do
+        [ "${program##*_}" = large ] || set -- "$@" "${program##*/}"
+    done
+    set -- "$@" resilience_peer_death modules_registration
+fi
+
+failed=
+for wanted in "$@"; do
+    program=${wanted%%:*}
+    case $wanted in *:*) glob=${wanted#*:} ;; *) glob='*' ;; esac
+    echo "== $program"
+    "$build/tests/${program%%_*}/$program" ofi "$glob" 2>&1 || failed="$failed $program"
+done
+if [ -n "$failed" ]; then
+    echo "Failed:$failed"
+else
+    echo "Every program passed"
+fi
