@@ -42,6 +42,9 @@ static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
                envelope->header_length, FR_MAX_AM_HEADER);
     FR_REQUIRE(envelope->header || !envelope->header_length,
                "an active message's header is a null pointer");
+    FR_REQUIRE(!envelope->header_length || fr_driver_surely_absent() ||
+                   fr_driver_locate(envelope->header).type != UCS_MEMORY_TYPE_CUDA,
+               "an active message's header must be in host memory");
     FR_REQUIRE((envelope->flags & both) != both,
                "an active message cannot be both eager and a rendezvous");
     return UCS_OK;

@@ -2,12 +2,39 @@
 
 #include <sched.h>
 
+#include "core/gpu_cursor.h"
+
+/* A handle to device memory says no more than the driver will, which has to be asked anyway. */
+ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const void *buffer)
+{
+    if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE)
+        return param->memory_type;
+    const fr_region *region = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_MEMH, memh, NULL);
+    return region && !region->gpu &&
+                   fr_range_within((uintptr_t)buffer, 1, (uintptr_t)region->address, region->length)
+               ? UCS_MEMORY_TYPE_HOST
+               : UCS_MEMORY_TYPE_UNKNOWN;
+}
+
+static bool proves_to_be_on_host(const ucp_request_param_t *param, const void *buffer)
+{
+    if (fr_call_is_on_host(param))
+        return true;
+    ucs_memory_type_t claimed = fr_call_claimed_type(param, buffer);
+    return claimed != UCS_MEMORY_TYPE_CUDA && !fr_gpu_is_foreign_type(claimed) &&
+           fr_driver_locate(buffer).type == UCS_MEMORY_TYPE_HOST;
+}
+
 fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
                                  const ucp_request_param_t *param, size_t *length)
 {
     if (!(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || fr_ep_ready(ep) != UCS_OK)
         return NULL;
-    return fr_call_shortcut(ep, feature, buffer, count, param, length);
+    return fr_call_is_contiguous(param, buffer, count, length) &&
+                   fr_call_may_finish_at_once(ep->worker, feature, param) &&
+                   (!*length || proves_to_be_on_host(param, buffer))
+               ? ep->conn
+               : NULL;
 }
 
 ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status)
@@ -26,24 +53,17 @@ ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features)
     return UCS_OK;
 }
 
-ucs_status_t fr_call_check_memory_type(ucs_memory_type_t type)
-{
-    /* "Unknown" is the last value of each release's list, and so has been most of the others. */
-    if (type == UCS_MEMORY_TYPE_CUDA || type == UCS_MEMORY_TYPE_ROCM ||
-        type == UCS_MEMORY_TYPE_ZE_DEVICE)
-        return fr_fail(UCS_ERR_UNSUPPORTED, "device memory is not supported; copy it to the host");
-    return UCS_OK;
-}
-
 ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
                           const ucp_request_param_t *param, bool receiving)
 {
-    ucs_status_t status = fr_call_check_feature(fr_worker_of(request), feature);
-    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE))
-        status = fr_call_check_memory_type(param->memory_type);
-    if (status != UCS_OK)
+    fr_worker *worker = fr_worker_of(request);
+    ucs_status_t status = fr_call_check_feature(worker, feature);
+    if (status == UCS_OK)
+        status = fr_cursor_open(&request->data, buffer, count, fr_call_datatype(param), receiving);
+    if (status != UCS_OK || fr_call_is_on_host(param))
         return status;
-    return fr_cursor_open(&request->data, buffer, count, fr_call_datatype(param), receiving);
+    return fr_gpu_cursor_detect(&request->data, &worker->context->gpu,
+                                fr_call_claimed_type(param, request->data.base));
 }
 
 fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,

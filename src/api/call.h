@@ -14,6 +14,9 @@
 /* Ours, in `op_attr_mask`: the callback is of the older kind, without user data. */
 #define FR_OP_ATTR_LEGACY (UINT32_C(1) << 31)
 
+/* Ours too: compare-and-swap finds its new value eight bytes past the operand, not in the reply. */
+#define FR_OP_ATTR_OPERAND_PAIR (UINT32_C(1) << 30)
+
 /* `params->field` if the mask has `bit`, and otherwise `fallback`. */
 #define FR_FIELD(params, bit, field, fallback) \
     ((params)->field_mask & (bit) ? (params)->field : (fallback))
@@ -31,15 +34,35 @@ FR_INLINE ucp_datatype_t fr_call_datatype(const ucp_request_param_t *param)
     return FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_DATATYPE, datatype, ucp_dt_make_contig(1));
 }
 
-/* Whether the data is plain host memory, and then its length. */
-FR_INLINE bool fr_call_is_plain(const ucp_request_param_t *param, const void *buffer, size_t count,
-                                size_t *length)
+/* Whether the data is known to be on the host, without asking the driver. */
+FR_INLINE bool fr_call_is_on_host(const ucp_request_param_t *param)
+{
+    return fr_unlikely(param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE)
+               ? param->memory_type == UCS_MEMORY_TYPE_HOST
+               : fr_driver_surely_absent();
+}
+
+/* Whether the data lies in one piece, and then its length. */
+FR_INLINE bool fr_call_is_contiguous(const ucp_request_param_t *param, const void *buffer,
+                                     size_t count, size_t *length)
 {
     ucp_datatype_t datatype = fr_call_datatype(param);
     return fr_datatype_is_contiguous(datatype) &&
-           FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_MEMORY_TYPE, memory_type, 0) == 0 &&
            !__builtin_mul_overflow(count, datatype >> UCP_DATATYPE_SHIFT, length) &&
            *length <= PTRDIFF_MAX && (buffer || !*length);
+}
+
+FR_INLINE bool fr_call_is_plain(const ucp_request_param_t *param, const void *buffer, size_t count,
+                                size_t *length)
+{
+    return fr_call_is_contiguous(param, buffer, count, length) && fr_call_is_on_host(param);
+}
+
+FR_INLINE bool fr_call_may_finish_at_once(const fr_worker *worker, uint64_t feature,
+                                          const ucp_request_param_t *param)
+{
+    return !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) && (worker->features & feature) &&
+           !fr_worker_inherited(worker);
 }
 
 /*
@@ -49,15 +72,13 @@ FR_INLINE bool fr_call_is_plain(const ucp_request_param_t *param, const void *bu
 FR_INLINE fr_conn *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const void *buffer,
                                     size_t count, const ucp_request_param_t *param, size_t *length)
 {
-    const fr_worker *worker = ep->worker;
     return fr_call_is_plain(param, buffer, count, length) &&
-                   !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) &&
-                   (worker->features & feature) && !fr_worker_inherited(worker)
+                   fr_call_may_finish_at_once(ep->worker, feature, param)
                ? ep->conn
                : NULL;
 }
 
-/* The same for a caller that cannot take a request, which is worth connecting for. */
+/* The same for a caller that cannot take a request, which is worth connecting and asking for. */
 fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
                                  const ucp_request_param_t *param, size_t *length);
 
@@ -99,10 +120,10 @@ ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status);
 /* Logs and returns an error unless the context has one of these features. */
 ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features);
 
-/* The same unless the processor can reach memory of this type. */
-ucs_status_t fr_call_check_memory_type(ucs_memory_type_t type);
+/* What the caller says of a buffer's memory, by its type or by a handle that covers it. */
+ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const void *buffer);
 
-/* Checks the feature and the memory type, and opens the request's cursor. */
+/* Checks the feature, and opens the request's cursor on whichever memory the buffer is in. */
 ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
                           const ucp_request_param_t *param, bool receiving);
 

@@ -12,6 +12,8 @@
 /* These may be asked for, as clients do on the off chance. Their own calls then refuse. */
 #define HARDWARE_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
 
+#define CUDA_TYPES (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED))
+
 #define LARGEST_REQUEST (16 * FR_MIB)
 
 static ucs_status_t check_version(unsigned major, unsigned minor, uint64_t features)
@@ -36,13 +38,16 @@ static ucs_status_t survey(fr_context *context, const ucp_config_t *config)
         return status;
     fr_log_configure(context->settings.log_level, context->settings.log_file);
     status = fr_resources_survey(&context->resources, &context->settings);
-    if (status != UCS_OK)
+    if (status == UCS_OK)
+        fr_gpu_init(&context->gpu, &context->settings);
+    else
         fr_settings_release(&context->settings);
     return status;
 }
 
 static void end_survey(fr_context *context)
 {
+    fr_gpu_fini(&context->gpu);
     fr_resources_fini(&context->resources);
     fr_settings_release(&context->settings);
 }
@@ -94,6 +99,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         return status;
     }
     take_params(context, params);
+    fr_gpu_check(&context->gpu);
     fr_fd_watch_forks();
     context->generation = fr_fork_generation;
     fr_region_table_init(&context->regions);
@@ -120,7 +126,8 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
         attr->thread_mode =
             context->shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
     if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES)
-        attr->memory_types = UCS_BIT(UCS_MEMORY_TYPE_HOST);
+        attr->memory_types =
+            UCS_BIT(UCS_MEMORY_TYPE_HOST) | (fr_gpu_is_offered(&context->gpu) ? CUDA_TYPES : 0);
     if (attr->field_mask & UCP_ATTR_FIELD_NAME)
         memcpy(attr->name, context->name, sizeof attr->name);
     if (attr->field_mask & UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE)
@@ -136,6 +143,7 @@ ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_vis
     ucs_status_t status = survey(&context, config);
     if (status == UCS_OK) {
         fr_resources_visit(&context.resources, visit, arg);
+        fr_gpu_visit(&context.gpu, visit, arg);
         end_survey(&context);
     }
     return status;

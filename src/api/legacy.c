@@ -272,6 +272,20 @@ static ucs_status_t fetch(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, uint64_t va
                         ucp_atomic_fetch_nb(ep, opcode, value, result, size, address, rkey, NULL));
 }
 
+/* The new value cannot go by way of `result`, which may be on a device. */
+static ucs_status_t compare_swap(ucp_ep_h ep, uint64_t compare, uint64_t swap, void *result,
+                                 size_t size, uint64_t address, ucp_rkey_h rkey)
+{
+    if (fr_call_check_may_wait(ep->worker) != UCS_OK)
+        return UCS_ERR_BUSY;
+    const uint64_t operands[] = {compare, swap};
+    ucp_request_param_t param = for_send(ucp_dt_make_contig(size), NULL);
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER | FR_OP_ATTR_OPERAND_PAIR;
+    param.reply_buffer = result;
+    return fr_call_wait(
+        ep->worker, ucp_atomic_op_nbx(ep, UCP_ATOMIC_OP_CSWAP, operands, 1, address, rkey, &param));
+}
+
 ucs_status_t ucp_atomic_add32(ucp_ep_h ep, uint32_t add, uint64_t remote_addr, ucp_rkey_h rkey)
 {
     return ucp_atomic_post(ep, UCP_ATOMIC_POST_OP_ADD, add, sizeof add, remote_addr, rkey);
@@ -309,13 +323,11 @@ ucs_status_t ucp_atomic_swap64(ucp_ep_h ep, uint64_t swap, uint64_t remote_addr,
 ucs_status_t ucp_atomic_cswap32(ucp_ep_h ep, uint32_t compare, uint32_t swap, uint64_t remote_addr,
                                 ucp_rkey_h rkey, uint32_t *result)
 {
-    *result = swap;
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_CSWAP, compare, result, sizeof *result, remote_addr, rkey);
+    return compare_swap(ep, compare, swap, result, sizeof *result, remote_addr, rkey);
 }
 
 ucs_status_t ucp_atomic_cswap64(ucp_ep_h ep, uint64_t compare, uint64_t swap, uint64_t remote_addr,
                                 ucp_rkey_h rkey, uint64_t *result)
 {
-    *result = swap;
-    return fetch(ep, UCP_ATOMIC_FETCH_OP_CSWAP, compare, result, sizeof *result, remote_addr, rkey);
+    return compare_swap(ep, compare, swap, result, sizeof *result, remote_addr, rkey);
 }

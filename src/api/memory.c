@@ -31,13 +31,18 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
     FR_REQUIRE(allocate || params->length <= UINTPTR_MAX - (uintptr_t)address,
                "%zu bytes at %p run past the end of memory", params->length, address);
 
-    ucs_status_t status = fr_call_check_memory_type(
-        FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type, UCS_MEMORY_TYPE_HOST));
-    if (status != UCS_OK)
-        return status;
-    return fr_region_map(&context->regions, address, params->length, flags,
-                         FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ALL_ACCESS),
-                         !context->resources.shm_obstacle, memh_p);
+    fr_region_params region = {
+        .address = address,
+        .length = params->length,
+        .flags = flags,
+        .prot = FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ALL_ACCESS),
+        .type = FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type,
+                         UCS_MEMORY_TYPE_UNKNOWN),
+        .shareable = !context->resources.shm_obstacle,
+    };
+    ucs_status_t status = fr_gpu_check_type(region.type);
+    return status == UCS_OK ? fr_region_map(&context->regions, &context->gpu, &region, memh_p)
+                            : status;
 }
 
 ucs_status_t ucp_mem_unmap(ucp_context_h context, ucp_mem_h memh)
@@ -56,7 +61,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH)
         attr->length = memh->length;
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE)
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type = memh->place.type;
     return UCS_OK;
 }
 

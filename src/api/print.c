@@ -23,7 +23,9 @@ static void print_resource(const ferrule_device_t *device, void *arg)
 void ucp_context_print_info(ucp_context_h context, FILE *stream)
 {
     fprintf(stream, "#\n# UCP context\n#\n#  provided by Ferrule %s\n#\n", ferrule_version());
-    fr_resources_visit(&context->resources, print_resource, &(resource_list){stream, 0});
+    resource_list list = {stream, 0};
+    fr_resources_visit(&context->resources, print_resource, &list);
+    fr_gpu_visit(&context->gpu, print_resource, &list);
     fprintf(stream, "#\n");
 }
 

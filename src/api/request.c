@@ -93,11 +93,13 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
 /* The wording is what ucxx looks for. */
 static void describe(const fr_request *request, char *text, size_t size)
 {
+    static const char *const memories[] = {"host", "cuda", "cuda-managed"};
     if (request->kind == FR_REQUEST_STREAM_RECV)
         snprintf(text, size, "<no debug info>");
     else
-        snprintf(text, size, "%s length %zu host memory",
-                 request->kind == FR_REQUEST_SEND ? "send" : "receive", request->data.length);
+        snprintf(text, size, "%s length %zu %s memory",
+                 request->kind == FR_REQUEST_SEND ? "send" : "receive", request->data.length,
+                 memories[request->data.memory_type]);
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
@@ -112,6 +114,6 @@ ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_STATUS)
         attr->status = ucp_request_check_status(request);
     if (attr->field_mask & UCP_REQUEST_ATTR_FIELD_MEM_TYPE)
-        attr->mem_type = UCS_MEMORY_TYPE_HOST;
+        attr->mem_type = fr_request_of(request)->data.memory_type;
     return UCS_OK;
 }

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "api/call.h"
+#include "core/gpu_cursor.h"
 
 /* Where the access can be made with loads and stores, with no request; or null. */
 FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint64_t address,
@@ -57,7 +58,13 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
     fr_request *part;
     for (size_t i = 0; i < count && ep->conn && (part = fr_request_add_part(whole)); i++) {
         fr_cursor_span(&part->data, local->buffers[i], local->lengths[i]);
-        fr_rma_put(ep->conn, part, remote->rkeys[i], remote->remote_addrs[i]);
+        if (!fr_call_is_on_host(param))
+            status = fr_gpu_cursor_detect(&part->data, &ep->worker->context->gpu,
+                                          fr_call_claimed_type(param, local->buffers[i]));
+        if (status == UCS_OK)
+            fr_rma_put(ep->conn, part, remote->rkeys[i], remote->remote_addrs[i]);
+        else
+            fr_request_complete(part, status);
     }
     fr_request_end_parts(whole);
     return fr_call_end(whole, param);
@@ -122,9 +129,14 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t r
     return result;
 }
 
-FR_INLINE ucs_status_t read_atomic(fr_atomic *atomic, const void *buffer, size_t count,
-                                   uint64_t address, const fr_key *key, const void *reply,
-                                   ucp_datatype_t datatype)
+FR_INLINE uint64_t atomic_feature(const fr_atomic *atomic)
+{
+    return atomic->size == 4 ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64;
+}
+
+FR_INLINE ucs_status_t check_atomic(fr_atomic *atomic, const void *buffer, size_t count,
+                                    uint64_t address, const fr_key *key, const void *reply,
+                                    ucp_datatype_t datatype)
 {
     size_t size = atomic->size = datatype >> UCP_DATATYPE_SHIFT;
     bool swaps =
@@ -138,34 +150,77 @@ FR_INLINE ucs_status_t read_atomic(fr_atomic *atomic, const void *buffer, size_t
     FR_REQUIRE(!(address & (size - 1)),
                "an atomic operation's address, 0x%" PRIx64 ", is not a multiple of %zu", address,
                size);
-    atomic->operand = fr_atomic_load(buffer, size);
-    atomic->replacement =
-        atomic->operation == UCP_ATOMIC_OP_CSWAP ? fr_atomic_load(reply, size) : 0;
     return UCS_OK;
 }
 
-FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_atomic *atomic, uint64_t address,
-                                        const fr_key *key, void *reply,
+FR_INLINE const void *replacement_of(const void *buffer, const void *reply,
+                                     const ucp_request_param_t *param)
+{
+    return param->op_attr_mask & FR_OP_ATTR_OPERAND_PAIR ? (const uint64_t *)buffer + 1 : reply;
+}
+
+static ucs_status_t fetch_operand(fr_gpu *gpu, const void *buffer, size_t size, uint64_t *value)
+{
+    fr_cuda_place place;
+    ucs_status_t status = fr_gpu_locate(gpu, buffer, UCS_MEMORY_TYPE_UNKNOWN, &place);
+    *value = 0;
+    if (status == UCS_OK && place.type != UCS_MEMORY_TYPE_HOST)
+        return fr_gpu_copy(gpu, &place, value, buffer, size); /* little-endian */
+    if (status == UCS_OK)
+        *value = fr_atomic_load(buffer, size);
+    return status;
+}
+
+/* `conn` is set if the call may finish at once, with a reply that is on the host. */
+FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr_atomic *atomic,
+                                        uint64_t address, const fr_key *key, void *reply,
                                         const ucp_request_param_t *param)
 {
-    uint64_t feature = atomic->size == 4 ? UCP_FEATURE_AMO32 : UCP_FEATURE_AMO64;
-    size_t length;
-    const fr_conn *conn = fr_call_shortcut(ep, feature, atomic, 1, param, &length);
-    void *word = conn ? fr_rma_pointer(conn, key, address, length, FR_READ | FR_WRITE) : NULL;
+    void *word = conn ? fr_rma_pointer(conn, key, address, atomic->size, FR_READ | FR_WRITE) : NULL;
     if (fr_likely(word)) {
         uint64_t old = fr_atomic_apply(atomic, word);
         if (reply)
-            fr_atomic_store(reply, old, length);
+            fr_atomic_store(reply, old, atomic->size);
         return NULL;
     }
 
     ucs_status_ptr_t failure;
     fr_request *request =
-        fr_call_begin_on(ep, feature, reply, reply ? 1 : 0, param, true, &failure);
+        fr_call_begin_on(ep, atomic_feature(atomic), reply, reply ? 1 : 0, param, true, &failure);
     if (!request)
         return failure;
     fr_rma_atomic(ep->conn, request, key, address, atomic);
     return fr_call_end(request, param);
+}
+
+FR_INLINE const fr_conn *atomic_shortcut(const fr_ep *ep, const fr_atomic *atomic,
+                                         const ucp_request_param_t *param)
+{
+    return fr_call_may_finish_at_once(ep->worker, atomic_feature(atomic), param) ? ep->conn : NULL;
+}
+
+static FR_NOINLINE ucs_status_ptr_t atomic_from_anywhere(fr_ep *ep, fr_atomic atomic,
+                                                         const void *buffer, uint64_t address,
+                                                         const fr_key *key, void *reply,
+                                                         const ucp_request_param_t *param)
+{
+    fr_worker *worker = ep->worker;
+    fr_gpu *gpu = &worker->context->gpu;
+    ucs_status_t status = fr_gpu_check_type(fr_call_claimed_type(param, buffer));
+    if (status == UCS_OK)
+        status = fetch_operand(gpu, buffer, atomic.size, &atomic.operand);
+    if (status == UCS_OK && atomic.operation == UCP_ATOMIC_OP_CSWAP)
+        status = fetch_operand(gpu, replacement_of(buffer, reply, param), atomic.size,
+                               &atomic.replacement);
+    if (status != UCS_OK)
+        return UCS_STATUS_PTR(status);
+
+    bool plain = !reply || fr_driver_locate(reply).type == UCS_MEMORY_TYPE_HOST;
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = start_atomic(ep, plain ? atomic_shortcut(ep, &atomic, param) : NULL,
+                                           &atomic, address, key, reply, param);
+    fr_worker_unlock(worker);
+    return result;
 }
 
 ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const void *buffer,
@@ -175,13 +230,19 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
     void *reply = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_REPLY_BUFFER, reply_buffer, NULL);
     fr_atomic atomic = {.operation = opcode};
     ucs_status_t status =
-        read_atomic(&atomic, buffer, count, remote_addr, rkey, reply, fr_call_datatype(param));
+        check_atomic(&atomic, buffer, count, remote_addr, rkey, reply, fr_call_datatype(param));
     if (fr_unlikely(status != UCS_OK))
         return UCS_STATUS_PTR(status);
+    if (fr_unlikely(!fr_call_is_on_host(param)))
+        return atomic_from_anywhere(ep, atomic, buffer, remote_addr, rkey, reply, param);
+    atomic.operand = fr_atomic_load(buffer, atomic.size);
+    if (opcode == UCP_ATOMIC_OP_CSWAP)
+        atomic.replacement = fr_atomic_load(replacement_of(buffer, reply, param), atomic.size);
 
     fr_worker *worker = ep->worker;
     fr_worker_lock(worker);
-    ucs_status_ptr_t result = start_atomic(ep, &atomic, remote_addr, rkey, reply, param);
+    ucs_status_ptr_t result = start_atomic(ep, atomic_shortcut(ep, &atomic, param), &atomic,
+                                           remote_addr, rkey, reply, param);
     fr_worker_unlock(worker);
     return result;
 }

@@ -58,6 +58,7 @@ struct fr_conn {
 
     struct ucp_ep *ep;
     uint64_t call_channel; /* a client's */
+    uint64_t exporter;     /* the peer's process, if device memory of its has been imported */
     fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
     fr_list node, busy_node, unflushed_node, parting_node;
 };
@@ -131,6 +132,13 @@ typedef enum {
 
 /* Writes the request's frame, and then calls its `next`. A frame of no bytes is a marker. */
 void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency);
+
+/*
+ * The same for a run of frames that nothing may come between, while the request's data lasts. The
+ * first may be a marker. When one is written, `refill` sets the next and updates `continues`, or
+ * returns false to stop short. It must not run the application.
+ */
+void fr_conn_submit_pieces(fr_conn *conn, fr_request *request, bool (*refill)(fr_request *));
 
 /* Sends a frame that belongs to no operation. If that takes memory that is not there, fails. */
 void fr_conn_post(fr_conn *conn, const void *head, size_t head_length);

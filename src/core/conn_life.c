@@ -83,6 +83,8 @@ void fr_conn_close_link(fr_conn *conn)
 {
     conn->link->ops->close(conn->link);
     conn->link = NULL;
+    if (conn->exporter)
+        conn->worker->context->gpu.module->forget(conn->exporter);
     fr_conn_drop(conn);
 }
 

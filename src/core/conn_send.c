@@ -60,6 +60,13 @@ void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
     fr_conn_mark_busy(conn);
 }
 
+void fr_conn_submit_pieces(fr_conn *conn, fr_request *request, bool (*refill)(fr_request *))
+{
+    request->continues = fr_cursor_left(&request->data) != 0;
+    request->refill = refill;
+    fr_conn_submit(conn, request, FR_SEND_IN_TURN);
+}
+
 void fr_conn_post(fr_conn *conn, const void *head, size_t head_length)
 {
     if (conn->status != UCS_OK ||
@@ -173,6 +180,7 @@ static bool check_region(fr_conn *conn, fr_request *request)
     request->head.reply.common =
         (fr_wire_common){.type = FR_FRAME_DONE, .status = UCS_ERR_INVALID_ADDR};
     request->frame.body_length = 0;
+    request->continues = false;
     return true;
 }
 
@@ -190,6 +198,8 @@ static unsigned write_front(fr_conn *conn, bool *stuck)
         if (!check_region(conn, request))
             return 0;
         frames[count++] = request->frame;
+        if (fr_unlikely(request->continues))
+            break;
     }
     unsigned done = count ? link->ops->write(link, frames, count, false)
                           : marker_may_pass(conn, fr_request_at(conn->queue.next));
@@ -208,8 +218,11 @@ static unsigned write_queue(fr_conn *conn)
         total += done + (conn->link->written != before);
 
         /* They all leave the queue before any callback can look at it. */
-        while (done--)
-            fr_list_move(&conn->written, conn->queue.next);
+        while (done--) {
+            fr_request *request = fr_request_at(conn->queue.next);
+            if (fr_likely(!request->continues) || !request->refill(request))
+                fr_list_move(&conn->written, &request->node);
+        }
         while (!fr_list_empty(&conn->written)) {
             fr_request *request = fr_list_pop(&conn->written, fr_request, node);
             request->next(request);

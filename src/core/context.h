@@ -2,6 +2,7 @@
 #ifndef FR_CORE_CONTEXT_H
 #define FR_CORE_CONTEXT_H
 
+#include "core/gpu.h"
 #include "core/region.h"
 #include "transport/resources.h"
 
@@ -16,6 +17,7 @@ typedef struct ucp_context {
     fr_settings settings;
     fr_resources resources;
     fr_region_table regions;
+    fr_gpu gpu;
 } fr_context;
 
 #endif

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "core/gpu_cursor.h"
 
 #define STAGE_SIZE (64 * FR_KIB)
 #define SEND_IN_PLACE_FROM (8 * FR_KIB) /* a shorter vector entry is not worth its own frame */
@@ -75,6 +76,8 @@ ucs_status_t fr_cursor_open(fr_cursor *cursor, const void *buffer, size_t count,
 void fr_cursor_close(fr_cursor *cursor)
 {
     fr_layout layout = cursor->layout;
+    if (layout == FR_DEVICE)
+        fr_gpu_cursor_close(cursor);
     cursor->layout = FR_CONTIGUOUS;
     if (layout != FR_CONTIGUOUS)
         free(cursor->stage);
@@ -124,6 +127,15 @@ static size_t pack(fr_cursor *cursor, char *to, size_t length)
         }
         return length;
     }
+    if (cursor->layout == FR_DEVICE) {
+        const void *from;
+        if (!fr_gpu_cursor_take(cursor, &from, &length))
+            return 0;
+        memcpy(to, from, length);
+        if (!fr_cursor_left(cursor))
+            fr_gpu_cursor_rest(cursor); /* pinned memory is too scarce to wait in a queue */
+        return length;
+    }
     size_t packed = cursor->type->ops.pack(cursor->state, cursor->offset, to, length);
     if (packed == 0 || packed > length) {
         cursor->status = fr_fail(UCS_ERR_INVALID_PARAM,
@@ -161,6 +173,8 @@ bool fr_cursor_take_some(fr_cursor *cursor, const void **data, size_t *length)
         cursor->offset += *length;
         return true;
     }
+    if (cursor->layout == FR_DEVICE)
+        return fr_gpu_cursor_take(cursor, data, length);
     if (cursor->layout == FR_VECTOR) {
         size_t in_place = *length;
         vector_here(cursor, &in_place);
@@ -218,6 +232,10 @@ void fr_cursor_scatter(fr_cursor *cursor, const void *data, size_t length)
             collect(cursor, data, length);
         return;
     }
+    if (cursor->layout == FR_DEVICE) {
+        fr_gpu_cursor_write(cursor, data, length);
+        return;
+    }
     for (size_t done = 0, piece; done < length; done += piece) {
         piece = length - done;
         char *to = vector_step(cursor, &piece);
@@ -230,5 +248,7 @@ void *fr_cursor_window(fr_cursor *cursor, size_t *length)
 {
     if (cursor->layout == FR_CONTIGUOUS)
         return cursor->base + cursor->offset;
+    if (cursor->layout == FR_DEVICE)
+        return fr_gpu_cursor_window(cursor, length);
     return cursor->layout == FR_VECTOR ? vector_here(cursor, length) : generic_window(cursor);
 }

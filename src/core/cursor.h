@@ -22,24 +22,27 @@ typedef enum {
     FR_CONTIGUOUS,
     FR_VECTOR,
     FR_GENERIC,
+    FR_DEVICE, /* see gpu_cursor.h */
 } fr_layout;
 
 typedef struct {
-    char *base; /* if contiguous */
+    char *base; /* if contiguous, on the host or a device */
     size_t length;
     size_t offset;
     uint8_t layout;
+    uint8_t memory_type; /* outlasts closing */
     ucs_status_t status; /* the first failure to pack or unpack */
 
     /* The rest means nothing if contiguous. */
     union {
         const ucp_dt_iov_t *entry; /* the current one */
         const fr_generic_type *type;
+        struct fr_gpu_pipe *pipe;
     };
     void *state;
     char *stage;
     size_t within; /* the current entry, or the unit being collected in `stage` */
-    size_t unit;
+    size_t unit;   /* for a device, the offset at which the unit ends */
 } fr_cursor;
 
 FR_INLINE bool fr_datatype_is_contiguous(ucp_datatype_t datatype)
@@ -58,6 +61,7 @@ FR_INLINE void fr_cursor_span(fr_cursor *cursor, const void *base, size_t length
     cursor->length = length;
     cursor->offset = 0;
     cursor->layout = FR_CONTIGUOUS;
+    cursor->memory_type = UCS_MEMORY_TYPE_HOST;
     cursor->status = UCS_OK;
 }
 
@@ -65,7 +69,10 @@ FR_INLINE void fr_cursor_span(fr_cursor *cursor, const void *base, size_t length
 ucs_status_t fr_cursor_open(fr_cursor *cursor, const void *buffer, size_t count,
                             ucp_datatype_t datatype, bool receiving);
 
-/* Needed only if not contiguous. Calls a generic type's `finish`; harmless to repeat. */
+/*
+ * Needed only if not contiguous. Calls a generic type's `finish`, or waits until a device has let
+ * go of the buffer. Harmless to repeat.
+ */
 void fr_cursor_close(fr_cursor *cursor);
 
 static inline size_t fr_cursor_left(const fr_cursor *cursor)
@@ -88,12 +95,14 @@ bool fr_cursor_take_some(fr_cursor *cursor, const void **data, size_t *length);
 
 /*
  * Announces that the next `length` bytes belong together. A generic type gets them in one call,
- * because some cannot unpack part of an element.
+ * because some cannot unpack part of an element. A device is waited for only after the last.
  */
 FR_INLINE void fr_cursor_expect(fr_cursor *cursor, size_t length)
 {
     if (cursor->layout == FR_GENERIC)
         cursor->unit = length;
+    else if (cursor->layout == FR_DEVICE)
+        cursor->unit = cursor->offset + fr_min(length, fr_cursor_left(cursor));
 }
 
 void fr_cursor_scatter(fr_cursor *cursor, const void *data, size_t length);

@@ -7,9 +7,19 @@
 #include "core/packed_key.h"
 #include "transport/shm/memfd.h"
 
+static void pack_export(const fr_region *region, fr_packed_export *packed)
+{
+    if (!fr_gpu_may_share(region->gpu) ||
+        !region->gpu->module->export_range(&region->place, region->address, region->length,
+                                           &packed->exported))
+        packed->exported = (fr_cuda_export){0};
+    packed->check = fr_packed_export_check(packed);
+}
+
 ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_p)
 {
-    fr_packed_key *packed = malloc(sizeof *packed);
+    size_t size = sizeof(fr_packed_key) + (region->gpu ? sizeof(fr_packed_export) : 0);
+    fr_packed_key *packed = malloc(size);
     if (!packed)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
     *packed = (fr_packed_key){.magic = FR_KEY_MAGIC,
@@ -21,10 +31,12 @@ ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_
                               .token_address = (uintptr_t)&region->token,
                               .token = region->token,
                               .allocated = region->allocated,
-                              .memfd = region->memfd};
+                              .memfd = region->gpu ? FR_KEY_ON_DEVICE : region->memfd};
     packed->check = fr_packed_key_check(packed);
+    if (region->gpu)
+        pack_export(region, (fr_packed_export *)(packed + 1));
     *packed_p = packed;
-    *size_p = sizeof *packed;
+    *size_p = size;
     return UCS_OK;
 }
 
@@ -37,7 +49,7 @@ static void borrow_own_region(fr_key *key, fr_worker *worker)
     key->address = (uintptr_t)region->address;
     key->length = region->length;
     key->prot = region->prot;
-    key->memory = region->address;
+    key->memory = region->gpu ? NULL : region->address;
     key->token = &region->token;
 }
 
@@ -78,14 +90,27 @@ static void shorten_path(fr_key *key, const fr_packed_key *packed, fr_ep *ep)
         map_peer_region(key, packed, fr_direct_pid(ep->conn->link));
 }
 
+/* Reads no further than what it has checked says that the key goes. */
+static bool read_packed(const char *bytes, fr_packed_key *packed, fr_packed_export *device)
+{
+    memcpy(&packed->magic, bytes, sizeof packed->magic);
+    if (packed->magic != FR_KEY_MAGIC)
+        return false;
+    memcpy(packed, bytes, sizeof *packed);
+    if (packed->check != fr_packed_key_check(packed) || packed->version != FR_WIRE_VERSION ||
+        !packed->token)
+        return false;
+    if (packed->memfd != FR_KEY_ON_DEVICE)
+        return true;
+    memcpy(device, bytes + sizeof *packed, sizeof *device);
+    return device->check == fr_packed_export_check(device);
+}
+
 ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p)
 {
     fr_packed_key packed;
-    memcpy(&packed.magic, bytes, sizeof packed.magic);
-    if (packed.magic == FR_KEY_MAGIC)
-        memcpy(&packed, bytes, sizeof packed);
-    if (packed.magic != FR_KEY_MAGIC || packed.check != fr_packed_key_check(&packed) ||
-        packed.version != FR_WIRE_VERSION || !packed.token)
+    fr_packed_export device = {0};
+    if (!read_packed(bytes, &packed, &device))
         return fr_fail(
             UCS_ERR_INVALID_PARAM,
             "a remote key is damaged or cut short, or is not from this release of Ferrule");
@@ -98,7 +123,9 @@ ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p)
                     .prot = packed.prot,
                     .region = packed.region,
                     .guard = {packed.token_address, packed.token},
-                    .try_direct = true};
+                    .try_direct = true,
+                    .on_device = packed.memfd == FR_KEY_ON_DEVICE,
+                    .exported = device.exported};
     shorten_path(key, &packed, ep);
     *key_p = key;
     return UCS_OK;

@@ -17,6 +17,9 @@ typedef struct ucp_rkey {
     const _Atomic uint64_t *token; /* and then its token */
     size_t mapping_size;
     fr_region *own_region; /* held, if it is this worker's */
+
+    bool on_device; /* and so never reached by loads, stores or the kernel */
+    fr_cuda_export exported;
 } fr_key;
 
 /* The result is one block from malloc. */

@@ -5,8 +5,12 @@
 #include <assert.h>
 
 #include "base/hash.h"
+#include "core/cuda_module.h"
 
 #define FR_KEY_MAGIC UINT32_C(0x4b525246) /* "FRRK" */
+
+/* In place of a descriptor: the memory is on a device, and an fr_packed_export follows the key. */
+#define FR_KEY_ON_DEVICE (-2)
 
 typedef struct {
     uint32_t magic;
@@ -22,11 +26,21 @@ typedef struct {
     uint32_t check;
 } fr_packed_key;
 
-static_assert(sizeof(fr_packed_key) == 64, "wire format");
+typedef struct {
+    fr_cuda_export exported;
+    uint64_t check;
+} fr_packed_export;
+
+static_assert(sizeof(fr_packed_key) == 64 && sizeof(fr_packed_export) == 104, "wire format");
 
 static inline uint32_t fr_packed_key_check(const fr_packed_key *packed)
 {
     return (uint32_t)fr_checksum(packed, offsetof(fr_packed_key, check));
+}
+
+static inline uint64_t fr_packed_export_check(const fr_packed_export *packed)
+{
+    return fr_checksum(&packed->exported, sizeof packed->exported);
 }
 
 #endif

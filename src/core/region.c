@@ -68,28 +68,50 @@ static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
     return UCS_OK;
 }
 
+static ucs_status_t obtain_memory(fr_region *region, fr_gpu *gpu, const fr_region_params *params)
+{
+    ucs_memory_type_t type = params->type;
+    bool allocating = params->flags & UCP_MEM_MAP_ALLOCATE;
+    if (!allocating)
+        return region->length ? fr_gpu_locate(gpu, region->address, type, &region->place) : UCS_OK;
+    if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED)
+        return allocate(region, params->flags, params->shareable);
+    if (params->flags & UCP_MEM_MAP_FIXED)
+        return fr_fail(UCS_ERR_UNSUPPORTED, "CUDA memory cannot be allocated at a fixed address");
+    if (!region->length)
+        return UCS_OK;
+    ucs_status_t status =
+        fr_gpu_allocate(gpu, region->length, type, (void **)&region->address, &region->place);
+    region->allocated = status == UCS_OK ? region->length : 0;
+    return status;
+}
+
 static void free_memory(fr_region *region)
 {
-    if (region->allocated)
+    if (region->gpu)
+        region->gpu->module->drain();
+    if (region->gpu && region->allocated)
+        region->gpu->module->release(&region->place, region->address);
+    else if (region->allocated)
         munmap(region->address, region->allocated);
     fr_fd_close(region->memfd);
 }
 
-ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
-                           unsigned prot, bool shareable, fr_region **region_p)
+ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
+                           fr_region **region_p)
 {
     fr_region *region = malloc(sizeof *region);
     if (!region)
         return fr_system_failure("map memory");
     *region = (fr_region){.token = fr_random(),
-                          .address = address,
-                          .length = length,
-                          .prot = prot,
+                          .address = params->address,
+                          .length = params->length,
+                          .prot = params->prot,
                           .holders = 1,
                           .memfd = -1};
-    ucs_status_t status =
-        flags & UCP_MEM_MAP_ALLOCATE ? allocate(region, flags, shareable) : UCS_OK;
+    ucs_status_t status = obtain_memory(region, gpu, params);
     if (status == UCS_OK) {
+        region->gpu = region->place.type == UCS_MEMORY_TYPE_HOST ? NULL : gpu;
         fr_lock_acquire(&table->lock);
         region->id = fr_id_add(&table->ids, region);
         if (region->id)

@@ -15,6 +15,7 @@
 #include "base/id_table.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "core/gpu.h"
 #include "core/wire.h"
 
 typedef struct {
@@ -33,14 +34,27 @@ typedef struct ucp_mem {
     fr_list node;
     size_t allocated; /* whole pages; zero if the memory is the application's */
     int memfd;        /* if peers can map it: those pages, then one that starts with the token */
+
+    fr_cuda_place place;
+    fr_gpu *gpu; /* null unless the memory is on a device, where `allocated` is exact */
 } fr_region;
 
 void fr_region_table_init(fr_region_table *table);
 void fr_region_table_fini(fr_region_table *table);
 
-/* `flags` are ucp_mem_map()'s. With `shareable`, allocated memory can be mapped by local peers. */
-ucs_status_t fr_region_map(fr_region_table *table, void *address, size_t length, unsigned flags,
-                           unsigned prot, bool shareable, fr_region **region_p);
+/* What ucp_mem_map() was given. */
+typedef struct {
+    void *address;
+    size_t length;
+    unsigned flags, prot;
+    ucs_memory_type_t type; /* if unknown: the driver's answer, or the host's for allocating */
+    bool shareable;         /* allocated host memory is to be mappable by local peers */
+} fr_region_params;
+
+ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
+                           fr_region **region_p);
+
+/* When it returns, no copy to or from a device touches the memory any more. */
 void fr_region_unmap(fr_region_table *table, fr_region *region);
 
 /* Finds a live region and holds it, which keeps its description but not its memory. */

@@ -82,6 +82,7 @@ struct fr_request {
     uint16_t flags;
     ucs_status_t result; /* a status not yet published */
     uint8_t awaits;
+    bool continues; /* another frame must follow this one: see fr_conn_submit_pieces() */
     fr_request_pool *pool;
     fr_list node; /* in whichever one list it waits on */
     void (*callback)(void);
@@ -117,6 +118,7 @@ struct fr_request {
             uint64_t rma_sequence;
             struct ucp_mem *region;
             unsigned parts_left;
+            bool (*refill)(fr_request *request);
         };
         unsigned pass;       /* of progress, in which a receive answered its own worker */
         size_t element_size; /* a stream receive */
@@ -152,6 +154,7 @@ FR_INLINE void fr_request_reset(fr_request *request, fr_request_pool *pool, fr_r
     request->flags = (uint16_t)flags;
     request->result = UCS_OK;
     request->awaits = FR_AWAITS_NOTHING;
+    request->continues = false;
     request->pool = pool;
     request->info = (ucp_tag_recv_info_t){0};
     fr_cursor_span(&request->data, NULL, 0);

@@ -8,6 +8,7 @@
 #ifndef FR_CORE_WIRE_H
 #define FR_CORE_WIRE_H
 
+#include "core/cuda_module.h"
 #include "transport/link.h"
 
 typedef enum {
@@ -18,7 +19,7 @@ typedef enum {
     FR_FRAME_AM_OFFER,  /* offer; the body is the user's header */
     FR_FRAME_STREAM,    /* common; the body is the next bytes of the stream */
 
-    FR_FRAME_PULL,  /* pull; answered by DATA */
+    FR_FRAME_PULL,  /* pull; answered by DATA, or by EXPORT */
     FR_FRAME_SHARE, /* share; invites the sender to help with a direct copy */
     FR_FRAME_DATA,  /* reply; the body is the next bytes of what was asked for */
     FR_FRAME_DONE,  /* reply, with a status; for id zero, the refusal of a put or an atomic */
@@ -32,12 +33,16 @@ typedef enum {
     FR_FRAME_RELEASE, /* common; the sender will start nothing more on this link */
     FR_FRAME_MERGE,   /* common; we dialled each other: move to this link */
     FR_FRAME_RESUME,  /* common; what follows comes after the RELEASE on the other link */
+
+    FR_FRAME_EXPORT, /* exported; the body is an fr_cuda_export; answered by PULL */
     FR_FRAME_TYPES,
 } fr_frame_type;
 
 enum {
-    FR_WIRE_PACKED = 1 << 0, /* DATA: the body is what one call to pack() gave */
-    FR_WIRE_REPLY = 1 << 1,  /* AM: the handler is to be given an endpoint */
+    FR_WIRE_PACKED = 1 << 0,     /* DATA: the body is what one call to pack() gave */
+    FR_WIRE_REPLY = 1 << 1,      /* AM: the handler is to be given an endpoint */
+    FR_WIRE_MAY_IMPORT = 1 << 2, /* PULL: the buffer is on a device of this host */
+    FR_WIRE_COPIED = 1 << 3,     /* PULL: the data has been copied from the export */
 };
 
 typedef struct {
@@ -90,6 +95,12 @@ typedef struct {
     uint64_t address;
     uint64_t ticket;
 } fr_wire_share;
+
+typedef struct {
+    fr_wire_common common;
+    uint64_t id;
+    uint64_t address;
+} fr_wire_export;
 
 /* A place in a region, with the proof that the sender was given its key. */
 typedef struct {
@@ -149,6 +160,7 @@ typedef union {
     fr_wire_reply reply;
     fr_wire_pull pull;
     fr_wire_share share;
+    fr_wire_export exported;
     fr_wire_put put;
     fr_wire_get get;
     fr_wire_atomic atomic;
@@ -157,6 +169,7 @@ typedef union {
 
 static_assert(sizeof(fr_wire_tag) == 16 && sizeof(fr_wire_am) == 8, "wire format");
 static_assert(sizeof(fr_wire_offer) == 40 && sizeof(fr_wire_atomic) == 56, "wire format");
+static_assert(sizeof(fr_cuda_export) == 96, "wire format");
 static_assert(sizeof(fr_wire) <= FR_FIRST_PIECE, "a head must arrive in one piece");
 
 #endif

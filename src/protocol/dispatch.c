@@ -3,6 +3,7 @@
 #include "core/flush.h"
 #include "core/pairing.h"
 #include "protocol/am.h"
+#include "protocol/gpu_share.h"
 #include "protocol/rendezvous.h"
 #include "protocol/reply.h"
 #include "protocol/rma.h"
@@ -40,6 +41,7 @@ static const struct {
     [FR_FRAME_RELEASE] = {fr_pairing_on_release, sizeof(fr_wire_common), false},
     [FR_FRAME_MERGE] = {fr_pairing_on_merge, sizeof(fr_wire_common), false},
     [FR_FRAME_RESUME] = {fr_pairing_on_resume, sizeof(fr_wire_common), false},
+    [FR_FRAME_EXPORT] = {fr_gpu_share_on_export, sizeof(fr_wire_export), true},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */

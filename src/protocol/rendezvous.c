@@ -1,5 +1,7 @@
 #include "protocol/rendezvous.h"
 
+#include "protocol/gpu_share.h"
+
 /* Bounded so that other frames get a turn between them. */
 #define DATA_FRAME_SIZE (2 * FR_MIB)
 
@@ -52,7 +54,9 @@ fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, fr_body bod
     if (!request)
         return FR_MALFORMED;
     request->peer_id = head->pull.reply_id;
-    send_data(request);
+    uint8_t flags = head->common.flags & (FR_WIRE_MAY_IMPORT | FR_WIRE_COPIED);
+    if (!flags || !fr_gpu_share_answer(conn, request, flags))
+        send_data(request);
     return FR_TAKEN;
 }
 
@@ -88,7 +92,9 @@ static void ask_for_data(fr_conn *conn, fr_request *request)
         fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
         return;
     }
-    request->head.pull = (fr_wire_pull){{.type = FR_FRAME_PULL}, request->peer_id, request->id};
+    uint8_t flags = fr_gpu_share_is_possible(conn, request) ? FR_WIRE_MAY_IMPORT : 0;
+    request->head.pull =
+        (fr_wire_pull){{FR_FRAME_PULL, flags, 0, 0}, request->peer_id, request->id};
     fr_request_set_frame(request, sizeof request->head.pull, NULL, 0, fr_conn_await_data);
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }

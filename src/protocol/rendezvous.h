@@ -3,6 +3,7 @@
  *
  * If both buffers are contiguous and the kernel allows it, the receiver copies straight from the
  * sender's memory and answers DONE. Otherwise it answers PULL, and the sender streams DATA.
+ * Two device buffers on one host have a way of their own, in gpu_share.h.
  */
 #ifndef FR_PROTOCOL_RENDEZVOUS_H
 #define FR_PROTOCOL_RENDEZVOUS_H

@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "core/flush.h"
+#include "core/gpu_cursor.h"
 
 static ucs_status_t report_stale(void)
 {
@@ -41,9 +42,14 @@ static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
 }
 
 /* Atomics on such memory go as messages, and a copy must not overtake them. */
-static bool may_copy_across(const fr_conn *conn, const fr_key *key)
+static bool may_bypass_target(const fr_conn *conn, const fr_key *key)
 {
     return key->try_direct && conn->rma_done == conn->rma_sent && conn->link->kind == FR_LINK_SHM;
+}
+
+static bool may_copy_across(const fr_conn *conn, const fr_key *key)
+{
+    return may_bypass_target(conn, key) && !key->on_device;
 }
 
 /* Returns false if a cross-process copy was refused by the kernel rather than by the key. */
@@ -55,6 +61,44 @@ static bool settle_copy(fr_request *request, fr_key *key, ucs_status_t status)
     }
     fr_request_complete(request, status == UCS_OK ? request->data.status : report_stale());
     return true;
+}
+
+/* Where a key's device memory is mapped for a device cursor, or why it is not. */
+static ucs_status_t reach_device(fr_conn *conn, fr_cursor *data, const fr_key *key,
+                                 uint64_t address, void **mapped)
+{
+    if (key->own_region) {
+        *mapped = (void *)address;
+        return fr_region_live(key->own_region) ? UCS_OK : UCS_ERR_INVALID_ADDR;
+    }
+    char nothing;
+    ucs_status_t status = fr_direct_get(conn->link, &nothing, 0, 0, &key->guard);
+    if (status != UCS_OK)
+        return status;
+    conn->exporter = key->exported.exporter;
+    *mapped = fr_gpu_cursor_import(data, &key->exported, address, data->length);
+    return *mapped ? UCS_OK : UCS_ERR_UNREACHABLE;
+}
+
+/* Returns whether it has completed the request. */
+static bool copy_between_devices(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address,
+                                 bool is_get)
+{
+    fr_cursor *data = &request->data;
+    if (!key->on_device || !fr_gpu_cursor_place(data) ||
+        !(key->own_region ? conn->rma_done == conn->rma_sent
+                          : key->exported.size && may_bypass_target(conn, key) &&
+                                fr_gpu_may_share(&conn->worker->context->gpu)))
+        return false;
+    void *mapped;
+    ucs_status_t status = reach_device(conn, data, key, address, &mapped);
+    if (status == UCS_OK) {
+        data->status = fr_gpu_cursor_start_copy(data, is_get ? data->base : mapped,
+                                                is_get ? mapped : data->base, data->length);
+        if (data->status == UCS_OK)
+            data->status = fr_gpu_cursor_finish_copy(data, true);
+    }
+    return settle_copy(request, key, status);
 }
 
 bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address)
@@ -77,9 +121,63 @@ bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint6
            fr_direct_get(conn->link, data, address, length, &key->guard) == UCS_OK;
 }
 
+/* Each piece is a put of its own, at the place where the last one ended. */
+static bool next_piece_of_put(fr_request *request)
+{
+    size_t length = fr_cursor_left(&request->data);
+    const void *data;
+    if (!fr_cursor_take_some(&request->data, &data, &length)) {
+        request->result = request->data.status;
+        return false;
+    }
+    request->head.put.place.address += request->frame.body_length;
+    fr_request_set_frame(request, sizeof request->head.put, data, length, fr_request_finish);
+    request->continues = fr_cursor_left(&request->data) != 0;
+    return true;
+}
+
+static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
+{
+    fr_cursor *cursor = &request->data;
+    bool mapped = key->memory && !conn->fenced;
+    const void *data = NULL;
+    size_t length = 0;
+    while (mapped || may_copy_across(conn, key)) {
+        address += length;
+        length = fr_cursor_left(cursor);
+        if (!length || !fr_cursor_take_some(cursor, &data, &length)) {
+            fr_request_complete(request, cursor->status);
+            return;
+        }
+        ucs_status_t status = UCS_OK;
+        if (mapped)
+            memcpy(fr_key_pointer(key, address), data, length);
+        else
+            status = fr_direct_put(conn->link, address, data, length, &key->guard);
+        if (status != UCS_OK && settle_copy(request, key, status))
+            return;
+    }
+
+    /* A piece that the kernel refused is the first message. */
+    request->head.put = (fr_wire_put){{.type = FR_FRAME_PUT}, place_of(key, address)};
+    request->rma_sequence = fr_flush_note_access(conn);
+    fr_request_set_frame(request, length ? sizeof request->head.put : 0, data, length,
+                         fr_request_finish);
+    fr_conn_submit_pieces(conn, request, next_piece_of_put);
+}
+
 void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
 {
     size_t length = request->data.length;
+    if (fr_unlikely(request->data.layout == FR_DEVICE)) {
+        if (!check_access(request, key, address, length, FR_WRITE) ||
+            copy_between_devices(conn, request, key, address, false))
+            return;
+        if (length > FR_GPU_PIECE) {
+            put_in_pieces(conn, request, key, address);
+            return;
+        }
+    }
     const void *data;
     if (!length || !fr_cursor_take_all(&request->data, &data)) {
         fr_request_complete(request, request->data.status);
@@ -123,7 +221,8 @@ void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         fr_request_complete(request, UCS_OK);
         return;
     }
-    if (!check_access(request, key, address, data->length, FR_READ))
+    if (!check_access(request, key, address, data->length, FR_READ) ||
+        copy_between_devices(conn, request, key, address, true))
         return;
     fr_cursor_expect(data, data->length);
     if (key->memory && !conn->fenced) {
@@ -166,9 +265,11 @@ void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64
         return;
     if (key->memory && !conn->fenced) {
         uint64_t old = fr_atomic_apply(atomic, fr_key_pointer(key, address));
-        if (fetches)
+        if (request->data.layout == FR_DEVICE)
+            fr_cursor_scatter(&request->data, &old, atomic->size); /* little-endian */
+        else if (fetches)
             fr_atomic_store(request->data.base, old, atomic->size);
-        fr_request_complete(request, UCS_OK);
+        fr_request_complete(request, request->data.status);
         return;
     }
 

@@ -2,7 +2,7 @@
  * Remote memory access. Each operation takes the first way open to it:
  *
  *   1. loads and stores, if the key has the region mapped;
- *   2. a cross-process copy, for puts and gets on one host;
+ *   2. a cross-process copy, for puts and gets on one host, by the kernel or between two devices;
  *   3. a message, which the target checks and carries out during its progress.
  *
  * The first two are over when the call returns. So that nothing overtakes an access that went as

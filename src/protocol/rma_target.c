@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "core/gpu_cursor.h"
 #include "protocol/rma.h"
 
 /* Holds the region if the access is allowed. Otherwise tells the initiator, and returns null. */
@@ -30,10 +31,20 @@ static void reply_written(fr_request *reply)
     fr_request_finish(reply);
 }
 
-static bool overlaps(const fr_request *reply, uint64_t address, size_t length)
+/* The part of its region that a reply has yet to read. */
+static ucp_dt_iov_t unread_part(const fr_request *reply)
 {
-    uintptr_t start = (uintptr_t)reply->frame.body;
-    return start - address < length || address - start < reply->frame.body_length;
+    const fr_cursor *data = &reply->data;
+    if (reply->region->gpu)
+        return (ucp_dt_iov_t){data->base + data->offset,
+                              reply->continues ? fr_cursor_left(data) : 0};
+    return (ucp_dt_iov_t){(void *)reply->frame.body, reply->frame.body_length};
+}
+
+static bool overlaps(ucp_dt_iov_t part, uint64_t address, size_t length)
+{
+    uintptr_t start = (uintptr_t)part.buffer;
+    return part.length && (start - address < length || address - start < part.length);
 }
 
 /*
@@ -45,14 +56,22 @@ static bool preserve_replies(fr_conn *conn, uint64_t address, size_t length)
 {
     for (fr_list *at = conn->queue.next; conn->get_replies && at != &conn->queue; at = at->next) {
         fr_request *reply = fr_request_at(at);
-        if (!(reply->flags & FR_REQUEST_HAS_REGION) || !fr_region_live(reply->region) ||
-            !overlaps(reply, address, length))
+        if (!(reply->flags & FR_REQUEST_HAS_REGION) || !fr_region_live(reply->region))
             continue;
-        reply->memory = malloc(fr_max(reply->frame.body_length, 1));
+        const fr_region *region = reply->region;
+        ucp_dt_iov_t part = unread_part(reply);
+        if (!overlaps(part, address, length))
+            continue;
+        reply->memory = malloc(part.length);
         if (!reply->memory)
             return false;
-        fr_copy(reply->memory, reply->frame.body, reply->frame.body_length);
-        reply->frame.body = reply->memory;
+        if (region->gpu) {
+            reply->data.status =
+                fr_gpu_copy(region->gpu, &region->place, reply->memory, part.buffer, part.length);
+        } else {
+            fr_copy(reply->memory, part.buffer, part.length);
+            reply->frame.body = reply->memory;
+        }
         reply->flags ^= FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
         fr_region_drop(reply->region);
     }
@@ -62,10 +81,23 @@ static bool preserve_replies(fr_conn *conn, uint64_t address, size_t length)
 static void put_received(fr_conn *conn, void *region, ucs_status_t status)
 {
     (void)status;
+    fr_cursor *span = &conn->in.span;
     conn->in.region = NULL;
     if (!fr_region_live(region))
-        fr_conn_post_done(conn, 0, UCS_ERR_INVALID_ADDR);
+        span->status = UCS_ERR_INVALID_ADDR; /* what is staged for a device must not follow */
+    fr_cursor_close(span);
+    if (span->status != UCS_OK)
+        fr_conn_post_done(conn, 0, span->status);
     fr_region_drop(region);
+}
+
+/* Returns false, leaving the cursor empty, without memory. */
+static bool open_range(fr_cursor *cursor, const fr_region *region, const fr_wire_place *place,
+                       size_t length)
+{
+    fr_cursor_span(cursor, pointer_to(region, place), length);
+    return !region->gpu || !length ||
+           fr_gpu_cursor_bind(cursor, region->gpu, &region->place) == UCS_OK;
 }
 
 fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body)
@@ -73,13 +105,38 @@ fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body)
     if (!preserve_replies(conn, head->put.place.address, body.total))
         return FR_LATER;
     fr_region *region = admit(conn, &head->put.place, body.total, FR_WRITE, 0);
-    conn->in.region = region;
-    if (region)
-        fr_conn_receive_into(conn, body, pointer_to(region, &head->put.place), put_received,
-                             region);
-    else
+    if (!region) {
         fr_conn_receive(conn, body, NULL, NULL, NULL);
+        return FR_TAKEN;
+    }
+    if (!open_range(&conn->in.span, region, &head->put.place, body.total)) {
+        fr_region_drop(region);
+        return FR_LATER;
+    }
+    conn->in.region = region;
+    fr_cursor_expect(&conn->in.span, body.total);
+    fr_conn_receive(conn, body, &conn->in.span, put_received, region);
     return FR_TAKEN;
+}
+
+/* A reply from a device goes in pieces; or what is left goes at once, if it has been preserved. */
+static bool next_piece_of_reply(fr_request *reply)
+{
+    fr_cursor *cursor = &reply->data;
+    bool preserved = reply->flags & FR_REQUEST_HAS_MEMORY;
+    const void *data = preserved ? reply->memory : NULL;
+    size_t length = fr_cursor_left(cursor);
+    if (!preserved && !fr_region_live(reply->region))
+        cursor->status = UCS_ERR_INVALID_ADDR;
+    else if (!preserved)
+        fr_cursor_take_some(cursor, &data, &length);
+
+    bool failed = cursor->status != UCS_OK;
+    if (failed)
+        reply->head.common = (fr_wire_common){.type = FR_FRAME_DONE, .status = cursor->status};
+    fr_request_set_frame(reply, sizeof reply->head.reply, data, failed ? 0 : length, reply_written);
+    reply->continues = !failed && !preserved && fr_cursor_left(cursor);
+    return true;
 }
 
 fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body)
@@ -96,11 +153,39 @@ fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body)
     }
     reply->flags |= FR_REQUEST_HAS_REGION;
     reply->head.reply = (fr_wire_reply){{.type = FR_FRAME_DATA}, get->id};
-    fr_request_set_frame(reply, sizeof reply->head.reply, pointer_to(reply->region, &get->place),
-                         get->length, reply_written);
+    if (!open_range(&reply->data, reply->region, &get->place, get->length)) {
+        fr_request_finish(reply);
+        return FR_LATER;
+    }
     conn->get_replies++;
-    fr_conn_submit(conn, reply, FR_SEND_SOON);
+    if (reply->data.layout == FR_DEVICE) {
+        fr_request_set_frame(reply, 0, NULL, 0, reply_written);
+        fr_conn_submit_pieces(conn, reply, next_piece_of_reply);
+    } else {
+        fr_request_set_frame(reply, sizeof reply->head.reply, reply->data.base, get->length,
+                             reply_written);
+        fr_conn_submit(conn, reply, FR_SEND_SOON);
+    }
     return FR_TAKEN;
+}
+
+/* Every atomic on a device's memory comes this way, so the lock orders them; but not a kernel's. */
+static ucs_status_t apply_on_device(const fr_region *region, const fr_atomic *atomic, void *word,
+                                    uint64_t *old)
+{
+    union {
+        uint32_t narrow;
+        uint64_t wide;
+    } copy;
+    fr_lock_acquire(&region->gpu->lock);
+    ucs_status_t status = fr_gpu_copy(region->gpu, &region->place, &copy, word, atomic->size);
+    if (status == UCS_OK) {
+        *old = fr_atomic_apply(atomic, &copy);
+        if (fr_atomic_load(&copy, atomic->size) != *old)
+            status = fr_gpu_copy(region->gpu, &region->place, word, &copy, atomic->size);
+    }
+    fr_lock_release(&region->gpu->lock);
+    return status;
 }
 
 fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body)
@@ -121,10 +206,16 @@ fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body)
     struct {
         fr_wire_reply head;
         uint64_t old;
-    } reply = {{{.type = FR_FRAME_DATA}, wire->id},
-               fr_atomic_apply(&atomic, pointer_to(region, &wire->place))};
+    } reply = {{{.type = FR_FRAME_DATA}, wire->id}, 0};
+    ucs_status_t status = UCS_OK;
+    if (region->gpu)
+        status = apply_on_device(region, &atomic, pointer_to(region, &wire->place), &reply.old);
+    else
+        reply.old = fr_atomic_apply(&atomic, pointer_to(region, &wire->place));
     fr_region_drop(region);
-    if (wire->id)
+    if (status != UCS_OK)
+        fr_conn_post_done(conn, wire->id, status);
+    else if (wire->id)
         fr_conn_post(conn, &reply, sizeof reply.head + wire->size);
     return FR_TAKEN;
 }

@@ -229,6 +229,8 @@ fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
         fr_request *request = fr_list_pop(receives, fr_request, node);
         fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
         conn->in.for_stream = true;
+        fr_cursor_expect(&request->data,
+                         request->flags & FR_REQUEST_WAITALL ? request->data.length : body.total);
         fr_conn_receive(conn, body, &request->data, received_in_place, request);
         return FR_TAKEN;
     }

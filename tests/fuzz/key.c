@@ -57,11 +57,18 @@ static void use_key(ucp_worker_h target, uint64_t address, input *in)
 void try_input(input *in)
 {
     unsigned options = take_byte(in);
-    fr_packed_key packed;
-    take(in, &packed, sizeof packed);
-    uint32_t check = fr_packed_key_check(&packed);
-    if (options & REPAIR)
-        packed.check = check;
+    struct {
+        fr_packed_key key;
+        fr_packed_export device;
+    } packed = {0};
+    take(in, &packed.key, sizeof packed.key);
+    if (packed.key.memfd == FR_KEY_ON_DEVICE)
+        take(in, &packed.device, sizeof packed.device);
+    uint32_t check = fr_packed_key_check(&packed.key);
+    if (options & REPAIR) {
+        packed.key.check = check;
+        packed.device.check = fr_packed_export_check(&packed.device);
+    }
 
     victim_open();
     ucp_worker_h other;
@@ -70,9 +77,9 @@ void try_input(input *in)
     connect_to(target, options & NETWORK_ONLY);
     ucp_rkey_h key;
     if (ucp_ep_rkey_unpack(victim.ep, &packed, &key) == UCS_OK) {
-        require(packed.check == check);
+        require(packed.key.check == check);
         victim.key = key;
-        use_key(target, packed.address, in);
+        use_key(target, packed.key.address, in);
     }
     victim_act(ACT_ABORT, 0);
     ucp_worker_destroy(other);

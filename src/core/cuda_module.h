@@ -1,0 +1,94 @@
+/*
+ * What the engine asks of the cuda module, which includes this header and no other of the engine's.
+ *
+ * The module keeps one state for the process. Its functions are safe from any thread, need no
+ * current CUDA context and leave the caller's as it was. They log their own failures.
+ */
+#ifndef FR_CORE_CUDA_MODULE_H
+#define FR_CORE_CUDA_MODULE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <ucs/memory/memory_type.h>
+#include <ucs/type/status.h>
+
+#define FR_CUDA_INTERFACE "cuda " FERRULE_VERSION
+
+/* cuPointerGetAttributes(), the one function of the driver's that the engine calls itself. */
+typedef unsigned fr_cuda_pointer_query(unsigned count, unsigned *attributes, void **values,
+                                       unsigned long long pointer);
+
+enum {
+    FR_CUDA_POINTER_CONTEXT = 1,
+    FR_CUDA_POINTER_MEMORY_TYPE = 2,
+    FR_CUDA_POINTER_SYNC_MEMOPS = 6,
+    FR_CUDA_POINTER_BUFFER_ID = 7,
+    FR_CUDA_POINTER_IS_MANAGED = 8,
+    FR_CUDA_POINTER_DEVICE_ORDINAL = 9,
+    FR_CUDA_DEVICE_MEMORY = 2, /* a value of the memory type */
+};
+
+/* What the driver says of a pointer. All zeros is ordinary host memory. */
+typedef struct {
+    ucs_memory_type_t type; /* host, CUDA or CUDA managed */
+    int ordinal;            /* of the device */
+    void *context;          /* null for memory from a pool, or mapped by hand */
+    uint64_t allocation;    /* never reused in a process, unlike the address */
+    bool known;             /* to the driver, as pinned host memory also is */
+    bool ordered;           /* the driver's blocking calls on it are over when they return */
+} fr_cuda_place;
+
+/* A queue of copies, and a host buffer to stage them through. One thread uses it at a time. */
+typedef struct {
+    char *bytes;
+    size_t size;
+} fr_cuda_slot;
+
+/* How another process on this host can map an allocation. It is part of the wire format. */
+typedef struct {
+    uint8_t handle[64];
+    uint64_t exporter; /* names the process */
+    uint64_t allocation;
+    uint64_t base, size; /* in the exporter; no size, no export */
+} fr_cuda_export;
+
+typedef struct {
+    /*
+     * Comes before the rest, with a handle to the loaded driver. Returns null, or the name of a
+     * function that the driver lacks. The last `detach` gives everything back to the driver.
+     */
+    const char *(*attach)(void *driver);
+    void (*detach)(void);
+
+    /* Makes `place.ordered` true of the allocation, if the driver can. */
+    void (*order)(const fr_cuda_place *place, const void *address);
+
+    /* Null on failure. Giving a slot back waits for its copies, and lets go of its import. */
+    fr_cuda_slot *(*take)(const fr_cuda_place *place);
+    void (*give)(fr_cuda_slot *slot);
+
+    /* Starts a copy between memory of any two kinds. */
+    ucs_status_t (*copy)(fr_cuda_slot *slot, void *to, const void *from, size_t length);
+
+    /* How the slot's copies have ended; or UCS_INPROGRESS, unless told to wait. */
+    ucs_status_t (*finish)(fr_cuda_slot *slot, bool wait);
+
+    /* Waits for every copy that any slot has started. */
+    void (*drain)(void);
+
+    /* In the calling thread's context, or else in the first device's that is active. */
+    ucs_status_t (*allocate)(size_t length, bool managed, void **address_p);
+    void (*release)(const fr_cuda_place *place, void *address);
+
+    /* Both fail quietly, since staging still works. An import lasts as long as the slot is held. */
+    bool (*export_range)(const fr_cuda_place *place, const void *address, size_t length,
+                         fr_cuda_export *exported);
+    void *(*import_range)(fr_cuda_slot *slot, const fr_cuda_export *exported, uint64_t address,
+                          size_t length);
+
+    /* Unmaps what is cached of a process's memory, so that the device can reuse it. */
+    void (*forget)(uint64_t exporter);
+} fr_cuda_module;
+
+#endif
