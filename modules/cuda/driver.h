@@ -1,0 +1,98 @@
+/*
+ * The part of the CUDA driver's interface that the module uses. Each function goes by the name of
+ * its symbol, whose meaning never changes, so one build serves every driver from CUDA 11 on.
+ * tests/cuda/declarations.c compares all this with NVIDIA's header.
+ */
+#ifndef FR_CUDA_DRIVER_H
+#define FR_CUDA_DRIVER_H
+
+#include <ferrule/module.h>
+
+#include "core/cuda_module.h"
+
+typedef unsigned cuda_result;
+typedef unsigned long long cuda_pointer;
+typedef struct CUctx_st *cuda_context;
+typedef struct CUstream_st *cuda_stream;
+typedef struct CUipcMemHandle_st cuda_handle;
+
+#ifndef CUDA_VERSION
+struct CUipcMemHandle_st {
+    char reserved[64];
+};
+#endif
+
+enum {
+    CUDA_OK = 0,
+    CUDA_NO_MEMORY = 2,
+    CUDA_ALREADY_MAPPED = 208,
+    CUDA_NOT_READY = 600,
+
+    CUDA_STREAM_NON_BLOCKING = 1,
+    CUDA_REGISTER_PORTABLE = 1,
+    CUDA_ATTACH_GLOBAL = 1,
+    CUDA_LAZY_PEER_ACCESS = 1,
+    CUDA_CAPTURE_RELAXED = 2,
+};
+
+#define CUDA_FUNCTIONS(X)                                                  \
+    X(cuGetErrorName, cuda_result, const char **)                          \
+    X(cuDeviceGet, int *, int)                                             \
+    X(cuDeviceGetCount, int *)                                             \
+    X(cuDevicePrimaryCtxGetState, int, unsigned *, int *)                  \
+    X(cuDevicePrimaryCtxRetain, cuda_context *, int)                       \
+    X(cuDevicePrimaryCtxRelease_v2, int)                                   \
+    X(cuCtxGetCurrent, cuda_context *)                                     \
+    X(cuCtxGetDevice, int *)                                               \
+    X(cuCtxPushCurrent_v2, cuda_context)                                   \
+    X(cuCtxPopCurrent_v2, cuda_context *)                                  \
+    X(cuThreadExchangeStreamCaptureMode, unsigned *)                       \
+    X(cuStreamCreate, cuda_stream *, unsigned)                             \
+    X(cuStreamDestroy_v2, cuda_stream)                                     \
+    X(cuStreamQuery, cuda_stream)                                          \
+    X(cuStreamSynchronize, cuda_stream)                                    \
+    X(cuMemcpyAsync, cuda_pointer, cuda_pointer, size_t, cuda_stream)      \
+    X(cuMemAlloc_v2, cuda_pointer *, size_t)                               \
+    X(cuMemAllocManaged, cuda_pointer *, size_t, unsigned)                 \
+    X(cuMemFree_v2, cuda_pointer)                                          \
+    X(cuMemHostAlloc, void **, size_t, unsigned)                           \
+    X(cuMemFreeHost, void *)                                               \
+    X(cuMemHostRegister_v2, void *, size_t, unsigned)                      \
+    X(cuMemHostUnregister, void *)                                         \
+    X(cuMemGetAddressRange_v2, cuda_pointer *, size_t *, cuda_pointer)     \
+    X(cuPointerGetAttributes, unsigned, unsigned *, void **, cuda_pointer) \
+    X(cuPointerSetAttribute, const void *, unsigned, cuda_pointer)         \
+    X(cuIpcGetMemHandle, cuda_handle *, cuda_pointer)                      \
+    X(cuIpcOpenMemHandle_v2, cuda_pointer *, cuda_handle, unsigned)        \
+    X(cuIpcCloseMemHandle, cuda_pointer)
+
+typedef struct {
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
+#define CUDA_MEMBER(name, ...) cuda_result (*name)(__VA_ARGS__);
+    CUDA_FUNCTIONS(CUDA_MEMBER)
+#undef CUDA_MEMBER
+} cuda_driver;
+
+extern cuda_driver driver;
+extern const ferrule_host_t *host;
+
+/* Fills `driver`. Returns null, or the name of a function that is missing. */
+const char *driver_bind(void *library);
+
+const char *driver_error_name(cuda_result result);
+
+/* Logs "cannot <action>" unless the result is a success, and returns the matching status. */
+ucs_status_t driver_check(cuda_result result, const char *action);
+
+/* The identity of the allocation at an address, or zero. */
+uint64_t driver_allocation_at(const void *address);
+
+/* A time during which a context is current in this thread. Only a success needs to be left. */
+typedef struct {
+    unsigned capture_mode;
+} driver_visit;
+
+cuda_result driver_enter(driver_visit *visit, cuda_context context);
+void driver_leave(driver_visit *visit);
+
+#endif

@@ -1,0 +1,167 @@
+/* The module's table, its lock, and memory for ucp_mem_map(). */
+#include <pthread.h>
+
+#include "imports.h"
+
+FERRULE_MODULE_STAMP(FR_CUDA_INTERFACE);
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static unsigned users;
+
+static slot *slot_of(fr_cuda_slot *buffer)
+{
+    return fr_container_of(buffer, slot, buffer);
+}
+
+static const char *attach(void *library)
+{
+    pthread_mutex_lock(&lock);
+    const char *missing = users ? NULL : driver_bind(library);
+    users += !missing;
+    pthread_mutex_unlock(&lock);
+    return missing;
+}
+
+static void detach(void)
+{
+    pthread_mutex_lock(&lock);
+    if (--users == 0)
+        lanes_close();
+    pthread_mutex_unlock(&lock);
+}
+
+static cuda_context context_for(const fr_cuda_place *place)
+{
+    pthread_mutex_lock(&lock);
+    cuda_context context = lanes_context_for(place);
+    pthread_mutex_unlock(&lock);
+    return context;
+}
+
+/*
+ * cudaMemcpy() and cudaMemset() may return before they are over, and our streams wait for nobody.
+ * Memory that has no context does not take the attribute.
+ */
+static void order(const fr_cuda_place *place, const void *address)
+{
+    driver_visit visit;
+    if (!place->context || driver_enter(&visit, place->context) != CUDA_OK)
+        return;
+    driver.cuPointerSetAttribute(&(unsigned){1}, FR_CUDA_POINTER_SYNC_MEMOPS, (uintptr_t)address);
+    driver_leave(&visit);
+}
+
+static fr_cuda_slot *take(const fr_cuda_place *place)
+{
+    pthread_mutex_lock(&lock);
+    cuda_context context = lanes_context_for(place);
+    slot *taken = context ? lanes_take_slot(context) : NULL;
+    pthread_mutex_unlock(&lock);
+    return taken ? &taken->buffer : NULL;
+}
+
+static void give(fr_cuda_slot *buffer)
+{
+    slot_finish(slot_of(buffer), true);
+    pthread_mutex_lock(&lock);
+    imports_let_go(slot_of(buffer));
+    lanes_give_slot(slot_of(buffer));
+    pthread_mutex_unlock(&lock);
+}
+
+static ucs_status_t copy(fr_cuda_slot *buffer, void *to, const void *from, size_t length)
+{
+    return slot_copy(slot_of(buffer), to, from, length);
+}
+
+static ucs_status_t finish(fr_cuda_slot *buffer, bool wait)
+{
+    return slot_finish(slot_of(buffer), wait);
+}
+
+static void drain(void)
+{
+    pthread_mutex_lock(&lock);
+    lanes_wait_for_all();
+    pthread_mutex_unlock(&lock);
+}
+
+static ucs_status_t allocate(size_t length, bool managed, void **address_p)
+{
+    pthread_mutex_lock(&lock);
+    cuda_context context = lanes_default_context();
+    pthread_mutex_unlock(&lock);
+    if (!context) {
+        host->log(UCS_LOG_LEVEL_ERROR, "cannot allocate CUDA memory: the program has no CUDA "
+                                       "context yet; it must choose a device first");
+        return UCS_ERR_NO_DEVICE;
+    }
+    driver_visit visit;
+    cuda_pointer address = 0;
+    cuda_result result = driver_enter(&visit, context);
+    if (result == CUDA_OK) {
+        result = managed ? driver.cuMemAllocManaged(&address, length, CUDA_ATTACH_GLOBAL)
+                         : driver.cuMemAlloc_v2(&address, length);
+        driver_leave(&visit);
+    }
+    *address_p = (void *)address;
+    return driver_check(result, "allocate device memory");
+}
+
+/* If its context has been reset, the memory has gone already and its address may be another's. */
+static void release(const fr_cuda_place *place, void *address)
+{
+    driver_visit visit;
+    if (driver_allocation_at(address) != place->allocation ||
+        driver_enter(&visit, context_for(place)) != CUDA_OK)
+        return;
+    driver_check(driver.cuMemFree_v2((uintptr_t)address), "free device memory");
+    driver_leave(&visit);
+}
+
+/* Only memory from cuMemAlloc() has such a handle. A region may have outlived its allocation. */
+static bool export_range(const fr_cuda_place *place, const void *address, size_t length,
+                         fr_cuda_export *exported)
+{
+    return place->type == UCS_MEMORY_TYPE_CUDA && place->context &&
+           driver_allocation_at(address) == place->allocation &&
+           imports_export(place, address, length, exported);
+}
+
+static void *import_range(fr_cuda_slot *buffer, const fr_cuda_export *exported, uint64_t address,
+                          size_t length)
+{
+    pthread_mutex_lock(&lock);
+    void *mapped = imports_hold(slot_of(buffer), exported, address, length);
+    pthread_mutex_unlock(&lock);
+    return mapped;
+}
+
+static void forget(uint64_t exporter)
+{
+    pthread_mutex_lock(&lock);
+    lanes_each(imports_close_idle, exporter);
+    pthread_mutex_unlock(&lock);
+}
+
+const void *ferrule_module_entry(const ferrule_host_t *lent)
+{
+    static const fr_cuda_module table = {
+        .attach = attach,
+        .detach = detach,
+        .order = order,
+        .take = take,
+        .give = give,
+        .copy = copy,
+        .finish = finish,
+        .drain = drain,
+        .allocate = allocate,
+        .release = release,
+        .export_range = export_range,
+        .import_range = import_range,
+        .forget = forget,
+    };
+    if (!host)
+        host = lent;
+    return &table;
+}
