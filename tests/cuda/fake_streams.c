@@ -1,0 +1,185 @@
+/* The test driver's copies, which read and write nothing until the last possible moment. */
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#include "fake_inside.h"
+
+enum {
+    COPY_NANOSECONDS = 200000
+};
+
+struct CUstream_st {
+    fr_list node, copies;
+    cuda_context context;
+    int64_t due;
+};
+
+typedef struct {
+    fr_list node;
+    cuda_pointer to, from;
+    size_t length;
+    bool fails;
+} copy;
+
+static fr_list streams = {&streams, &streams};
+
+static int64_t now(void)
+{
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
+}
+
+static cuda_stream stream_at(fr_list *node)
+{
+    return fr_container_of(node, struct CUstream_st, node);
+}
+
+static void check_stream(cuda_stream stream)
+{
+    fr_list_each (at, &streams) {
+        if (stream_at(at) == stream && stream->context == current_context())
+            return;
+    }
+    misuse("a stream was used after its end, or in another context");
+}
+
+static bool overlap(cuda_pointer a, size_t a_length, cuda_pointer b, size_t b_length)
+{
+    return a - b < b_length || b - a < a_length;
+}
+
+bool is_being_copied(cuda_pointer address, size_t length)
+{
+    fr_list_each (stream, &streams) {
+        fr_list_each (at, &stream_at(stream)->copies) {
+            const copy *each = fr_container_of(at, copy, node);
+            if (overlap(address, length, each->to, each->length) ||
+                overlap(address, length, each->from, each->length))
+                return true;
+        }
+    }
+    return false;
+}
+
+static cuda_result run(cuda_stream stream)
+{
+    cuda_result result = CUDA_OK;
+    fr_list_each_safe (at, &stream->copies) {
+        copy *next = fr_container_of(at, copy, node);
+        char *to, *from;
+        resolve(next->to, next->length, &to);
+        resolve(next->from, next->length, &from);
+        if (next->fails)
+            result = ILLEGAL_ADDRESS;
+        else
+            memmove(to, from, next->length);
+        fake_cuda.pending_copies--;
+        free(next);
+    }
+    fr_list_init(&stream->copies);
+    return result;
+}
+
+static void destroy(cuda_stream stream)
+{
+    if (!fr_list_empty(&stream->copies))
+        misuse("a stream was destroyed with copies that nobody waited for");
+    fr_list_remove(&stream->node);
+    fake_cuda.streams--;
+    free(stream);
+}
+
+void destroy_streams_of(cuda_context context)
+{
+    fr_list_each_safe (at, &streams) {
+        if (stream_at(at)->context == context)
+            destroy(stream_at(at));
+    }
+}
+
+cuda_result cuStreamCreate(cuda_stream *stream_p, unsigned flags)
+{
+    ENTER_IN_CONTEXT();
+    if (flags != CUDA_STREAM_NON_BLOCKING)
+        misuse("a stream would wait for the program's kernels");
+    cuda_stream stream = calloc(1, sizeof *stream);
+    if (!stream)
+        return CUDA_NO_MEMORY;
+    stream->context = current_context();
+    fr_list_init(&stream->copies);
+    fr_list_append(&streams, &stream->node);
+    fake_cuda.streams++;
+    *stream_p = stream;
+    return CUDA_OK;
+}
+
+cuda_result cuStreamDestroy_v2(cuda_stream stream)
+{
+    ENTER_IN_CONTEXT();
+    check_stream(stream);
+    destroy(stream);
+    return CUDA_OK;
+}
+
+cuda_result cuStreamSynchronize(cuda_stream stream)
+{
+    ENTER_IN_CONTEXT();
+    check_stream(stream);
+    return run(stream);
+}
+
+cuda_result cuStreamQuery(cuda_stream stream)
+{
+    ENTER_IN_CONTEXT();
+    check_stream(stream);
+    if (!fr_list_empty(&stream->copies) && (fake_cuda.hold_copies || now() < stream->due))
+        return CUDA_NOT_READY;
+    return run(stream);
+}
+
+cuda_result cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t length, cuda_stream stream)
+{
+    ENTER_IN_CONTEXT();
+    check_stream(stream);
+    char *bytes;
+    reach target = resolve(to, length, &bytes), source = resolve(from, length, &bytes);
+    if (target == OUT_OF_BOUNDS || source == OUT_OF_BOUNDS)
+        return INVALID_VALUE;
+    copy *fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return CUDA_NO_MEMORY;
+    *fresh = (copy){.to = to, .from = from, .length = length};
+    fresh->fails = fake_cuda.failing_copy && --fake_cuda.failing_copy == 0;
+    fr_list_append(&stream->copies, &fresh->node);
+    stream->due = now() + COPY_NANOSECONDS;
+
+    fake_cuda.overlapped_copies += fake_cuda.pending_copies++ != 0;
+    if (target == ON_DEVICE && source == ON_DEVICE)
+        fake_cuda.device_bytes_copied += length;
+    else if (target == PINNED || source == PINNED)
+        fake_cuda.pinned_bytes_copied += length;
+    else
+        fake_cuda.pageable_bytes_copied += length;
+    return CUDA_OK;
+}
+
+/* The program's own calls wait for none of the library's copies, so an early completion shows. */
+
+cuda_result cuMemcpy(cuda_pointer to, cuda_pointer from, size_t length)
+{
+    ENTER_IN_CONTEXT();
+    char *target, *source;
+    if (resolve(to, length, &target) == OUT_OF_BOUNDS ||
+        resolve(from, length, &source) == OUT_OF_BOUNDS)
+        return INVALID_VALUE;
+    memmove(target, source, length);
+    return CUDA_OK;
+}
+
+cuda_result cuCtxSynchronize(void)
+{
+    ENTER_IN_CONTEXT();
+    return CUDA_OK;
+}

@@ -1,0 +1,194 @@
+/* Copies between the devices of two processes on one host, and the cache of mapped allocations. */
+#include <stdlib.h>
+
+#include "sleep.h"
+#include "windows.h"
+
+/* The TCP variant leaves cuda_ipc out. Dask names it beside tcp, as this does. */
+static void start_sharing(role *me)
+{
+    if (!me->variant->shares_memory)
+        setenv("UCX_TLS", "tcp,cuda_copy,cuda_ipc", 1);
+    start_fake_cuda(me);
+}
+
+#define SHARING .setup = start_sharing, .apart = true
+
+static size_t staged(void)
+{
+    return fake->pinned_bytes_copied + fake->pageable_bytes_copied;
+}
+
+TEST(one_allocation_is_mapped_once, SHARING)
+{
+    char *memory = allocate(DEVICE, 4 * MIB);
+    for (size_t i = 0; i < 3; i++) {
+        if (me->rank == SENDER) {
+            copy_bytes(memory + i * MIB + 1, pattern(MIB, i), MIB);
+            await(me, send_from(me, memory + i * MIB + 1, MIB, TAG));
+        } else {
+            await(me, receive_into(me, memory, 4 * MIB, TAG));
+            expect_only_pattern(memory, MIB, i);
+        }
+    }
+    check_equal(staged(), 0);
+    check_equal(fake->imports_opened, me->rank == RECEIVER);
+    check_equal(fake->device_bytes_copied, me->rank == RECEIVER ? 3 * MIB : 0);
+    release(DEVICE, memory);
+}
+
+TEST(reused_address_is_mapped_afresh, SHARING)
+{
+    void *first = NULL;
+    for (unsigned i = 1; i <= 3; i++) {
+        void *memory =
+            me->rank == SENDER ? allocate_pattern(DEVICE, MIB, i) : allocate(DEVICE, MIB);
+        first = first ? first : memory;
+        if (me->rank == SENDER) {
+            check(memory == first);
+            await(me, send_from(me, memory, MIB, TAG));
+        } else {
+            await(me, receive_into(me, memory, MIB, TAG));
+            expect_only_pattern(memory, MIB, i);
+            check_equal(fake->imports_opened, i);
+            check_equal(fake->imports, 1);
+        }
+        release(DEVICE, memory);
+    }
+}
+
+TEST(mappings_are_bounded_and_end_with_the_connection, SHARING)
+{
+    void *memory[80];
+    for (size_t i = 0; i < LENGTH(memory); i++) {
+        memory[i] = allocate(DEVICE, 300 * KIB);
+        await(me, me->rank == SENDER ? send_from(me, memory[i], 300 * KIB, TAG)
+                                     : receive_into(me, memory[i], 300 * KIB, TAG));
+    }
+    if (me->rank == RECEIVER) {
+        check_equal(fake->imports_opened, LENGTH(memory));
+        check_equal(fake->imports, 64);
+    }
+    barrier(me);
+    close_endpoint(me, me->ep, 0);
+    progress_until(me, fake->imports == 0);
+    for (size_t i = 0; i < LENGTH(memory); i++)
+        release(DEVICE, memory[i]);
+}
+
+TEST(refusal_at_either_end_falls_back_to_staging, SHARING)
+{
+    fake->refuse_exports = true;
+    pass_message(me, DEVICE, DEVICE, LARGE);
+    fake->refuse_exports = false;
+    fake->refuse_imports = true;
+    pass_message(me, DEVICE, DEVICE, LARGE);
+    check_equal(staged(), 2 * LARGE);
+    check_equal(fake->imports_opened, 0);
+}
+
+static void receiver_declines(role *me)
+{
+    start_sharing(me);
+    if (me->rank == RECEIVER)
+        setenv("UCX_TLS", me->variant->shares_memory ? "sm,cuda_copy" : "tcp,cuda_copy", 1);
+}
+
+TEST(one_end_can_leave_cuda_ipc_out, .setup = receiver_declines, .apart = true)
+{
+    pass_message(me, DEVICE, DEVICE, LARGE);
+    void *memory = allocate_pattern(DEVICE, LARGE, me->rank);
+    await(me, me->rank == RECEIVER ? send_from(me, memory, LARGE, TAG)
+                                   : receive_into(me, memory, LARGE, TAG));
+    expect_only_pattern(memory, LARGE, RECEIVER);
+    release(DEVICE, memory);
+    check_equal(staged(), 2 * LARGE);
+}
+
+TEST(copy_in_flight_holds_both_requests_and_prevents_sleep, SHARING,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
+{
+    void *memory = allocate_pattern(DEVICE, LARGE, me->rank);
+    fake->hold_copies = true;
+    ucs_status_ptr_t request = me->rank == SENDER ? send_from(me, memory, LARGE, TAG)
+                                                  : receive_into(me, memory, LARGE, TAG);
+    if (me->rank == RECEIVER) {
+        progress_until(me, fake->pending_copies);
+        settle(me);
+        check_status(ucp_worker_arm(me->worker), UCS_ERR_BUSY);
+    }
+    barrier(me);
+    check(is_pending(request));
+    barrier(me);
+    fake->hold_copies = false;
+    sleep_until(me, !is_pending(request));
+    await(me, request);
+    expect_only_pattern(memory, LARGE, SENDER);
+    release(DEVICE, memory);
+}
+
+TEST(copy_from_a_send_that_was_abandoned_does_not_count, SHARING, .peer_errors = true)
+{
+    void *memory = allocate(DEVICE, LARGE);
+    fake->hold_copies = true;
+    if (me->rank == SENDER) {
+        ucs_status_ptr_t sending = send_from(me, memory, LARGE, TAG);
+        hear_value(me, RECEIVER);
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        check_status(finish(me, sending), UCS_ERR_CANCELED);
+        release(DEVICE, memory);
+        idle_barrier(me);
+        return;
+    }
+    ucs_status_ptr_t receiving = receive_into(me, memory, LARGE, TAG);
+    progress_until(me, fake->pending_copies);
+    tell_value(me, SENDER, 0);
+    idle_barrier(me);
+    fake->hold_copies = false;
+    check(finish(me, receiving) != UCS_OK);
+    expect_no_copies();
+    release(DEVICE, memory);
+    take_output(); /* the loss of the peer */
+}
+
+TEST(destroying_a_worker_waits_for_its_copy, SHARING, .peer_errors = true)
+{
+    void *memory = allocate(DEVICE, LARGE);
+    fake->hold_copies = true;
+    if (me->rank == SENDER) {
+        check(finish(me, send_from(me, memory, LARGE, TAG)) != UCS_OK);
+        take_output(); /* the loss of the peer */
+    } else {
+        check(is_pending(receive_into(me, memory, LARGE, TAG)));
+        progress_until(me, fake->pending_copies);
+        shut_down(me);
+        expect_no_copies();
+        check_equal(fake->imports, 0);
+    }
+    release(DEVICE, memory);
+}
+
+TEST(puts_and_gets_need_nothing_from_the_target, SHARING, .shared_memory = true,
+     .features = UCP_FEATURE_RMA)
+{
+    if (!can_copy_from(me->peer))
+        skip_test("a key's token cannot be read without cross-process copies");
+    window shared = open_target(me, DEVICE, LARGE, 1);
+    flush_endpoint(me);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        void *got = allocate(DEVICE, LARGE), *put = allocate_pattern(POOL, LARGE - 1, 2);
+        await(me, start_get(me, &shared, 0, got, LARGE));
+        await(me, start_put(me, &shared, 1, put, LARGE - 1));
+        flush_endpoint(me);
+        expect_only_pattern(got, LARGE, 1);
+        check_equal(fake->imports_opened, 1);
+        release(DEVICE, got);
+        release(POOL, put);
+    }
+    idle_barrier(me);
+    if (me->rank == TARGET)
+        expect_only_pattern((char *)shared.local + 1, LARGE - 1, 2);
+    check_equal(staged(), 0);
+    close_target(me, DEVICE, &shared);
+}
