@@ -107,13 +107,23 @@ static void transports(void **state)
         SHM = FR_TLS_SHM,
         CMA = FR_TLS_CMA,
         TCP = FR_TLS_TCP,
-        ALL = SELF | SHM | CMA | TCP,
+        FABRIC = FR_TLS_FABRIC,
+        CUDA = FR_TLS_CUDA,
+        MODULES = FABRIC | CUDA | FR_TLS_CUDA_IPC,
+        ALL = SELF | SHM | CMA | TCP | MODULES,
     };
-    static const example examples[] = {
-        {"all", ALL},           {"sm", SHM | CMA},         {"TCP, Self", TCP | SELF},
-        {"sysv", SHM},          {"mm,knem", SHM | CMA},    {"rc_x,cuda_copy,\\tcp", TCP},
-        {"self,tcp:aux", SELF}, {"^sysv,xpmem,knem", ALL}, {"^posix", ALL & ~SHM},
-        {"^cma", ALL & ~CMA},   {"^tcp,sm", SELF},         {"^ tcp, ^self", SHM | CMA}};
+    static const example examples[] = {{"all", ALL},
+                                       {"sm", SHM | CMA},
+                                       {"TCP, Self", TCP | SELF},
+                                       {"sysv", SHM},
+                                       {"mm,knem", SHM | CMA},
+                                       {"rc_x,cuda_copy,\\tcp", FABRIC | CUDA | TCP},
+                                       {"self,tcp:aux", SELF},
+                                       {"^sysv,xpmem,knem", ALL},
+                                       {"^posix", ALL & ~SHM},
+                                       {"^cma", ALL & ~CMA},
+                                       {"^tcp,sm", SELF | MODULES},
+                                       {"^ tcp, ^self", SHM | CMA | MODULES}};
     for (size_t i = 0; i < COUNT(examples); i++) {
         set("TLS", examples[i].text);
         assert_int_equal(settings.transports, examples[i].value);
