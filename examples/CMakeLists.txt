@@ -1,5 +1,5 @@
 # Each example is one file, and must print what expected/ holds: by default, and over TCP alone.
-foreach(name tags active_messages rma sleeping_server)
+foreach(name tags active_messages rma sleeping_server ring)
   add_executable(example_${name} ${name}.c)
   target_link_libraries(example_${name} PRIVATE ucp)
   set_target_properties(example_${name} PROPERTIES OUTPUT_NAME ${name})

@@ -34,7 +34,7 @@ typedef struct {
 } fr_port_range;
 
 enum {
-    FR_MAX_SETTINGS = 32
+    FR_MAX_SETTINGS = 40
 };
 
 /* Times are in nanoseconds and sizes in bytes. The structure owns its strings. */
@@ -57,6 +57,10 @@ typedef struct fr_settings {
     uint64_t tcp_sndbuf, tcp_rcvbuf;
     bool tcp_nodelay;
     bool ofi_strict;
+    const char *bootstrap; /* a method's name in either case, or a path, which has a slash */
+    uint64_t bootstrap_rank, bootstrap_size;
+    const char *bootstrap_root, *bootstrap_job, *bootstrap_mpi_library;
+    uint64_t bootstrap_timeout;
 
     /* Private to the settings code. */
     bool warn_unused;

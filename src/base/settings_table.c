@@ -59,6 +59,22 @@ const fr_setting fr_setting_table[] = {
      "Whether to switch on the registration modes that RDMA hardware demands, even if the "
      "libfabric "
      "provider can do without them. It is for trying those paths on a software provider."},
+
+    {"FERRULE_BOOTSTRAP", "auto", &fr_type_method, FIELD(bootstrap),
+     "How the processes of a job find each other; auto goes by the launcher."},
+    {"FERRULE_BOOTSTRAP_RANK", "auto", &fr_type_count, FIELD(bootstrap_rank),
+     "For bootstrap over TCP: this process's rank, from 0; auto takes the launcher's."},
+    {"FERRULE_BOOTSTRAP_SIZE", "auto", &fr_type_count, FIELD(bootstrap_size),
+     "For bootstrap over TCP: the number of ranks; auto takes the launcher's."},
+    {"FERRULE_BOOTSTRAP_ROOT", "", &fr_type_host_port, FIELD(bootstrap_root),
+     "For bootstrap over TCP: where rank 0 listens, and the others call."},
+    {"FERRULE_BOOTSTRAP_JOB", "", &fr_type_name, FIELD(bootstrap_job),
+     "For bootstrap over TCP: a name for the job. Rank 0 turns away callers that have another."},
+    {"FERRULE_BOOTSTRAP_TIMEOUT", "60s", &fr_type_period, FIELD(bootstrap_timeout),
+     "For bootstrap over TCP: how long a rank waits for all the others to join."},
+    {"FERRULE_BOOTSTRAP_MPI_LIBRARY", "", &fr_type_string, FIELD(bootstrap_mpi_library),
+     "For bootstrap through MPI: the library to load if the program has none. Empty means the "
+     "system's library that suits the launcher."},
 };
 
 const size_t fr_setting_count = sizeof fr_setting_table / sizeof *fr_setting_table;

@@ -4,6 +4,7 @@
 #include "base/settings_text.h"
 
 #include <limits.h>
+#include <string.h>
 #include <sys/socket.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
@@ -84,6 +85,26 @@ static bool parse_bytes(fr_text text, uint64_t *bytes)
 static bool parse_string(const char *text, void *field)
 {
     *(const char **)field = text;
+    return true;
+}
+
+static bool parse_method(const char *text, void *field)
+{
+    return (strchr(text, '/') ||
+            fr_text_matches_any("auto single tcp pmix mpi", fr_text_of(text))) &&
+           parse_string(text, field);
+}
+
+static bool parse_count(const char *text, void *field)
+{
+    fr_text rest = fr_text_of(text);
+    double number;
+    if (fr_text_is(rest, "auto"))
+        *(uint64_t *)field = FR_AUTO;
+    else if (fr_text_take_digits(&rest, &number) && rest.length == 0 && number <= INT_MAX)
+        *(uint64_t *)field = (uint64_t)number;
+    else
+        return false;
     return true;
 }
 
@@ -213,6 +234,11 @@ static bool parse_families(const char *text, void *field)
 #define TIME "a number of seconds, or a number with ns, us, ms, s, m or h"
 
 const fr_setting_type fr_type_string = {parse_string, "a path"};
+const fr_setting_type fr_type_name = {parse_string, "any text"};
+const fr_setting_type fr_type_host_port = {parse_string, "HOST:PORT or [IPV6]:PORT"};
+const fr_setting_type fr_type_method = {
+    parse_method, "auto, single, tcp, pmix or mpi; the path of a plug-in, with a slash in it"};
+const fr_setting_type fr_type_count = {parse_count, "a whole number; auto"};
 const fr_setting_type fr_type_bool = {parse_bool, "y, yes, on, true or 1; n, no, off, false or 0"};
 const fr_setting_type fr_type_log_level = {
     parse_log_level,

@@ -11,6 +11,10 @@ typedef struct {
 } fr_setting_type;
 
 extern const fr_setting_type fr_type_string;     /* const char * */
+extern const fr_setting_type fr_type_name;       /* const char * */
+extern const fr_setting_type fr_type_host_port;  /* const char *, checked where it is used */
+extern const fr_setting_type fr_type_method;     /* const char * */
+extern const fr_setting_type fr_type_count;      /* uint64_t that fits an int, or FR_AUTO */
 extern const fr_setting_type fr_type_bool;       /* bool */
 extern const fr_setting_type fr_type_log_level;  /* ucs_log_level_t */
 extern const fr_setting_type fr_type_size;       /* uint64_t, FR_INF or FR_AUTO */

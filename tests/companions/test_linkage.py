@@ -61,7 +61,11 @@ class Exports(unittest.TestCase):
 
     def test_the_libraries_define_what_the_headers_declare(self):
         declared = declared_functions(
-            "ucp/api/ucp.h", "ucp/api/device/ucp_host.h", "ucm/api/ucm.h", "ferrule/ferrule.h"
+            "ucp/api/ucp.h",
+            "ucp/api/device/ucp_host.h",
+            "ucm/api/ucm.h",
+            "ferrule/ferrule.h",
+            "ferrule/bootstrap.h",
         )
         self.assertIn("ucp_tag_send_nbx", declared)
         self.assertEqual(declared - set(exports("ucp")) - set(exports("ucm")), set())

@@ -2,7 +2,7 @@ add_library(interpose STATIC interpose.c process.c)
 target_include_directories(interpose PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(interpose PUBLIC ucp)
 
-add_executable(faults_each_call each_call.c journey.c)
+add_executable(faults_each_call each_call.c journey.c job_journey.c)
 target_link_libraries(faults_each_call PRIVATE interpose ucs cmocka)
 add_test(NAME faults.each_call COMMAND faults_each_call)
 set_tests_properties(faults.each_call PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 LABELS faults)

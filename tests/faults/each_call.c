@@ -36,6 +36,8 @@ static const journey journeys[] = {
     /* Unable to tell that the peer is on this host, the dialler probes each of its addresses. */
     {"tcp_probing", BY_ADDRESS, "tcp", {NULL}, "stat"},
     {"tcp_listener", BY_LISTENER, "tcp", {NULL}, NULL},
+    {"job_rank_0", AS_RANK_0, "shm,self", {NULL}, NULL},
+    {"job_rank_1", AS_RANK_1, "shm,self", {NULL}, NULL},
 };
 
 /* Patterns for the imports that have no hook. */
@@ -44,9 +46,11 @@ static const char *const infallible[] = {
     "_*", "environ", "in6addr_*", "std*",
     /* Computation, and printing to the application's stream. */
     "bcmp", "mem[cms]*", "str*", "stp*", "*printf", "fput*", "fwrite", "inet_ntop", "qsort",
+    "gai_strerror",
     /* Given valid arguments, these cannot fail, or cannot be retried. */
     "clock_gettime", "close", "eventfd_*", "free", "freeifaddrs", "getauxval", "getenv", "get*id",
-    "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf", "timerfd_settime",
+    "freeaddrinfo", "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf",
+    "timerfd_settime",
     /* Only to find an optional file, and to explain why one could not be opened. */
     "dladdr", "access", "opendir", "readdir", "closedir",
     /* The module loader's, whose failures the modules' own tests bring about. */
@@ -76,7 +80,7 @@ static bool survives(const journey *route, fault plan)
             signal(number, SIG_DFL); /* cmocka's handlers would jump back into the runner */
         dup2(log, STDERR_FILENO);
         alarm(TIME_LIMIT);
-        travel(route, planned);
+        (route->approach >= AS_RANK_0 ? travel_in_job : travel)(route, planned);
         _exit(EXIT_SUCCESS);
     }
     assert_int_equal(waitpid(child, &status, 0), child);

@@ -5,6 +5,7 @@
 #include <ifaddrs.h>
 #include <link.h>
 #include <malloc.h>
+#include <netdb.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -133,6 +134,26 @@ static void hook_freeifaddrs(struct ifaddrs *list)
     freeifaddrs(list);
 }
 
+static int hook_getaddrinfo(const char *host, const char *port, const struct addrinfo *hints,
+                            struct addrinfo **list)
+{
+    int result = fails("getaddrinfo", ENOMEM) ? EAI_MEMORY : getaddrinfo(host, port, hints, list);
+    held.blocks += result == 0;
+    return result;
+}
+
+static void hook_freeaddrinfo(struct addrinfo *list)
+{
+    held.blocks--;
+    freeaddrinfo(list);
+}
+
+static int hook_getnameinfo(const struct sockaddr *a, socklen_t b, char *c, socklen_t d, char *e,
+                            socklen_t f, int g)
+{
+    return fails("getnameinfo", ENOMEM) ? EAI_MEMORY : getnameinfo(a, b, c, d, e, f, g);
+}
+
 /* The kernel needs memory only to add a descriptor. */
 static int hook_epoll_ctl(int epoll, int operation, int fd, struct epoll_event *event)
 {
@@ -166,10 +187,10 @@ static int hook_munmap(void *address, size_t length)
 #define LIST(name, error, parameters, arguments) HOOK(name)
 
 const hook hooks[] = {PLAIN_CALLS(LIST) ALLOCATORS(LIST) HOOK(epoll_ctl) HOOK(getifaddrs) HOOK(mmap)
-                          HOOK(realloc)};
+                          HOOK(realloc) HOOK(getaddrinfo) HOOK(getnameinfo)};
 const size_t hook_count = sizeof hooks / sizeof *hooks;
 
-static const hook releases[] = {HOOK(free) HOOK(freeifaddrs) HOOK(munmap)};
+static const hook releases[] = {HOOK(free) HOOK(freeaddrinfo) HOOK(freeifaddrs) HOOK(munmap)};
 
 /* The import table */
 

@@ -14,6 +14,8 @@ typedef enum {
     BY_ADDRESS,      /* the first send dials */
     BY_BOTH_AT_ONCE, /* with peer error handling, so each side dials as it makes its endpoint */
     BY_LISTENER,
+    AS_RANK_0, /* through bootstrap over TCP, with the other rank in a child that has no faults */
+    AS_RANK_1,
 } approach;
 
 typedef struct {
@@ -33,5 +35,8 @@ typedef struct {
 
 /* Standard error must be a file that can be read back. */
 void travel(const journey *chosen_route, fault *chosen_fault);
+
+/* The same, for the approaches that go through bootstrap. */
+void travel_in_job(const journey *route, fault *chosen_fault);
 
 #endif

@@ -1,0 +1,130 @@
+#include "bootstrap/choice.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/compiler.h"
+#include "base/log.h"
+#include "base/module.h"
+#include "base/settings_text.h"
+#include "base/settings_types.h"
+#include "bootstrap/module.h"
+#include "bootstrap/tcp.h"
+
+/* Launchers run inside one another, as torchrun under srun does, so the innermost comes first. */
+static const struct {
+    const char *rank, *size;
+} launchers[] = {
+    {"RANK", "WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+    {"PMI_RANK", "PMI_SIZE"},
+    /* SLURM_NTASKS is also set for a batch script, which is a single process. */
+    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+};
+
+static bool read_number(const char *variable, uint64_t *number)
+{
+    const char *text = getenv(variable);
+    return text && fr_type_count.parse(text, number) && *number != FR_AUTO;
+}
+
+void fr_launcher_place(const fr_settings *settings, uint64_t *rank, uint64_t *ranks)
+{
+    *rank = settings->bootstrap_rank;
+    *ranks = settings->bootstrap_size;
+    for (size_t i = 0; i < fr_count_of(launchers); i++) {
+        uint64_t its_rank, its_size;
+        if (read_number(launchers[i].rank, &its_rank) &&
+            read_number(launchers[i].size, &its_size)) {
+            *rank = *rank == FR_AUTO ? its_rank : *rank;
+            *ranks = *ranks == FR_AUTO ? its_size : *ranks;
+            return;
+        }
+    }
+}
+
+/* These two functions are the same in every MPI's binary interface, and may be called any time. */
+static bool mpi_says(const char *question)
+{
+    int (*ask)(int *) = dlsym(RTLD_DEFAULT, question);
+    if (!ask)
+        dlerror(); /* leave the program no stale error */
+    int answer = 0;
+    return ask && ask(&answer) == 0 && answer;
+}
+
+static const char *detect(const fr_settings *settings)
+{
+    if (settings->bootstrap_root[0] || settings->bootstrap_rank != FR_AUTO ||
+        settings->bootstrap_size != FR_AUTO)
+        return "tcp";
+    if (mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized"))
+        return "mpi";
+    if (getenv("PMIX_NAMESPACE") && getenv("PMIX_RANK"))
+        return "pmix";
+    if (getenv("PMI_FD") || getenv("PMI_PORT") || getenv("PMI_RANK"))
+        return "mpi";
+
+    /* TCP will ask for the root's address, which is better than many jobs of one. */
+    uint64_t rank, ranks;
+    fr_launcher_place(settings, &rank, &ranks);
+    return ranks != FR_AUTO && ranks > 1 ? "tcp" : "single";
+}
+
+static ucs_status_t join_alone(ferrule_bootstrap_session_t *session)
+{
+    session->ranks = 1;
+    return UCS_OK;
+}
+
+static ucs_status_t gather_alone(ferrule_bootstrap_session_t *session, void *all, size_t length)
+{
+    (void)session, (void)all, (void)length;
+    return UCS_OK;
+}
+
+static const ferrule_bootstrap_method_t single = {
+    .size = sizeof single, .join = join_alone, .allgather = gather_alone};
+
+static const char *name_of(const fr_settings *settings)
+{
+    static const char *const names[] = {"single", "tcp", "pmix", "mpi"};
+    const char *wanted = settings->bootstrap;
+    for (size_t i = 0; i < fr_count_of(names); i++) {
+        if (fr_text_is(fr_text_of(wanted), names[i]))
+            return names[i];
+    }
+    return strchr(wanted, '/') ? wanted : detect(settings);
+}
+
+static const ferrule_bootstrap_method_t *find(const fr_settings *settings, const char *name,
+                                              char reason[FR_REASON_SIZE])
+{
+    if (strcmp(name, "single") == 0)
+        return &single;
+    if (strcmp(name, "tcp") == 0)
+        return &fr_tcp_bootstrap;
+    if (strchr(name, '/'))
+        return fr_module_open(name, FERRULE_BOOTSTRAP_INTERFACE, reason);
+    return fr_module_load(name, settings->module_dir, FR_BOOTSTRAP_MODULE_INTERFACE, reason);
+}
+
+/* There is no falling back on another method: ranks that chose differently would never meet. */
+ucs_status_t fr_method_choose(const fr_settings *settings,
+                              const ferrule_bootstrap_method_t **method, const char **name)
+{
+    /* A plug-in's table may be longer than this release knows, but never shorter than the first. */
+    const size_t first_size = offsetof(ferrule_bootstrap_method_t, leave) + sizeof(*method)->leave;
+    char reason[FR_REASON_SIZE];
+    *name = name_of(settings);
+    *method = find(settings, *name, reason);
+    if (!*method)
+        return fr_fail(UCS_ERR_UNSUPPORTED,
+                       "bootstrap: cannot use the method %s: %s; FERRULE_BOOTSTRAP chooses another",
+                       *name, reason);
+    if ((*method)->size < first_size || !(*method)->join || !(*method)->allgather)
+        return fr_fail(UCS_ERR_UNSUPPORTED,
+                       "bootstrap: the table of %s lacks its size, join or allgather", *name);
+    return UCS_OK;
+}
