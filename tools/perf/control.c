@@ -1,6 +1,7 @@
 #include "perf/control.h"
 
 #include "perf/fail.h"
+#include "perf/launch.h"
 
 #include <errno.h>
 #include <netdb.h>
@@ -18,6 +19,8 @@ enum {
     CONNECT_ATTEMPTS = 40,
     CONNECT_PAUSE_US = 50000,
     LARGEST_SWAP = 1 << 20,
+    /* Without a socket to wake it, a sleeper looks this often whether its peer has gone. */
+    LOOK_INTERVAL_MS = 100,
 };
 
 typedef struct {
@@ -124,8 +127,20 @@ int perf_control_connect(const char *host, unsigned port, bool ipv6)
     return control;
 }
 
+void perf_control_close(int control)
+{
+    if (control == PERF_LAUNCHED_CONTROL)
+        perf_launch_leave();
+    else
+        close(control);
+}
+
 void perf_control_send(int control, const void *data, size_t size)
 {
+    if (control == PERF_LAUNCHED_CONTROL) {
+        perf_launch_send(data, size);
+        return;
+    }
     for (size_t done = 0; done < size;) {
         ssize_t count = send(control, (const char *)data + done, size - done, MSG_NOSIGNAL);
         if (count > 0)
@@ -137,6 +152,10 @@ void perf_control_send(int control, const void *data, size_t size)
 
 void perf_control_receive(int control, void *data, size_t size)
 {
+    if (control == PERF_LAUNCHED_CONTROL) {
+        perf_launch_receive(data, size);
+        return;
+    }
     for (size_t done = 0; done < size;) {
         ssize_t count = recv(control, (char *)data + done, size - done, 0);
         if (count > 0)
@@ -164,12 +183,21 @@ void *perf_control_swap(int control, const void *data, size_t size)
 
 bool perf_control_readable(int control, int timeout_ms)
 {
+    if (control == PERF_LAUNCHED_CONTROL) {
+        for (; timeout_ms > 0 && !perf_launch_readable(); timeout_ms--)
+            poll(NULL, 0, 1);
+        return perf_launch_readable();
+    }
     return poll(&(struct pollfd){.fd = control, .events = POLLIN}, 1, timeout_ms) > 0;
 }
 
 void perf_control_watch(int control, int fd)
 {
     struct pollfd watched[] = {{.fd = control, .events = POLLRDHUP}, {.fd = fd, .events = POLLIN}};
-    if (poll(watched, 2, fd < 0 ? 0 : -1) > 0 && watched[0].revents)
+    if (control == PERF_LAUNCHED_CONTROL) {
+        if (fd < 0 || poll(&watched[1], 1, LOOK_INTERVAL_MS) == 0)
+            perf_launch_readable();
+    } else if (poll(watched, 2, fd < 0 ? 0 : -1) > 0 && watched[0].revents) {
         peer_has_gone();
+    }
 }

@@ -5,15 +5,19 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-/* Stands for the socket when a process talks to itself. */
+/* What can stand for the socket. */
 enum {
-    PERF_NO_CONTROL = -1
+    PERF_NO_CONTROL = -1,      /* a process talks to itself */
+    PERF_LAUNCHED_CONTROL = -2 /* the ends are ranks of a job: see launch.h */
 };
 
 /* Waits for one client. A null `address` means all of them. */
 int perf_control_accept(const char *address, unsigned port, bool ipv6);
 int perf_control_connect(const char *host, unsigned port, bool ipv6);
 
+void perf_control_close(int control);
+
+/* Each send is for one receive of the same size. */
 void perf_control_send(int control, const void *data, size_t size);
 void perf_control_receive(int control, void *data, size_t size);
 
@@ -23,7 +27,8 @@ void *perf_control_swap(int control, const void *data, size_t size);
 /* Whether receiving would not block, after waiting up to `timeout_ms`. */
 bool perf_control_readable(int control, int timeout_ms);
 
-/* Sleeps until `fd` is readable, or not at all if it is negative. Fails if the peer has gone. */
+/* Sleeps at most until `fd` is readable; not at all if it is negative. Fails if the peer has gone.
+ */
 void perf_control_watch(int control, int fd);
 
 #endif

@@ -1,9 +1,10 @@
-/* `ferrule perf`. It uses only UCP's public interface, so the same code measures any libucp. */
+/* `ferrule perf`. It needs only UCP's public interface, so the same code measures any libucp. */
 #include "commands.h"
 
 #include "perf/control.h"
 #include "perf/fail.h"
 #include "perf/lane.h"
+#include "perf/launch.h"
 #include "perf/plan.h"
 #include "perf/trial.h"
 
@@ -38,13 +39,13 @@ static bool receive_test(int control, perf_params *params)
 static void run_server(perf_options *options, int control)
 {
     for (perf_params params; receive_test(control, &params);) {
-        if (options->pair)
+        if (options->pair || control == PERF_LAUNCHED_CONTROL)
             options->cpus.first = params.threads;
         else
             perf_report_description(&params, true);
         perf_trial(&params, PERF_SERVER, control, &options->cpus, NULL);
     }
-    close(control);
+    perf_control_close(control);
 }
 
 static void run_client(const perf_options *options, const perf_step *plan, int control)
@@ -67,7 +68,7 @@ static void run_client(const perf_options *options, const perf_step *plan, int c
     }
     if (!alone) {
         perf_control_send(control, no_more_tests, sizeof no_more_tests);
-        close(control);
+        perf_control_close(control);
     }
 }
 
@@ -107,8 +108,13 @@ int perf_main(int argc, char **argv)
         return EXIT_SUCCESS;
     }
 
-    /* A server runs what its client asks for, whatever test its own options name. */
     bool is_server = !options.server && !options.pair && !options.loopback;
+    unsigned rank;
+    bool launched = is_server && !options.bind && perf_launch_join(&rank);
+    if (launched)
+        is_server = rank == 1;
+
+    /* A server runs what its client asks for, whatever test its own options name. */
     perf_step *plan = NULL;
     if (!is_server && !perf_plan_make(&options, &plan, &error))
         return usage_error("perf", "%s", error.text);
@@ -117,7 +123,11 @@ int perf_main(int argc, char **argv)
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     unsigned port = (unsigned)options.port;
-    if (is_server)
+    if (launched && is_server)
+        run_server(&options, PERF_LAUNCHED_CONTROL);
+    else if (launched)
+        run_client(&options, plan, PERF_LAUNCHED_CONTROL);
+    else if (is_server)
         run_server(&options, perf_control_accept(options.bind, port, options.ipv6));
     else if (options.server)
         run_client(&options, plan, perf_control_connect(options.server, port, options.ipv6));
