@@ -10,14 +10,18 @@ import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
+import bootstrap_jobs
 import mpi
 import openshmem
+import regressions
 import services
 import ucc
 from case import ISOLATE, Case, Failure, run
 
 # Each family of clients is a module that lists its cases.
 FAMILIES = [mpi, openshmem, ucc, services]
+# These have no run on UCX that could pass.
+FERRULE_ONLY = [bootstrap_jobs, regressions]
 
 OUTCOMES = ["passed", "skipped", "excluded"]
 
@@ -37,8 +41,9 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def select(patterns: list[str], slow_too: bool) -> list[Case]:
-    cases = [case for family in FAMILIES for case in family.cases() if slow_too or not case.slow]
+def select(patterns: list[str], slow_too: bool, reference: bool) -> list[Case]:
+    families = FAMILIES if reference else FAMILIES + FERRULE_ONLY
+    cases = [case for family in families for case in family.cases() if slow_too or not case.slow]
     for pattern in patterns:
         if not fnmatch.filter((case.name for case in cases), f"*{pattern}*"):
             sys.exit(f"No case matches '{pattern}'; --list names them, and --all adds more.")
@@ -77,7 +82,7 @@ def print_totals(library: str, totals: dict[tuple[str, str], Counter]) -> None:
 
 def main() -> int:
     arguments = parse_arguments()
-    cases = select(arguments.patterns, arguments.all)
+    cases = select(arguments.patterns, arguments.all, arguments.reference)
     if arguments.list:
         print(*(case.name for case in cases), sep="\n")
         return 0
