@@ -48,11 +48,13 @@ struct fr_conn {
 
     fr_list written;  /* out of the queue, and about to have their `next` called */
     fr_list held;     /* stream sends that wait for credit, and what must follow them */
+    fr_list barred;   /* what must follow the access that went alone */
     fr_list awaiting; /* requests that wait for the peer */
     fr_list working;  /* requests with a `step` for each turn */
     int64_t full_credit;
     uint64_t rma_sent, rma_done;
     unsigned get_replies; /* in `queue` */
+    unsigned copies;      /* in `awaiting`, which the fabric is making for this end */
     unsigned debts;       /* messages whose senders await an answer */
     unsigned holders;     /* of its memory; an open link counts as one */
 
@@ -140,6 +142,13 @@ void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency);
  */
 void fr_conn_submit_pieces(fr_conn *conn, fr_request *request, bool (*refill)(fr_request *));
 
+/*
+ * The same for an access that is not made in frames. Until fr_conn_unbar(), operations that start
+ * after it wait for their turn, while answers to the peer's go on.
+ */
+void fr_conn_submit_alone(fr_conn *conn, fr_request *request);
+void fr_conn_unbar(fr_conn *conn);
+
 /* Sends a frame that belongs to no operation. If that takes memory that is not there, fails. */
 void fr_conn_post(fr_conn *conn, const void *head, size_t head_length);
 
@@ -153,6 +162,9 @@ void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id);
 void fr_conn_await_done(fr_request *request);
 void fr_conn_await_data(fr_request *request);
 void fr_conn_await_taker(fr_request *request);
+void fr_conn_await_loan(fr_request *request);
+void fr_conn_await_return(fr_request *request);
+void fr_conn_await_copy(fr_request *request); /* of which the peer has nothing to say */
 
 /* The request of this connection that the peer means, if it is waiting to hear; or null. */
 fr_request *fr_conn_find(fr_conn *conn, uint64_t id);

@@ -11,9 +11,9 @@ fr_conn *fr_conn_create(fr_worker *worker)
         return NULL;
     conn->worker = worker;
     conn->holders = 1;
-    fr_list *lists[] = {&conn->queue,    &conn->written,      &conn->held,
-                        &conn->awaiting, &conn->parting_node, &conn->working,
-                        &conn->node,     &conn->busy_node,    &conn->unflushed_node};
+    fr_list *lists[] = {&conn->queue,          &conn->written, &conn->held, &conn->awaiting,
+                        &conn->parting_node,   &conn->working, &conn->node, &conn->busy_node,
+                        &conn->unflushed_node, &conn->barred};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     return conn;
@@ -93,7 +93,8 @@ void fr_conn_close_link(fr_conn *conn)
 bool fr_conn_loses_work(const fr_conn *conn)
 {
     const unsigned harmless = FR_REQUEST_INTERNAL | FR_REQUEST_SETTLED | FR_REQUEST_CLOSING;
-    const fr_list *lists[] = {&conn->queue, &conn->held, &conn->awaiting, &conn->working};
+    const fr_list *lists[] = {&conn->queue, &conn->held, &conn->barred, &conn->awaiting,
+                              &conn->working};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each (at, lists[i]) {
             if (!(fr_request_at(at)->flags & harmless))
@@ -136,11 +137,11 @@ static void fail_all(fr_list *list, ucs_status_t status, bool lossy)
     }
 }
 
-/* A buffer that the peer is writing into cannot be handed back until it stops, or dies. */
-static fr_step wait_for_writer(fr_request *request)
+/* A buffer that the peer or the fabric is copying cannot be handed back until it stops, or dies. */
+static fr_step wait_for_copy(fr_request *request)
 {
     fr_conn *conn = request->conn;
-    if (fr_direct_peer_writing(conn->link))
+    if (fr_direct_peer_writing(conn->link) || fr_remote_in_use(conn->link))
         return FR_STEP_WAITING;
     fr_list_remove(&request->node);
     if (fr_list_empty(&conn->working))
@@ -156,9 +157,20 @@ static void set_aside_working(fr_conn *conn, fr_list *doomed)
     fr_list_init(doomed);
     fr_list_each_safe (at, &conn->working) {
         if (writing && (fr_request_at(at)->flags & FR_REQUEST_LENT))
-            fr_request_at(at)->step = wait_for_writer;
+            fr_request_at(at)->step = wait_for_copy;
         else
             fr_list_move(doomed, at);
+    }
+}
+
+static void set_aside_pinned(fr_conn *conn, fr_list *list)
+{
+    fr_list_each_safe (at, list) {
+        fr_request *request = fr_request_at(at);
+        if ((request->flags & FR_REQUEST_HAS_ID) && request->pin) {
+            request->step = wait_for_copy;
+            fr_list_move(&conn->working, at);
+        }
     }
 }
 
@@ -184,6 +196,12 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
 
     fr_list doomed;
     set_aside_working(conn, &doomed);
+    fr_remote_withdraw(conn->link);
+    if (fr_remote_in_use(conn->link)) {
+        set_aside_pinned(conn, &conn->awaiting);
+        set_aside_pinned(conn, &conn->queue);
+        set_aside_pinned(conn, &conn->written);
+    }
     if (fr_list_empty(&conn->working))
         fr_worker_add_chore(worker, &worker->ended, &conn->node);
     else
@@ -196,6 +214,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     fail_all(&doomed, status, lossy);
     fail_all(&conn->awaiting, status, lossy);
     fail_all(&conn->queue, status, lossy);
+    fail_all(&conn->barred, status, lossy);
     fail_all(&conn->held, status, lossy);
     worker->depth--;
 }
@@ -208,7 +227,7 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause)
 bool fr_conn_is_sending(const fr_conn *conn)
 {
     return !fr_list_empty(&conn->queue) || !fr_list_empty(&conn->written) ||
-           !fr_list_empty(&conn->held);
+           !fr_list_empty(&conn->held) || conn->copies || (conn->link && conn->link->barred);
 }
 
 bool fr_conn_is_idle(const fr_conn *conn)

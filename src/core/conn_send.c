@@ -44,11 +44,38 @@ static bool marker_may_pass(const fr_conn *conn, const fr_request *request)
     return !conn->link->connecting || (request->flags & FR_REQUEST_CLOSING);
 }
 
+static uint8_t type_of(const fr_request *request)
+{
+    return *(const uint8_t *)request->frame.head;
+}
+
+static FR_NOINLINE bool is_answer(const fr_request *request)
+{
+    if (is_marker(request))
+        return request->flags & FR_REQUEST_HAS_REGION;
+    switch (type_of(request)) {
+    case FR_FRAME_PULL:
+    case FR_FRAME_DATA:
+    case FR_FRAME_DONE:
+    case FR_FRAME_CREDIT:
+    case FR_FRAME_EXPORT:
+    case FR_FRAME_LOAN:
+    case FR_FRAME_RETURN:
+        return true;
+    default:
+        return false;
+    }
+}
+
 void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
 {
     if (!adopt(conn, request))
         return;
     fr_link *link = conn->link;
+    if (fr_unlikely(link->barred) && !is_answer(request)) {
+        fr_list_append(&conn->barred, &request->node);
+        return;
+    }
     bool may_gather = urgency == FR_SEND_SOON && !conn->worker->armed;
     if (urgency != FR_SEND_IN_TURN && fr_list_empty(&conn->queue) &&
         (is_marker(request) ? marker_may_pass(conn, request)
@@ -65,6 +92,26 @@ void fr_conn_submit_pieces(fr_conn *conn, fr_request *request, bool (*refill)(fr
     request->continues = fr_cursor_left(&request->data) != 0;
     request->refill = refill;
     fr_conn_submit(conn, request, FR_SEND_IN_TURN);
+}
+
+void fr_conn_submit_alone(fr_conn *conn, fr_request *request)
+{
+    fr_conn_submit(conn, request, FR_SEND_NOW);
+    if (conn->status == UCS_OK)
+        conn->link->barred = true;
+}
+
+void fr_conn_unbar(fr_conn *conn)
+{
+    if (conn->status != UCS_OK)
+        return;
+    conn->link->barred = false;
+    while (!conn->link->barred && !fr_list_empty(&conn->barred)) {
+        fr_request *request = fr_request_at(conn->barred.next);
+        fr_list_move(&conn->queue, &request->node);
+        conn->link->barred = !is_marker(request) && type_of(request) == FR_FRAME_BORROW;
+    }
+    fr_conn_mark_busy(conn);
 }
 
 void fr_conn_post(fr_conn *conn, const void *head, size_t head_length)
@@ -120,6 +167,22 @@ void fr_conn_await_data(fr_request *request)
 void fr_conn_await_taker(fr_request *request)
 {
     await(request, FR_AWAITS_TAKER);
+}
+
+void fr_conn_await_loan(fr_request *request)
+{
+    await(request, FR_AWAITS_LOAN);
+}
+
+void fr_conn_await_return(fr_request *request)
+{
+    await(request, FR_AWAITS_RETURN);
+}
+
+void fr_conn_await_copy(fr_request *request)
+{
+    request->conn->copies++;
+    await(request, FR_AWAITS_NOTHING);
 }
 
 fr_request *fr_conn_find(fr_conn *conn, uint64_t id)

@@ -88,13 +88,13 @@ static ucs_status_t obtain_memory(fr_region *region, fr_gpu *gpu, const fr_regio
 
 static void free_memory(fr_region *region)
 {
-    if (region->gpu)
-        region->gpu->module->drain();
     if (region->gpu && region->allocated)
         region->gpu->module->release(&region->place, region->address);
     else if (region->allocated)
         munmap(region->address, region->allocated);
     fr_fd_close(region->memfd);
+    region->allocated = 0;
+    region->memfd = -1;
 }
 
 ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
@@ -145,7 +145,10 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
             fallocate(region->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                       (off_t)region->allocated);
     }
-    free_memory(region);
+    if (region->gpu)
+        region->gpu->module->drain();
+    if (!region->lent)
+        free_memory(region);
     fr_region_drop(region);
 }
 
@@ -163,6 +166,8 @@ fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
 
 void fr_region_drop(fr_region *region)
 {
-    if (--region->holders == 0)
+    if (--region->holders == 0) {
+        free_memory(region);
         free(region);
+    }
 }

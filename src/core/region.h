@@ -31,6 +31,7 @@ typedef struct ucp_mem {
     unsigned prot;
     uint64_t id;
     atomic_uint holders;
+    atomic_bool lent; /* to a fabric, ever: what was allocated is then kept while it is held */
     fr_list node;
     size_t allocated; /* whole pages; zero if the memory is the application's */
     int memfd;        /* if peers can map it: those pages, then one that starts with the token */

@@ -79,6 +79,10 @@ void fr_request_pool_fini(fr_request_pool *pool)
 
 bool fr_request_name(fr_request *request)
 {
+    if (request->flags & FR_REQUEST_HAS_ID)
+        return true;
+    request->pin = NULL;
+    request->lent_region = NULL;
     request->id = fr_id_add(&request->pool->ids, request);
     if (!request->id) {
         fr_request_complete(request, fr_fail(UCS_ERR_NO_MEMORY, "no memory for more requests"));
@@ -131,8 +135,13 @@ void fr_request_clean_up(fr_request *request)
 {
     unsigned flags = request->flags;
     request->flags &= FR_REQUEST_HAS_ID - 1;
-    if (flags & FR_REQUEST_HAS_ID)
+    if (flags & FR_REQUEST_HAS_ID) {
         fr_id_remove(&request->pool->ids, request->id);
+        if (request->pin)
+            fr_remote_unpin(request->pin);
+        if (request->lent_region)
+            fr_region_drop(request->lent_region);
+    }
     if (flags & FR_REQUEST_HAS_MEMORY)
         free(request->memory);
     if (flags & FR_REQUEST_HAS_REGION)

@@ -19,6 +19,7 @@
 #include "base/list.h"
 #include "core/cursor.h"
 #include "core/wire.h"
+#include "transport/ofi/remote.h"
 #include "transport/shm/direct.h"
 
 typedef struct fr_request fr_request;
@@ -67,7 +68,9 @@ typedef enum {
     FR_AWAITS_NOTHING,
     FR_AWAITS_DONE,
     FR_AWAITS_DATA,  /* or a DONE that refuses */
-    FR_AWAITS_TAKER, /* an offer: PULL, SHARE or DONE */
+    FR_AWAITS_TAKER, /* an offer: PULL, SHARE, LOAN or DONE */
+    FR_AWAITS_LOAN,
+    FR_AWAITS_RETURN,
 } fr_awaited;
 
 typedef enum {
@@ -107,6 +110,10 @@ struct fr_request {
             fr_frame frame;
             fr_wire head;
             void *memory;
+            /* These mean something once it has an id, and are given back with that. */
+            fr_pin *pin;
+            struct ucp_mem *lent_region;
+            uint64_t loan_id;
         };
     };
     union {

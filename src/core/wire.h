@@ -10,6 +10,7 @@
 
 #include "core/cuda_module.h"
 #include "transport/link.h"
+#include "transport/ofi/fabric.h"
 
 typedef enum {
     FR_FRAME_TAG = 1,   /* tag; the body is the message */
@@ -35,6 +36,10 @@ typedef enum {
     FR_FRAME_RESUME,  /* common; what follows comes after the RELEASE on the other link */
 
     FR_FRAME_EXPORT, /* exported; the body is an fr_cuda_export; answered by PULL */
+
+    FR_FRAME_BORROW, /* get; answered by LOAN */
+    FR_FRAME_LOAN,   /* loan; also answers an offer. Answered by RETURN, or to an offer by DATA */
+    FR_FRAME_RETURN, /* pull; the copy is over. A `reply_id` is answered like an empty GET */
     FR_FRAME_TYPES,
 } fr_frame_type;
 
@@ -43,6 +48,7 @@ enum {
     FR_WIRE_REPLY = 1 << 1,      /* AM: the handler is to be given an endpoint */
     FR_WIRE_MAY_IMPORT = 1 << 2, /* PULL: the buffer is on a device of this host */
     FR_WIRE_COPIED = 1 << 3,     /* PULL: the data has been copied from the export */
+    FR_WIRE_WRITES = 1 << 4,     /* BORROW: it is for a put */
 };
 
 typedef struct {
@@ -101,6 +107,13 @@ typedef struct {
     uint64_t id;
     uint64_t address;
 } fr_wire_export;
+
+typedef struct {
+    fr_wire_common common; /* with a status, a refusal */
+    uint64_t id;
+    uint64_t loan_id; /* zero if the access must go in frames */
+    fr_fabric_place place;
+} fr_wire_loan;
 
 /* A place in a region, with the proof that the sender was given its key. */
 typedef struct {
@@ -161,6 +174,7 @@ typedef union {
     fr_wire_pull pull;
     fr_wire_share share;
     fr_wire_export exported;
+    fr_wire_loan loan;
     fr_wire_put put;
     fr_wire_get get;
     fr_wire_atomic atomic;

@@ -4,6 +4,7 @@
 #include "core/pairing.h"
 #include "protocol/am.h"
 #include "protocol/gpu_share.h"
+#include "protocol/loan.h"
 #include "protocol/rendezvous.h"
 #include "protocol/reply.h"
 #include "protocol/rma.h"
@@ -42,6 +43,9 @@ static const struct {
     [FR_FRAME_MERGE] = {fr_pairing_on_merge, sizeof(fr_wire_common), false},
     [FR_FRAME_RESUME] = {fr_pairing_on_resume, sizeof(fr_wire_common), false},
     [FR_FRAME_EXPORT] = {fr_gpu_share_on_export, sizeof(fr_wire_export), true},
+    [FR_FRAME_BORROW] = {fr_loan_on_borrow, sizeof(fr_wire_get), false},
+    [FR_FRAME_LOAN] = {fr_loan_on_loan, sizeof(fr_wire_loan), false},
+    [FR_FRAME_RETURN] = {fr_loan_on_return, sizeof(fr_wire_pull), false},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */
@@ -94,5 +98,6 @@ const fr_link_events fr_protocol_events = {
     .answered = fr_conn_link_answered,
     .settled = fr_conn_link_settled,
     .written = fr_conn_link_written,
+    .copied = fr_loan_link_copied,
     .ended = fr_conn_link_ended,
 };

@@ -1,6 +1,7 @@
 #include "protocol/rendezvous.h"
 
 #include "protocol/gpu_share.h"
+#include "protocol/loan.h"
 
 /* Bounded so that other frames get a turn between them. */
 #define DATA_FRAME_SIZE (2 * FR_MIB)
@@ -21,7 +22,7 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
 
-static void send_data(fr_request *request)
+void fr_rendezvous_send_data(fr_request *request)
 {
     fr_conn *conn = request->conn;
     const void *data;
@@ -34,7 +35,8 @@ static void send_data(fr_request *request)
     uint8_t flags = request->data.layout == FR_GENERIC ? FR_WIRE_PACKED : 0;
     request->head.reply = (fr_wire_reply){{FR_FRAME_DATA, flags, 0, 0}, request->peer_id};
     fr_request_set_frame(request, sizeof request->head.reply, data, length,
-                         fr_cursor_left(&request->data) ? send_data : fr_request_finish);
+                         fr_cursor_left(&request->data) ? fr_rendezvous_send_data
+                                                        : fr_request_finish);
     fr_conn_submit(conn, request, FR_SEND_IN_TURN);
 }
 
@@ -56,7 +58,7 @@ fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, fr_body bod
     request->peer_id = head->pull.reply_id;
     uint8_t flags = head->common.flags & (FR_WIRE_MAY_IMPORT | FR_WIRE_COPIED);
     if (!flags || !fr_gpu_share_answer(conn, request, flags))
-        send_data(request);
+        fr_rendezvous_send_data(request);
     return FR_TAKEN;
 }
 
@@ -92,6 +94,8 @@ static void ask_for_data(fr_conn *conn, fr_request *request)
         fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
         return;
     }
+    if (fr_loan_accept_offer(conn, request))
+        return;
     uint8_t flags = fr_gpu_share_is_possible(conn, request) ? FR_WIRE_MAY_IMPORT : 0;
     request->head.pull =
         (fr_wire_pull){{FR_FRAME_PULL, flags, 0, 0}, request->peer_id, request->id};

@@ -3,7 +3,7 @@
  *
  * If both buffers are contiguous and the kernel allows it, the receiver copies straight from the
  * sender's memory and answers DONE. Otherwise it answers PULL, and the sender streams DATA.
- * Two device buffers on one host have a way of their own, in gpu_share.h.
+ * Two device buffers on one host have a way of their own, in gpu_share.h, and a fabric in loan.h.
  */
 #ifndef FR_PROTOCOL_RENDEZVOUS_H
 #define FR_PROTOCOL_RENDEZVOUS_H
@@ -13,6 +13,9 @@
 /* Offers the request's data. `type` and `tag` are the offer's, and `extra` its body. */
 void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type, uint64_t tag,
                          const void *extra, size_t extra_length);
+
+/* Streams an offer's data to the request `peer_id`. */
+void fr_rendezvous_send_data(fr_request *request);
 
 /* Takes an offer up, or declines it if it does not fit. Either way, both requests complete. */
 void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offer *offer);

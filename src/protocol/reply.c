@@ -57,7 +57,7 @@ fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, fr_body body)
 
     fr_request *request = fr_conn_find(conn, head->reply.id);
     bool awaited_data = request && request->awaits == FR_AWAITS_DATA;
-    if (!request || (awaited_data && status == UCS_OK))
+    if (!request || (awaited_data && status == UCS_OK) || request->awaits == FR_AWAITS_LOAN)
         return FR_MALFORMED;
     fr_conn_claim(request);
     if (awaited_data) {

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "core/flush.h"
 #include "core/gpu_cursor.h"
+#include "protocol/loan.h"
 
 static ucs_status_t report_stale(void)
 {
@@ -166,9 +167,40 @@ static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint6
     fr_conn_submit_pieces(conn, request, next_piece_of_put);
 }
 
+void fr_rma_put_in_frames(fr_conn *conn, fr_request *request, fr_wire_place place,
+                          fr_urgency urgency)
+{
+    const fr_cursor *data = &request->data;
+    bool on_device = data->layout == FR_DEVICE;
+    request->head.put = (fr_wire_put){{.type = FR_FRAME_PUT}, place};
+    if (on_device) {
+        fr_request_set_frame(request, 0, NULL, 0, fr_request_finish);
+        fr_conn_submit_pieces(conn, request, next_piece_of_put);
+    } else {
+        fr_request_set_frame(request, sizeof request->head.put, data->base, data->length,
+                             fr_request_finish);
+        fr_conn_submit(conn, request, urgency);
+    }
+}
+
+/* Returns whether it has taken the request. */
+static bool try_fabric(fr_conn *conn, fr_request *request, const fr_key *key, uint64_t address,
+                       bool is_put)
+{
+    if (fr_likely(conn->link->kind != FR_LINK_OFI) || !fr_loan_is_worthwhile(conn, &request->data))
+        return false;
+    if (check_access(request, key, address, request->data.length, is_put ? FR_WRITE : FR_READ)) {
+        request->rma_sequence = fr_flush_note_access(conn);
+        fr_loan_borrow(conn, request, place_of(key, address), is_put);
+    }
+    return true;
+}
+
 void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
 {
     size_t length = request->data.length;
+    if (try_fabric(conn, request, key, address, true))
+        return;
     if (fr_unlikely(request->data.layout == FR_DEVICE)) {
         if (!check_access(request, key, address, length, FR_WRITE) ||
             copy_between_devices(conn, request, key, address, false))
@@ -214,6 +246,18 @@ static ucs_status_t get_across(fr_conn *conn, fr_cursor *data, fr_key *key, uint
     return UCS_OK;
 }
 
+void fr_rma_get_in_frames(fr_conn *conn, fr_request *request, fr_wire_place place,
+                          fr_urgency urgency)
+{
+    if (!fr_request_name(request))
+        return;
+    request->info.length = request->data.length;
+    request->head.get =
+        (fr_wire_get){{.type = FR_FRAME_GET}, place, request->id, fr_cursor_left(&request->data)};
+    fr_request_set_frame(request, sizeof request->head.get, NULL, 0, fr_conn_await_data);
+    fr_conn_submit(conn, request, urgency);
+}
+
 void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
 {
     fr_cursor *data = &request->data;
@@ -221,10 +265,11 @@ void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         fr_request_complete(request, UCS_OK);
         return;
     }
-    if (!check_access(request, key, address, data->length, FR_READ) ||
+    fr_cursor_expect(data, data->length);
+    if (try_fabric(conn, request, key, address, false) ||
+        !check_access(request, key, address, data->length, FR_READ) ||
         copy_between_devices(conn, request, key, address, true))
         return;
-    fr_cursor_expect(data, data->length);
     if (key->memory && !conn->fenced) {
         fr_cursor_write(data, fr_key_pointer(key, address), data->length);
         fr_request_complete(request, data->status);
@@ -234,15 +279,8 @@ void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         settle_copy(request, key, get_across(conn, data, key, address)))
         return;
 
-    if (!fr_request_name(request))
-        return;
-    request->info.length = data->length;
-    request->head.get = (fr_wire_get){{.type = FR_FRAME_GET},
-                                      place_of(key, address + data->offset),
-                                      request->id,
-                                      fr_cursor_left(data)};
-    fr_request_set_frame(request, sizeof request->head.get, NULL, 0, fr_conn_await_data);
-    send_access(conn, request, FR_SEND_SOON);
+    request->rma_sequence = fr_flush_note_access(conn);
+    fr_rma_get_in_frames(conn, request, place_of(key, address + data->offset), FR_SEND_SOON);
 }
 
 /* OpenSHMEM neither waits for nor frees an atomic that fetches nothing, so it gets no request. */

@@ -42,6 +42,15 @@ void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64
 
 /* The target: rma_target.c */
 
+/* For an access that has been checked and counted. A put's data must lie in one piece. */
+void fr_rma_put_in_frames(fr_conn *conn, fr_request *request, fr_wire_place place,
+                          fr_urgency urgency);
+void fr_rma_get_in_frames(fr_conn *conn, fr_request *request, fr_wire_place place,
+                          fr_urgency urgency);
+
+/* Holds the region if a peer's access is allowed. Otherwise returns null. */
+fr_region *fr_rma_admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot);
+
 fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body);
 fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body);
 fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body);

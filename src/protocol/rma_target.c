@@ -4,9 +4,7 @@
 #include "core/gpu_cursor.h"
 #include "protocol/rma.h"
 
-/* Holds the region if the access is allowed. Otherwise tells the initiator, and returns null. */
-static fr_region *admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot,
-                        uint64_t peer_id)
+fr_region *fr_rma_admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot)
 {
     fr_region *region =
         fr_region_hold(&conn->worker->context->regions, place->region, place->token);
@@ -16,8 +14,17 @@ static fr_region *admit(fr_conn *conn, const fr_wire_place *place, size_t length
     if (region)
         fr_region_drop(region);
     fr_diag("refused the peer (%s) access to %zu bytes of memory", conn->link->peer_name, length);
-    fr_conn_post_done(conn, peer_id, UCS_ERR_INVALID_ADDR);
     return NULL;
+}
+
+/* The same, and tells the initiator of a refusal. */
+static fr_region *admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot,
+                        uint64_t peer_id)
+{
+    fr_region *region = fr_rma_admit(conn, place, length, prot);
+    if (!region)
+        fr_conn_post_done(conn, peer_id, UCS_ERR_INVALID_ADDR);
+    return region;
 }
 
 static char *pointer_to(const fr_region *region, const fr_wire_place *place)

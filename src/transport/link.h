@@ -84,6 +84,7 @@ struct fr_link {
     fr_link_kind kind;
     bool blocked;    /* the last write found no room; room will wake a sleeping worker */
     bool connecting; /* implies `blocked` */
+    bool barred;     /* set by the owner, on a link that lends memory: `send` must refuse */
     bool local;      /* the peer is on this host */
     const char *device;
     char peer_name[56]; /* for messages */

@@ -221,6 +221,8 @@ TEST(configuration_chooses_the_transport, .apart = true, .bare = true)
     check_ok(ucp_config_read(NULL, NULL, &config));
     check_ok(ucp_config_modify(config, "TLS", "tcp"));
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    if (me->variant->fabric)
+        setenv("UCX_TLS", "ofi,tcp", 1);
     check_ok(ucp_init(&params, me->rank == SENDER ? config : NULL, &me->context));
     ucp_config_release(config);
 

@@ -65,6 +65,15 @@ static ucs_status_ptr_t send_word(ucp_ep_h on, ucp_tag_t tag, const ucp_request_
     return ucp_tag_send_nbx(on, &word, sizeof word, tag, param);
 }
 
+/* A fabric's endpoints open, and connect, only as both workers make progress. */
+static void let_fabric_join(const role *me)
+{
+    if (me->variant->fabric) {
+        check_transport(ep, "ofi");
+        check_ok(outcome_in_time(ucp_ep_flush_nbx(ep, &no_options)));
+    }
+}
+
 static void play(role *me, void (*scene)(role *me))
 {
     if (me->rank != 0)
@@ -191,6 +200,7 @@ SCENE(reply_endpoints_keep_few_descriptors)
                                       .cb = note_reply_endpoint,
                                       .arg = &reply_ep};
     check_ok(ucp_worker_set_am_recv_handler(far, &handler));
+    let_fabric_join(me);
     int before = open_descriptors();
     for (int round = 0; round < 30; round++) {
         ucp_ep_h client = join(near, far);
@@ -220,6 +230,7 @@ SCENE(worker_flush_reports_a_put_that_was_lost)
     char *byte = blank(1);
     ucp_mem_h handle = map_memory(me, byte, 1, 0);
     ucp_rkey_h key = key_for(me, handle, ep);
+    let_fabric_join(me);
     check_ok(outcome(ucp_put_nbx(ep, "x", 1, (uintptr_t)byte, key, &no_options)));
     ucp_worker_destroy(far);
     far = create_worker(me->context, UCS_THREAD_MODE_SINGLE);

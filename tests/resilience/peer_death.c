@@ -197,13 +197,14 @@ static void outlive_stopped(role *me, const ordeal *plan, ucp_ep_h bystander)
     hear(me, VICTIMS, NULL);
     close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
     cancel_tag_receives(me);
-    progress_until(me, outstanding_sends() == 0);
+    /* Nor can a fabric be made to let go of what it is sending to a stopped peer. */
+    progress_until(me, outstanding_sends() == 0 || me->variant->fabric);
     finish_send(me, start_sync_send(bystander, MEDIUM, TAG));
     expect_message(me, MEDIUM, TAG);
 
     tell_value(me, VICTIMS, 0);
     hear_value(me, VICTIMS);
-    progress_until(me, outstanding_receives() == 0);
+    progress_until(me, outstanding_sends() + outstanding_receives() == 0);
     check_equal(me->failure.calls, 0);
 }
 

@@ -222,7 +222,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     const fr_fabric_traits *traits = link->ofi->traits;
     fr_frame frame = {head, head_length, body, body_length};
     size_t length = HEADER + PREFIX + head_length + body_length;
-    if (!is_open(link) || unposted_packet(link) || length > traits->packet_size)
+    if (!is_open(link) || base->barred || unposted_packet(link) || length > traits->packet_size)
         return false;
     /* Another provider may need progress to send it, which is fine only for the engine's own. */
     if (length <= fr_min(traits->inject_size, LONGEST_INJECTION) &&

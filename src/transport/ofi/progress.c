@@ -7,6 +7,7 @@
 #include "transport/ofi/ofi.h"
 
 #define RETRY_PERIOD FR_MILLISECOND
+#define SHORT_LINGER (250 * FR_MILLISECOND)
 
 static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
 {
@@ -128,12 +129,15 @@ void fr_ofi_stop(fr_ofi *ofi)
         return;
     fr_list_each (at, &ofi->links)
         fr_ofi_withdraw(fr_container_of(at, fr_ofi_link, node));
-    uint64_t deadline = fr_time_after(ofi->home->settings->linger);
+    /* A kernel's buffers cannot be seen through a provider, and an idle peer never answers. */
+    uint64_t linger = ofi->home->settings->linger;
+    uint64_t deadline =
+        fr_time_after(ofi->traits->autonomous ? linger : fr_min(linger, SHORT_LINGER));
     for (const fr_ofi_link *link; (link = link_with_frames_at_risk(ofi));) {
         if (fr_now() >= deadline) {
-            fr_warn("the peer at %s is not reading, and may lose the last messages sent to it; "
-                    "FERRULE_LINGER sets how long to wait",
-                    link->link.peer_name);
+            fr_log(ofi->traits->autonomous ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
+                   "the peer at %s is not reading, and may lose the last messages sent to it",
+                   link->link.peer_name);
             break;
         }
         if (!fr_ofi_poll(ofi))

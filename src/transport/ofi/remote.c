@@ -25,12 +25,18 @@ static fr_pin *pin_at(fr_list *node)
     return fr_container_of(node, fr_pin, work.node);
 }
 
+bool fr_remote_accepts(const fr_link *base, fr_remote_span span)
+{
+    const fr_ofi_link *link = (const fr_ofi_link *)base;
+    return base->kind == FR_LINK_OFI && !base->connecting && !link->withdrawn && span.length &&
+           (span.device == FR_HOST_MEMORY || link->ofi->traits->device_memory);
+}
+
 static fr_pin *create_pin(fr_link *base, fr_remote_span span, fr_pin_purpose purpose)
 {
-    fr_ofi_link *link = (fr_ofi_link *)base;
-    if (base->kind != FR_LINK_OFI || base->connecting || link->withdrawn ||
-        (span.device != FR_HOST_MEMORY && !link->ofi->traits->device_memory))
+    if (!fr_remote_accepts(base, span))
         return NULL;
+    fr_ofi_link *link = (fr_ofi_link *)base;
     fr_ofi *ofi = link->ofi;
     fr_pin *pin = malloc(sizeof *pin);
     if (!pin)

@@ -18,7 +18,10 @@ typedef struct {
     int device; /* or FR_HOST_MEMORY */
 } fr_remote_span;
 
-/* Lets the peer copy from or to the memory. Null if this link cannot do it for such memory. */
+/* False if pinning such memory is sure to fail. Accepts any link, and an empty span. */
+bool fr_remote_accepts(const fr_link *link, fr_remote_span span);
+
+/* Lets the peer copy from or to the memory. Null if it cannot be pinned. */
 fr_pin *fr_remote_lend(fr_link *link, fr_remote_span span, bool peer_writes,
                        fr_fabric_place *place);
 

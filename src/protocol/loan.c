@@ -1,0 +1,194 @@
+#include "protocol/loan.h"
+
+#include "core/flush.h"
+#include "core/gpu_cursor.h"
+#include "protocol/rendezvous.h"
+#include "protocol/rma.h"
+
+/* Below this, an access gains less from the fabric than it loses by asking first. */
+#define SMALLEST_ACCESS (32 * FR_KIB)
+
+static fr_remote_span span_at(void *data, size_t length, const fr_cuda_place *place)
+{
+    if (place && place->type == UCS_MEMORY_TYPE_CUDA_MANAGED) /* its pages move */
+        return (fr_remote_span){0};
+    return (fr_remote_span){data, length, place ? place->ordinal : FR_HOST_MEMORY};
+}
+
+/* Empty unless the data lies in one piece. */
+static fr_remote_span span_of(const fr_cursor *data, size_t length)
+{
+    const fr_cuda_place *place = fr_gpu_cursor_place(data);
+    return place || data->layout == FR_CONTIGUOUS ? span_at(data->base, length, place)
+                                                  : (fr_remote_span){0};
+}
+
+/* The lender */
+
+static bool lend(fr_conn *conn, fr_request *request, fr_remote_span span, bool peer_writes,
+                 void (*next)(fr_request *))
+{
+    fr_fabric_place place;
+    request->pin = fr_remote_lend(conn->link, span, peer_writes, &place);
+    if (!request->pin)
+        return false;
+    request->head.loan =
+        (fr_wire_loan){{.type = FR_FRAME_LOAN}, request->peer_id, request->id, place};
+    fr_request_set_frame(request, sizeof request->head.loan, NULL, 0, next);
+    fr_conn_submit(conn, request, FR_SEND_NOW);
+    return true;
+}
+
+/* A sender that cannot copy sends DATA, so that is what the receive waits for. */
+bool fr_loan_accept_offer(fr_conn *conn, fr_request *request)
+{
+    return conn->link->kind == FR_LINK_OFI &&
+           lend(conn, request, span_of(&request->data, request->info.length), true,
+                fr_conn_await_data);
+}
+
+static void decline(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
+{
+    fr_wire_loan answer = {{.type = FR_FRAME_LOAN, .status = status}, peer_id, 0, {0, 0}};
+    fr_conn_post(conn, &answer, sizeof answer);
+}
+
+fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    const fr_wire_get *wish = &head->get;
+    bool writes = wish->common.flags & FR_WIRE_WRITES;
+    fr_request *loan = fr_request_internal(&conn->worker->requests);
+    if (!loan || !fr_request_name(loan))
+        return FR_LATER;
+    fr_region *region = fr_rma_admit(conn, &wish->place, wish->length, writes ? FR_WRITE : FR_READ);
+    if (region) {
+        region->lent = true;
+        loan->lent_region = region;
+        loan->peer_id = wish->id;
+        void *start = region->address + (wish->place.address - (uintptr_t)region->address);
+        fr_remote_span span = span_at(start, wish->length, region->gpu ? &region->place : NULL);
+        if (lend(conn, loan, span, writes, fr_conn_await_return))
+            return FR_TAKEN;
+    }
+    fr_request_finish(loan);
+    decline(conn, wish->id, region ? UCS_OK : UCS_ERR_INVALID_ADDR);
+    return FR_TAKEN;
+}
+
+fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    fr_request *request = fr_conn_find(conn, head->pull.id);
+    if (!request || !request->pin)
+        return FR_MALFORMED;
+    bool unmapped = request->lent_region && !fr_region_live(request->lent_region);
+    fr_conn_claim(request);
+    fr_request_complete(request, UCS_OK);
+
+    /* A get waits to hear that what it read was still the region. */
+    fr_wire_reply nothing_more = {{.type = FR_FRAME_DATA}, head->pull.reply_id};
+    if (unmapped)
+        fr_conn_post_done(conn, nothing_more.id, UCS_ERR_INVALID_ADDR);
+    else if (nothing_more.id)
+        fr_conn_post(conn, &nothing_more, sizeof nothing_more);
+    fr_conn_settle(conn);
+    return FR_TAKEN;
+}
+
+/* The borrower. Its request keeps its first frame's head until the copy has finished. */
+
+static bool is_access(const fr_request *request)
+{
+    return request->head.common.type == FR_FRAME_BORROW;
+}
+
+static bool is_get(const fr_request *request)
+{
+    return is_access(request) && !(request->head.common.flags & FR_WIRE_WRITES);
+}
+
+bool fr_loan_is_worthwhile(const fr_conn *conn, const fr_cursor *access)
+{
+    return access->length >= fr_max(SMALLEST_ACCESS, fr_conn_rendezvous_from(conn)) &&
+           fr_remote_accepts(conn->link, span_of(access, access->length));
+}
+
+void fr_loan_borrow(fr_conn *conn, fr_request *request, fr_wire_place place, bool is_put)
+{
+    if (!fr_request_name(request))
+        return;
+    fr_wire_common common = {FR_FRAME_BORROW, is_put ? FR_WIRE_WRITES : 0, 0, 0};
+    request->head.get = (fr_wire_get){common, place, request->id, request->data.length};
+    fr_request_set_frame(request, sizeof request->head.get, NULL, 0, fr_conn_await_loan);
+    fr_conn_submit_alone(conn, request);
+}
+
+/* What has waited behind the access may follow whatever is sent here, but not overtake it. */
+static void finish_access_otherwise(fr_conn *conn, fr_request *request, const fr_wire_loan *loan)
+{
+    if (loan->loan_id) {
+        fr_wire_pull unused = {{.type = FR_FRAME_RETURN}, loan->loan_id, 0};
+        fr_conn_post(conn, &unused, sizeof unused);
+    }
+    if (loan->common.status == UCS_OK) {
+        conn->link->barred = false;
+        (is_get(request) ? fr_rma_get_in_frames : fr_rma_put_in_frames)(
+            conn, request, request->head.get.place, FR_SEND_IN_TURN);
+        fr_conn_unbar(conn);
+        return;
+    }
+    fr_conn_unbar(conn);
+    if (is_get(request)) {
+        fr_flush_report_refusal(conn);
+        fr_flush_note_done(conn, request->rma_sequence);
+    } else {
+        fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
+    }
+    fr_request_complete(request, is_get(request) ? UCS_ERR_INVALID_ADDR : UCS_OK);
+}
+
+fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, fr_body body)
+{
+    (void)body;
+    const fr_wire_loan *loan = &head->loan;
+    fr_request *request = fr_conn_find(conn, loan->id);
+    bool was_offer = request && request->awaits == FR_AWAITS_TAKER && request->data.length;
+    if (conn->link->kind != FR_LINK_OFI ||
+        !(was_offer || (request && request->awaits == FR_AWAITS_LOAN)))
+        return FR_MALFORMED;
+    fr_conn_claim(request);
+    request->loan_id = loan->loan_id;
+    if (loan->loan_id)
+        request->pin = fr_remote_copy(conn->link, span_of(&request->data, request->data.length),
+                                      !is_get(request), loan->place, request);
+    if (request->pin) {
+        fr_conn_await_copy(request);
+    } else if (was_offer) {
+        request->peer_id = loan->loan_id;
+        fr_rendezvous_send_data(request);
+    } else {
+        finish_access_otherwise(conn, request, loan);
+    }
+    return FR_TAKEN;
+}
+
+void fr_loan_link_copied(void *owner, void *context)
+{
+    fr_conn *conn = owner;
+    fr_request *request = context;
+    bool access = is_access(request), get = is_get(request);
+    fr_conn_claim(request);
+    conn->copies--;
+    fr_remote_unpin(request->pin);
+    request->pin = NULL;
+
+    request->info.length = 0;
+    request->head.pull =
+        (fr_wire_pull){{.type = FR_FRAME_RETURN}, request->loan_id, get ? request->id : 0};
+    fr_request_set_frame(request, sizeof request->head.pull, NULL, 0,
+                         get ? fr_conn_await_data : fr_request_finish);
+    fr_conn_submit(conn, request, access ? FR_SEND_IN_TURN : FR_SEND_NOW);
+    if (access)
+        fr_conn_unbar(conn);
+}

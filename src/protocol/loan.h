@@ -1,0 +1,30 @@
+/*
+ * Large transfers over a fabric: one end lends memory for one copy, and the other copies it with
+ * the fabric's own write or read.
+ *
+ * In a rendezvous, the receiver answers the offer with a LOAN of its buffer. A put or a get first
+ * asks to BORROW its part of the region, so the target checks every access as it does a message,
+ * and no key that the fabric honours is ever out for longer than one copy. Either way, the
+ * borrower ends with RETURN. Whatever cannot be registered goes in frames instead.
+ */
+#ifndef FR_PROTOCOL_LOAN_H
+#define FR_PROTOCOL_LOAN_H
+
+#include "core/conn.h"
+
+/* Takes up the offer that a named receive has matched. Returns false if it has done nothing. */
+bool fr_loan_accept_offer(fr_conn *conn, fr_request *request);
+
+bool fr_loan_is_worthwhile(const fr_conn *conn, const fr_cursor *access);
+
+/* Starts a put or a get that has been checked and counted. */
+void fr_loan_borrow(fr_conn *conn, fr_request *request, fr_wire_place place, bool is_put);
+
+fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, fr_body body);
+
+/* A link event. */
+void fr_loan_link_copied(void *owner, void *context);
+
+#endif
