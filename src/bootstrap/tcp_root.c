@@ -234,9 +234,7 @@ static ucs_status_t attend(reception *desk)
     for (size_t i = 0; i < desk->count; i++)
         desk->watched[i + 1] = (struct pollfd){.fd = desk->callers[i].spoke.fd, .events = POLLIN};
     int error = fr_star_wait(desk->star, desk->watched, desk->count + 1, desk->star->deadline);
-    if (error == ETIMEDOUT)
-        return time_out(desk);
-    if (error)
+    if (error && error != ETIMEDOUT)
         return fr_star_fail(desk->star, fr_errno_status(error), "rank 0 cannot wait for calls: %s",
                             fr_errno_text(error));
 
@@ -246,6 +244,10 @@ static ucs_status_t attend(reception *desk)
         if (status != UCS_OK)
             return status;
     }
+    if (desk->missing == 0)
+        return UCS_OK;
+    if (fr_now() >= desk->star->deadline)
+        return time_out(desk);
     return desk->watched[0].revents ? take_call(desk) : UCS_OK;
 }
 

@@ -33,9 +33,11 @@ int fr_star_tune(const fr_star *star, int fd)
 int fr_star_wait(const fr_star *star, struct pollfd *watched, size_t count, uint64_t deadline)
 {
     bool serving = star->job->worker_count > 0;
-    for (uint64_t now; (now = fr_now()) < deadline;) {
-        int limit = (int)fr_min((deadline - now) / FR_MILLISECOND + 1, LONGEST_POLL);
-        int ready = poll(watched, count, serving ? 0 : limit);
+    /* It looks even when late: this process may have been off the processor while the news came. */
+    for (uint64_t left = 1; left > 0;) {
+        left = deadline - fr_min(deadline, fr_now());
+        int limit = (int)fr_min(left / FR_MILLISECOND + 1, LONGEST_POLL);
+        int ready = poll(watched, count, serving || !left ? 0 : limit);
         if (ready > 0)
             return 0;
         if (ready < 0 && errno != EINTR)
