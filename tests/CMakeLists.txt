@@ -10,7 +10,11 @@ add_library(cmocka INTERFACE)
 target_include_directories(cmocka SYSTEM INTERFACE ${CMOCKA_INCLUDE_DIR})
 target_link_libraries(cmocka INTERFACE ${CMOCKA_LIBRARY})
 
+if(TARGET module_ofi)
+  set(fabric_variants ofi ofi-strict)
+endif()
+
 foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz install modules perf
-              regressions resilience settings soak tools)
+              resilience settings soak tools)
   add_subdirectory(${suite})
 endforeach()

@@ -50,6 +50,7 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
     if (!fabric)
         return -FI_ENOMEM;
     fabric->info = provider->info;
+    fabric->mr_mode = provider->mr_mode;
     fabric->wait_fd = -1;
     fr_list_init(&fabric->registrations);
     bool sends_follow_writes = provider->info->tx_attr->msg_order & FI_ORDER_SAW;
@@ -66,7 +67,7 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
 /* A registration that is bound to the endpoint must go before it; any other, after it. */
 void ofi_stop(fr_fabric *fabric)
 {
-    if (fabric->info->domain_attr->mr_mode & FI_MR_ENDPOINT)
+    if (fabric->mr_mode & FI_MR_ENDPOINT)
         ofi_close_registrations(fabric);
     if (fabric->ep)
         fi_close(&fabric->ep->fid);

@@ -26,15 +26,15 @@ static const uint64_t access_for[] = {
 /* Where the key is ours to choose, it is all that keeps a stranger out, so it is random. */
 static int register_memory(fr_fabric *fabric, struct fi_mr_attr *attr, struct fid_mr **mr_p)
 {
-    const struct fi_domain_attr *domain = fabric->info->domain_attr;
+    size_t size =
+        fabric->mr_mode & FI_MR_PROV_KEY ? 0 : fr_min(fabric->info->domain_attr->mr_key_size, 8);
     int error = -FI_ENOKEY;
     for (int attempt = 0; attempt < KEY_ATTEMPTS && error == -FI_ENOKEY; attempt++) {
-        size_t size = domain->mr_mode & FI_MR_PROV_KEY ? 0 : fr_min(domain->mr_key_size, 8);
         if (size && getrandom(&attr->requested_key, size, GRND_NONBLOCK) < 0)
             return -errno;
         error = fi_mr_regattr(fabric->domain, attr, 0, mr_p);
     }
-    if (error || !(domain->mr_mode & FI_MR_ENDPOINT))
+    if (error || !(fabric->mr_mode & FI_MR_ENDPOINT))
         return error;
     error = fi_mr_bind(*mr_p, &fabric->ep->fid, 0);
     if (!error)
@@ -47,7 +47,7 @@ static int register_memory(fr_fabric *fabric, struct fi_mr_attr *attr, struct fi
 int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
             fr_fabric_pin *pin)
 {
-    int mode = fabric->info->domain_attr->mr_mode;
+    int mode = fabric->mr_mode;
     bool for_peer = purpose == FR_PIN_PEER_READS || purpose == FR_PIN_PEER_WRITES;
     *pin = (fr_fabric_pin){0};
     if (!for_peer && !(mode & FI_MR_LOCAL) && device == FR_HOST_MEMORY)

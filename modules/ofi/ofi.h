@@ -13,6 +13,7 @@
 
 struct fr_fabric_provider {
     struct fi_info *info;
+    int mr_mode;
 };
 
 /* Each worker has a domain of its own, so that no worker's progress or lock involves another. */
@@ -24,6 +25,7 @@ struct fr_fabric {
     struct fid_fabric *fabric;
     const struct fi_info *info;
     uint64_t write_flags;
+    int mr_mode;
     int wait_fd;
     fr_list registrations;
 };

@@ -9,6 +9,13 @@
 
 #define HARDWARE_MR_MODES (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
+/*
+ * A provider clears whichever of those it can do without, but is bound by this older way of asking
+ * for the same. The values are libfabric's FI_MR_BASIC and FI_LOCAL_MR, whose names are deprecated.
+ */
+#define INSISTENT_MR_MODE 1
+#define INSISTENT_LOCAL_MODE (UINT64_C(1) << 55)
+
 /* A layered provider is named like "verbs;ofi_rxm". */
 static bool is_built_on(const struct fi_info *info, const char *core)
 {
@@ -34,7 +41,7 @@ static bool is_shared_memory(const struct fi_info *info)
 }
 
 /* Null without memory. Every mode that is offered here is honoured elsewhere in this module. */
-static struct fi_info *make_hints(uint64_t extra_capabilities)
+static struct fi_info *make_hints(uint64_t extra_capabilities, bool strict)
 {
     struct fi_info *hints = fi_allocinfo();
     if (!hints)
@@ -46,6 +53,10 @@ static struct fi_info *make_hints(uint64_t extra_capabilities)
     hints->domain_attr->threading = FI_THREAD_DOMAIN;
     hints->domain_attr->resource_mgmt = FI_RM_ENABLED;
     hints->domain_attr->mr_mode = HARDWARE_MR_MODES | FI_MR_ENDPOINT | FI_MR_HMEM;
+    if (strict) {
+        hints->domain_attr->mr_mode = INSISTENT_MR_MODE;
+        hints->mode |= INSISTENT_LOCAL_MODE;
+    }
     return hints;
 }
 
@@ -121,7 +132,8 @@ static struct fi_info *first_usable(const search *wanted, struct fi_info *list, 
 
 static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool software)
 {
-    struct fi_info *hints = make_hints(extra_capabilities), *list, *chosen = NULL;
+    struct fi_info *hints = make_hints(extra_capabilities, wanted->wish->strict), *list,
+                   *chosen = NULL;
     int error = hints ? fi_getinfo(OFI_API, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
     if (!error) {
         chosen = first_usable(wanted, list, true);
@@ -145,7 +157,8 @@ fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *tra
              filter ? " with FI_PROVIDER=" : "", filter ? filter : "");
 
     search wanted = {wish, reason, reason_size};
-    struct fi_info *info = wish->device_memory ? find(&wanted, FI_HMEM, false) : NULL;
+    struct fi_info *info =
+        wish->device_memory && !wish->strict ? find(&wanted, FI_HMEM, false) : NULL;
     if (!info)
         info = find(&wanted, 0, wish->software);
     fr_fabric_provider *provider = info ? malloc(sizeof *provider) : NULL;
@@ -154,7 +167,8 @@ fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *tra
         return NULL;
     }
     if (wish->strict)
-        info->domain_attr->mr_mode |= HARDWARE_MR_MODES;
+        info->mode |= INSISTENT_LOCAL_MODE;
+    provider->mr_mode = wish->strict ? HARDWARE_MR_MODES : info->domain_attr->mr_mode;
     provider->info = info;
     describe(info, traits);
     return provider;

@@ -1,8 +1,8 @@
 # Each program runs once for each variant, as the ctest entry behaviour.PROGRAM.VARIANT.
 # To run some tests by hand: tests/behaviour/behaviour_PROGRAM VARIANT 'GLOB'
-set(variants self shm shm-copy tcp tcp6)
+set(variants self shm shm-copy tcp tcp6 ${fabric_variants})
 set(programs tags matching datatypes requests callbacks endpoints closing threads interface
-             active_messages streams memory atomics listeners wakeup clients interleavings)
+             active_messages streams memory bulk atomics listeners wakeup clients interleavings)
 
 function(add_behaviour program)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")

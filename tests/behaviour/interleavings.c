@@ -13,6 +13,8 @@
 static ucp_worker_h near, far;
 static ucp_ep_h ep; /* from near to far */
 
+static int passes;
+
 static const ucp_request_param_t by_force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
                                              .flags = UCP_EP_CLOSE_FLAG_FORCE};
 
@@ -30,7 +32,7 @@ static ucp_ep_h join(ucp_worker_h from, ucp_worker_h to)
 static void run(ucp_worker_h worker)
 {
     for (int pause = 0; pause < 3; pause++) {
-        for (int pass = 0; pass < 3000; pass++)
+        for (int pass = 0; pass < passes; pass++)
             ucp_worker_progress(worker);
         usleep(200);
     }
@@ -79,6 +81,7 @@ static void play(role *me, void (*scene)(role *me))
     if (me->rank != 0)
         return;
     open_worker(me);
+    passes = me->variant->fabric ? 100 : 3000; /* each of a provider's passes is a system call */
     near = me->worker;
     far = create_worker(me->context, UCS_THREAD_MODE_SINGLE);
     ep = join(near, far);

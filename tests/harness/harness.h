@@ -37,10 +37,11 @@ typedef struct variant {
     const char *name;
     const char *transport; /* what ucp_ep_query must report between two roles */
     const char *settings[MAX_SETTINGS];
+    const char
+        *fabric; /* libfabric's provider, unless FI_PROVIDER is set; null if it is not used */
     bool one_worker;
     bool shares_memory;
     bool forbids_copies; /* process_vm_readv and process_vm_writev fail with EPERM */
-    bool fabric;         /* a link opens only while both of its ends make progress */
     int family;          /* of the loopback address */
 } variant;
 

@@ -27,7 +27,7 @@ extern _Thread_local trail *own_trail; /* null in threads that a test starts */
 const variant *find_variant(const char *name);
 void list_variants(FILE *stream);
 extern bool network_is_private;
-void preload_libfabric(void);
+void preload_libfabric(const variant *chosen);
 void isolate_network(void);
 void raise_loopback(void);
 bool become_root_in(int namespaces); /* which include CLONE_NEWUSER */

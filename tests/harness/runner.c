@@ -262,7 +262,7 @@ int main(int argc, char **argv)
     else
         isolate_network();
     if (chosen_variant->fabric)
-        preload_libfabric();
+        preload_libfabric(chosen_variant);
     const char *obstacle = variant_obstacle(chosen_variant);
     if (obstacle)
         skip_test(obstacle);

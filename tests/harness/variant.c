@@ -30,12 +30,16 @@ static const variant variants[] = {
      .transport = "tcp",
      .family = AF_INET6,
      .settings = {"UCX_TLS=tcp,self", "UCX_TCP_AF_PRIO=inet6"}},
-    /* The surroundings choose the libfabric, its provider and its modes. */
     {.name = "ofi",
      .transport = "ofi",
      .family = AF_INET,
-     .fabric = true,
+     .fabric = "tcp",
      .settings = {"UCX_TLS=ofi,self"}},
+    {.name = "ofi-strict",
+     .transport = "ofi",
+     .family = AF_INET,
+     .fabric = "tcp;ofi_rxm",
+     .settings = {"UCX_TLS=ofi,self", "FERRULE_OFI_STRICT=y"}},
 };
 
 const variant *find_variant(const char *name)
@@ -152,9 +156,9 @@ static void ignore_device(const ferrule_device_t *device, void *arg)
 }
 
 /* Debian's libfabric takes a quarter of a second to load, which every role would have to pay. */
-void preload_libfabric(void)
+void preload_libfabric(const variant *chosen)
 {
-    check(setenv("UCX_TLS", "ofi", 1) == 0);
+    check(setenv("UCX_TLS", "ofi", 1) == 0 && setenv("FI_PROVIDER", chosen->fabric, 0) == 0);
     check_ok(ferrule_list_devices(NULL, ignore_device, NULL));
 }
 

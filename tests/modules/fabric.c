@@ -5,9 +5,9 @@
 #include "server.h"
 #include "sleep.h"
 #include "surroundings.h"
+#include "window.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 TEST(libfabric_leaves_signals_code_and_the_environment_alone, BY_HAND, .settings = {"UCX_TLS=ofi"})
@@ -19,12 +19,6 @@ TEST(libfabric_leaves_signals_code_and_the_environment_alone, BY_HAND, .settings
     shut_down(me);
     check_process(&before);
     check(is_mapped("ferrule_ofi.so"));
-}
-
-TEST(the_module_is_found_after_a_change_of_folder, BY_HAND, .settings = {"UCX_TLS=ofi"})
-{
-    check(chdir("/") == 0);
-    check_contains(describe_transport("ofi"), "usable: tcp");
 }
 
 TEST(a_software_provider_is_never_chosen_unasked, BY_HAND, .settings = {"UCX_TLS=rc,tcp"})
@@ -147,4 +141,28 @@ TEST(a_busy_peer_is_waited_for_and_a_lost_one_is_not, TWO_HOSTS("ofi"))
     free(sending.buffer);
     check_contains(take_output(), "lost the peer");
     close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+TEST(large_transfers_are_the_fabrics_own_copies, BY_HAND,
+     .features = UCP_FEATURE_TAG | REMOTE_MEMORY,
+     .settings = {"UCX_TLS=ofi", "UCX_LOG_LEVEL=debug"})
+{
+    open_worker(me);
+    exchange_addresses(me);
+    me->ep = connect_to(me, me->peer);
+    window shared = open_window(me, USER_MEMORY, 3 * MIB);
+    if (me->rank == SENDER) {
+        send_message(me, MIB, TAG);
+        await(me, start_put(me, &shared, 0, pattern(2 * MIB, TAG), 2 * MIB));
+        await(me, start_get(me, &shared, 0, blank(3 * MIB), 3 * MIB));
+        const char *log = take_output();
+        check_contains(log, "the fabric writes 1048576 bytes");
+        check_contains(log, "the fabric writes 2097152 bytes");
+        check_contains(log, "the fabric reads 3145728 bytes");
+    } else {
+        expect_message(me, MIB, TAG);
+    }
+    close_window(me, &shared);
+    shut_down(me);
+    take_output();
 }

@@ -20,7 +20,7 @@ if [ $# -eq 0 ]; then
     for program in "$build"/tests/behaviour/behaviour_*; do
         [ "${program##*_}" = large ] || set -- "$@" "${program##*/}"
     done
-    set -- "$@" resilience_peer_death modules_registration
+    set -- "$@" resilience_peer_death resilience_protection
 fi
 
 failed=

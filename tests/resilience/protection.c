@@ -7,7 +7,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define PROTECTED .apart = true, .features = UCP_FEATURE_TAG | REMOTE_MEMORY
+#define PROTECTED \
+    .apart = true, .features = UCP_FEATURE_TAG | REMOTE_MEMORY, .settings = {"UCX_RNDV_THRESH=32K"}
 #define SIZE (64 * KIB)
 #define LOCAL (UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE)
 #define READ UCP_MEM_MAP_PROT_REMOTE_READ
@@ -81,6 +82,8 @@ static void expect_all_refused(role *me, ucp_rkey_h key, uint64_t address)
 {
     for (access_kind kind = 0; kind < ACCESSES; kind++)
         expect_refusal(me, kind, key, address, sizeof(uint64_t));
+    for (access_kind kind = PUT; kind <= GET; kind++)
+        expect_refusal(me, kind, key, address, SIZE);
 }
 
 static void expect_outside_refused(role *me, ucp_rkey_h key, uint64_t start)
@@ -123,6 +126,9 @@ static void expect_protection(role *me, ucp_rkey_h key, uint64_t address, unsign
     for (access_kind kind = 0; kind < ACCESSES; kind++)
         if (needs[kind] & ~prot)
             expect_refusal(me, kind, key, address, sizeof(uint64_t));
+    for (access_kind kind = PUT; kind <= GET; kind++)
+        if (needs[kind] & ~prot)
+            expect_refusal(me, kind, key, address, SIZE);
 }
 
 static const unsigned partial_protections[] = {0, READ, WRITE};

@@ -99,6 +99,7 @@ fr_pin *fr_remote_copy(fr_link *link, fr_remote_span span, bool writes, fr_fabri
     fr_pin *copy = create_pin(link, span, writes ? FR_PIN_COPY_SOURCE : FR_PIN_COPY_TARGET);
     if (!copy)
         return NULL;
+    fr_debug("the fabric %s %zu bytes", writes ? "writes" : "reads", span.length);
     copy->writes = writes;
     copy->rest = span;
     copy->place = place;
