@@ -4,7 +4,7 @@
 #include <string.h>
 
 cuda_driver driver;
-const ferrule_host_t *host;
+const ferrule_host_t *engine;
 
 /* CUDA 11.0 has only the first form of one function, which takes the same arguments. */
 static void *find(void *library, const char *name)
@@ -36,8 +36,8 @@ ucs_status_t driver_check(cuda_result result, const char *action)
 {
     if (result == CUDA_OK)
         return UCS_OK;
-    host->log(UCS_LOG_LEVEL_ERROR, "cannot %s: the CUDA driver reports %s", action,
-              driver_error_name(result));
+    engine->log(UCS_LOG_LEVEL_ERROR, "cannot %s: the CUDA driver reports %s", action,
+                driver_error_name(result));
     return result == CUDA_NO_MEMORY ? UCS_ERR_NO_MEMORY : UCS_ERR_IO_ERROR;
 }
 

@@ -74,7 +74,7 @@ typedef struct {
 } cuda_driver;
 
 extern cuda_driver driver;
-extern const ferrule_host_t *host;
+extern const ferrule_host_t *engine;
 
 /* Fills `driver`. Returns null, or the name of a function that is missing. */
 const char *driver_bind(void *library);

@@ -54,8 +54,8 @@ bool imports_export(const fr_cuda_place *place, const void *address, size_t leng
         result = driver.cuIpcGetMemHandle(&handle, base);
     driver_leave(&visit);
     if (result != CUDA_OK) {
-        host->log(UCS_LOG_LEVEL_DEBUG, "device memory at %p is staged: exporting it gives %s",
-                  address, driver_error_name(result));
+        engine->log(UCS_LOG_LEVEL_DEBUG, "device memory at %p is staged: exporting it gives %s",
+                    address, driver_error_name(result));
         return false;
     }
     *exported = (fr_cuda_export){
@@ -137,8 +137,8 @@ static import *open_import(lane *owner, const fr_cuda_export *exported)
         driver_leave(&visit);
     }
     if (result != CUDA_OK) {
-        host->log(UCS_LOG_LEVEL_DIAG, "a peer's device memory is staged: importing it gives %s",
-                  driver_error_name(result));
+        engine->log(UCS_LOG_LEVEL_DIAG, "a peer's device memory is staged: importing it gives %s",
+                    driver_error_name(result));
         free(fresh);
         return NULL;
     }

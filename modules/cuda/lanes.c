@@ -23,8 +23,8 @@ static cuda_context primary_context(int ordinal)
 {
     int device;
     if (ordinal < 0 || ordinal >= MOST_DEVICES) {
-        host->log(UCS_LOG_LEVEL_ERROR, "cannot use CUDA device %d: the limit is %d devices",
-                  ordinal, MOST_DEVICES);
+        engine->log(UCS_LOG_LEVEL_ERROR, "cannot use CUDA device %d: the limit is %d devices",
+                    ordinal, MOST_DEVICES);
         return NULL;
     }
     if (!primaries[ordinal]) {
@@ -167,7 +167,7 @@ static lane *lane_for(cuda_context context)
     }
     lane *fresh = calloc(1, sizeof *fresh);
     if (!fresh) {
-        host->log(UCS_LOG_LEVEL_ERROR, "no memory to prepare a CUDA context for transfers");
+        engine->log(UCS_LOG_LEVEL_ERROR, "no memory to prepare a CUDA context for transfers");
         return NULL;
     }
     fresh->context = context;
@@ -200,7 +200,7 @@ slot *lanes_take_slot(cuda_context context)
     if (taken)
         fr_list_append(&owner->busy, &taken->node);
     else
-        host->log(UCS_LOG_LEVEL_ERROR, "no memory to stage a device buffer");
+        engine->log(UCS_LOG_LEVEL_ERROR, "no memory to stage a device buffer");
     return taken;
 }
 

@@ -92,8 +92,8 @@ static ucs_status_t allocate(size_t length, bool managed, void **address_p)
     cuda_context context = lanes_default_context();
     pthread_mutex_unlock(&lock);
     if (!context) {
-        host->log(UCS_LOG_LEVEL_ERROR, "cannot allocate CUDA memory: the program has no CUDA "
-                                       "context yet; it must choose a device first");
+        engine->log(UCS_LOG_LEVEL_ERROR, "cannot allocate CUDA memory: the program has no CUDA "
+                                         "context yet; it must choose a device first");
         return UCS_ERR_NO_DEVICE;
     }
     driver_visit visit;
@@ -144,7 +144,7 @@ static void forget(uint64_t exporter)
     pthread_mutex_unlock(&lock);
 }
 
-const void *ferrule_module_entry(const ferrule_host_t *lent)
+const void *ferrule_module_entry(const ferrule_host_t *host)
 {
     static const fr_cuda_module table = {
         .attach = attach,
@@ -161,7 +161,7 @@ const void *ferrule_module_entry(const ferrule_host_t *lent)
         .import_range = import_range,
         .forget = forget,
     };
-    if (!host)
-        host = lent;
+    if (!engine)
+        engine = host;
     return &table;
 }

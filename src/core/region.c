@@ -71,9 +71,11 @@ static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
 static ucs_status_t obtain_memory(fr_region *region, fr_gpu *gpu, const fr_region_params *params)
 {
     ucs_memory_type_t type = params->type;
-    bool allocating = params->flags & UCP_MEM_MAP_ALLOCATE;
-    if (!allocating)
+    if (!(params->flags & UCP_MEM_MAP_ALLOCATE)) {
+        /* Asking costs little here, and a wrong claim would let a peer's put crash this process. */
+        type = type == UCS_MEMORY_TYPE_HOST ? UCS_MEMORY_TYPE_UNKNOWN : type;
         return region->length ? fr_gpu_locate(gpu, region->address, type, &region->place) : UCS_OK;
+    }
     if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED)
         return allocate(region, params->flags, params->shareable);
     if (params->flags & UCP_MEM_MAP_FIXED)

@@ -237,6 +237,15 @@ TEST(mapped_memory_is_classified, RMA, .ranks = 1)
         check_equal(describe(handle).mem_type, types[where]);
         check(describe(handle).address == memory + 8);
         check_ok(ucp_mem_unmap(me->context, handle));
+
+        ucp_mem_map_params_t claimed_host = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                                           UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                                           UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+                                             .address = memory,
+                                             .length = KIB};
+        check_ok(ucp_mem_map(me->context, &claimed_host, &handle));
+        check_equal(describe(handle).mem_type, types[where]);
+        check_ok(ucp_mem_unmap(me->context, handle));
         release(where, memory);
     }
 }
