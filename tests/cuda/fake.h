@@ -11,12 +11,13 @@
 #include "cuda/driver.h"
 
 /* What tests and `ferrule perf` call, beyond what the module does. */
-#define CUDA_CLIENT_FUNCTIONS(X)                    \
-    X(cuInit, unsigned)                             \
-    X(cuCtxSetCurrent, cuda_context)                \
-    X(cuCtxSynchronize, void)                       \
-    X(cuDevicePrimaryCtxReset_v2, int)              \
-    X(cuMemcpy, cuda_pointer, cuda_pointer, size_t) \
+#define CUDA_CLIENT_FUNCTIONS(X)                          \
+    X(cuInit, unsigned)                                   \
+    X(cuCtxSetCurrent, cuda_context)                      \
+    X(cuCtxSynchronize, void)                             \
+    X(cuDevicePrimaryCtxReset_v2, int)                    \
+    X(cuMemcpy, cuda_pointer, cuda_pointer, size_t)       \
+    X(cuMemsetD8_v2, cuda_pointer, unsigned char, size_t) \
     X(cuMemAllocAsync, cuda_pointer *, size_t, cuda_stream)
 
 /* The exported variable `fake_cuda`. */

@@ -178,6 +178,16 @@ cuda_result cuMemcpy(cuda_pointer to, cuda_pointer from, size_t length)
     return CUDA_OK;
 }
 
+cuda_result cuMemsetD8_v2(cuda_pointer address, unsigned char value, size_t length)
+{
+    ENTER_IN_CONTEXT();
+    char *bytes;
+    if (resolve(address, length, &bytes) != ON_DEVICE)
+        return INVALID_VALUE;
+    memset(bytes, value, length);
+    return CUDA_OK;
+}
+
 cuda_result cuCtxSynchronize(void)
 {
     ENTER_IN_CONTEXT();

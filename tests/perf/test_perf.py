@@ -207,7 +207,7 @@ class Mistakes(Case):
             ("-l -t tag_bw -s 8,", "'8,'"),
             ("-l -t tag_bw -s 99999999999G", "99999999999G"),
             ("-l -t tag_bw -s 64,64 -i 8", "overlap"),
-            ("-l -t tag_bw -m cuda", "'cuda'"),
+            ("-l -t tag_bw -m cuda,rocm", "'rocm'"),
             ("-l -t tag_bw -R 101", "'101'"),
             ("-l -t tag_bw -c one", "'one'"),
             ("-l -t tag_bw --fast", "--fast"),

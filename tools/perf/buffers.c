@@ -12,20 +12,31 @@ enum {
     WORD = sizeof(uint64_t),
 };
 
-static void map_memory(perf_ring *ring, ucp_context_h context, size_t size, uint64_t flags)
+void perf_ring_clear(const perf_ring *ring, void *memory, size_t length)
 {
-    ucp_mem_map_params_t map = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
-                                              UCP_MEM_MAP_PARAM_FIELD_LENGTH |
-                                              UCP_MEM_MAP_PARAM_FIELD_FLAGS,
-                                .address = ring->memory,
-                                .length = size,
-                                .flags = (ring->memory ? 0 : UCP_MEM_MAP_ALLOCATE) |
-                                         (flags & PERF_MAP_NONBLOCK ? UCP_MEM_MAP_NONBLOCK : 0)};
+    if (ring->shadow)
+        perf_device_clear(memory, length);
+    else
+        memset(memory, 0, length);
+}
+
+static void map_memory(perf_ring *ring, ucp_context_h context, size_t size, uint64_t flags,
+                       ucs_memory_type_t type)
+{
+    ucp_mem_map_params_t map = {
+        .field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS | UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_FLAGS | UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE,
+        .memory_type = type,
+        .address = ring->memory,
+        .length = size,
+        .flags = (ring->memory ? 0 : UCP_MEM_MAP_ALLOCATE) |
+                 (flags & PERF_MAP_NONBLOCK ? UCP_MEM_MAP_NONBLOCK : 0)};
     perf_check(ucp_mem_map(context, &map, &ring->memh), "register memory");
 
     ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
     perf_check(ucp_mem_query(ring->memh, &attr), "query registered memory");
-    ring->memory = memset(attr.address, 0, size);
+    ring->memory = attr.address;
+    perf_ring_clear(ring, ring->memory, size);
 }
 
 /* Lays out one slot's pieces from `base`, unless `pieces` is null, and returns their extent. */
@@ -49,10 +60,17 @@ static void obtain_memory(perf_ring *ring, ucp_context_h context, const perf_par
         perf_fail("cannot allocate %zu times %zu bytes", copies, extent);
 
     ring->library_owns_memory = kind.exposed;
-    if (!kind.exposed)
+    if (kind.memory != UCS_MEMORY_TYPE_HOST) {
+        perf_device_enter();
+        ring->shadow = perf_allocate(1, perf_message_size(params) + 1);
+    }
+    if (!kind.exposed && ring->shadow)
+        ring->memory =
+            perf_device_allocate(size + CACHE_LINE, kind.memory == UCS_MEMORY_TYPE_CUDA_MANAGED);
+    else if (!kind.exposed)
         ring->memory = perf_allocate(1, size + CACHE_LINE);
     if (kind.exposed || (params->flags & PERF_MEMORY_HANDLE))
-        map_memory(ring, context, size + CACHE_LINE, params->flags);
+        map_memory(ring, context, size + CACHE_LINE, params->flags, kind.memory);
     ring->spare = ring->memory + size;
 }
 
@@ -86,8 +104,11 @@ void perf_ring_close(perf_ring *ring, ucp_context_h context)
 {
     if (ring->memh)
         perf_check(ucp_mem_unmap(context, ring->memh), "release registered memory");
-    if (!ring->library_owns_memory)
+    if (!ring->library_owns_memory && ring->shadow)
+        perf_device_free(ring->memory);
+    else if (!ring->library_owns_memory)
         free(ring->memory);
+    free(ring->shadow);
     free(ring->slots->pieces);
     free(ring->slots);
 }
@@ -99,7 +120,7 @@ void perf_slot_store(const perf_ring *ring, const perf_slot *slot, size_t offset
         const ucp_dt_iov_t *piece = &slot->pieces[i];
         size_t skipped = offset < piece->length ? offset : piece->length;
         size_t copied = length < piece->length - skipped ? length : piece->length - skipped;
-        memcpy((char *)piece->buffer + skipped, bytes, copied);
+        perf_ring_copy(ring, (char *)piece->buffer + skipped, bytes, copied);
         offset -= skipped;
         bytes += copied;
         length -= copied;
@@ -163,18 +184,27 @@ __attribute__((noreturn)) static void fail_piece(const ucp_dt_iov_t *piece, uint
 void perf_slot_write(const perf_ring *ring, const perf_slot *slot)
 {
     size_t offset = 0;
-    for (size_t i = 0; i < ring->piece_count; offset += slot->pieces[i++].length)
-        write_piece(slot->pieces[i].buffer, slot->pieces[i].length, slot->number, offset);
+    for (size_t i = 0; i < ring->piece_count; offset += slot->pieces[i++].length) {
+        const ucp_dt_iov_t *piece = &slot->pieces[i];
+        write_piece(ring->shadow ? ring->shadow : piece->buffer, piece->length, slot->number,
+                    offset);
+        if (ring->shadow)
+            perf_device_copy(piece->buffer, ring->shadow, piece->length);
+    }
 }
 
 void perf_slot_read(const perf_ring *ring, const perf_slot *slot, bool verify)
 {
     size_t offset = 0;
     for (size_t i = 0; i < ring->piece_count; offset += slot->pieces[i++].length) {
-        const ucp_dt_iov_t *piece = &slot->pieces[i];
+        ucp_dt_iov_t piece = slot->pieces[i];
+        if (ring->shadow) {
+            perf_device_copy(ring->shadow, piece.buffer, piece.length);
+            piece.buffer = ring->shadow;
+        }
         /* Volatile, or the compiler would skip the reading when nothing is verified. */
-        volatile bool differs = piece_differs(piece->buffer, piece->length, slot->number, offset);
+        volatile bool differs = piece_differs(piece.buffer, piece.length, slot->number, offset);
         if (differs && verify)
-            fail_piece(piece, slot->number, offset);
+            fail_piece(&piece, slot->number, offset);
     }
 }

@@ -2,8 +2,10 @@
 #ifndef FERRULE_PERF_BUFFERS_H
 #define FERRULE_PERF_BUFFERS_H
 
+#include "perf/device.h"
 #include "perf/params.h"
 
+#include <string.h>
 #include <ucp/api/ucp.h>
 
 typedef struct {
@@ -24,17 +26,30 @@ typedef struct {
     char *spare;
     ucp_mem_h memh;
     bool library_owns_memory;
+    unsigned char *shadow; /* if the ring is on a device: host memory for one message */
 } perf_ring;
 
 typedef struct {
     bool iov;
     bool separate; /* otherwise all slots share their bytes, which then stay in the cache */
     bool exposed;  /* the peer reaches it with a remote key */
+    ucs_memory_type_t memory;
 } perf_ring_kind;
 
 void perf_ring_open(perf_ring *ring, ucp_context_h context, const perf_params *params,
                     perf_ring_kind kind);
 void perf_ring_close(perf_ring *ring, ucp_context_h context);
+
+/* memcpy(), where either end may be in the ring. */
+static inline void perf_ring_copy(const perf_ring *ring, void *to, const void *from, size_t length)
+{
+    if (ring->shadow)
+        perf_device_copy(to, from, length);
+    else
+        memcpy(to, from, length);
+}
+
+void perf_ring_clear(const perf_ring *ring, void *memory, size_t length);
 
 /* Writes the contents of message `slot->number`, which differ by message and by position. */
 void perf_slot_write(const perf_ring *ring, const perf_slot *slot);

@@ -52,11 +52,13 @@ static void open_rings(perf_lane *lane)
     perf_ring_open(&lane->out, lane->context, lane->params,
                    (perf_ring_kind){.iov = lane->flags & PERF_SEND_IOV,
                                     .separate = separate,
-                                    .exposed = traffic == PERF_GETS});
+                                    .exposed = traffic == PERF_GETS,
+                                    .memory = (ucs_memory_type_t)lane->params->send_memory});
     perf_ring_open(&lane->in, lane->context, lane->params,
                    (perf_ring_kind){.iov = lane->flags & PERF_RECEIVE_IOV,
                                     .separate = separate,
-                                    .exposed = traffic == PERF_PUTS || traffic == PERF_ATOMICS});
+                                    .exposed = traffic == PERF_PUTS || traffic == PERF_ATOMICS,
+                                    .memory = (ucs_memory_type_t)lane->params->receive_memory});
 }
 
 void perf_lane_open(perf_lane *lane)

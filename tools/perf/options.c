@@ -160,7 +160,7 @@ void perf_print_help(void)
         "  -M MODE       the workers' thread mode: single, serialized or multi\n"
         "  -D SEND[,RECV]  the datatype: contig or iov\n"
         "  -i BYTES      the distance between the starts of iov pieces (packed)\n"
-        "  -m SEND[,RECV]  the memory type: host\n"
+        "  -m SEND[,RECV]  the memory type: host, cuda or cuda-managed\n"
         "  -E MODE       how to wait: poll or sleep\n"
         "  -I            ask for the wake-up feature, even when polling\n"
         "  -e            ask for peer error handling\n"

@@ -113,6 +113,15 @@ static bool choose_sides(perf_params *params, int letter, const char *text, cons
            choose_flag(params, letter, second, strlen(second), choices, receive_flag, error);
 }
 
+static bool choose_memories(perf_params *params, const char *text, perf_error *error)
+{
+    const char *choices = "host, cuda, cuda-managed"; /* in the order of ucs_memory_type_t */
+    size_t length = strcspn(text, ",");
+    const char *second = text[length] ? text + length + 1 : text;
+    return choose('m', text, length, choices, &params->send_memory, error) &&
+           choose('m', second, strlen(second), choices, &params->receive_memory, error);
+}
+
 static bool parse_percentile(perf_params *params, const char *text, perf_error *error)
 {
     char *end;
@@ -206,7 +215,7 @@ bool perf_params_set(perf_params *params, int option, const char *value, perf_er
         return choose_sides(params, option, value, "contig, iov", PERF_SEND_IOV, PERF_RECEIVE_IOV,
                             error);
     case 'm':
-        return choose_sides(params, option, value, "host", 0, 0, error);
+        return choose_memories(params, value, error);
     case 'd':
     case 'x':
     case 'W':
@@ -235,9 +244,10 @@ static bool within_limits(const perf_params *params)
     if (!memchr(params->test, '\0', sizeof params->test) || params->iterations == 0 ||
         params->window > PERF_MAX_WINDOW || params->threads == 0 ||
         params->threads > PERF_MAX_THREADS || params->thread_mode > UCS_THREAD_MODE_MULTI ||
-        params->am_header > INT32_MAX || params->stride > LARGEST_SIZE ||
-        !(params->percentile >= 0 && params->percentile <= 100) || params->piece_count == 0 ||
-        params->piece_count > PERF_MAX_PIECES)
+        params->send_memory > UCS_MEMORY_TYPE_CUDA_MANAGED ||
+        params->receive_memory > UCS_MEMORY_TYPE_CUDA_MANAGED || params->am_header > INT32_MAX ||
+        params->stride > LARGEST_SIZE || !(params->percentile >= 0 && params->percentile <= 100) ||
+        params->piece_count == 0 || params->piece_count > PERF_MAX_PIECES)
         return false;
     for (uint64_t i = 0; i < params->piece_count; i++) {
         if (params->pieces[i] > LARGEST_SIZE)

@@ -36,6 +36,7 @@ typedef struct {
     uint64_t window; /* zero until then */
     uint64_t threads;
     uint64_t thread_mode;
+    uint64_t send_memory, receive_memory; /* ucs_memory_type_t */
     uint64_t am_header;
     uint64_t stride; /* between the starts of pieces; zero packs them */
     double percentile;

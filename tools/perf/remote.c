@@ -33,22 +33,28 @@ static void open_remote(perf_lane *lane)
     free(received);
 }
 
-static uint64_t load_integer(const void *from, size_t size)
+static uint64_t load_integer(const perf_ring *ring, const void *from, size_t size)
 {
-    return size == sizeof(uint32_t) ? *(const uint32_t *)from : *(const uint64_t *)from;
+    uint32_t narrow = 0;
+    uint64_t wide = 0;
+    if (size == sizeof narrow)
+        perf_ring_copy(ring, &narrow, from, sizeof narrow);
+    else
+        perf_ring_copy(ring, &wide, from, sizeof wide);
+    return narrow | wide;
 }
 
-static void store_integer(void *to, size_t size, uint64_t value)
+static inline void store_integer(const perf_ring *ring, void *to, size_t size, uint64_t value)
 {
     if (size == sizeof(uint32_t))
-        *(uint32_t *)to = (uint32_t)value;
+        perf_ring_copy(ring, to, &(uint32_t){(uint32_t)value}, sizeof(uint32_t));
     else
-        *(uint64_t *)to = value;
+        perf_ring_copy(ring, to, &value, sizeof value);
 }
 
 static void verify_counter(const perf_lane *lane, const void *counter, uint64_t expected)
 {
-    uint64_t found = load_integer(counter, lane->message_size);
+    uint64_t found = load_integer(&lane->in, counter, lane->message_size);
     if (found != (lane->message_size == sizeof(uint32_t) ? (uint32_t)expected : expected))
         perf_fail("the counter is %" PRIu64 " after %" PRIu64 " operations", found, expected);
 }
@@ -101,7 +107,7 @@ ucs_status_ptr_t perf_get(perf_lane *lane, perf_slot *slot)
     /* The source never changes, so a get that did nothing would pass for the one before it. */
     slot->number = (uint64_t)(slot - lane->in.slots);
     if (lane->flags & PERF_VERIFY)
-        memset(slot->data, 0, lane->in.count);
+        perf_ring_clear(&lane->in, slot->data, lane->in.count);
     const peer_ring *peer = lane->state;
     return ucp_get_nbx(lane->ep, slot->data, lane->in.count, counterpart(peer, &lane->in, slot),
                        peer->key, &lane->in.param);
@@ -125,7 +131,7 @@ static unsigned char marker_value(const perf_slot *slot)
 ucs_status_ptr_t perf_put_marked(perf_lane *lane, perf_slot *slot)
 {
     unsigned char *marker = marker_of(lane, &lane->out);
-    *marker = marker_value(slot);
+    perf_ring_copy(&lane->out, marker, &(unsigned char){marker_value(slot)}, 1);
     if (!(lane->flags & PERF_TOUCH))
         return perf_put(lane, slot);
 
@@ -135,11 +141,19 @@ ucs_status_ptr_t perf_put_marked(perf_lane *lane, perf_slot *slot)
     return ucp_put_nbx(lane->ep, marker, 1, peer->spare, peer->key, &lane->out.param);
 }
 
+static unsigned char read_marker(const perf_ring *ring, const unsigned char *marker)
+{
+    if (!ring->shadow)
+        return __atomic_load_n(marker, __ATOMIC_ACQUIRE);
+    perf_device_copy(ring->shadow, marker, 1);
+    return *ring->shadow;
+}
+
 /* A store by the peer's CPU wakes no descriptor, so this cannot use perf_lane_progress(). */
 ucs_status_ptr_t perf_await_marker(perf_lane *lane, perf_slot *slot)
 {
     unsigned char *marker = marker_of(lane, &lane->in);
-    for (unsigned idle = 0; __atomic_load_n(marker, __ATOMIC_ACQUIRE) != marker_value(slot);) {
+    for (unsigned idle = 0; read_marker(&lane->in, marker) != marker_value(slot);) {
         if (ucp_worker_progress(lane->worker))
             continue;
         if (lane->flags & PERF_SLEEP)
@@ -156,12 +170,12 @@ static ucs_status_ptr_t apply(perf_lane *lane, perf_slot *slot, ucp_atomic_op_t 
 {
     ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
                                  .datatype = ucp_dt_make_contig(lane->message_size)};
-    store_integer(slot->data, lane->message_size, operand);
+    store_integer(&lane->out, slot->data, lane->message_size, operand);
     if (fetch) {
         param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
         param.reply_buffer = lane->in.slots[slot - lane->out.slots].data;
         /* Compare-and-swap takes its new value from here. */
-        store_integer(param.reply_buffer, lane->message_size, slot->number + 1);
+        store_integer(&lane->in, param.reply_buffer, lane->message_size, slot->number + 1);
     }
 
     const peer_ring *peer = lane->state;
