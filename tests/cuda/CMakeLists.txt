@@ -32,6 +32,18 @@ add_cuda_program(sharing shm shm-copy tcp)
 add_cuda_program(detection self)
 target_sources(cuda_detection PRIVATE ${PROJECT_SOURCE_DIR}/src/base/loads.c)
 
+function(add_cuda_script name)
+  add_test(NAME cuda.${name} COMMAND Python3::Interpreter -B -m unittest -v test_${name}
+           WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
+  set_tests_properties(cuda.${name} PROPERTIES TIMEOUT 300 LABELS cuda ENVIRONMENT
+                       "BUILD_DIR=${PROJECT_BINARY_DIR};FAKE_DRIVER=$<TARGET_FILE:fake_cuda>")
+endfunction()
+
+add_cuda_script(command)
+if(NOT FERRULE_SANITIZE) # Python cannot load a sanitized library
+  add_cuda_script(local_open)
+endif()
+
 find_path(CUDA_HEADER_DIR cuda.h HINTS ENV CUDA_HOME /usr/local/cuda PATH_SUFFIXES include)
 add_executable(cuda_declarations declarations.c)
 target_include_directories(cuda_declarations PRIVATE

@@ -138,18 +138,18 @@ TEST(memory_from_before_the_context, ALONE, .setup = allocate_early)
     release(DEVICE, early_memory);
 }
 
+/* The test driver keeps a freed address for its next allocation, so the host may borrow it. */
 TEST(one_address_changes_kind, ALONE, FAKE_CUDA)
 {
     void *address = allocate_pattern(DEVICE, SMALL, 1);
     round_trip(me, address, SMALL, 1, &no_options);
     release(DEVICE, address);
 
-    check(mmap(address, SMALL, PROT_READ | PROT_WRITE,
-               MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == address);
+    check(mmap(address, SMALL, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1,
+               0) == address);
     fill_pattern(address, SMALL, 2);
     round_trip(me, address, SMALL, 2, &no_options);
     check_equal(fake->pinned_bytes_copied, SMALL);
-    munmap(address, SMALL);
 
     check(allocate_pattern(DEVICE, SMALL, 3) == address);
     round_trip(me, address, SMALL, 3, &no_options);

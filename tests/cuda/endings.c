@@ -135,7 +135,7 @@ TEST(failed_copy_fails_the_request, FAKE_CUDA, .apart = true)
 {
     void *memory = allocate(POOL, LARGE);
     for (unsigned i = 0; i < 4; i++) {
-        int failing = i & 1;
+        int failing = i & 1 ? RECEIVER : SENDER;
         fake->failing_copy = me->rank != failing ? 0 : i & 2 ? 9 : 1;
         ucs_status_t status = finish(me, me->rank == SENDER ? send_from(me, memory, LARGE, TAG)
                                                             : receive_into(me, memory, LARGE, TAG));

@@ -43,7 +43,10 @@ typedef struct {
 
 static fr_list allocations = {&allocations, &allocations};
 static uint64_t last_id;
-static void *last_freed;
+
+/* The addresses of the allocation that was freed last, kept for the next one of the same size. */
+static char *vacancy;
+static size_t vacancy_size;
 
 static bool on_host(const allocation *memory)
 {
@@ -94,7 +97,10 @@ static ino_t inode_of(int fd)
 static cuda_pointer map_twice(origin kind, int fd, size_t size)
 {
     int access = kind == MANAGED ? PROT_READ | PROT_WRITE : PROT_NONE;
-    char *address = mmap(last_freed, size, access, MAP_SHARED, fd, 0);
+    char *wanted = size == vacancy_size ? vacancy : NULL;
+    char *address = mmap(wanted, size, access, MAP_SHARED | (wanted ? MAP_FIXED : 0), fd, 0);
+    if (wanted)
+        vacancy_size = 0;
     char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (kind != PLAIN) /* only that is ever exported */
         close(fd);
@@ -117,9 +123,12 @@ static void destroy(allocation *memory)
     if (memory->origin == HOST_ALLOCATED)
         free(memory->address);
     if (!on_host(memory)) {
-        munmap(memory->address, memory->size);
+        if (vacancy_size)
+            munmap(vacancy, vacancy_size);
         munmap(memory->bytes, memory->size);
-        last_freed = memory->address;
+        vacancy_size = memory->size;
+        vacancy = mmap(memory->address, memory->size, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     }
     if (memory->origin == PLAIN)
         close(memory->fd);
