@@ -97,36 +97,44 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
     return fr_call_end(request, param);
 }
 
+FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t count, uint64_t address,
+                                      fr_key *key, const ucp_request_param_t *param, bool is_get)
+{
+    size_t length;
+    void *there =
+        shortcut(ep, buffer, count, address, key, is_get ? FR_READ : FR_WRITE, param, &length);
+    if (fr_unlikely(!there))
+        return transfer(ep, buffer, count, address, key, param, is_get);
+    fr_copy(is_get ? (void *)buffer : there, is_get ? there : buffer, length);
+    return NULL;
+}
+
+/* Apart, because saving registers around the lock would be a fifth of an access without one. */
+static FR_NOINLINE ucs_status_ptr_t put_or_get_locked(fr_ep *ep, const void *buffer, size_t count,
+                                                      uint64_t address, fr_key *key,
+                                                      const ucp_request_param_t *param, bool is_get)
+{
+    fr_worker *worker = ep->worker;
+    fr_lock_acquire(&worker->lock);
+    ucs_status_ptr_t result = put_or_get(ep, buffer, count, address, key, param, is_get);
+    fr_lock_release(&worker->lock);
+    return result;
+}
+
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
-    fr_worker *worker = ep->worker;
-    fr_worker_lock(worker);
-    size_t length;
-    ucs_status_ptr_t result = NULL;
-    void *to = shortcut(ep, buffer, count, remote_addr, rkey, FR_WRITE, param, &length);
-    if (fr_likely(to))
-        fr_copy(to, buffer, length);
-    else
-        result = transfer(ep, buffer, count, remote_addr, rkey, param, false);
-    fr_worker_unlock(worker);
-    return result;
+    if (fr_unlikely(ep->worker->threaded))
+        return put_or_get_locked(ep, buffer, count, remote_addr, rkey, param, false);
+    return put_or_get(ep, buffer, count, remote_addr, rkey, param, false);
 }
 
 ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
-    fr_worker *worker = ep->worker;
-    fr_worker_lock(worker);
-    size_t length;
-    ucs_status_ptr_t result = NULL;
-    const void *from = shortcut(ep, buffer, count, remote_addr, rkey, FR_READ, param, &length);
-    if (fr_likely(from))
-        fr_copy(buffer, from, length);
-    else
-        result = transfer(ep, buffer, count, remote_addr, rkey, param, true);
-    fr_worker_unlock(worker);
-    return result;
+    if (fr_unlikely(ep->worker->threaded))
+        return put_or_get_locked(ep, buffer, count, remote_addr, rkey, param, true);
+    return put_or_get(ep, buffer, count, remote_addr, rkey, param, true);
 }
 
 FR_INLINE uint64_t atomic_feature(const fr_atomic *atomic)
