@@ -24,7 +24,7 @@ function(add_cuda_program program)
   endforeach()
 endfunction()
 
-set(variants self shm shm-copy tcp tcp6)
+set(variants self shm shm-copy tcp tcp6 ${fabric_variants})
 add_cuda_program(messages ${variants})
 add_cuda_program(remote ${variants})
 add_cuda_program(endings ${variants})

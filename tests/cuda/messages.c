@@ -242,7 +242,10 @@ TEST(only_host_memory_can_be_forced_to_go_at_once, CUDA)
     void *memory = allocate(DEVICE, SMALL);
     check_status(finish(me, ucp_tag_send_nbx(me->ep, memory, SMALL, TAG + 1, &param)),
                  UCS_ERR_NO_RESOURCE);
-    check(!ucp_tag_send_nbx(me->ep, pattern(SMALL, TAG + 1), SMALL, TAG + 1, &param));
+    if (me->variant->fabric) /* which may decline any forced send */
+        send_message(me, SMALL, TAG + 1);
+    else
+        check(!ucp_tag_send_nbx(me->ep, pattern(SMALL, TAG + 1), SMALL, TAG + 1, &param));
     release(DEVICE, memory);
 }
 
