@@ -2,7 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
-.PHONY: all deps demo test test-clients test-clients-all test-rdma fuzz soak lint bench install clean
+.PHONY: all deps demo test test-clients test-clients-all test-fabric test-rdma fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
 
@@ -35,6 +35,10 @@ soak:
 test-clients-all: all
 	@scripts/test-clients.sh "$(BUILD)" --all $(ARGS)
 
+# The tests that `make test` runs on the system's libfabric, on conda-forge's.
+test-fabric:
+	@scripts/test-fabric.sh "$(BUILD)"
+
 # ARGS selects programs and tests: make test-rdma ARGS='behaviour_tags:sizes_*'
 test-rdma:
 	@set -f; scripts/test-rdma.sh "$(BUILD)" $(ARGS)
@@ -46,6 +50,7 @@ bench: all
 	@scripts/deps.sh bench
 	@ucx=$$(scripts/conda-env.sh openmpi5) && \
 	  python3 bench/compare.py --build "$(BUILD)" --ucx "$$ucx" $(ARGS)
+	@[ -n "$(ARGS)" ] || python3 bench/fabric.py --build "$(BUILD)"
 
 install: all
 	cmake --install "$(BUILD)" --prefix "$(PREFIX)"

@@ -28,6 +28,8 @@ test,clients,bench       util-linux       has_command unshare
 test,lint,clients        openmpi-bin      has_command mpiexec.openmpi
 test,lint,clients        libopenmpi-dev   has_shmem_header
 test,clients             mpich            has_command mpiexec.mpich
+bench                    libfabric-dev    has_header rdma/fabric.h
+bench                    libfabric-bin    has_command fi_pingpong
 rdma                     qemu-system-x86  has_command qemu-system-x86_64
 rdma                     busybox-static   has_static_busybox
 rdma                     cpio             has_command cpio

@@ -14,7 +14,7 @@ const char *ferrule_library_path(void);
 
 /* One way of reaching a peer. The strings last until the visitor returns. */
 typedef struct ferrule_device {
-    const char *transport; /* as UCX_TLS spells it: "self", "posix", "cma" or "tcp" */
+    const char *transport; /* as UCX_TLS spells it: "self", "posix", "tcp", "ofi" and so on */
     const char *device;    /* "memory", or a network interface */
     const char *type;      /* "loopback", "intra-node" or "network" */
     int usable;
@@ -26,6 +26,19 @@ typedef void (*ferrule_device_visitor_t)(const ferrule_device_t *device, void *a
 /* Calls `visit` for every device, usable or not. A null `config` stands for the environment's. */
 ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_visitor_t visit,
                                   void *arg);
+
+/* The strings last until the visitor returns. */
+typedef struct ferrule_module {
+    const char *name; /* "ofi", "cuda", "pmix" or "mpi" */
+    int loaded;
+    const char *detail; /* its file if it loaded; otherwise the reason */
+} ferrule_module_t;
+
+typedef void (*ferrule_module_visitor_t)(const ferrule_module_t *module, void *arg);
+
+/* Tries to load every module, needed here or not, for good. `config` is as above. */
+ucs_status_t ferrule_try_modules(const ucp_config_t *config, ferrule_module_visitor_t visit,
+                                 void *arg);
 
 END_C_DECLS
 

@@ -1,12 +1,13 @@
 /* Bootstrap through MPI: the program's own if it is running, or else one started for the purpose.
  */
+#include <ferrule/bootstrap_plugin.h>
 #include <limits.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 
+#include "base/module_stamps.h"
 #include "binding.h"
-#include "bootstrap/module.h"
 
 FERRULE_MODULE_STAMP(FR_BOOTSTRAP_MODULE_INTERFACE);
 

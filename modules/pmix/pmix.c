@@ -1,4 +1,5 @@
 /* Bootstrap through PMIx, which Open MPI's launcher and `srun --mpi=pmix` serve. */
+#include <ferrule/bootstrap_plugin.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,7 +7,7 @@
 
 #include <pmix.h>
 
-#include "bootstrap/module.h"
+#include "base/module_stamps.h"
 
 FERRULE_MODULE_STAMP(FR_BOOTSTRAP_MODULE_INTERFACE);
 

@@ -1,15 +1,16 @@
 #include "bootstrap/choice.h"
 
 #include <dlfcn.h>
+#include <ferrule/bootstrap_plugin.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
 #include "base/log.h"
 #include "base/module.h"
+#include "base/module_stamps.h"
 #include "base/settings_text.h"
 #include "base/settings_types.h"
-#include "bootstrap/module.h"
 #include "bootstrap/tcp.h"
 
 /* Launchers run inside one another, as torchrun under srun does, so the innermost comes first. */

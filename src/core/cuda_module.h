@@ -13,7 +13,7 @@
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
 
-#define FR_CUDA_INTERFACE "cuda " FERRULE_VERSION
+#include "base/module_stamps.h"
 
 /* cuPointerGetAttributes(), the one function of the driver's that the engine calls itself. */
 typedef unsigned fr_cuda_pointer_query(unsigned count, unsigned *attributes, void **values,

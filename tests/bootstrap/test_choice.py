@@ -54,7 +54,7 @@ class Modules(JobTest):
     def test_a_module_must_be_of_this_release(self):
         shutil.copy(PLUGIN, self.folder / "ferrule_mpi.so")
         process = self.start(RANK, "join=mpi", FERRULE_MODULE_DIR=self.folder)
-        self.assert_fails(process, "built for 'bootstrap 1', but", "'bootstrap 1 of Ferrule ")
+        self.assert_fails(process, "built for 'bootstrap 1', but", "'bootstrap of Ferrule ")
 
     def test_a_missing_mpi_library_is_named(self):
         process = self.start(RANK, "join=mpi", FERRULE_BOOTSTRAP_MPI_LIBRARY="./libmpi.so")

@@ -17,6 +17,18 @@ class Info(CommandTest):
         self.assertRegex(text, r"(?m)^self +memory +loopback +usable")
         self.assertRegex(text, r"(?m)^posix +memory +intra-node +unusable: .*UCX_TLS")
 
+    def test_modules_say_why_they_do_not_load(self):
+        self.assertRegex(self.info("--modules"), rf"(?m)^cuda +loads: {LIBDIR}/modules/")
+        lines = self.info("--modules", FERRULE_MODULE_DIR="/nowhere").splitlines()
+        self.assertEqual([line.split()[0] for line in lines], ["ofi", "cuda", "pmix", "mpi"])
+        for line in lines:
+            self.assertIn("does not load: cannot open /nowhere/", line)
+
+    def test_modules_follow_a_moved_installation(self):
+        prefix = self.install("with space")
+        text = self.call(prefix / "bin/ferrule", "info", "--modules").stdout
+        self.assertIn(f"loads: {prefix}/lib/ferrule/modules/ferrule_cuda.so", text)
+
     def test_json_follows_a_moved_installation(self):
         prefix = self.install('odd "name\\\t')
         facts = json.loads(self.call(prefix / "bin/ferrule", "info", "--json").stdout)

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 static const char help[] =
-    "Usage: ferrule info [--json | --libdir]\n"
+    "Usage: ferrule info [--json | --libdir | --modules]\n"
     "       ferrule info [-v] [-d [-t NAME]] [-c [-faC] [-F TEXT]]\n"
     "       ferrule info -u FEATURES [-p] [-w] [-e] [-m SIZE]\n"
     "\n"
@@ -17,6 +17,7 @@ static const char help[] =
     "\n"
     "  --json      the same, as JSON\n"
     "  --libdir    only the folder of libucp.so.0\n"
+    "  --modules   try to load each module, needed here or not, and say how it went\n"
     "  -h, --help  show this text\n"
     "\n"
     "In the formats of ucx_info:\n"
@@ -38,10 +39,11 @@ static const char help[] =
 enum {
     OPTION_JSON = 256,
     OPTION_LIBDIR,
+    OPTION_MODULES,
 };
 
 typedef struct {
-    bool help, json, libdir, version, devices;
+    bool help, json, libdir, modules, version, devices;
     unsigned settings; /* ucs_config_print_flags_t; zero if they are not wanted */
     const char *transport, *filter;
     const char *features;
@@ -94,6 +96,9 @@ static bool take_option(request *wanted, int option)
     case OPTION_LIBDIR:
         wanted->libdir = true;
         return true;
+    case OPTION_MODULES:
+        wanted->modules = true;
+        return true;
     case 'v':
         wanted->version = true;
         return true;
@@ -145,6 +150,7 @@ static int parse(request *wanted, int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {"json", no_argument, NULL, OPTION_JSON},
         {"libdir", no_argument, NULL, OPTION_LIBDIR},
+        {"modules", no_argument, NULL, OPTION_MODULES},
         {NULL, 0, NULL, 0},
     };
     static const char letters[] = ":hvdt:cfaCF:pwem:u:";
@@ -159,8 +165,9 @@ static int parse(request *wanted, int argc, char **argv)
     }
     if (optind < argc)
         return usage_error("info", "unexpected argument '%s'", argv[optind]);
-    if (wanted->json + wanted->libdir + wants_ucx_format(wanted) > 1)
-        return usage_error("info", "--json and --libdir cannot be combined with other options");
+    if (wanted->json + wanted->libdir + wanted->modules + wants_ucx_format(wanted) > 1)
+        return usage_error("info",
+                           "--json, --libdir and --modules cannot be combined with other options");
     return parse_features(wanted);
 }
 
@@ -169,6 +176,8 @@ static ucs_status_t print_reports(const request *wanted, const ucp_config_t *con
 {
     if (wanted->json)
         return info_print_json(config, libdir);
+    if (wanted->modules)
+        return info_print_modules(config);
     if (!wants_ucx_format(wanted))
         return info_print_summary(config, libdir);
 

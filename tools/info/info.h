@@ -9,12 +9,14 @@
 #pragma weak ferrule_version
 #pragma weak ferrule_library_path
 #pragma weak ferrule_list_devices
+#pragma weak ferrule_try_modules
 
 /* Calls `visit` with the path of each loaded library that bears one of UCX's names. */
 typedef void (*file_visitor)(const char *path, void *arg);
 void info_list_loaded_files(file_visitor visit, void *arg);
 
 ucs_status_t info_print_summary(const ucp_config_t *config, const char *libdir);
+ucs_status_t info_print_modules(const ucp_config_t *config);
 ucs_status_t info_print_json(const ucp_config_t *config, const char *libdir);
 
 /* In the shapes that scripts expect of ucx_info. A null `transport` or `filter` admits all. */

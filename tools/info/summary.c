@@ -58,3 +58,15 @@ ucs_status_t info_print_summary(const ucp_config_t *config, const char *libdir)
     print_row("Transport", "Device", "Type", "State", "");
     return ferrule_list_devices(config, print_device, NULL);
 }
+
+static void print_module(const ferrule_module_t *module, void *arg)
+{
+    (void)arg;
+    printf("%-6s %s: %s\n", module->name, module->loaded ? "loads" : "does not load",
+           module->detail);
+}
+
+ucs_status_t info_print_modules(const ucp_config_t *config)
+{
+    return ferrule_try_modules(config, print_module, NULL);
+}

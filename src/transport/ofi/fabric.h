@@ -11,7 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define FR_FABRIC_INTERFACE "ofi " FERRULE_VERSION
+#include "base/module_stamps.h"
 
 #define FR_FABRIC_NAME_SIZE 128
 
