@@ -256,13 +256,15 @@ int main(int argc, char **argv)
         return EXIT_USAGE;
     }
 
-    /* In the emulated machine, the RDMA device is tied to a network that leads nowhere. */
-    if (getenv("HARNESS_EMULATED"))
+    /* The emulated machine's card is tied to a network that leads nowhere, and once opened is
+     * useless to a forked child. */
+    if (getenv("HARNESS_EMULATED")) {
         time_scale = EMULATION_SLOWDOWN;
-    else
+    } else {
         isolate_network();
-    if (chosen_variant->fabric)
-        preload_libfabric(chosen_variant);
+        if (chosen_variant->fabric)
+            preload_libfabric(chosen_variant);
+    }
     const char *obstacle = variant_obstacle(chosen_variant);
     if (obstacle)
         skip_test(obstacle);
