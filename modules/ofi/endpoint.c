@@ -10,6 +10,10 @@
 
 static_assert(sizeof(fr_fabric_context) >= sizeof(struct fi_context2), "FI_CONTEXT2 is offered");
 
+enum {
+    DISCARDING_ROUNDS = 64 /* a poll that finds only the provider's own messages reports none */
+};
+
 /* A provider that has no descriptor to wait on is polled by the sleeper instead. */
 static int open_queue(fr_fabric *fabric, bool sleeps)
 {
@@ -57,6 +61,7 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
     fabric->write_flags = FI_COMPLETION | (sends_follow_writes ? 0 : FI_DELIVERY_COMPLETE);
 
     int error = open_parts(fabric, provider->info, sleeps);
+    fabric->enabled = !error;
     if (error)
         ofi_close(fabric);
     else
@@ -64,9 +69,19 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
     return error;
 }
 
+/* In libfabric 1.17, rxm crashes if it finds an unread message while closing a connection. */
+static void discard_completions(fr_fabric *fabric)
+{
+    fr_fabric_completion ignored[FR_FABRIC_MOST_COMPLETIONS];
+    for (int round = 0; round < DISCARDING_ROUNDS; round++)
+        ofi_poll(fabric, ignored, FR_FABRIC_MOST_COMPLETIONS);
+}
+
 /* A registration that is bound to the endpoint must go before it; any other, after it. */
 void ofi_stop(fr_fabric *fabric)
 {
+    if (fabric->ep && fabric->enabled)
+        discard_completions(fabric);
     if (fabric->mr_mode & FI_MR_ENDPOINT)
         ofi_close_registrations(fabric);
     if (fabric->ep)

@@ -27,6 +27,7 @@ struct fr_fabric {
     uint64_t write_flags;
     int mr_mode;
     int wait_fd;
+    bool enabled;
     fr_list registrations;
 };
 
