@@ -4,6 +4,7 @@ project(Ferrule VERSION 0.1.0 LANGUAGES C
 
 option(FERRULE_TESTS "Build the tests, if their dependencies are present" ON)
 option(FERRULE_WERROR "Treat warnings as errors" OFF)
+option(FERRULE_PORTABLE "Record no folder of this machine in what is installed" OFF)
 set(FERRULE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
@@ -31,6 +32,10 @@ set(FERRULE_INCLUDEDIR include/ferrule)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR})
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
 
+if(SKBUILD) # see cmake/Wheel.cmake
+  set(FERRULE_NAMELINK NAMELINK_SKIP)
+endif()
+
 set(THREADS_PREFER_PTHREAD_FLAG ON)
 find_package(Threads REQUIRED)
 
@@ -38,8 +43,15 @@ add_subdirectory(src)
 add_subdirectory(src/companions)
 add_subdirectory(modules)
 add_subdirectory(tools)
-add_subdirectory(bench)
 include(cmake/Package.cmake)
+if(SKBUILD)
+  include(cmake/Wheel.cmake)
+  return()
+endif()
+
+add_subdirectory(packaging)
+add_subdirectory(bench)
+include(cmake/Debian.cmake)
 
 if(FERRULE_TESTS)
   enable_testing()

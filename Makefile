@@ -2,6 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
+.PHONY: wheel deb test-packages test-aarch64
 .PHONY: all deps demo test test-clients test-clients-all test-fabric test-rdma fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -11,7 +12,7 @@ all:
 	@scripts/build.sh "$(BUILD)"
 
 deps:
-	@scripts/deps.sh build test lint clients bench
+	@scripts/deps.sh build test lint clients bench wheel
 
 demo: all
 	@bench/demo.sh "$(BUILD)"
@@ -51,6 +52,20 @@ bench: all
 	@ucx=$$(scripts/conda-env.sh openmpi5) && \
 	  python3 bench/compare.py --build "$(BUILD)" --ucx "$$ucx" $(ARGS)
 	@[ -n "$(ARGS)" ] || python3 bench/fabric.py --build "$(BUILD)"
+
+wheel:
+	@scripts/wheel.sh "$(BUILD)"
+
+deb: all
+	cd "$(BUILD)" && cpack
+
+# ARGS selects tests, as in: make test-packages ARGS='-k patchelf'
+test-packages: wheel deb
+	@scripts/deps.sh test clients
+	@FERRULE_BUILD_DIR="$(BUILD)" python3 -m unittest discover -v -s tests/packaging $(ARGS)
+
+test-aarch64:
+	@scripts/test-aarch64.sh "$(BUILD)"
 
 install: all
 	cmake --install "$(BUILD)" --prefix "$(PREFIX)"

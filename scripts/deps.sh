@@ -6,37 +6,41 @@ set -eu
 # The jobs, the Debian package, and a command that succeeds if the need is met by any means.
 needs() {
     cat <<'TABLE'
-build,test,lint,clients  gcc              has_command cc
-test                     gcc              has_command gcc
-build,test,lint          libc6-dev        has_header stdio.h
-build,test,lint          make             has_command make
-build,test,lint          cmake            has_command cmake
-test                     g++              has_command g++
-test,lint                clang            has_command clang
-test                     libclang-rt-dev  has_sanitizers
-test,lint                libcmocka-dev    has_header cmocka.h
-test,lint                libucx-dev       has_header ucp/api/ucp_version.h
-test,lint                libfabric-dev    has_header rdma/fabric.h
-test,lint                libpmix-dev      has_package pmix
-test                     ucx-utils        has_command ucx_info
-test,lint                pkg-config       has_command pkg-config
-test                     nftables         has_command nft
-test,lint,clients,bench  python3          has_command python3
-lint,clients             python3-venv     has_module ensurepip
-test,clients,bench       iproute2         has_command ip
-test,clients,bench       util-linux       has_command unshare
-test,lint,clients        openmpi-bin      has_command mpiexec.openmpi
-test,lint,clients        libopenmpi-dev   has_shmem_header
-test,clients             mpich            has_command mpiexec.mpich
-bench                    libfabric-dev    has_header rdma/fabric.h
-bench                    libfabric-bin    has_command fi_pingpong
-rdma                     qemu-system-x86  has_command qemu-system-x86_64
-rdma                     busybox-static   has_static_busybox
-rdma                     cpio             has_command cpio
-rdma                     kmod             has_command depmod
-lint                     clang-format     has_command clang-format
-lint                     clang-tidy       has_command clang-tidy
-lint                     shellcheck       has_command shellcheck
+build,test,lint,clients                gcc                    has_command cc
+test                                   gcc                    has_command gcc
+build,test,lint                        libc6-dev              has_header stdio.h
+build,test,lint,wheel,aarch64          make                   has_command make
+build,test,lint,wheel,aarch64          cmake                  has_command cmake
+test                                   g++                    has_command g++
+test,lint                              clang                  has_command clang
+test                                   libclang-rt-dev        has_sanitizers
+test,lint                              libcmocka-dev          has_header cmocka.h
+test,lint                              libucx-dev             has_header ucp/api/ucp_version.h
+test,lint                              libfabric-dev          has_header rdma/fabric.h
+test,lint                              libpmix-dev            has_package pmix
+test                                   ucx-utils              has_command ucx_info
+test,lint,wheel                        pkg-config             has_command pkg-config
+test                                   nftables               has_command nft
+test,lint,clients,bench,wheel,aarch64  python3                has_command python3
+lint,clients,wheel                     python3-venv           has_module ensurepip
+lint,wheel                             python3-dev            has_python_header
+test,clients,bench                     iproute2               has_command ip
+test,clients,bench                     util-linux             has_command unshare
+test,lint,clients                      openmpi-bin            has_command mpiexec.openmpi
+test,lint,clients                      libopenmpi-dev         has_shmem_header
+test,clients                           mpich                  has_command mpiexec.mpich
+bench                                  libfabric-dev          has_header rdma/fabric.h
+bench                                  libfabric-bin          has_command fi_pingpong
+aarch64                                gcc-aarch64-linux-gnu  has_command aarch64-linux-gnu-gcc
+aarch64                                libc6-dev-arm64-cross  has_file /usr/aarch64-linux-gnu/include/stdio.h
+aarch64                                qemu-user              has_command qemu-aarch64
+rdma                                   qemu-system-x86        has_command qemu-system-x86_64
+rdma                                   busybox-static         has_static_busybox
+rdma                                   cpio                   has_command cpio
+rdma                                   kmod                   has_command depmod
+lint                                   clang-format           has_command clang-format
+lint                                   clang-tidy             has_command clang-tidy
+lint                                   shellcheck             has_command shellcheck
 TABLE
 }
 
@@ -46,6 +50,14 @@ has_command() {
 
 has_header() {
     echo "#include <$1>" | cc -M -x c -
+}
+
+has_file() {
+    [ -e "$1" ]
+}
+
+has_python_header() {
+    [ -e "$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')/Python.h" ]
 }
 
 has_package() {

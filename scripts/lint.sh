@@ -24,10 +24,11 @@ check_clang_format() {
 # The fuzzers, which include the engine's own headers, are not part of this configuration.
 check_clang_tidy() {
     shmem=$(oshcc --showme:incdirs | cut -d ' ' -f 1)
+    python=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
         clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
         --extra-arg=-idirafter"$PWD/src" --extra-arg=-I"$PWD/include" \
-        --extra-arg="-isystem$shmem"
+        --extra-arg="-isystem$shmem" --extra-arg="-isystem$python"
 }
 
 check_ruff() {
@@ -43,7 +44,7 @@ check_mypy() {
 }
 
 check_shellcheck() {
-    sources -name '*.sh' -o -path ./.ci/run | xargs -0 shellcheck
+    sources -name '*.sh' -o -name '*.bash' -o -path ./.ci/run | xargs -0 shellcheck
 }
 
 failed=

@@ -22,7 +22,9 @@ file(RELATIVE_PATH to_command ${tools_folder} ${PROJECT_BINARY_DIR}/bin/ferrule)
 file(MAKE_DIRECTORY ${tools_folder})
 foreach(name ucx_info ucx_perftest)
   file(CREATE_LINK ${to_command} ${tools_folder}/${name} SYMBOLIC)
-  install(FILES ${tools_folder}/${name} DESTINATION ${FERRULE_LIBDIR}/bin)
+  if(NOT SKBUILD)
+    install(FILES ${tools_folder}/${name} DESTINATION ${FERRULE_LIBDIR}/bin)
+  endif()
 endforeach()
 
 # What `ferrule run` preloads to catch dlopen(). The options keep its last call a jump in every

@@ -10,4 +10,6 @@ endif()
 add_ferrule_module(pmix pmix.c)
 target_link_libraries(module_pmix PRIVATE PkgConfig::PMIX)
 # PMIx must match the launcher, so it is often installed with it, outside the loader's path.
-set_target_properties(module_pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+if(NOT FERRULE_PORTABLE)
+  set_target_properties(module_pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()

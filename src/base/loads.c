@@ -6,6 +6,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 /*
@@ -29,7 +30,7 @@ static int search_state(struct dl_phdr_info *library, size_t size, void *arg)
     (void)size;
     counter_search *search = arg;
     const size_t lock_size = sizeof(pthread_mutex_t);
-    pid_t self = gettid();
+    pid_t self = (pid_t)syscall(SYS_gettid); /* glibc 2.28 has no wrapper */
     for (size_t at = 0; at + 3 * lock_size <= search->size; at += sizeof(uint64_t)) {
         const pthread_mutex_t *lock = (const void *)(search->state + at);
         if (lock->__data.__owner != self || lock->__data.__kind != PTHREAD_MUTEX_RECURSIVE_NP)

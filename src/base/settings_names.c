@@ -34,7 +34,8 @@ static const char ignored_families[] =
 
 /* What module files, build systems, bindings and Ferrule's launcher put in the environment. */
 static const char unrelated_names[] =
-    "FERRULE_RUN_* UCX_PY_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR *_*FLAGS *_HOME *_INC *_INCLUDE* "
+    "FERRULE_PYTHON FERRULE_RUN_* UCX_PY_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR *_*FLAGS *_HOME "
+    "*_INC *_INCLUDE* "
     "*_INSTALL* *_LIB *_LIBDIR *_LIBRAR* *_LIBS *_PATH *_PREFIX *_ROOT *_VER *_VERSION";
 
 /* A name this close to one in the table is a typo, even if it falls in one of the families. */

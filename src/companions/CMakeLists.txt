@@ -13,7 +13,7 @@ function(add_companion name)
   if(NOT FERRULE_SANITIZE)
     target_link_options(${name} PRIVATE LINKER:-z,defs)
   endif()
-  install(TARGETS ${name} EXPORT Ferrule LIBRARY DESTINATION ${FERRULE_LIBDIR})
+  install(TARGETS ${name} EXPORT Ferrule LIBRARY DESTINATION ${FERRULE_LIBDIR} ${FERRULE_NAMELINK})
 endfunction()
 
 set(reporting report.c ../base/log.c)

@@ -1,0 +1,87 @@
+"""What the tests of the wheel and the Debian package share. They run far from the checkout."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+ROOT = HERE.parents[1]
+BUILD = Path(os.environ["FERRULE_BUILD_DIR"]).resolve()
+ISOLATE = ROOT / "tests/tools/isolate.sh"
+
+sys.path.append(str(ROOT / "tests/clients"))
+from installs import CACHE, output_of  # noqa: E402
+
+SYSTEM_UCP = Path(output_of("cc", "-print-file-name=libucp.so.0")).resolve()
+
+# A line of Python that prints the UCX libraries in its process.
+PRINT_MAPPED = (
+    "print(*sorted({line.split(None, 5)[5].strip() for line in open('/proc/self/maps')"
+    " if '/libuc' in line}), sep='\\n')"
+)
+
+
+def wheel() -> Path:
+    (only,) = (BUILD / "wheel").glob("*.whl")
+    return only
+
+
+def cached_venv(name: str, *packages: str) -> Path:
+    output_of(ROOT / "scripts/venv.sh", CACHE / "venv" / name, *packages)
+    return CACHE / "venv" / name
+
+
+def site_of(venv: Path) -> Path:
+    (site,) = venv.glob("lib/python*/site-packages")
+    return site
+
+
+def make_venv(folder: Path, *requirements) -> Path:
+    """A fresh environment. Another's pip fills it, which saves installing pip in each."""
+    tools = cached_venv("pip", "pip>=23")
+    output_of(tools / "bin/python", "-m", "venv", "--without-pip", folder)
+    pip = [tools / "bin/python", "-m", "pip", "--python", folder / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", *requirements], check=True, cwd="/")
+    return folder
+
+
+class PackageTest(unittest.TestCase):
+    """Runs commands in a scratch folder, with a bare environment."""
+
+    @classmethod
+    def setUpClass(cls):
+        scratch = tempfile.TemporaryDirectory(prefix="ferrule-package-")
+        cls.addClassCleanup(scratch.cleanup)
+        cls.folder = Path(scratch.name).resolve()
+
+    def attempt(self, *command, **variables) -> subprocess.CompletedProcess:
+        return subprocess.run(
+            command,
+            env={"PATH": "/usr/bin:/bin", "HOME": self.folder} | variables,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=300,
+        )
+
+    def call(self, *command, **variables) -> str:
+        """The output of a command that must succeed, and say nothing on standard error."""
+        done = self.attempt(*command, **variables)
+        self.assertEqual((done.returncode, done.stderr), (0, ""), f"{command}\n{done.stdout}")
+        return done.stdout
+
+    def check_tools(self, prefix: Path):
+        """Every program of an installed tree runs, on that tree's own engine."""
+        ferrule, tools = prefix / "bin/ferrule", prefix / "lib/ferrule/bin"
+        self.assertIn(f"Loaded:     {prefix}/lib/ferrule/libucp", self.call(ferrule, "info"))
+        self.assertNotIn("does not load", self.call(ferrule, "info", "--modules"))
+        self.assertIn("1.22.0", self.call(tools / "ucx_info", "-v"))
+        measure = ["--pair", "-t", "tag_bw", "-s", "64K", "-n", "200", "--verify", "-v", "-X"]
+        self.assertIn("posix", self.call(ISOLATE, tools / "ucx_perftest", *measure))
+        fabric = {"UCX_TLS": "ofi", "FI_PROVIDER": "tcp"}
+        self.assertIn("ofi", self.call(ISOLATE, ferrule, "perf", *measure, **fabric))
+        self.assertIn("posix", self.call(ISOLATE, ferrule, "run", "ucx_perftest", *measure))
