@@ -14,9 +14,10 @@ compiler=$sdk/bin/$(uname -m)-conda-linux-gnu-gcc
 # conda's compiler writes its own folder into every run path, and nothing of it may ship.
 "$compiler" -dumpspecs >"$tools/specs"
 
+# conda-forge has no headers for PMIx, so those are the system's.
 rm -rf "$build/wheel" "$tools/unrepaired"
 CC=$compiler LDFLAGS="-specs=$tools/specs -Wl,-rpath-link,$sdk/lib" \
-    PKG_CONFIG_LIBDIR=$sdk/lib/pkgconfig CMAKE_PREFIX_PATH=$sdk \
+    CMAKE_PREFIX_PATH=$sdk \
     "$tools/bin/pip" wheel --quiet --no-deps --wheel-dir "$tools/unrepaired" "$root" \
     --config-settings cmake.define.FERRULE_PORTABLE=ON
 

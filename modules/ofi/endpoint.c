@@ -125,11 +125,6 @@ void ofi_remove_peer(fr_fabric *fabric, uint64_t peer)
     fi_av_remove(fabric->av, &peer, 1, 0);
 }
 
-int ofi_inject(fr_fabric *fabric, uint64_t peer, const void *data, size_t length)
-{
-    return (int)fi_inject(fabric->ep, data, length, peer);
-}
-
 int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
     return (int)fi_send(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
@@ -142,7 +137,7 @@ int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation)
                         FI_ADDR_UNSPEC, operation->context);
 }
 
-/* The failure of an injected message has no context. Its receiver notices the gap. */
+/* A failure of the provider's own messages has no context. */
 static unsigned take_failure(fr_fabric *fabric, fr_fabric_completion *completion)
 {
     struct fi_cq_err_entry failure = {0};

@@ -27,7 +27,6 @@ static const fr_fabric_ops ops = {
     .remove_peer = ofi_remove_peer,
     .pin = ofi_pin,
     .unpin = ofi_unpin,
-    .inject = ofi_inject,
     .send = ofi_send,
     .receive = ofi_receive,
     .write = ofi_write,

@@ -43,7 +43,6 @@ void ofi_close(fr_fabric *fabric);
 int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
 int ofi_enter_peer(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
 void ofi_remove_peer(fr_fabric *fabric, uint64_t peer);
-int ofi_inject(fr_fabric *fabric, uint64_t peer, const void *data, size_t length);
 int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation);
 int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation);
 unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);

@@ -7,6 +7,9 @@
 #include "base/compiler.h"
 #include "ofi.h"
 
+#define EAGER_PACKET (16 * FR_KIB)
+#define STREAMED_PACKET (132 * FR_KIB)
+
 #define HARDWARE_MR_MODES (FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED | FI_MR_PROV_KEY)
 
 /*
@@ -27,7 +30,8 @@ static bool is_built_on(const struct fi_info *info, const char *core)
 static bool is_hardware(const struct fi_info *info)
 {
     static const char *const cores[] = {"verbs", "efa", "cxi", "opx", "psm2"};
-    for (size_t i = 0; i < fr_count_of(cores); i++) {
+    bool emulates_rma = info->ep_attr->protocol == FI_PROTO_RXD;
+    for (size_t i = 0; i < fr_count_of(cores) && !emulates_rma; i++) {
         if (is_built_on(info, cores[i]))
             return true;
     }
@@ -68,21 +72,28 @@ static void name_device(const struct fi_info *info, char *name, size_t size)
     snprintf(name, size, "%.*s", (int)length, domain);
 }
 
+/* rxm cuts up a message that outgrows its buffers, and then needs progress at both ends. */
+static size_t eager_limit(void)
+{
+    const char *setting = getenv("FI_OFI_RXM_BUFFER_SIZE");
+    return setting ? strtoul(setting, NULL, 0) : EAGER_PACKET;
+}
+
 static void describe(const struct fi_info *info, fr_fabric_traits *traits)
 {
-    /* A stream provider reads into any posted buffer; the others have eager buffers to fit. */
-    bool streams = (is_built_on(info, "tcp") || is_built_on(info, "net")) &&
-                   info->ep_attr->protocol != FI_PROTO_RXM;
+    bool rxm = info->ep_attr->protocol == FI_PROTO_RXM;
+    bool sockets = is_built_on(info, "tcp") || is_built_on(info, "net");
+    bool streams = sockets && !rxm; /* into any posted buffer, however long */
     size_t longest = fr_min(info->ep_attr->max_msg_size, 1024 * FR_MIB);
     *traits = (fr_fabric_traits){
         .dialect = (uint64_t)info->ep_attr->protocol << 32 |
                    (info->ep_attr->protocol_version & 0xffff) << 16 | info->addr_format,
-        .packet_size = fr_min(streams ? 132 * FR_KIB : 16 * FR_KIB, longest),
-        .inject_size = info->tx_attr->inject_size,
+        .packet_size = fr_min(streams ? STREAMED_PACKET : EAGER_PACKET, longest),
         .longest_copy = longest,
         .receive_depth = (unsigned)fr_min(streams ? 32 : 256, info->rx_attr->size),
         /* rxm must be driven to connect and to receive, but hands sends straight to the card. */
-        .autonomous = is_built_on(info, "verbs") && info->ep_attr->protocol == FI_PROTO_RXM,
+        .autonomous = rxm && is_built_on(info, "verbs") && eager_limit() >= EAGER_PACKET,
+        .may_remove_peers = rxm || sockets,
         .device_memory = info->caps & FI_HMEM,
     };
     snprintf(traits->provider, sizeof traits->provider, "%s", info->fabric_attr->prov_name);

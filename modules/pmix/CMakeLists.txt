@@ -1,6 +1,6 @@
 find_package(PkgConfig QUIET)
 if(PKG_CONFIG_FOUND)
-  pkg_check_modules(PMIX QUIET IMPORTED_TARGET pmix>=3)
+  pkg_check_modules(PMIX QUIET pmix>=3)
 endif()
 if(NOT PMIX_FOUND)
   message(STATUS "Leaving out the pmix module: it needs pkg-config and PMIx 3 or later")
@@ -8,7 +8,8 @@ if(NOT PMIX_FOUND)
 endif()
 
 add_ferrule_module(pmix pmix.c)
-target_link_libraries(module_pmix PRIVATE PkgConfig::PMIX)
+target_include_directories(module_pmix SYSTEM PRIVATE ${PMIX_INCLUDE_DIRS})
+target_link_libraries(module_pmix PRIVATE ${PMIX_LINK_LIBRARIES})
 # PMIx must match the launcher, so it is often installed with it, outside the loader's path.
 if(NOT FERRULE_PORTABLE)
   set_target_properties(module_pmix PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)

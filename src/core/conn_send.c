@@ -234,7 +234,9 @@ void fr_conn_resume_held(fr_conn *conn)
 /* A reply to a GET points into a region. Returns false if that is gone and it is too late. */
 static bool check_region(fr_conn *conn, fr_request *request)
 {
-    if (!(request->flags & FR_REQUEST_HAS_REGION) || fr_region_live(request->region))
+    if (!(request->flags & FR_REQUEST_HAS_REGION) || fr_region_live(request->region) ||
+        request->data.layout ==
+            FR_DEVICE) /* its frame is a staged copy, and `refill` will refuse */
         return true;
     if (conn->queue.next == &request->node && conn->link->written) {
         fr_conn_end(conn, UCS_ERR_INVALID_ADDR, "memory was unmapped here while it was reading it");
@@ -243,7 +245,6 @@ static bool check_region(fr_conn *conn, fr_request *request)
     request->head.reply.common =
         (fr_wire_common){.type = FR_FRAME_DONE, .status = UCS_ERR_INVALID_ADDR};
     request->frame.body_length = 0;
-    request->continues = false;
     return true;
 }
 
@@ -332,6 +333,8 @@ unsigned fr_conn_advance(fr_conn *conn)
 
 bool fr_conn_is_blocked(const fr_conn *conn)
 {
+    if (conn->status != UCS_OK)
+        return fr_remote_in_use(conn->link);
     if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue))
         return false;
     const fr_request *first = fr_request_at(conn->queue.next);

@@ -31,6 +31,8 @@ ucs_status_t fr_gpu_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_typ
         return UCS_OK;
     const ucp_dt_iov_t whole = {cursor->base, cursor->length};
     const ucp_dt_iov_t *entry = cursor->layout == FR_VECTOR ? cursor->entry : &whole;
+    fr_cuda_place first = {0};
+    /* Every entry is looked at, since that is also what makes the driver order its work on it. */
     for (size_t seen = 0; seen < cursor->length; seen += entry++->length) {
         fr_cuda_place place = {0};
         ucs_status_t status =
@@ -39,10 +41,10 @@ ucs_status_t fr_gpu_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_typ
             fr_cursor_span(cursor, NULL, 0);
             return status;
         }
-        if (place.type != UCS_MEMORY_TYPE_HOST)
-            return fr_gpu_cursor_bind(cursor, gpu, &place);
+        if (first.type == UCS_MEMORY_TYPE_HOST)
+            first = place;
     }
-    return UCS_OK;
+    return first.type == UCS_MEMORY_TYPE_HOST ? UCS_OK : fr_gpu_cursor_bind(cursor, gpu, &first);
 }
 
 static bool record(fr_cursor *cursor, ucs_status_t status)

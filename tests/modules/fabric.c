@@ -110,9 +110,16 @@ TEST(a_port_for_tethers_carries_no_frames, BY_HAND)
              .settings = {"UCX_TLS=" transports, "UCX_KEEPALIVE_INTERVAL=1s",                      \
                           "UCX_TCP_PORT_RANGE=7000-7009", "UCX_NET_DEVICES=wire"}
 
-TEST(a_fabric_that_does_not_reach_gives_way_to_tcp, TWO_HOSTS("ofi,tcp"))
+/* libfabric passes over an interface until the kernel has noticed its carrier. */
+static void become_fabric_hosts(role *me)
 {
     become_hosts(me);
+    shell("until ip link show wire | grep -q 'state UP'; do sleep 0.1; done");
+}
+
+TEST(a_fabric_that_does_not_reach_gives_way_to_tcp, TWO_HOSTS("ofi,tcp"))
+{
+    become_fabric_hosts(me);
     shell("nft 'add table ip wall; add chain ip wall in { type filter hook input priority 0; }; "
           "add rule ip wall in tcp dport != 7000-7009 tcp sport != 7000-7009 drop'");
     connect_and_exchange(me, "tcp");
@@ -121,7 +128,7 @@ TEST(a_fabric_that_does_not_reach_gives_way_to_tcp, TWO_HOSTS("ofi,tcp"))
 
 TEST(a_busy_peer_is_waited_for_and_a_lost_one_is_not, TWO_HOSTS("ofi"))
 {
-    become_hosts(me);
+    become_fabric_hosts(me);
     open_worker(me);
     exchange_addresses(me);
     if (me->rank == RECEIVER)
@@ -165,4 +172,104 @@ TEST(large_transfers_are_the_fabrics_own_copies, BY_HAND,
     close_window(me, &shared);
     shut_down(me);
     take_output();
+}
+
+/* Copies that are cut short. One role drives two workers, and so decides which runs when. */
+
+#define TWO_WORKERS                                                            \
+    BY_HAND, .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP | REMOTE_MEMORY, \
+             .settings = {"UCX_TLS=ofi"}
+#define FLOOD (64 * MIB) /* more than the sockets hold */
+
+typedef struct {
+    ucp_worker_h worker;
+    ucp_ep_h ep;
+} party;
+
+static void run_for(const party *one, const party *other, double seconds)
+{
+    for (double start = seconds_now(); seconds_now() - start < seconds;)
+        rest(ucp_worker_progress(one->worker) + (other ? ucp_worker_progress(other->worker) : 0));
+}
+
+static void introduce(party *from, const party *to)
+{
+    ucp_address_t *address;
+    size_t length;
+    check_ok(ucp_worker_get_address(to->worker, &address, &length));
+    from->ep = create_endpoint(from->worker, address);
+    ucp_worker_release_address(to->worker, address);
+    check_transport(from->ep, "ofi");
+    ucs_status_ptr_t flush = ucp_ep_flush_nbx(from->ep, &no_options);
+    repeat_until(!is_pending(flush), run_for(from, to, 0.001));
+    abandon(flush);
+}
+
+static void meet_up(role *me, party *lender, party *borrower)
+{
+    open_worker(me);
+    lender->worker = me->worker;
+    borrower->worker = create_worker(me->context, UCS_THREAD_MODE_SINGLE);
+    introduce(lender, borrower);
+    introduce(borrower, lender);
+}
+
+static void close_by_force(const party *closer)
+{
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                 .flags = UCP_EP_CLOSE_FLAG_FORCE};
+    check(ucp_ep_close_nbx(closer->ep, &param) == NULL);
+    ucp_worker_progress(closer->worker);
+}
+
+static void part(role *me, party *lender, party *borrower, ucs_status_ptr_t failing)
+{
+    repeat_until(!is_pending(failing), run_for(lender, borrower, 0.001));
+    check(finish(me, failing) != UCS_OK);
+    ucp_worker_destroy(borrower->worker);
+    take_output();
+}
+
+TEST(a_get_outlasts_its_targets_close_for_as_long_as_data_may_come, TWO_WORKERS)
+{
+    if (me->rank != 0)
+        return;
+    party target, origin;
+    meet_up(me, &target, &origin);
+    char *region = scratch(FLOOD);
+    ucp_mem_h handle = map_memory(me, region, FLOOD, 0);
+    void *packed;
+    size_t length;
+    ucp_rkey_h key;
+    check_ok(ucp_rkey_pack(me->context, handle, &packed, &length));
+    check_ok(ucp_ep_rkey_unpack(origin.ep, packed, &key));
+    ucp_rkey_buffer_release(packed);
+
+    void *get = ucp_get_nbx(origin.ep, scratch(FLOOD), FLOOD, (uintptr_t)region, key, &no_options);
+    run_for(&origin, NULL, 0.05);
+    run_for(&target, NULL, 0.05);
+    run_for(&origin, NULL, 0.05);
+    close_by_force(&target);
+    run_for(&origin, NULL, 11); /* longer than a dead peer's copies are waited for */
+    check(is_pending(get));
+    part(me, &target, &origin, get);
+    ucp_rkey_destroy(key);
+    check_ok(ucp_mem_unmap(me->context, handle));
+}
+
+TEST(a_worker_can_sleep_while_a_cancelled_receive_waits_for_its_buffer, TWO_WORKERS)
+{
+    if (me->rank != 0)
+        return;
+    party receiver, sender;
+    meet_up(me, &receiver, &sender);
+    abandon(ucp_tag_send_nbx(sender.ep, scratch(FLOOD), FLOOD, TAG, &no_options));
+    run_for(&sender, NULL, 0.05);
+    void *receive =
+        ucp_tag_recv_nbx(receiver.worker, scratch(FLOOD), FLOOD, TAG, EXACT, &no_options);
+    run_for(&receiver, NULL, 0.05);
+    close_by_force(&receiver);
+    repeat_until(ucp_worker_arm(receiver.worker) == UCS_OK, run_for(&receiver, NULL, 0.001));
+    check(is_pending(receive));
+    part(me, &receiver, &sender, receive);
 }

@@ -89,10 +89,9 @@ fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE])
 
 void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer)
 {
-    if (--peer->links)
+    if (--peer->links || ofi->stopped || !ofi->traits->may_remove_peers)
         return;
-    if (!ofi->stopped)
-        ofi->ops->remove_peer(ofi->fabric, peer->address);
+    ofi->ops->remove_peer(ofi->fabric, peer->address);
     fr_list_remove(&peer->node);
     free(peer);
 }
@@ -115,6 +114,7 @@ static void close_endpoint(fr_ofi *ofi)
     }
     ofi->ops->close(ofi->fabric);
     ofi->fabric = NULL;
+    ofi->watch.fd = -1;
     fr_list_init(&ofi->spare_packets);
     fr_list_init(&ofi->idle_receives);
 }
@@ -187,6 +187,8 @@ void fr_ofi_fini(fr_ofi *ofi)
 {
     while (!fr_list_empty(&ofi->links))
         fr_ofi_link_free(fr_list_pop(&ofi->links, fr_ofi_link, node));
+    fr_list_each_safe (at, &ofi->peers)
+        free(fr_container_of(at, fr_ofi_peer, node));
     close_endpoint(ofi);
     fr_timer_stop(&ofi->home->poller, &ofi->timer);
     fr_id_table_fini(&ofi->ids);

@@ -33,10 +33,10 @@ typedef struct {
     char provider[32], device[64];
     uint64_t dialect;    /* equal at two ends that can talk */
     size_t packet_size;  /* the longest message that needs nothing of its receiver */
-    size_t inject_size;  /* the longest that can go without a completion */
     size_t longest_copy; /* by one read or write */
     unsigned receive_depth;
-    bool autonomous; /* a posted message needs nothing more from this process */
+    bool autonomous;       /* a posted message needs nothing more from this process */
+    bool may_remove_peers; /* EFA, for one, must be told at both ends or at neither */
     bool device_memory;
 } fr_fabric_traits;
 
@@ -100,7 +100,6 @@ typedef struct {
     void (*unpin)(fr_fabric *fabric, fr_fabric_pin *pin);
 
     /* Messages to one peer fill its receives in order, but may complete in any. */
-    int (*inject)(fr_fabric *fabric, uint64_t peer, const void *data, size_t length);
     int (*send)(fr_fabric *fabric, const fr_fabric_operation *operation);
     int (*receive)(fr_fabric *fabric, const fr_fabric_operation *operation);
 

@@ -56,6 +56,12 @@ void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due)
     fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
 }
 
+void fr_ofi_hear_still(fr_ofi_link *link)
+{
+    link->heard_still = true;
+    link->quiet_since = 0;
+}
+
 void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause)
 {
     link->tether_lost = true;
@@ -78,9 +84,10 @@ static void count_quiet_pass(fr_ofi_link *link)
     link->quiet_passes += link->quiet_passes < SETTLING_PASSES;
 }
 
+/* What the peer has finished writing may still be on its way. */
 bool fr_ofi_peer_is_still(const fr_ofi_link *link)
 {
-    return link->tether_lost && quiet_for(link, SETTLING_TIME);
+    return (link->heard_still || link->tether_lost) && quiet_for(link, SETTLING_TIME);
 }
 
 static bool has_all_packets(const fr_ofi_link *link)
@@ -170,10 +177,14 @@ void fr_ofi_link_free(fr_ofi_link *link)
     free(link);
 }
 
-/*
- * The tether closes only when this end has stopped copying, which is how a peer that has lent
- * memory knows that it may have it back. If both ends have lent some, it is shut one way first.
- */
+static void say_still(fr_ofi_link *link)
+{
+    if (!link->said_still)
+        fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_STILL});
+    link->said_still = true;
+}
+
+/* The tether stays while either end could be copying, so that its loss always means a death. */
 static void attend_withdrawn(fr_ofi_link *link)
 {
     bool provider_is_busy = link->packets_in_flight || !fr_list_empty(&link->copies);
@@ -185,11 +196,11 @@ static void attend_withdrawn(fr_ofi_link *link)
         if (link->tether_lost || !(link->loans || fr_ofi_may_lose_frames(link)))
             close_tether(link);
         else
-            fr_tcp_link_finish_writing(link->tether);
+            say_still(link);
     }
     if (!link->owned && !link->tether && !provider_is_busy)
         fr_ofi_link_free(link);
-    else if (link->tether_lost)
+    else if (link->tether_lost || (link->heard_still && link->loans))
         fr_ofi_retry_later(link);
 }
 

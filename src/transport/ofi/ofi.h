@@ -127,6 +127,7 @@ struct fr_ofi_link {
     bool owned;
     bool withdrawn; /* nothing more is sent or delivered */
     bool said_farewell, heard_farewell;
+    bool said_still, heard_still;
     bool tether_lost;
     uint32_t packets_due; /* as the peer's farewell said */
     uint64_t quiet_since; /* since it began to end, or since the last sign of life after that */
@@ -204,6 +205,7 @@ void fr_ofi_retry_later(fr_ofi_link *link);
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due);
+void fr_ofi_hear_still(fr_ofi_link *link);
 void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause);
 void fr_ofi_withdraw(fr_ofi_link *link);
 /* Whether the peer has stopped copying for good. */

@@ -11,7 +11,6 @@
 enum {
     HEADER = sizeof(fr_ofi_header),
     PREFIX = sizeof(uint64_t),
-    LONGEST_INJECTION = 256,
     BURST_WRITES = 2,
 };
 
@@ -200,21 +199,10 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
     return done;
 }
 
-static bool inject(fr_ofi_link *link, const fr_frame *frame, uint64_t length)
-{
-    char bytes[LONGEST_INJECTION];
-    put_header(link, bytes);
-    memcpy(bytes + HEADER, &length, PREFIX);
-    pack(bytes + HEADER + PREFIX, length, frame, 0);
-    length += HEADER + PREFIX;
-    if (link->ofi->ops->inject(link->ofi->fabric, link->peer->address, bytes, length) != 0)
-        return false;
-    count_sent(link, length);
-    link->packets_promised++;
-    return true;
-}
-
-/* The owner's queue is empty here, so every frame before this one has been promised. */
+/*
+ * Nothing is injected, since a provider need not report that an injected message was lost. One that
+ * is not autonomous may need progress to send it, which will do only for the engine's own frames.
+ */
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length)
 {
@@ -222,18 +210,14 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     const fr_fabric_traits *traits = link->ofi->traits;
     fr_frame frame = {head, head_length, body, body_length};
     size_t length = HEADER + PREFIX + head_length + body_length;
-    if (!is_open(link) || base->barred || unposted_packet(link) || length > traits->packet_size)
+    if (!is_open(link) || base->barred || length > traits->packet_size ||
+        (body_length && !traits->autonomous))
         return false;
-    /* Another provider may need progress to send it, which is fine only for the engine's own. */
-    if (length <= fr_min(traits->inject_size, LONGEST_INJECTION) &&
-        (traits->autonomous || !body_length))
-        return inject(link, &frame, head_length + body_length);
-
-    fr_ofi_packet *packet = traits->autonomous ? begin_packet(link) : NULL;
+    fr_ofi_packet *packet = begin_packet(link);
     if (!packet)
         return false;
     fill(link, packet, &frame, 1);
-    link->frames_packed = packet->frames = 0;
+    link->frames_packed = packet->frames = 0; /* the owner's queue is empty */
     if (post(link, packet))
         count_sent(link, length);
     else

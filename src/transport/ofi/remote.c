@@ -105,7 +105,11 @@ fr_pin *fr_remote_copy(fr_link *link, fr_remote_span span, bool writes, fr_fabri
     copy->place = place;
     copy->context = context;
     fr_list_append(&copy->work.link->copies, &copy->work.node);
-    post_copy(copy);
+    /* This process may have been away for so long that the peer has taken its memory back. */
+    if (link->ops->peer_has_gone(link))
+        fr_list_detach(&copy->work.node);
+    else
+        post_copy(copy);
     return copy;
 }
 

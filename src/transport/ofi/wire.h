@@ -22,6 +22,7 @@ typedef enum {
     FR_NOTE_USE_FABRIC, /* the host has heard the knock */
     FR_NOTE_USE_TCP,    /* from the host, or from a guest that cannot use the fabric */
     FR_NOTE_FAREWELL,   /* the sender has closed the link */
+    FR_NOTE_STILL,      /* and its copies are over; closing the tether says the same */
 } fr_ofi_note_kind;
 
 /* A frame on the tether. */

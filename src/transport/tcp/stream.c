@@ -372,11 +372,6 @@ static void tcp_close(fr_link *base)
     fr_tcp_linger(link);
 }
 
-void fr_tcp_link_finish_writing(fr_tcp_link *link)
-{
-    shutdown(link->watch.fd, SHUT_WR);
-}
-
 static bool peer_has_gone(fr_link *base)
 {
     return fr_fd_poll(((fr_tcp_link *)base)->watch.fd, POLLRDHUP, 0);

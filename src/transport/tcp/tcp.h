@@ -83,8 +83,6 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd);
 void fr_tcp_link_discard(fr_tcp_link *link);
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
 unsigned fr_tcp_link_read(fr_tcp_link *link);
-/* Lets the peer see the link end, while this end goes on reading. */
-void fr_tcp_link_finish_writing(fr_tcp_link *link);
 /* Reads the hot links directly if they are few, and retries stalled ones. */
 unsigned fr_tcp_poll(fr_tcp *tcp);
 void fr_tcp_review(fr_tcp *tcp, uint64_t now);
