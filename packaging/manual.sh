@@ -12,7 +12,8 @@ overview=$("$@" --help)
 commands=$(echo "$overview" | sed -n 's/^  \([a-z]\)/\1/p')
 
 echo "$commands" | while read -r name summary; do
-    "$@" "$name" --help | awk -f "$converter" -v name="ferrule-$name" -v summary="$summary" \
+    help=$("$@" "$name" --help 2>/dev/null) || continue # the build has left it out
+    echo "$help" | awk -f "$converter" -v name="ferrule-$name" -v summary="$summary" \
         -v version="$version" -v others='ferrule(1)' >"$folder/ferrule-$name.1"
 done
 others=$(echo "$commands" | awk '{ printf "%sferrule-%s(1)", (NR > 1 ? ", " : ""), $1 }')

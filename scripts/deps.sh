@@ -17,6 +17,8 @@ test                                   libclang-rt-dev        has_sanitizers
 test,lint                              libcmocka-dev          has_header cmocka.h
 test,lint                              libucx-dev             has_header ucp/api/ucp_version.h
 test,lint                              libfabric-dev          has_header rdma/fabric.h
+test,lint                              libelf-dev             has_header gelf.h
+test,lint                              libminizip-dev         has_header minizip/unzip.h
 test,lint,wheel                        libpmix-dev            has_package pmix
 test                                   ucx-utils              has_command ucx_info
 test,lint,wheel                        pkg-config             has_command pkg-config

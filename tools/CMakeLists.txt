@@ -15,6 +15,7 @@ set_target_properties(ferrule PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${FERRULE_LIBDIR}")
 
 install(TARGETS ferrule RUNTIME DESTINATION bin)
+add_subdirectory(doctor)
 
 # The command answers to the names of UCX's tools, in a folder that only `ferrule run` puts in PATH.
 set(tools_folder ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR}/bin)

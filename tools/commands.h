@@ -11,6 +11,7 @@ enum {
 __attribute__((format(printf, 2, 3))) int usage_error(const char *subcommand, const char *format,
                                                       ...);
 
+int doctor_main(int argc, char **argv);
 int info_main(int argc, char **argv);
 int perf_main(int argc, char **argv);
 int run_main(int argc, char **argv);

@@ -1,0 +1,137 @@
+/* Files that are damaged, and libraries that cannot be found. */
+#include <string.h>
+#include <unistd.h>
+
+#include "checks.h"
+
+/* What comes with a device or a site, and is meant to be absent elsewhere. */
+static const char drivers[] =
+    "libcuda.so* libcudart.so* libnvidia-* libnvcuvid.so* libgdrapi.so* libamdhip64.so* "
+    "libhsa-runtime* librocm_smi* libze_loader.so* libOpenCL.so* libibverbs.so* librdmacm.so* "
+    "libibumad.so* libmlx5.so* libefa.so* libcxi.so* libpsm* libxpmem.so* libfabric.so* "
+    "libpmix.so* libpmi.so* libpmi2.so* libnccl.so* libhcoll.so* libsharp* libfuse3.so*";
+
+static bool check_damage(const object *one)
+{
+    const char *damage = image_damage(one->file, (size_t)sysconf(_SC_PAGESIZE));
+    if (damage)
+        findings_add(
+            (finding){.severity = ERROR,
+                      .kind = "damaged-file",
+                      .subject = one->file->shown,
+                      .summary = phrase("%s is damaged: %s", base_name(one->file->shown), damage),
+                      .why = one->loader ? phrase("It is %s.", describe_choice(one)) : NULL,
+                      .consequence = "The loader refuses it, or crashes before main() runs.",
+                      .cure = "Install it afresh. If patchelf or auditwheel has edited it, link it "
+                              "with its final run path instead, or with -pie -Wl,-z,separate-code; "
+                              "or patch the original with patchelf 0.18."},
+            one);
+    return !one->file->unreadable;
+}
+
+/* The way from one folder to another, for a run path. */
+static const char *relative_path(const char *from, const char *to)
+{
+    const char *up = "";
+    for (; strcmp(from, to) != 0 && !is_under(to, from); from = folder_of(from))
+        up = phrase("%s/..", up);
+    return phrase("$ORIGIN%s%s", up, strcmp(from, "/") == 0 ? to : to + strlen(from));
+}
+
+static const char *top_package(const image *file)
+{
+    const char *site = strstr(file->path, "-packages/");
+    const char *name = site ? site + strlen("-packages/") : "";
+    return phrase("%.*s", (int)strcspn(name, "/."), name);
+}
+
+/* A library on its own may yet be given the missing one by whoever loads it. */
+static severity judge(const examination *exam, const need *missing, const image *nearby)
+{
+    image *root = exam->process->root->file;
+    if (exam->is_program || missing->refused)
+        return ERROR;
+    if (!nearby && matches_any(drivers, missing->name))
+        return NOTE;
+    if (exam->target->kind == ONE_FILE)
+        return ERROR;
+    if (exam->is_linked)
+        return WARNING;
+    if (is_python_extension(root)) {
+        /* A package's Python code may load what another package ships. */
+        if (nearby)
+            return dead_run_path(missing->by) && (exam->target->kind == WHEEL ||
+                                                  !strcmp(top_package(root), top_package(nearby)))
+                       ? ERROR
+                       : WARNING;
+        return exam->target->requires_wheels ? WARNING : ERROR;
+    }
+    if (nearby && !dead_run_path(missing->by))
+        return WARNING;
+    return nearby || opener_of(exam->target, root) ? ERROR : WARNING;
+}
+
+static const char *explain(const need *missing, const image *nearby)
+{
+    if (missing->refused)
+        return phrase("The search stops at %s, which is not a shared library.", missing->refused);
+    const char *dead = dead_run_path(missing->by);
+    const char *why = dead ? phrase("Its run path names %s, which does not exist.", dead)
+                      : strchr(missing->name, '/')
+                          ? "There is no such file."
+                          : "It is on no run path, nor on LD_LIBRARY_PATH, nor among the system's.";
+    if (missing->skipped)
+        why = phrase("%s %s is for another kind of machine.", why, missing->skipped);
+    return nearby ? phrase("%s There is a copy at %s.", why, nearby->shown) : why;
+}
+
+static const char *suggest(const need *missing, const image *nearby, severity level)
+{
+    const image *asker = missing->by->file;
+    if (missing->refused)
+        return phrase("Remove or replace %s.", missing->refused);
+    if (level == NOTE)
+        return "Nothing, unless you need this plug-in; then install its driver.";
+    if (!nearby)
+        return phrase("Install %s, or put its folder on LD_LIBRARY_PATH.", missing->name);
+    const char *way = relative_path(folder_of(asker->path), folder_of(nearby->path));
+    return phrase("Add '%s' to the run path of %s: link with -Wl,-rpath, or use patchelf "
+                  "--add-rpath.",
+                  way, base_name(asker->path));
+}
+
+static void report_missing(const examination *exam, const need *missing)
+{
+    static const char *const consequences[] = {
+        [NOTE] = "This optional part is not available.",
+        [WARNING] = "It fails to load, unless whatever opens it has loaded that library first.",
+        [ERROR] = "It fails to load.",
+    };
+    const image *nearby = target_nearby(exam->target, missing->name, missing->by->file);
+    severity level = judge(exam, missing, nearby);
+    /* It loads in the company that it keeps, or the file that links it has been told why not. */
+    if (level == WARNING && exam->is_linked && nearby)
+        return;
+    findings_add((finding){.severity = level,
+                           .kind = "missing-library",
+                           .subject = missing->name,
+                           .summary = phrase("%s cannot be found", missing->name),
+                           .why = explain(missing, nearby),
+                           .consequence = consequences[level],
+                           .cure = suggest(missing, nearby, level)},
+                 missing->by);
+}
+
+bool check_files(const examination *exam)
+{
+    bool complete = true;
+    for_each (const object, one, exam->objects) {
+        complete &= check_damage(one);
+        for_each (const need, wanted, one->needs) {
+            if (!wanted->found)
+                report_missing(exam, wanted);
+            complete &= wanted->found != NULL;
+        }
+    }
+    return complete;
+}

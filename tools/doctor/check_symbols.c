@@ -1,0 +1,321 @@
+/* Symbols and symbol versions that nothing in the process supplies. */
+#include <stdio.h>
+#include <string.h>
+
+#include "checks.h"
+
+enum {
+    NAMES_SHOWN = 3,
+    SHORTEST_PREFIX = 3,
+    MOST_CALLS = 16,
+    OPEN_GLOBALLY = 0x100, /* RTLD_GLOBAL */
+};
+
+static const char *name_some(const list *symbols)
+{
+    const char *text = "";
+    for (size_t i = 0; i < symbols->count && i < NAMES_SHOWN; i++) {
+        const symbol *one = symbols->items[i];
+        text = phrase("%s%s%s%s%s", text, i ? ", " : "", one->name, one->version ? "@" : "",
+                      one->version ? one->version : "");
+    }
+    return symbols->count > NAMES_SHOWN
+               ? phrase("%s and %zu more", text, symbols->count - NAMES_SHOWN)
+               : text;
+}
+
+static const char *cure_for_old(const examination *exam, const object *asker, const object *old)
+{
+    const char *name = old->file->soname ? old->file->soname : base_name(old->path);
+    const char *own = search_own_path(asker, name).path;
+    const image *other =
+        own ? files_open(own)->file : target_ships(exam->target, name, asker->file);
+    if (other && other != old->file)
+        return phrase("Make %s win: it loses to %s.", other->shown, describe_route(old));
+    return phrase("Install a %s as new as the one that %s was built against, or rebuild against "
+                  "this one.",
+                  name, base_name(asker->path));
+}
+
+/* Versions */
+
+static bool has_version(image *file, const char *name)
+{
+    const symbol_table *symbols = image_symbols(file);
+    for_each (const char, version, symbols->versions) {
+        if (strcmp(version, name) == 0)
+            return true;
+    }
+    return !symbols->versions.count; /* of which the loader only warns */
+}
+
+static bool check_versions(const examination *exam, const object *asker)
+{
+    bool all_there = true;
+    const symbol_table *symbols = image_symbols(asker->file);
+    for_each (const version_need, wanted, symbols->version_needs) {
+        const object *library = process_find(exam->process, wanted->library);
+        if (!library || wanted->weak || library->file->unreadable ||
+            has_version(library->file, wanted->name))
+            continue;
+        all_there = false;
+        findings_add((finding){.severity = ERROR,
+                               .kind = "missing-version",
+                               .subject = library->file->shown,
+                               .summary = phrase("%s lacks the symbol version %s", wanted->library,
+                                                 wanted->name),
+                               .why = phrase("It is %s.", describe_choice(library)),
+                               .consequence = "The loader refuses to start it.",
+                               .cure = cure_for_old(exam, asker, library)},
+                     asker);
+    }
+    return all_there;
+}
+
+/* Finding what is unresolved */
+
+/* What a file's own libraries do not supply. Most processes give it the same ones, so it is kept.
+ */
+static const list *loose_imports(const object *asker)
+{
+    static table known;
+    uint64_t company = 0;
+    for_each (const need, wanted, asker->needs)
+        company = company * 31 + (wanted->found ? (uintptr_t)wanted->found->file : 0);
+    char key[48];
+    snprintf(key, sizeof key, "%p %jx", (void *)asker->file, (uintmax_t)company);
+    list *loose = table_get(&known, key);
+    if (loose)
+        return loose;
+
+    loose = *table_slot(&known, key) = keep(sizeof *loose);
+    const symbol_table *symbols = image_symbols(asker->file);
+    for_each (const symbol, import, symbols->imports) {
+        bool supplied = import->weak;
+        for (size_t i = 0; !supplied && i < asker->needs.count; i++) {
+            const need *wanted = asker->needs.items[i];
+            supplied = wanted->found && image_definition(wanted->found->file, import);
+        }
+        if (!supplied)
+            list_add(loose, import);
+    }
+    return loose;
+}
+
+static bool is_supplied(const process *loaded, const symbol *import)
+{
+    for_each (const object, one, loaded->objects) {
+        if (image_definition(one->file, import))
+            return true;
+    }
+    return false;
+}
+
+/* The library that a symbol should have come from, by its version or else by how it is named. */
+static const object *expected_source(const examination *exam, const object *asker,
+                                     const symbol *import)
+{
+    const symbol_table *symbols = image_symbols(asker->file);
+    for_each (const version_need, wanted, symbols->version_needs) {
+        if (wanted->name == import->version)
+            return process_find(exam->process, wanted->library);
+    }
+    size_t length = strcspn(import->name, "_");
+    const char *prefix = phrase("%.*s_", (int)length, import->name);
+    for_each (const need, wanted, asker->needs) {
+        if (length >= SHORTEST_PREFIX && wanted->found && !is_runtime(wanted->name) &&
+            image_has_symbol_like(wanted->found->file, prefix, true))
+            return wanted->found;
+    }
+    return NULL;
+}
+
+static const object *only_library(const object *asker)
+{
+    const object *only = NULL;
+    for_each (const need, wanted, asker->needs) {
+        if (is_runtime(wanted->name))
+            continue;
+        if (only)
+            return NULL;
+        only = wanted->found;
+    }
+    return only;
+}
+
+static void report_missing(const examination *exam, const object *asker, const list *missing,
+                           severity level)
+{
+    const object *source = expected_source(exam, asker, missing->items[0]);
+    source = source ? source : only_library(asker);
+    bool at_once = asker->file->binds_at_once;
+    for_each (const symbol, import, *missing)
+        at_once |= import->at_once;
+    findings_add((finding){.severity = level,
+                           .kind = "missing-symbol",
+                           .subject = (source ? source : asker)->file->shown,
+                           .summary = phrase("%s needs %s, which %s", base_name(asker->path),
+                                             name_some(missing),
+                                             source ? phrase("%s lacks", base_name(source->path))
+                                                    : "none of its libraries has"),
+                           .why = source ? phrase("That is %s.", describe_choice(source)) : NULL,
+                           .consequence =
+                               level != ERROR ? "It fails, unless whatever opens it supplies them."
+                               : at_once      ? "It fails to load."
+                                              : "It fails to load under RTLD_NOW, and otherwise "
+                                                "stops the process at the first such call.",
+                           .cure = source ? cure_for_old(exam, asker, source)
+                                          : "Link it with the library that defines them."},
+                 asker);
+}
+
+/* Plug-ins */
+
+static bool links(const image *user, const image *library)
+{
+    for_each (const char, name, user->needed) {
+        if (!strcmp(name, library->soname ? library->soname : base_name(library->path)))
+            return true;
+    }
+    return false;
+}
+
+static bool shares_a_library(const image *one, const image *other)
+{
+    for_each (const char, name, one->needed) {
+        for_each (const char, other_name, other->needed) {
+            if (!is_runtime(name) && strcmp(name, other_name) == 0)
+                return true;
+        }
+    }
+    return false;
+}
+
+static bool opens_only_locally(image *opener)
+{
+    call_constants calls[MOST_CALLS];
+    size_t count = image_calls(opener, "dlopen", calls, MOST_CALLS);
+    for (size_t i = 0; i < count; i++) {
+        if (calls[i].second < 0 || (calls[i].second & OPEN_GLOBALLY))
+            return false;
+    }
+    return count;
+}
+
+/* A file through which the host is seen to be opened with RTLD_LOCAL, or null. */
+static const image *local_route(target *in, const image *host)
+{
+    for_each (image, file, *target_company(in)) {
+        if (links(file, host) && is_python_extension(file))
+            return file;
+    }
+    image *opener = opener_of(in, host);
+    return opener && !links(opener, host) && opens_only_locally(opener) ? opener : NULL;
+}
+
+static void check_host(const examination *exam, const object *plugin, image *host,
+                       const list *borrowed)
+{
+    if (!image_import(host, "dlopen"))
+        return;
+    bool named = image_mentions(host, base_name(plugin->path));
+    const image *opening = local_route(exam->target, host);
+    bool related = named || shares_a_library(plugin->file, host);
+    if (!related && !(opening && !is_python_extension((image *)opening)))
+        return;
+    const char *name = host->soname ? host->soname : base_name(host->path);
+    findings_add(
+        (finding){.severity = opening ? ERROR : WARNING,
+                  .kind = "under-linked",
+                  .subject = host->shown,
+                  .summary = phrase("%s uses %s from %s without linking it",
+                                    base_name(plugin->path), name_some(borrowed), name),
+                  .why = opening
+                             ? phrase("%s brings %s in with RTLD_LOCAL, which hides its symbols "
+                                      "from the plug-ins that it opens.",
+                                      opening->shown, host->shown)
+                             : phrase("%s lends its symbols only if it was linked into the "
+                                      "program, or opened with RTLD_GLOBAL.",
+                                      host->shown),
+                  .consequence = opening ? "The plug-in fails to load."
+                                         : "The plug-in fails wherever its host is opened locally, "
+                                           "as Python does.",
+                  .cure = phrase("Link the plug-in with %s, and with -Wl,-z,defs; or run patchelf "
+                                 "--add-needed %s on it.",
+                                 name, name)},
+        plugin);
+}
+
+/* A program, or a library that links this one, supplies its symbols by right. */
+static image *supplier_of(const examination *exam, const object *asker, const symbol *import,
+                          bool *by_right)
+{
+    image *found = NULL;
+    for_each (image, file, *target_company(exam->target)) {
+        if (!image_suits(file, asker->file) || !image_definition(file, import))
+            continue;
+        *by_right = image_is_program(file) || links(file, asker->file);
+        if (*by_right)
+            return file;
+        if (!found || (!image_import(found, "dlopen") && image_import(file, "dlopen")))
+            found = file;
+    }
+    return found;
+}
+
+/* A library may count on a host that the doctor cannot see, so it takes more to accuse it. */
+static void judge_library(const examination *exam, const object *asker, const list *unresolved,
+                          bool complete)
+{
+    list borrowed = {0}, missing = {0};
+    image *host = NULL;
+    for_each (const symbol, import, *unresolved) {
+        bool by_right = false;
+        image *supplier = import->version ? NULL : supplier_of(exam, asker, import, &by_right);
+        if (by_right)
+            continue;
+        const object *source = complete ? expected_source(exam, asker, import) : NULL;
+        bool is_twin =
+            supplier && supplier->soname && process_find(exam->process, supplier->soname);
+        if (supplier && !is_twin && (!host || host == supplier)) {
+            host = supplier;
+            list_add(&borrowed, import);
+        } else if (is_twin || (source && !supplier)) {
+            list_add(&missing, import);
+        }
+    }
+    if (host && asker == exam->process->root)
+        check_host(exam, asker, host, &borrowed);
+    if (missing.count) {
+        image *root = exam->process->root->file;
+        bool certain = ((const symbol *)missing.items[0])->version || is_python_extension(root) ||
+                       exam->target->kind != FOLDER;
+        report_missing(exam, asker, &missing, certain ? ERROR : WARNING);
+    }
+    list_free(&borrowed);
+    list_free(&missing);
+}
+
+static bool is_pythons(const examination *exam, const symbol *import)
+{
+    return !exam->is_program &&
+           (starts_with(import->name, "Py") || starts_with(import->name, "_Py"));
+}
+
+void check_symbols(const examination *exam, bool complete)
+{
+    for_each (const object, asker, exam->objects) {
+        if (!check_versions(exam, asker))
+            continue;
+        list unresolved = {0};
+        for_each (const symbol, import, *loose_imports(asker)) {
+            if (!is_pythons(exam, import) && !is_supplied(exam->process, import))
+                list_add(&unresolved, import);
+        }
+        if (unresolved.count && !exam->is_program)
+            judge_library(exam, asker, &unresolved, complete);
+        else if (unresolved.count && complete)
+            report_missing(exam, asker, &unresolved, ERROR);
+        list_free(&unresolved);
+    }
+}

@@ -1,0 +1,146 @@
+/*
+ * A UCX that is older than its client. UCX has no symbol versions and its sonames never change, so
+ * the loader cannot tell. But ucp_get_version() stores the library's version, and the client passes
+ * its own to ucp_init_version().
+ */
+#include <glob.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "checks.h"
+
+enum {
+    MOST_CALLS = 8
+};
+
+typedef struct {
+    int64_t major, minor;
+    const char *evidence; /* null if the version is not known */
+} version;
+
+static bool is_older(version one, version other)
+{
+    return one.major != other.major ? one.major < other.major : one.minor < other.minor;
+}
+
+static version parse_version(const char *text, const char *evidence)
+{
+    char *rest;
+    long major = strtol(text, &rest, 10);
+    if (rest == text || *rest != '.')
+        return (version){0};
+    return (version){major, strtol(rest + 1, NULL, 10), evidence};
+}
+
+/* What follows `marker` in the conda record that lists the file, read as a version. */
+static version from_conda(const image *file, const char *marker)
+{
+    const char *prefix = folder_of(file->path);
+    while (strcmp(prefix, "/") != 0 && !files_is_folder(phrase("%s/conda-meta", prefix)))
+        prefix = folder_of(prefix);
+    version found = {0};
+    glob_t records;
+    if (strcmp(prefix, "/") == 0 || strpbrk(prefix, "*?[\\") ||
+        glob(phrase("%s/conda-meta/*.json", prefix), 0, NULL, &records) != 0)
+        return found;
+    const char *listed = phrase("\"%s\"", file->path + strlen(prefix) + 1);
+    for (size_t i = 0; i < records.gl_pathc && !found.evidence; i++) {
+        size_t size;
+        const char *text = files_map(records.gl_pathv[i], &size);
+        const char *at = text && memmem(text, size, listed, strlen(listed))
+                             ? memmem(text, size, marker, strlen(marker))
+                             : NULL;
+        size_t rest = at ? size - (size_t)(at - text) - strlen(marker) : 0;
+        if (at)
+            found = parse_version(phrase("%.*s", (int)(rest < 16 ? rest : 16), at + strlen(marker)),
+                                  phrase("conda's record %s", base_name(records.gl_pathv[i])));
+    }
+    globfree(&records);
+    return found;
+}
+
+static version library_version(const object *library)
+{
+    image *file = library->file;
+    if (!image_export(file, "ucp_get_version")) /* it is libuct, and libucp is beside it */
+        file = files_open(phrase("%s/libucp.so.0", folder_of(file->path)))->file;
+    call_constants stored;
+    if (file && image_stores(file, "ucp_get_version", &stored))
+        return (version){stored.first, stored.second, "its code"};
+    return from_conda(library->file, "\"version\": \"");
+}
+
+static version from_code(image *client)
+{
+    call_constants calls[MOST_CALLS];
+    size_t count = image_calls(client, "ucp_init_version", calls, MOST_CALLS);
+    for (size_t i = 0; i < count; i++) {
+        if (calls[i].first == 1 && calls[i].second >= 0)
+            return (version){1, calls[i].second, phrase("the code of %s", base_name(client->path))};
+    }
+    return (version){0};
+}
+
+/* A component that never calls ucp_init() was built together with its neighbours that do. */
+static version client_version(const examination *exam, image *client)
+{
+    version found = from_code(client);
+    if (!found.evidence)
+        found = from_conda(client, "\"ucx >=");
+    const char *folder = folder_of(client->path);
+    for (size_t i = 0; !found.evidence && i < target_company(exam->target)->count; i++) {
+        image *other = target_company(exam->target)->items[i];
+        if (!strcmp(folder_of(other->path), folder) &&
+            !strncmp(base_name(other->path), base_name(client->path), 4))
+            found = from_code(other);
+    }
+    return found;
+}
+
+static void check_client(const examination *exam, const object *client, const object *library)
+{
+    static table seen;
+    void **mark = table_slot(&seen, phrase("%p %p", (void *)client->file, (void *)library->file));
+    if (*mark)
+        return;
+    *mark = &seen;
+    version have = library_version(library);
+    version want = have.evidence ? client_version(exam, client->file) : have;
+    if (!want.evidence || !is_older(have, want))
+        return;
+
+    /* UCT's header walks an array inline, and the size of its entries changed in 1.16. */
+    version changed = {1, 16, NULL};
+    bool crashes = image_has_symbol_like(client->file, "uct_", false) && is_older(have, changed) &&
+                   !is_older(want, changed);
+    findings_add(
+        (finding){.severity = crashes ? ERROR : WARNING,
+                  .kind = "older-ucx",
+                  .subject = folder_of(library->file->shown),
+                  .summary =
+                      phrase("%s was built for UCX %d.%d, but gets %d.%d", base_name(client->path),
+                             (int)want.major, (int)want.minor, (int)have.major, (int)have.minor),
+                  .why = phrase("That is %s. The version wanted is from %s.",
+                                describe_choice(library), want.evidence),
+                  .consequence = crashes ? "It crashes as soon as it makes progress through UCT, "
+                                           "whose inline code changed its layout in 1.16."
+                                         : "Though its symbols may resolve, it can pass fields and "
+                                           "flags that this UCX does not know.",
+                  .cure = phrase("Install UCX %d.%d or later beside it, or start it with `ferrule "
+                                 "run`.",
+                                 (int)want.major, (int)want.minor)},
+        client);
+}
+
+void check_ucx_version(const examination *exam)
+{
+    for_each (const object, client, exam->objects) {
+        if (matches_any("libuc[ptsm].so* libuc[ptsm]_* libuc[ptsm]-*", base_name(client->path)))
+            continue;
+        for_each (const need, wanted, client->needs) {
+            if (wanted->found && (image_export(wanted->found->file, "ucp_get_version") ||
+                                  matches_any("libuct.so*", wanted->name)))
+                check_client(exam, client, wanted->found);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+#include "target.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "archive.h"
+#include "progress.h"
+
+enum {
+    DEEPEST = 128,
+    NEIGHBOURHOOD_DEPTH = 3,
+    NEIGHBOURHOOD_ENTRIES = 5000,
+};
+
+bool is_python_extension(image *file)
+{
+    return matches_any("*.so", file->path) && image_has_symbol_like(file, "PyInit_", true);
+}
+
+bool is_runtime(const char *name)
+{
+    return matches_any("libc.so* libm.so* libdl.so* librt.so* libpthread.so* libutil.so* "
+                       "libresolv.so* libmvec.so* ld-linux* libgcc_s* libstdc++* libatomic*",
+                       base_name(name));
+}
+
+static void file_under(table *names, const char *name, image *file)
+{
+    void **files = table_slot(names, name);
+    if (!*files)
+        *files = keep(sizeof(list));
+    if (!list_has(*files, file))
+        list_add(*files, file);
+}
+
+/* These hold libraries that exist only to be linked against. */
+static bool is_for_linking(const char *path)
+{
+    return strstr(path, "/sysroot/") || strstr(path, "/stubs/");
+}
+
+static void add_file(target *to, list *files, image *file, const char *name)
+{
+    if (!file || (!file->dynamic_segment && !file->unreadable && to->kind != ONE_FILE))
+        return;
+    if (!table_get(&to->by_name, file->path)) {
+        file_under(&to->by_name, file->path, file);
+        list_add(files, file);
+        for_each (const char, wanted, file->needed)
+            *table_slot(&to->needed, wanted) = file;
+    }
+    file_under(&to->by_name, name, file);
+    if (file->soname)
+        file_under(&to->by_name, file->soname, file);
+}
+
+typedef struct {
+    target *to;
+    list *files;
+    size_t entries_left;
+} walk;
+
+static void visit_file(walk *state, const char *path, const struct stat *status)
+{
+    const char *name = base_name(path);
+    bool library = strstr(name, ".so");
+    bool link = S_ISLNK(status->st_mode);
+    if (link ? !library : !S_ISREG(status->st_mode) || !(library || (status->st_mode & S_IXUSR)))
+        return;
+    image *file = files_open(path)->file;
+    if (file && (!link || state->to->kind == ONE_FILE || is_under(file->path, state->to->path)))
+        add_file(state->to, state->files, file, name);
+    progress_show("Reading", state->files->count, 0);
+}
+
+static int is_ordinary(const struct dirent *entry)
+{
+    return strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0;
+}
+
+/* Links to folders are not followed, so no loop can be entered. The order is the same each time. */
+static bool walk_folder(walk *state, const char *folder, int depth) // NOLINT(misc-no-recursion)
+{
+    struct dirent **entries;
+    int count = scandir(folder, &entries, is_ordinary, alphasort);
+    for (int i = 0; i < count; i++) {
+        char path[PATH_MAX];
+        struct stat status;
+        const char *parent = strcmp(folder, "/") == 0 ? "" : folder;
+        if (state->entries_left &&
+            snprintf(path, sizeof path, "%s/%s", parent, entries[i]->d_name) < PATH_MAX &&
+            lstat(path, &status) == 0) {
+            state->entries_left--;
+            if (!S_ISDIR(status.st_mode))
+                visit_file(state, path, &status);
+            else if (depth > 1 && !matches_any("sysroot stubs __pycache__", entries[i]->d_name) &&
+                     !matches_any("/proc /sys /dev", path))
+                walk_folder(state, path, depth - 1);
+        }
+        free(entries[i]);
+    }
+    if (count >= 0)
+        free(entries);
+    return count >= 0;
+}
+
+static const char *open_folder(target *opened)
+{
+    opened->kind = FOLDER;
+    if (!walk_folder(&(walk){opened, &opened->files, SIZE_MAX}, opened->path, DEEPEST))
+        return strerror(errno);
+    const char *python = phrase("%s/bin/python3", opened->path);
+    opened->python = files_open(python)->file ? python : NULL;
+    return NULL;
+}
+
+/* Members go where pip would put them, in an environment that has the wheel's path as its prefix.
+ */
+static void add_member(const char *name, void *bytes, size_t size, void *arg)
+{
+    target *wheel = arg;
+    if (matches_any("*.dist-info/METADATA", name) && bytes) {
+        for (const char *line = bytes; (line = strstr(line, "\nRequires-Dist:")); line++)
+            wheel->requires_wheels |= !memmem(line, strcspn(line + 1, "\n"), "extra ==", 8);
+    }
+    const char *place = "lib/python3/site-packages/", *rest = name;
+    const char *data = strstr(name, ".data/");
+    if (data && !memchr(name, '/', (size_t)(data - name)) && strchr(data + 6, '/')) {
+        place = starts_with(data, ".data/scripts/") ? "bin/"
+                : starts_with(data, ".data/data/")  ? ""
+                                                    : place;
+        rest = strchr(data + 6, '/') + 1;
+    }
+    const char *path = phrase("%s/%s%s", wheel->path, place, rest);
+    add_file(wheel, &wheel->files,
+             files_add_member(path, phrase("%s/%s", wheel->path, name), bytes, size),
+             base_name(name));
+    progress_show("Reading", wheel->files.count, 0);
+}
+
+static const char *open_file(target *opened, const char *given)
+{
+    size_t size;
+    const char *start = files_map(opened->path, &size);
+    if (!start)
+        return errno ? strerror(errno) : "it is not a program, a library, a folder or a wheel";
+    if (memcmp(start, "PK", 2) == 0 || matches_any("*.whl", given)) {
+        opened->kind = WHEEL;
+        files_add_wheel(opened->path);
+        return archive_read(opened->path, add_member, opened);
+    }
+    image *file = files_open(opened->path)->file;
+    if (!file && memcmp(start, "#!", 2) == 0)
+        return "it is a script; name its interpreter, or its environment's folder";
+    if (!file)
+        return memcmp(start, ELFMAG, SELFMAG) == 0
+                   ? "its ELF header is damaged, or is not a program's or a library's"
+                   : "it is not a program, a library, a folder or a wheel";
+    add_file(opened, &opened->files, file, base_name(given));
+    return NULL;
+}
+
+const char *target_open(target *opened, const char *path)
+{
+    char real[PATH_MAX];
+    if (!realpath(path, real))
+        return strerror(errno);
+    *opened = (target){.kind = ONE_FILE, .path = phrase("%s", real)};
+    return files_is_folder(real) ? open_folder(opened) : open_file(opened, path);
+}
+
+bool target_has(const target *in, const image *file)
+{
+    return in->kind == ONE_FILE ? file == in->files.items[0]
+                                : in->kind == RUNNING || table_get(&in->by_name, file->path);
+}
+
+static image *find_library(const target *in, const char *name, const image *asker)
+{
+    const list *files = table_get(&in->by_name, name);
+    for (size_t i = 0; files && i < files->count; i++) {
+        image *file = files->items[i];
+        if (image_suits(file, asker) && !image_is_program(file) && !is_for_linking(file->path))
+            return file;
+    }
+    return NULL;
+}
+
+image *target_ships(const target *in, const char *name, const image *asker)
+{
+    return in->kind == ONE_FILE ? NULL : find_library(in, name, asker);
+}
+
+const list *target_company(target *in)
+{
+    if (in->kind != ONE_FILE)
+        return &in->files;
+    if (!in->has_neighbours) {
+        in->has_neighbours = true;
+        const char *folder = folder_of(in->path);
+        walk around = {in, &in->neighbours, NEIGHBOURHOOD_ENTRIES};
+        walk_folder(&around, folder, NEIGHBOURHOOD_DEPTH - 1);
+        if (!matches_any("/ /tmp /home", folder_of(folder)))
+            walk_folder(&around, folder_of(folder), NEIGHBOURHOOD_DEPTH);
+    }
+    return &in->neighbours;
+}
+
+image *target_nearby(target *in, const char *name, const image *asker)
+{
+    target_company(in);
+    return find_library(in, name, asker);
+}

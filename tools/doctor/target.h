@@ -1,0 +1,46 @@
+/* Something named on the command line, and the ELF files in it. */
+#ifndef DOCTOR_TARGET_H
+#define DOCTOR_TARGET_H
+
+#include "files.h"
+
+typedef enum {
+    ONE_FILE,
+    FOLDER,
+    WHEEL,
+    RUNNING,
+} target_kind;
+
+typedef struct {
+    target_kind kind;
+    const char *path;   /* absolute */
+    list files;         /* images */
+    table by_name;      /* lists of images, under their sonames and the names of their files */
+    table needed;       /* the names that some file of the target needs */
+    const char *python; /* the interpreter of an environment */
+    bool requires_wheels;
+
+    bool has_neighbours;
+    list neighbours; /* of a single file: the libraries around it */
+} target;
+
+/* Returns why it cannot be examined, or null. */
+const char *target_open(target *opened, const char *path);
+
+bool target_has(const target *in, const image *file);
+
+/* A library of that name that the target ships and that would suit the asker, or null. */
+image *target_ships(const target *in, const char *name, const image *asker);
+
+/* The same, but a single file's surroundings count too. */
+image *target_nearby(target *in, const char *name, const image *asker);
+
+/* The files that may belong together with the target's: its own, or a single file's neighbours. */
+const list *target_company(target *in);
+
+bool is_python_extension(image *file);
+
+/* The C library and the compiler's, which nearly everything shares. */
+bool is_runtime(const char *name);
+
+#endif
