@@ -18,3 +18,6 @@ install_tool_script(ucx_perftest perf)
 
 install(PROGRAMS python/ferrule.sh DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME ferrule)
 install(FILES python/ferrule.pth DESTINATION ${SKBUILD_PLATLIB_DIR})
+if(FERRULE_BUNDLED_LICENCES)
+  install(DIRECTORY ${FERRULE_BUNDLED_LICENCES}/ DESTINATION ${SKBUILD_METADATA_DIR}/licenses)
+endif()

@@ -8,7 +8,7 @@ build=$1/sanitized
 results=$1/fuzz
 seconds=${2:-600}
 shift $(($# < 2 ? $# : 2))
-[ $# -gt 0 ] || set -- address frames greeting key ring settings stream
+[ $# -gt 0 ] || set -- address frames greeting key ring settings stream doctor
 
 "$scripts/deps.sh" test
 cmake -S "$scripts/.." -B "$build" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COMPILER=clang \
@@ -19,6 +19,7 @@ failed=
 for target in "$@"; do
     folder=$results/$target
     mkdir -p "$folder/corpus"
+    [ "$target" != doctor ] || cp "$build"/tests/doctor/seeds/* "$folder/corpus"
     if "$build/tests/fuzz/fuzz_$target" -max_total_time="$seconds" -timeout=30 \
         -artifact_prefix="$folder/" --seeds="$folder/seeds" "$folder/corpus" >"$folder/log" 2>&1
     then

@@ -14,7 +14,7 @@ if(TARGET module_ofi)
   set(fabric_variants ofi ofi-strict)
 endif()
 
-foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz install modules perf
+foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz doctor install modules perf
               resilience settings soak tools)
   add_subdirectory(${suite})
 endforeach()

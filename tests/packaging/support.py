@@ -79,6 +79,7 @@ class PackageTest(unittest.TestCase):
         ferrule, tools = prefix / "bin/ferrule", prefix / "lib/ferrule/bin"
         self.assertIn(f"Loaded:     {prefix}/lib/ferrule/libucp", self.call(ferrule, "info"))
         self.assertNotIn("does not load", self.call(ferrule, "info", "--modules"))
+        self.assertIn(": 0 errors", self.call(ferrule, "doctor"))
         self.assertIn("1.22.0", self.call(tools / "ucx_info", "-v"))
         measure = ["--pair", "-t", "tag_bw", "-s", "64K", "-n", "200", "--verify", "-v", "-X"]
         self.assertIn("posix", self.call(ISOLATE, tools / "ucx_perftest", *measure))

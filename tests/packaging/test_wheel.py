@@ -1,5 +1,6 @@
 """The wheel as a file, and as an installed tree that is moved and patched."""
 
+import re
 import shutil
 import subprocess
 import unittest
@@ -33,7 +34,11 @@ class File(unittest.TestCase):
         ]:
             self.assertIn(f"ferrule/{name}", names)
         self.assertEqual([name for name in names if not name.startswith("ferrule")], [])
-        self.assertNotRegex("\n".join(names), r"\.libs/.|libfabric|libpmix|libcuda")
+        self.assertNotRegex("\n".join(names), r"libfabric|libpmix|libcuda")
+        bundled = re.findall(r"(?m)^ferrule\.libs/lib([a-z]+)", "\n".join(names))
+        self.assertEqual(sorted(bundled), ["elf", "minizip", "zstd"])
+        for library in bundled:
+            self.assertRegex("\n".join(names), rf"licenses/{library}\w*/(COPYING|LICENSE)")
 
 
 class Moved(PackageTest):
@@ -59,7 +64,7 @@ class Moved(PackageTest):
         for file in elf_files(self.prefix):
             paths = [line for line in output_of("readelf", "-d", file).splitlines() if "PATH" in line]
             for line in paths:
-                self.assertIn("[$ORIGIN/../lib/ferrule]", line, file)
+                self.assertRegex(line, r"\[\$ORIGIN[^:]*(:\$ORIGIN[^:]*)*\]", file)
 
     def test_the_command_does_not_inherit_pythons_ignored_signals(self):
         python = [self.venv / "bin/python", "-m", "ferrule"]
@@ -79,6 +84,7 @@ class Moved(PackageTest):
         for file in files:
             up = "../" * (len(file.relative_to(prefix).parts) - 1)
             run_path = f"$ORIGIN/{up}{bundled.name}:$ORIGIN/{up}lib/ferrule"
+            run_path += f":$ORIGIN/{up}../ferrule.libs"
             for change in [
                 ["--replace-needed", "libc.so.6", "libc-0123abcd.so.6"],
                 ["--remove-rpath"],

@@ -55,7 +55,8 @@ static severity judge(const examination *exam, const need *missing, const image 
         return NOTE;
     if (exam->target->kind == ONE_FILE)
         return ERROR;
-    if (exam->is_linked)
+    if (exam->is_linked ||
+        matches_any("libmpi*", missing->name)) /* there may be one for each MPI */
         return WARNING;
     if (is_python_extension(root)) {
         /* A package's Python code may load what another package ships. */

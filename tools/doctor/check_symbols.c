@@ -121,13 +121,18 @@ static const object *expected_source(const examination *exam, const object *aske
             return process_find(exam->process, wanted->library);
     }
     size_t length = strcspn(import->name, "_");
-    const char *prefix = phrase("%.*s_", (int)length, import->name);
+    const char *word = phrase("%.*s", (int)length, import->name), *prefix = phrase("%s_", word);
+    const object *likeliest = NULL;
     for_each (const need, wanted, asker->needs) {
-        if (length >= SHORTEST_PREFIX && wanted->found && !is_runtime(wanted->name) &&
-            image_has_symbol_like(wanted->found->file, prefix, true))
+        if (length < SHORTEST_PREFIX || !wanted->found || is_runtime(wanted->name))
+            continue;
+        size_t alike = image_count_symbols(wanted->found->file, prefix, true);
+        if (alike && strstr(wanted->name, word))
             return wanted->found;
+        if (2 * alike > image_count_symbols(wanted->found->file, "", true))
+            likeliest = wanted->found;
     }
-    return NULL;
+    return likeliest;
 }
 
 static const object *only_library(const object *asker)
@@ -267,7 +272,7 @@ static image *supplier_of(const examination *exam, const object *asker, const sy
 static void judge_library(const examination *exam, const object *asker, const list *unresolved,
                           bool complete)
 {
-    list borrowed = {0}, missing = {0};
+    list borrowed = {0}, missing = {0}, unexplained = {0};
     image *host = NULL;
     for_each (const symbol, import, *unresolved) {
         bool by_right = false;
@@ -282,6 +287,8 @@ static void judge_library(const examination *exam, const object *asker, const li
             list_add(&borrowed, import);
         } else if (is_twin || (source && !supplier)) {
             list_add(&missing, import);
+        } else if (!supplier && complete && exam->target->kind == ONE_FILE) {
+            list_add(&unexplained, import);
         }
     }
     if (host && asker == exam->process->root)
@@ -291,7 +298,10 @@ static void judge_library(const examination *exam, const object *asker, const li
         bool certain = ((const symbol *)missing.items[0])->version || is_python_extension(root) ||
                        exam->target->kind != FOLDER;
         report_missing(exam, asker, &missing, certain ? ERROR : WARNING);
+    } else if (unexplained.count) {
+        report_missing(exam, asker, &unexplained, WARNING);
     }
+    list_free(&unexplained);
     list_free(&borrowed);
     list_free(&missing);
 }
@@ -302,10 +312,23 @@ static bool is_pythons(const examination *exam, const symbol *import)
            (starts_with(import->name, "Py") || starts_with(import->name, "_Py"));
 }
 
+/* Its symbols are then unresolved only because that library was not found. */
+static bool misses_a_nearby_library(const examination *exam)
+{
+    for_each (const object, one, exam->objects) {
+        for_each (const need, wanted, one->needs) {
+            if (!wanted->found && target_nearby(exam->target, wanted->name, one->file))
+                return true;
+        }
+    }
+    return false;
+}
+
 void check_symbols(const examination *exam, bool complete)
 {
+    bool hopeless = !complete && misses_a_nearby_library(exam);
     for_each (const object, asker, exam->objects) {
-        if (!check_versions(exam, asker))
+        if (!check_versions(exam, asker) || hopeless)
             continue;
         list unresolved = {0};
         for_each (const symbol, import, *loose_imports(asker)) {

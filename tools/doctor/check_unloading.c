@@ -5,7 +5,7 @@
 #include "checks.h"
 
 /* UCX's and libfabric's own pin themselves, or undo their work, at run time. */
-static const char tidy_patchers[] = "libucm.so* libucm-* libfabric.so* libfabric-*";
+static const char tidy_patchers[] = "libucm.so* libucm-* libfabric.so* libfabric-* lib*-fi.so";
 
 static bool finds_by_name(image *file)
 {
@@ -68,20 +68,20 @@ void check_unloading(const examination *exam)
             !patches_libc(one->file) || !may_be_unloaded(exam, plugin))
             continue;
         findings_add(
-            (finding){.severity = WARNING,
-                      .kind = "unloadable-patcher",
-                      .subject = one->file->shown,
-                      .summary = phrase("%s reaches %s, which patches the process and can be "
-                                        "unloaded",
-                                        base_name(plugin->path), base_name(one->path)),
-                      .why = phrase("It is %s. It can write over madvise() and its kin, and is not "
-                                    "marked NODELETE.",
-                                    describe_choice(one)),
-                      .consequence =
-                          "After dlclose(), the C library may jump into unmapped memory, "
-                          "typically as a thread exits.",
-                      .cure = phrase("Link %s with -Wl,-z,nodelete, or open it with RTLD_NODELETE.",
-                                     base_name(plugin->path))},
+            (finding){
+                .severity = WARNING,
+                .kind = "unloadable-patcher",
+                .subject = one->file->shown,
+                .summary =
+                    phrase("%s%s patches the process and can be unloaded", base_name(plugin->path),
+                           one == plugin ? "" : phrase(" reaches %s, which", base_name(one->path))),
+                .why = phrase("It is %s. It can write over madvise() and its kin, and is not "
+                              "marked NODELETE.",
+                              describe_choice(one)),
+                .consequence = "After dlclose(), the C library may jump into unmapped memory, "
+                               "typically as a thread exits.",
+                .cure = phrase("Link %s with -Wl,-z,nodelete, or open it with RTLD_NODELETE.",
+                               base_name(plugin->path))},
             one);
     }
 }

@@ -111,7 +111,7 @@ static void check_client(const examination *exam, const object *client, const ob
 
     /* UCT's header walks an array inline, and the size of its entries changed in 1.16. */
     version changed = {1, 16, NULL};
-    bool crashes = image_has_symbol_like(client->file, "uct_", false) && is_older(have, changed) &&
+    bool crashes = image_count_symbols(client->file, "uct_", false) && is_older(have, changed) &&
                    !is_older(want, changed);
     findings_add(
         (finding){.severity = crashes ? ERROR : WARNING,

@@ -36,6 +36,7 @@ static const char *bad_dynamic_section(const image *file, uint64_t page_size)
 {
     const GElf_Phdr *dynamic = file->dynamic_segment;
     size_t entry_size = gelf_fsize(file->elf, ELF_T_DYN, 1, EV_CURRENT);
+    uint64_t start = file->dynamic_offset;
     bool relocated = file->header.e_type == ET_DYN && (dynamic->p_flags & PF_W);
     for (size_t i = 0; i < file->dynamic_count; i++) {
         uint64_t address = dynamic->p_vaddr + i * entry_size;
@@ -45,8 +46,7 @@ static const char *bad_dynamic_section(const image *file, uint64_t page_size)
                        (relocated && (tag == DT_STRTAB || tag == DT_SYMTAB));
         if (mapping && written && !(mapping->p_flags & PF_W))
             return "its dynamic section is no longer mapped writable, and the loader writes to it";
-        if (!mapping ||
-            mapping->p_vaddr - mapping->p_offset != dynamic->p_vaddr - dynamic->p_offset)
+        if (!mapping || mapping->p_offset + (address - mapping->p_vaddr) != start + i * entry_size)
             return "a later segment is mapped over its dynamic section";
     }
     return NULL;

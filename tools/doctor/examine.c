@@ -6,16 +6,29 @@
 #include "progress.h"
 #include "report.h"
 
+/* Searching larger files for a name would be most of the time that a scan takes. */
+#define LARGEST_OPENER ((size_t)8 << 20)
+
+static bool may_open(image *file, const image *library)
+{
+    return file != library && file->size <= LARGEST_OPENER && !is_runtime(file->path) &&
+           image_import(file, "dlopen") &&
+           image_mentions(file, library->soname ? library->soname : base_name(library->path));
+}
+
 image *opener_of(target *in, const image *library)
 {
-    const char *name = base_name(library->path);
-    for_each (image, file, *target_company(in)) {
-        if (file != library && !is_runtime(file->path) && image_import(file, "dlopen") &&
-            (image_mentions(file, name) ||
-             (library->soname && image_mentions(file, library->soname))))
-            return file;
+    static table known;
+    static image nobody;
+    void **found = table_slot(&known, phrase("%p %s", (void *)in, library->path));
+    if (!*found) {
+        *found = &nobody;
+        for_each (image, file, *target_company(in)) {
+            if (*found == &nobody && may_open(file, library))
+                *found = file;
+        }
     }
-    return NULL;
+    return *found == &nobody ? NULL : *found;
 }
 
 const char *describe_choice(const object *chosen)

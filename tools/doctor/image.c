@@ -4,7 +4,8 @@
 #include <string.h>
 
 enum {
-    MOST_DYNAMIC_ENTRIES = 1 << 16
+    MOST_DYNAMIC_ENTRIES = 1 << 16,
+    SMALLEST_PAGE = 4096,
 };
 
 static bool holds(const image *file, uint64_t offset, uint64_t size)
@@ -12,15 +13,37 @@ static bool holds(const image *file, uint64_t offset, uint64_t size)
     return offset <= file->size && size <= file->size - offset;
 }
 
+/* Mapping takes whole pages, so the file shows through around a segment, unless that ends in zeros.
+ */
+static bool covers(const GElf_Phdr *segment, uint64_t address, uint64_t page)
+{
+    uint64_t start = segment->p_vaddr & ~(page - 1), end = segment->p_vaddr + segment->p_filesz;
+    if (segment->p_memsz <= segment->p_filesz)
+        end = (end + page - 1) & ~(page - 1);
+    return segment->p_type == PT_LOAD && segment->p_filesz && address >= start && address < end;
+}
+
+/* A later mapping covers an earlier one. */
+static bool find_offset(const image *file, uint64_t address, uint64_t page, uint64_t *offset)
+{
+    for (size_t i = file->segment_count; i-- > 0;) {
+        const GElf_Phdr *segment = &file->segments[i];
+        if (covers(segment, address, page)) {
+            *offset = segment->p_offset + (address - segment->p_vaddr);
+            return true;
+        }
+    }
+    return false;
+}
+
+/* patchelf leaves tables that stray outside their segments, and programs that run nonetheless. */
 const unsigned char *image_at(const image *file, uint64_t address, uint64_t size)
 {
-    for (size_t i = file->segment_count; i-- > 0;) { /* a later mapping covers an earlier one */
-        const GElf_Phdr *segment = &file->segments[i];
-        uint64_t within = address - segment->p_vaddr;
-        if (segment->p_type == PT_LOAD && address >= segment->p_vaddr &&
-            within < segment->p_filesz && size <= segment->p_filesz - within &&
-            holds(file, segment->p_offset, within) && holds(file, segment->p_offset + within, size))
-            return file->bytes + segment->p_offset + within;
+    uint64_t first, last, end = address + size - (size != 0);
+    for (uint64_t page = 1; page <= SMALLEST_PAGE; page *= SMALLEST_PAGE) {
+        if (find_offset(file, address, page, &first) && find_offset(file, end, page, &last) &&
+            last - first == end - address && holds(file, first, size))
+            return file->bytes + first;
     }
     return NULL;
 }
@@ -78,6 +101,8 @@ static const char *read_dynamic(image *file)
     Elf_Data *data = image_table(file, segment->p_vaddr, count * entry_size, ELF_T_DYN);
     if (!data)
         return "its dynamic section is not in any segment that gets loaded";
+    file->dynamic_offset =
+        (size_t)(image_at(file, segment->p_vaddr, count * entry_size) - file->bytes);
     file->dynamic = allocate(count, sizeof *file->dynamic);
     while (file->dynamic_count < count &&
            gelf_getdyn(data, (int)file->dynamic_count, &file->dynamic[file->dynamic_count]) &&

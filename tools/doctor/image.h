@@ -46,7 +46,7 @@ typedef struct image {
     size_t segment_count;
     const GElf_Phdr *dynamic_segment; /* null in a static program */
     GElf_Dyn *dynamic;
-    size_t dynamic_count;
+    size_t dynamic_count, dynamic_offset;
     const char *strings;
     size_t strings_size;
 
@@ -86,7 +86,7 @@ void symbols_free(symbol_table *symbols);
 const symbol *image_definition(image *file, const symbol *wanted);
 const symbol *image_export(image *file, const char *name);
 const symbol *image_import(image *file, const char *name);
-bool image_has_symbol_like(image *file, const char *prefix, bool defined);
+size_t image_count_symbols(image *file, const char *prefix, bool defined);
 
 /* damage.c. Why the loader would refuse the file or crash on it, or null. */
 const char *image_damage(const image *file, size_t page_size);

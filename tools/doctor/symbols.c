@@ -252,13 +252,13 @@ const symbol *image_import(image *file, const char *name)
     return NULL;
 }
 
-bool image_has_symbol_like(image *file, const char *prefix, bool defined)
+size_t image_count_symbols(image *file, const char *prefix, bool defined)
 {
+    size_t count = 0;
     const symbol_table *symbols = image_symbols(file);
     for (size_t i = 1; i < symbols->count; i++) {
         const symbol *one = &symbols->all[i];
-        if (one->name && one->defined == defined && starts_with(one->name, prefix))
-            return true;
+        count += one->name && one->defined == defined && starts_with(one->name, prefix);
     }
-    return false;
+    return count;
 }

@@ -20,7 +20,7 @@ enum {
 
 bool is_python_extension(image *file)
 {
-    return matches_any("*.so", file->path) && image_has_symbol_like(file, "PyInit_", true);
+    return matches_any("*.so", file->path) && image_count_symbols(file, "PyInit_", true);
 }
 
 bool is_runtime(const char *name)

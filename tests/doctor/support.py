@@ -1,0 +1,68 @@
+"""Building fixtures, running them, and asking the doctor about them."""
+
+import json
+import os
+import subprocess
+import tempfile
+import unittest
+from pathlib import Path
+
+FERRULE = Path(os.environ["BUILD_DIR"]).resolve() / "bin/ferrule"
+RPATH = "-Wl,--disable-new-dtags"
+
+
+def run_path(*folders):
+    return f"-Wl,--enable-new-dtags,-rpath,{':'.join(folders)}"
+
+
+class DoctorTest(unittest.TestCase):
+    def setUp(self):
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        # A level down, so that the surroundings of a single file are only the test's.
+        self.folder = Path(scratch.name).resolve() / "a/b"
+        self.folder.mkdir(parents=True)
+
+    def program(self, name, source, *options) -> Path:
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        command = ["gcc", "-w", "-O2", "-x", "c", "-", "-x", "none", "-Wl,--no-as-needed"]
+        command += ["-Wl,--allow-shlib-undefined", *options, "-o", path]
+        subprocess.run(command, input=source, text=True, check=True, cwd=self.folder)
+        return path
+
+    def library(self, name, source, *options) -> Path:
+        soname = f"-Wl,-soname,{Path(name).name}"
+        return self.program(name, source, "-shared", "-fPIC", soname, *options)
+
+    def execute(self, *command, **variables) -> subprocess.CompletedProcess:
+        return subprocess.run(
+            command,
+            env={"PATH": os.environ["PATH"]} | variables,
+            cwd=self.folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=120,
+        )
+
+    def doctor(self, *arguments, **variables) -> dict:
+        done = self.execute(FERRULE, "doctor", "--json", *arguments, **variables)
+        self.assertIn(done.returncode, [0, 1, 2], done.stderr)
+        return json.loads(done.stdout) | {"status": done.returncode, "stderr": done.stderr}
+
+    def assert_healthy(self, target, *command, **variables):
+        self.assertEqual(self.execute(*(command or [target]), **variables).returncode, 0)
+        report = self.doctor("--strict", target, **variables)
+        self.assertEqual((report["status"], report["findings"]), (0, []))
+
+    def assert_broken(self, kind, severity, target, *command, **variables) -> dict:
+        """It really fails, and the doctor says why. Returns that finding."""
+        self.assertNotEqual(self.execute(*(command or [target]), **variables).returncode, 0)
+        report = self.doctor(target, **variables)
+        found = [finding for finding in report["findings"] if finding["kind"] == kind]
+        self.assertEqual([finding["severity"] for finding in found], [severity], report)
+        self.assertEqual(report["status"], int(report["errors"] > 0))
+        self.assertEqual(self.doctor("--strict", target, **variables)["status"], 1)
+        self.assertTrue(found[0]["consequence"] and found[0]["cure"] and found[0]["chain"])
+        return found[0]
