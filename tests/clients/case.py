@@ -16,7 +16,9 @@ ISOLATE = ROOT / "tests/tools/isolate.sh"
 WITH_PRIVATE_SHM = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
 
 # Settings of the user's that would change what is being tested.
-FOREIGN_VARIABLES = re.compile(r"(UCX|FERRULE|OMPI|PRTE|PMIX|MPIR|MPICH|MPI4PY|UCC|FI)_|LD_PRELOAD$")
+FOREIGN_VARIABLES = re.compile(
+    r"(UCX|FERRULE|OMPI|PRTE|PMIX|MPIR|MPICH|MPI4PY|UCC|FI)_|LD_PRELOAD$"
+)
 
 FRAMES_LINE = re.compile(r"^\[(\S+)\] Ferrule INFO: worker .* received frames: (.*)$", re.MULTILINE)
 

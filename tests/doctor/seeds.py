@@ -31,6 +31,8 @@ for method in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]:
         with wheel.open("a/liba.so", "w", force_zip64=bool(method)) as member:
             member.write((folder / "library").read_bytes())
 
-cache = b"glibc-ld.so.cache1.1" + struct.pack("<I24x4IQ", 1, 0x303, 77, 72, 0, 0) + b"/lib/liba.so\0"
+cache = (
+    b"glibc-ld.so.cache1.1" + struct.pack("<I24x4IQ", 1, 0x303, 77, 72, 0, 0) + b"/lib/liba.so\0"
+)
 (folder / "cache").write_bytes(cache)
 (folder / "old-cache").write_bytes(b"ld.so-1.7.0\0" + bytes(4) + cache)

@@ -23,7 +23,9 @@ def cover_dynamic_section(path):
     """Turns a later header into a read-only segment on the dynamic section's page."""
     data = bytearray(path.read_bytes())
     (start,), (count,) = struct.unpack_from("<Q", data, 32), struct.unpack_from("<H", data, 56)
-    headers = {struct.unpack_from("<I", data, at)[0]: at for at in range(start, start + 56 * count, 56)}
+    headers = {
+        struct.unpack_from("<I", data, at)[0]: at for at in range(start, start + 56 * count, 56)
+    }
     offset, address = struct.unpack_from("<2Q", data, headers[PT_DYNAMIC] + 8)
     (size,) = struct.unpack_from("<Q", data, headers[PT_DYNAMIC] + 32)
     covering = (PT_LOAD, READ_ONLY, offset, address, address, size, size, 4096)
@@ -100,7 +102,9 @@ class Symbols(DoctorTest):
         self.library("libbase.so.1", "int base_old;")
         for target in [app, top]:
             finding = self.assert_broken("missing-symbol", "error", target, app)
-            self.assertEqual(finding["summary"], "libtop.so.1 needs base_call, which libbase.so.1 lacks")
+            self.assertEqual(
+                finding["summary"], "libtop.so.1 needs base_call, which libbase.so.1 lacks"
+            )
 
     def test_a_variable_that_the_program_copies(self):
         base = self.library("libbase.so.1", "int base_value;")
@@ -185,8 +189,10 @@ class Copies(DoctorTest):
         source = "static int state; void set(void) { state = 1; } int get(void) { return state; }"
         base = self.library("libbase.so.1", source)
         vendored = self.library(vendored_name, source + "int own(void) { return state; }")
-        user = self.library("libuser.so", "int check(void) { return !own(); }", vendored, run_path("$ORIGIN"))
-        main = "int main(int count) { set(); if (count > 1) puts(\"\"), fflush(0), getchar(); return check(); }"
+        user = self.library(
+            "libuser.so", "int check(void) { return !own(); }", vendored, run_path("$ORIGIN")
+        )
+        main = 'int main(int count) { set(); if (count > 1) puts(""), fflush(0), getchar(); return check(); }'
         return self.program("app", main, base, user, run_path("$ORIGIN"))
 
     def test_a_renamed_twin(self):
@@ -195,7 +201,9 @@ class Copies(DoctorTest):
         self.assertIn("libbase.so.1", self.assert_broken("two-copies", "warning", app)["summary"])
 
     def examine_running(self, app, meanwhile=lambda: None):
-        with subprocess.Popen([app, "wait"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            [app, "wait"], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+        ) as process:
             process.stdout.readline()
             meanwhile()
             report = self.doctor("--strict", "--tree", "--pid", str(process.pid))
@@ -234,11 +242,18 @@ class Ucx(DoctorTest):
             self.ENTRY % 1
             + f"struct entry *uct_entries(void); int main() {{ {start}; return uct_entries()[1].call(); }}"
         )
-        return self.program("bin/app", source, "lib/libucp.so.0", run_path("$ORIGIN/../lib"), *options)
+        return self.program(
+            "bin/app", source, "lib/libucp.so.0", run_path("$ORIGIN/../lib"), *options
+        )
 
     @READS_CODE
     def test_from_the_constants_in_the_code(self):
-        for options in [["-O2"], ["-O0"], ["-O2", "-fno-plt"], ["-O2", "-fcf-protection", "-Wl,-z,ibtplt"]]:
+        for options in [
+            ["-O2"],
+            ["-O0"],
+            ["-O2", "-fno-plt"],
+            ["-O2", "-fcf-protection", "-Wl,-z,ibtplt"],
+        ]:
             with self.subTest(options):
                 self.build_library(22, options[0])
                 app = self.build_client("ucp_init_version(1, 16)", *options)

@@ -99,11 +99,13 @@ class Output(DoctorTest):
         self.assertEqual(done.returncode, 1)
         self.assertRegex(done.stdout, r"\n  libc.so.6 => /\S+  \(the loader's cache\)\n")
         self.assertIn("\n  libabsent.so => not found\n", done.stdout)
-        self.assertIn(f"error: libabsent.so cannot be found [missing-library]\n  File:   {app}\n", done.stdout)
+        self.assertIn(
+            f"error: libabsent.so cannot be found [missing-library]\n  File:   {app}\n", done.stdout
+        )
         self.assertTrue(done.stdout.endswith("Examined 1 file: 1 error, 0 warnings, 0 notes.\n"))
 
     def test_names_are_inert(self):
-        app = self.broken_program("é\x1b[2J\n\u202e\u009b%n\"".encode() + b"\xff.so")
+        app = self.broken_program('é\x1b[2J\n\u202e\u009b%n"'.encode() + b"\xff.so")
         shown = r'é\x1b[2J\x0a\xe2\x80\xae\xc2\x9b%n"\xff.so'
         self.assertIn(shown, self.doctor(app)["findings"][0]["summary"])
         text = self.execute(FERRULE, "doctor", "--tree", app).stdout
@@ -120,7 +122,11 @@ class Output(DoctorTest):
             os.close(theirs)
 
     def test_mistakes_on_the_command_line(self):
-        for words, complaint in [(["--bad"], "unknown option"), (["--pid"], "value"), (["--pid=x"], "process id")]:
+        for words, complaint in [
+            (["--bad"], "unknown option"),
+            (["--pid"], "value"),
+            (["--pid=x"], "process id"),
+        ]:
             done = self.execute(FERRULE, "doctor", *words)
             self.assertEqual(done.returncode, 2)
             self.assertIn(complaint, done.stderr)

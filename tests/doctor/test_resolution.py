@@ -81,7 +81,9 @@ class Resolution(DoctorTest):
         middle = self.library("libmiddle.so", "", base, run_path("$ORIGIN/deep"))
         first = self.library("libfirst.so", "", middle, run_path("$ORIGIN"))
         second = self.library("libsecond.so", "", base, run_path("$ORIGIN/shallow"))
-        self.check(self.program("app", MAIN, first, second, run_path("$ORIGIN")), "shallow/libbase.so")
+        self.check(
+            self.program("app", MAIN, first, second, run_path("$ORIGIN")), "shallow/libbase.so"
+        )
 
     def test_preloading_claims_a_soname(self):
         base = self.copies("libbase.so", "own", "other")

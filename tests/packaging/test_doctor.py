@@ -63,7 +63,15 @@ class RealCases(PackageTest):
     def test_no_false_error_in_popular_wheels(self):
         folder = CACHE / "wheels"
         pip = [cached_venv("pip", "pip>=23") / "bin/python", "-m", "pip", "download", "--quiet"]
-        output_of(*pip, "--no-deps", "--only-binary=:all:", "--python-version=3.12", "-d", folder, *POPULAR)
+        output_of(
+            *pip,
+            "--no-deps",
+            "--only-binary=:all:",
+            "--python-version=3.12",
+            "-d",
+            folder,
+            *POPULAR,
+        )
         wheels = list(folder.glob("*.whl"))
         self.assertGreaterEqual(len(wheels), len(POPULAR))
         self.assertEqual(self.errors(*wheels), [])

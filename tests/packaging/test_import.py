@@ -4,7 +4,16 @@ import json
 import shutil
 
 from support import (
-    HERE, ISOLATE, PRINT_MAPPED, SYSTEM_UCP, PackageTest, cached_venv, make_venv, output_of, site_of, wheel,
+    HERE,
+    ISOLATE,
+    PRINT_MAPPED,
+    SYSTEM_UCP,
+    PackageTest,
+    cached_venv,
+    make_venv,
+    output_of,
+    site_of,
+    wheel,
 )
 
 OLD_UCX = {"LD_LIBRARY_PATH": str(SYSTEM_UCP.parent)}
@@ -114,7 +123,13 @@ class Downstream(InVenv):
         python_headers = self.python("import sysconfig; print(sysconfig.get_path('include'))")
         folder = self.folder / "by-hand"
         folder.mkdir()
-        flags = ["-shared", "-fPIC", f"-I{include}", f"-I{python_headers.strip()}", f"-L{libraries}"]
+        flags = [
+            "-shared",
+            "-fPIC",
+            f"-I{include}",
+            f"-I{python_headers.strip()}",
+            f"-L{libraries}",
+        ]
         source = HERE / "extension/extension.c"
         self.call("cc", source, *flags, "-lucp", "-o", folder / "extension.so", **OLD_UCX)
         self.check_extension(folder)

@@ -6,7 +6,16 @@ import subprocess
 import unittest
 import zipfile
 
-from support import PRINT_MAPPED, ROOT, PackageTest, cached_venv, make_venv, output_of, site_of, wheel
+from support import (
+    PRINT_MAPPED,
+    ROOT,
+    PackageTest,
+    cached_venv,
+    make_venv,
+    output_of,
+    site_of,
+    wheel,
+)
 
 LOAD = f"import ferrule; ferrule.load_library(); {PRINT_MAPPED}"
 LIBC = output_of("cc", "-print-file-name=libc.so.6")
@@ -62,7 +71,9 @@ class Moved(PackageTest):
 
     def test_no_run_path_leads_outside(self):
         for file in elf_files(self.prefix):
-            paths = [line for line in output_of("readelf", "-d", file).splitlines() if "PATH" in line]
+            paths = [
+                line for line in output_of("readelf", "-d", file).splitlines() if "PATH" in line
+            ]
             for line in paths:
                 self.assertRegex(line, r"\[\$ORIGIN[^:]*(:\$ORIGIN[^:]*)*\]", file)
 

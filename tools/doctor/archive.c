@@ -40,11 +40,7 @@ static bool describe(unzFile archive, member *one)
 
 static bool escapes(const char *name)
 {
-    for (const char *part = name; part; part = strchr(part, '/'), part += part != NULL) {
-        if (starts_with(part, "../") || strcmp(part, "..") == 0)
-            return true;
-    }
-    return name[0] == '/';
+    return matches_any("/* .. ../* */.. */../*", name);
 }
 
 /* Looks only at the directory, so that a bad archive is refused before anything is inflated. */
