@@ -14,8 +14,8 @@ def main(environment: str, destination: str, *packages: str) -> None:
         folder = Path(destination, package)
         shutil.copytree(Path(record["link"]["source"], "info/licenses"), folder, dirs_exist_ok=True)
         (folder / "ORIGIN").write_text(
-            f"{package} {record['version']}, build {record['build']}, from conda-forge, whose recipe "
-            f"names its source.\nLicence: {record['license']}\n"
+            f"{package} {record['version']}, build {record['build']}, from conda-forge, whose "
+            f"recipe names its source.\nLicence: {record['license']}\n"
         )
 
 

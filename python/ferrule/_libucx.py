@@ -9,17 +9,23 @@ import ctypes
 import sys
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
-from types import ModuleType
+from types import FunctionType, ModuleType
 
 MODULES = ("libucx", "libucx.load")
 
 
 def _replace_function(module: ModuleType, handles: list[ctypes.CDLL]) -> None:
-    def load_library() -> list[ctypes.CDLL]:
-        """Returns the libraries that ferrule.load_library() has loaded."""
-        return list(handles)
+    """The function itself is changed, since others may have imported it by name already."""
 
-    vars(module)["load_library"] = load_library
+    def replacement(_handles: tuple[ctypes.CDLL, ...] = ()) -> list[ctypes.CDLL]:
+        return list(_handles)
+
+    function = getattr(module, "load_library", None)
+    if isinstance(function, FunctionType) and not function.__closure__:
+        function.__code__ = replacement.__code__
+        function.__defaults__ = (tuple(handles),)
+    else:
+        vars(module)["load_library"] = lambda: list(handles)
 
 
 class _Loader(SourceFileLoader):

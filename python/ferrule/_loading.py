@@ -6,10 +6,13 @@ run path of the one who asks. So it is enough to be first, and nothing need be m
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import os
 import re
 import threading
+import warnings
+from collections.abc import Callable
 
 from . import _children, _libucx
 from ._paths import LIBRARY_DIR
@@ -21,48 +24,47 @@ UCX_FILE = re.compile(r"lib(ucp|ucs|uct|ucm|ucs_signal)(-[0-9a-f]{8})?\.so(\..*)
 
 _lock = threading.Lock()
 _handles: list[ctypes.CDLL] = []
+_preferred_system = False
 
 
 class LibraryConflictError(ImportError):
     """Another UCX is already in the process. Its file is in the attribute ``path``."""
 
 
-class _LoadedObject(ctypes.Structure):
-    """The start of the loader's `struct dl_phdr_info`."""
+def _open_if_loaded(soname: str) -> ctypes.CDLL | None:
+    try:
+        return ctypes.CDLL(soname, os.RTLD_NOLOAD | ctypes.RTLD_LOCAL)
+    except OSError:
+        return None
 
-    _fields_ = [("address", ctypes.c_void_p), ("name", ctypes.c_char_p)]
+
+def _path_of(library: ctypes.CDLL) -> str:
+    """A handle points to the loader's `struct link_map`, whose second word is the file's name."""
+    return os.fsdecode(ctypes.cast(library._handle, ctypes.POINTER(ctypes.c_char_p))[1])
 
 
 def _loaded_ucx_files() -> list[str]:
-    """Asks the loader rather than /proc, which a container may hide."""
-    names: list[str] = []
-
-    def visit(loaded: ctypes._Pointer[_LoadedObject], size: int, argument: int) -> int:
-        names.append(os.fsdecode(loaded.contents.name or b""))
-        return 0
-
-    visitor = ctypes.CFUNCTYPE(
-        ctypes.c_int, ctypes.POINTER(_LoadedObject), ctypes.c_size_t, ctypes.c_void_p
-    )
-    # PyDLL keeps the interpreter's lock. Waiting for it while holding the loader's could deadlock.
-    ctypes.PyDLL(None).dl_iterate_phdr(visitor(visit), None)
-    return [name for name in names if UCX_FILE.fullmatch(os.path.basename(name))]
+    """dl_iterate_phdr() would run Python under the loader's lock, which can deadlock."""
+    paths = [_path_of(library) for library in map(_open_if_loaded, SONAMES) if library]
+    # This finds renamed and second copies too, unless a container hides it.
+    with contextlib.suppress(OSError), open("/proc/self/maps", "rb") as maps:
+        paths += [os.fsdecode(line.split(None, 5)[-1].rstrip(b"\n")) for line in maps]
+    return [path for path in dict.fromkeys(paths) if UCX_FILE.fullmatch(os.path.basename(path))]
 
 
-def _is_ours(path: str) -> bool:
+def _is_same(path: str, other: str | os.PathLike[str]) -> bool:
     try:
-        return os.path.samefile(path, LIBRARY_DIR / os.path.basename(path))
+        return os.path.samefile(path, other)
     except OSError:
         return False
 
 
-def _refuse_to_mix() -> None:
+def _refuse_to_mix(is_wanted: Callable[[str], bool]) -> None:
     loaded = _loaded_ucx_files()
     engines = [path for path in loaded if os.path.basename(path).startswith("libucp")]
     # Our engine beside UCX's other libraries is what `ferrule run --ucp-only` is for.
-    suspects = engines or loaded
-    for path in suspects:
-        if not _is_ours(path):
+    for path in engines or loaded:
+        if not is_wanted(path):
             raise LibraryConflictError(
                 f"cannot load Ferrule: {path} is already in this process, and the two must not be "
                 "mixed. Call ferrule.load_library() before importing whatever loaded it, or start "
@@ -72,16 +74,24 @@ def _refuse_to_mix() -> None:
             )
 
 
+def _is_ours(path: str) -> bool:
+    return _is_same(path, LIBRARY_DIR / os.path.basename(path))
+
+
+def _answers_to_a_soname(path: str) -> bool:
+    return any(_is_same(path, _path_of(one)) for one in map(_open_if_loaded, SONAMES) if one)
+
+
 def _open_own() -> list[ctypes.CDLL]:
-    _refuse_to_mix()
-    taken = {os.path.basename(path) for path in _loaded_ucx_files()}
+    _refuse_to_mix(_is_ours)
     return [
-        ctypes.CDLL(name if name in taken else str(LIBRARY_DIR / name), ctypes.RTLD_LOCAL)
+        _open_if_loaded(name) or ctypes.CDLL(str(LIBRARY_DIR / name), ctypes.RTLD_LOCAL)
         for name in SONAMES
     ]
 
 
 def _open_system() -> list[ctypes.CDLL]:
+    _refuse_to_mix(_answers_to_a_soname)
     try:
         return [ctypes.CDLL(SONAMES[0], ctypes.RTLD_LOCAL)]
     except OSError:
@@ -102,16 +112,20 @@ def load_library(*, prefer_system: bool | None = None) -> ctypes.CDLL:
     Raises:
         LibraryConflictError: Another UCX, or another copy of Ferrule, is already loaded.
     """
-    if prefer_system is None:
-        prefer_system = os.environ.get(_children.VARIABLE) == "system"
+    global _preferred_system
     with _lock:
         if not _handles:
-            system = _open_system() if prefer_system else []
+            by_default = os.environ.get(_children.VARIABLE) == "system"
+            _preferred_system = by_default if prefer_system is None else prefer_system
+            system = _open_system() if _preferred_system else []
             handles = system or _open_own()
             _libucx.stand_in(handles)
             _children.pass_on(system=bool(system))
             _handles.extend(handles)
-        return _handles[0]
+    if prefer_system not in (None, _preferred_system):
+        message = f"prefer_system comes too late: {_path_of(_handles[0])} is already loaded"
+        warnings.warn(message, RuntimeWarning, stacklevel=2)
+    return _handles[0]
 
 
 def _renew_lock() -> None:

@@ -1,5 +1,6 @@
 """For each kind of finding: a healthy fixture that runs, and its broken twin that really fails."""
 
+import os
 import platform
 import struct
 import subprocess
@@ -14,7 +15,10 @@ CALL = "int base_call(void); int main(void) { return base_call(); }"
 BASE = "int base_call(void) { return 0; }"
 OPEN = """
     #include <dlfcn.h>
-    int main(void) { void *core = dlopen("%s", %s); return !core || ((int (*)())dlsym(core, "go"))(); }
+    int main(void) {
+        void *core = dlopen("%s", %s);
+        return !core || ((int (*)())dlsym(core, "go"))();
+    }
 """
 PT_LOAD, PT_DYNAMIC, PT_GNU_STACK, READ_ONLY = 1, 2, 0x6474E551, 4
 
@@ -59,6 +63,35 @@ class Files(DoctorTest):
             self.assertIn("$ORIGIN/../lib, which does not exist", finding["why"])
             self.assertIn(str(base), finding["why"])
             self.assertIn("'$ORIGIN/../lib64'", finding["cure"])
+
+    def test_hard_links_have_their_own_origins(self):
+        base = self.library("good/lib/libbase.so.1", BASE)
+        good = self.program("good/app", CALL, base, run_path("$ORIGIN/lib"))
+        self.assert_healthy(self.folder, good)
+        (self.folder / "other").mkdir()
+        os.link(good, self.folder / "other/app")
+        self.assert_broken("missing-library", "error", self.folder, self.folder / "other/app")
+
+    def test_a_view_made_of_symbolic_links(self):
+        base = self.library("one/libbase.so.1", BASE)
+        top = self.library("two/libtop.so.1", CALL, base, run_path("$ORIGIN"))
+        view = self.folder / "view"
+        view.mkdir()
+        for file in [base, top]:
+            (view / file.name).symlink_to(file)
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('view/libtop.so.1')"]
+        for target in [view, view / top.name]:
+            self.assert_healthy(target, *load)
+        (view / base.name).unlink()
+        self.assert_broken("missing-library", "error", view / top.name, *load)
+        self.assert_broken("missing-library", "warning", view, *load)
+
+    def test_a_library_with_no_sound_header_is_not_passed_over(self):
+        whole = self.library("libcut.so.1", BASE).read_bytes()
+        (self.folder / "libcut.so.1").write_bytes(whole[:40])
+        (self.folder / "libempty.so").touch()
+        kinds = [finding["kind"] for finding in self.doctor(self.folder)["findings"]]
+        self.assertEqual(kinds, ["damaged-file"] * 2)
 
     def test_repeats_are_folded(self):
         base = self.library("libbase.so.1", BASE)
@@ -113,6 +146,20 @@ class Symbols(DoctorTest):
         self.assert_healthy(app)
         self.library("libbase.so.1", BASE)
         self.assert_broken("missing-symbol", "error", app)
+
+    def test_a_symbol_that_only_another_release_nearby_has(self):
+        old = self.library("libbase.so.1", BASE)
+        plugin = self.library("plugin.so", CALL, old, run_path("$ORIGIN"))
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('./plugin.so')"]
+        self.library("libbase.so.2", BASE)
+        self.assert_healthy(plugin, *load)
+        self.library("libbase.so.1", "int base_old;")
+        self.assert_broken("missing-symbol", "warning", plugin, *load)
+
+    def test_a_python_extension_that_forgot_a_library(self):
+        self.library("ext.so", "int helper(void); int PyInit_ext(void) { return helper(); }")
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('./ext.so')"]
+        self.assert_broken("missing-symbol", "warning", self.folder, *load)
 
     def test_a_weak_symbol_may_be_missing(self):
         source = "__attribute__((weak)) int absent(void); int main() { return absent ? 1 : 0; }"
@@ -192,7 +239,11 @@ class Copies(DoctorTest):
         user = self.library(
             "libuser.so", "int check(void) { return !own(); }", vendored, run_path("$ORIGIN")
         )
-        main = 'int main(int count) { set(); if (count > 1) puts(""), fflush(0), getchar(); return check(); }'
+        main = """int main(int count) {
+            set();
+            if (count > 1) puts(""), fflush(0), getchar();
+            return check();
+        }"""
         return self.program("app", main, base, user, run_path("$ORIGIN"))
 
     def test_a_renamed_twin(self):
@@ -230,7 +281,7 @@ class Ucx(DoctorTest):
             self.ENTRY % (1 if minor >= 16 else 2)
             + f"""static int fine(void) {{ return 0; }}
                   static struct entry entries[] = {{{{fine}}, {{fine}}}};
-                  void *uct_entries(void) {{ return entries; }}
+                  void *uct_worker_entries(void) {{ return entries; }}
                   int ucp_init_version(unsigned a, unsigned b) {{ return 0; }}
                   void ucp_get_version(unsigned *a, unsigned *b, unsigned *c)
                   {{ *a = 1; *b = {minor}; *c = 1; }}""",
@@ -240,7 +291,8 @@ class Ucx(DoctorTest):
     def build_client(self, start, *options):
         source = (
             self.ENTRY % 1
-            + f"struct entry *uct_entries(void); int main() {{ {start}; return uct_entries()[1].call(); }}"
+            + "struct entry *uct_worker_entries(void);"
+            + f"int main() {{ {start}; return uct_worker_entries()[1].call(); }}"
         )
         return self.program(
             "bin/app", source, "lib/libucp.so.0", run_path("$ORIGIN/../lib"), *options

@@ -61,7 +61,8 @@ class Services(WithClients):
 
     def test_libucx_that_was_imported_first_brings_in_nothing(self):
         code = (
-            "import libucx, ferrule; ferrule.load_library(); libucx.load_library();"
+            "from libucx import load_library; import libucx, ferrule; ferrule.load_library();"
+            "load_library(); libucx.load_library();"
             "libucx.load.load_library(); print(open('/proc/self/maps').read())"
         )
         self.assertNotIn("/libucx/", self.call(self.venv / "bin/python", "-c", code))

@@ -76,6 +76,10 @@ class Loading(InVenv):
             self.assertIn(f"cannot load Ferrule: {other} is already", output)
             self.assertNotIn(str(self.prefix), output)
 
+    def test_a_choice_that_comes_too_late_is_warned_of(self):
+        code = f"{LOAD}; ferrule.load_library(prefer_system=True)"
+        self.assertIn("too late", self.attempt(self.venv / "bin/python", "-c", code).stderr)
+
     def test_it_agrees_with_ferrule_run(self):
         run = [self.venv / "bin/ferrule", "run"]
         self.assert_only_ferrule(self.python(LOAD, PRINT_MAPPED, before=run))

@@ -144,6 +144,16 @@ static void report_split(const object *first, const object *second)
                  second);
 }
 
+/* Where the one has a sibling of the other's name, check_need() has more to say. */
+static bool is_split(const examination *exam, const image *first, const image *second)
+{
+    const char *home = folder_of(first->path), *away = folder_of(second->path);
+    const char *first_name = kept_plain_name(first), *second_name = kept_plain_name(second);
+    return strcmp(first_name, second_name) != 0 && strcmp(home, away) != 0 &&
+           (exam->process->is_running || !(files_open(phrase("%s/%s", home, second_name))->file ||
+                                           files_open(phrase("%s/%s", away, first_name))->file));
+}
+
 void check_copies(const examination *exam)
 {
     const list *objects = &exam->process->objects;
@@ -156,12 +166,11 @@ void check_copies(const examination *exam)
             if (strcmp(names[i], names[j]) == 0)
                 report_twins(objects->items[j], one, names[i]);
         }
-        if (!exam->process->is_running || !matches_any(ucx_family, names[i]) || is_ferrule(one))
+        if (!matches_any(ucx_family, names[i]) || is_ferrule(one))
             continue;
         if (!first_of_ucx)
             first_of_ucx = one;
-        else if (strcmp(kept_plain_name(first_of_ucx->file), names[i]) != 0 &&
-                 strcmp(first_of_ucx->origin, one->origin) != 0)
+        else if (is_split(exam, first_of_ucx->file, one->file))
             report_split(first_of_ucx, one);
     }
     free(names);

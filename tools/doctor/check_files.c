@@ -11,6 +11,9 @@ static const char drivers[] =
     "libibumad.so* libmlx5.so* libefa.so* libcxi.so* libpsm* libxpmem.so* libfabric.so* "
     "libpmix.so* libpmi.so* libpmi2.so* libnccl.so* libhcoll.so* libsharp* libfuse3.so*";
 
+/* Of those, what a Python package should have required. */
+static const char toolkits[] = "libcudart.so* libnccl.so*";
+
 static bool check_damage(const object *one)
 {
     const char *damage = image_damage(one->file, (size_t)sysconf(_SC_PAGESIZE));
@@ -49,10 +52,13 @@ static const char *top_package(const image *file)
 static severity judge(const examination *exam, const need *missing, const image *nearby)
 {
     image *root = exam->process->root->file;
-    if (exam->is_program || missing->refused)
+    if (missing->refused)
         return ERROR;
+    bool may_come_with_another_wheel = exam->target->requires_wheels && !nearby;
+    if (exam->is_program)
+        return may_come_with_another_wheel ? WARNING : ERROR;
     if (!nearby && matches_any(drivers, missing->name))
-        return NOTE;
+        return matches_any(toolkits, missing->name) && is_python_extension(root) ? WARNING : NOTE;
     if (exam->target->kind == ONE_FILE)
         return ERROR;
     if (exam->is_linked ||
@@ -65,7 +71,7 @@ static severity judge(const examination *exam, const need *missing, const image 
                                                   !strcmp(top_package(root), top_package(nearby)))
                        ? ERROR
                        : WARNING;
-        return exam->target->requires_wheels ? WARNING : ERROR;
+        return may_come_with_another_wheel ? WARNING : ERROR;
     }
     if (nearby && !dead_run_path(missing->by))
         return WARNING;

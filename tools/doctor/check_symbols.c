@@ -7,6 +7,7 @@
 enum {
     NAMES_SHOWN = 3,
     SHORTEST_PREFIX = 3,
+    FEW_FILES = 100,
     MOST_CALLS = 16,
     OPEN_GLOBALLY = 0x100, /* RTLD_GLOBAL */
 };
@@ -46,7 +47,9 @@ static bool has_version(image *file, const char *name)
         if (strcmp(version, name) == 0)
             return true;
     }
-    return !symbols->versions.count; /* of which the loader only warns */
+    /* Of a library that defines no versions the loader only warns, unless it has no table at all.
+     */
+    return !symbols->versions.count && image_entry(file, DT_VERSYM);
 }
 
 static bool check_versions(const examination *exam, const object *asker)
@@ -218,16 +221,20 @@ static const image *local_route(target *in, const image *host)
     return opener && !links(opener, host) && opens_only_locally(opener) ? opener : NULL;
 }
 
-static void check_host(const examination *exam, const object *plugin, image *host,
+/* Returns whether it takes the library for the plug-in's host. */
+static bool check_host(const examination *exam, const object *plugin, image *host,
                        const list *borrowed)
 {
     if (!image_import(host, "dlopen"))
-        return;
-    bool named = image_mentions(host, base_name(plugin->path));
+        return false;
+    /* Among many files, some library happens to have any given symbol. */
+    bool related =
+        target_company(exam->target)->count <= FEW_FILES ||
+        (strstr(host->path, "-packages/") && is_under(plugin->file->path, folder_of(host->path))) ||
+        shares_a_library(plugin->file, host) || image_mentions(host, base_name(plugin->path));
+    if (!related)
+        return false;
     const image *opening = local_route(exam->target, host);
-    bool related = named || shares_a_library(plugin->file, host);
-    if (!related && !(opening && !is_python_extension((image *)opening)))
-        return;
     const char *name = host->soname ? host->soname : base_name(host->path);
     findings_add(
         (finding){.severity = opening ? ERROR : WARNING,
@@ -249,6 +256,7 @@ static void check_host(const examination *exam, const object *plugin, image *hos
                                  "--add-needed %s on it.",
                                  name, name)},
         plugin);
+    return true;
 }
 
 /* A program, or a library that links this one, supplies its symbols by right. */
@@ -268,41 +276,51 @@ static image *supplier_of(const examination *exam, const object *asker, const sy
     return found;
 }
 
-/* A library may count on a host that the doctor cannot see, so it takes more to accuse it. */
-static void judge_library(const examination *exam, const object *asker, const list *unresolved,
-                          bool complete)
+/* Leaves in `rest` the symbols that no host accounts for. */
+static void attribute_to_hosts(const examination *exam, const object *asker, const list *unresolved,
+                               list *rest)
 {
-    list borrowed = {0}, missing = {0}, unexplained = {0};
+    list borrowed = {0};
     image *host = NULL;
     for_each (const symbol, import, *unresolved) {
         bool by_right = false;
         image *supplier = import->version ? NULL : supplier_of(exam, asker, import, &by_right);
         if (by_right)
             continue;
-        const object *source = complete ? expected_source(exam, asker, import) : NULL;
         bool is_twin =
             supplier && supplier->soname && process_find(exam->process, supplier->soname);
-        if (supplier && !is_twin && (!host || host == supplier)) {
-            host = supplier;
-            list_add(&borrowed, import);
-        } else if (is_twin || (source && !supplier)) {
-            list_add(&missing, import);
-        } else if (!supplier && complete && exam->target->kind == ONE_FILE) {
-            list_add(&unexplained, import);
-        }
+        bool lends = supplier && !is_twin && (!host || host == supplier);
+        host = lends ? supplier : host;
+        list_add(lends ? &borrowed : rest, import);
     }
-    if (host && asker == exam->process->root)
-        check_host(exam, asker, host, &borrowed);
-    if (missing.count) {
-        image *root = exam->process->root->file;
-        bool certain = ((const symbol *)missing.items[0])->version || is_python_extension(root) ||
-                       exam->target->kind != FOLDER;
-        report_missing(exam, asker, &missing, certain ? ERROR : WARNING);
-    } else if (unexplained.count) {
-        report_missing(exam, asker, &unexplained, WARNING);
+    if (host && asker == exam->process->root && !check_host(exam, asker, host, &borrowed)) {
+        for_each (const symbol, import, borrowed)
+            list_add(rest, import);
     }
-    list_free(&unexplained);
     list_free(&borrowed);
+}
+
+/* A library may count on a host that the doctor cannot see, so it takes more to accuse it. */
+static void judge_library(const examination *exam, const object *asker, const list *unresolved,
+                          bool complete)
+{
+    list rest = {0}, missing = {0};
+    attribute_to_hosts(exam, asker, unresolved, &rest);
+    for_each (const symbol, import, rest) {
+        if (complete && expected_source(exam, asker, import))
+            list_add(&missing, import);
+    }
+    image *root = exam->process->root->file;
+    bool is_extension = rest.count && is_python_extension(root);
+    if (missing.count) {
+        bool meant_for_linking = asker->file->soname && starts_with(asker->file->soname, "lib");
+        bool certain = ((const symbol *)missing.items[0])->version || is_extension ||
+                       (exam->target->kind != FOLDER && meant_for_linking);
+        report_missing(exam, asker, &missing, certain ? ERROR : WARNING);
+    } else if (rest.count && complete && (is_extension || exam->target->kind == ONE_FILE)) {
+        report_missing(exam, asker, &rest, WARNING);
+    }
+    list_free(&rest);
     list_free(&missing);
 }
 

@@ -59,15 +59,14 @@ static version from_conda(const image *file, const char *marker)
     return found;
 }
 
-static version library_version(const object *library)
+static version library_version(image *library)
 {
-    image *file = library->file;
-    if (!image_export(file, "ucp_get_version")) /* it is libuct, and libucp is beside it */
-        file = files_open(phrase("%s/libucp.so.0", folder_of(file->path)))->file;
     call_constants stored;
-    if (file && image_stores(file, "ucp_get_version", &stored))
+    image *beside = files_open(phrase("%s/libucp.so.0", folder_of(library->path)))->file;
+    if (image_stores(library, "ucp_get_version", &stored) ||
+        (beside && image_stores(beside, "ucp_get_version", &stored))) /* for libuct */
         return (version){stored.first, stored.second, "its code"};
-    return from_conda(library->file, "\"version\": \"");
+    return from_conda(library, "\"version\": \"");
 }
 
 static version from_code(image *client)
@@ -104,15 +103,15 @@ static void check_client(const examination *exam, const object *client, const ob
     if (*mark)
         return;
     *mark = &seen;
-    version have = library_version(library);
+    version have = library_version(library->file);
     version want = have.evidence ? client_version(exam, client->file) : have;
     if (!want.evidence || !is_older(have, want))
         return;
 
     /* UCT's header walks an array inline, and the size of its entries changed in 1.16. */
     version changed = {1, 16, NULL};
-    bool crashes = image_count_symbols(client->file, "uct_", false) && is_older(have, changed) &&
-                   !is_older(want, changed);
+    bool crashes = image_count_symbols(client->file, "uct_worker_", false) &&
+                   is_older(have, changed) && !is_older(want, changed);
     findings_add(
         (finding){.severity = crashes ? ERROR : WARNING,
                   .kind = "older-ucx",

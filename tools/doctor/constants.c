@@ -70,10 +70,15 @@ static size_t scan(const image *file, const GElf_Phdr *segment, uint64_t slot,
     for (size_t at = 0; code && at + 6 <= segment->p_filesz && count < most; at++) {
         uint64_t address = segment->p_vaddr + at;
         bool direct = code[at] == CALL || code[at] == JUMP;
-        if (direct ? is_stub(file, address + 5 + (uint64_t)number_at(code + at + 1), slot)
-                   : uses_slot(code + at, address, CALL_SLOT, slot))
-            calls[count++] = (call_constants){last_setting(code, at, SET_FIRST),
-                                              last_setting(code, at, SET_SECOND)};
+        bool called = direct ? is_stub(file, address + 5 + (uint64_t)number_at(code + at + 1), slot)
+                             : uses_slot(code + at, address, CALL_SLOT, slot);
+        if (!called && !uses_slot(code + at, address, JUMP_SLOT, slot))
+            continue;
+        /* A jump through the slot is a tail call, or else the stub itself, which sets nothing. */
+        call_constants found = {last_setting(code, at, SET_FIRST),
+                                last_setting(code, at, SET_SECOND)};
+        if (called || (found.first >= 0 && found.second >= 0))
+            calls[count++] = found;
     }
     return count;
 }

@@ -52,12 +52,26 @@ static const char *bad_dynamic_section(const image *file, uint64_t page_size)
     return NULL;
 }
 
+static const char *bad_table(const image *file, uint64_t page_size)
+{
+    static const int64_t tags[] = {DT_SYMTAB, DT_GNU_HASH, DT_HASH,    DT_RELA,  DT_REL,
+                                   DT_JMPREL, DT_VERSYM,   DT_VERNEED, DT_VERDEF};
+    for (size_t i = 0; i < LENGTH(tags); i++) {
+        uint64_t address = image_entry(file, tags[i]);
+        if (address && !last_mapping(file, address, page_size))
+            return "one of the loader's tables is not in any segment that gets loaded";
+    }
+    return NULL;
+}
+
 const char *image_damage(const image *file, size_t page_size)
 {
     const char *damage = bad_segment(file, page_size);
     if (damage || file->unreadable)
         return damage ? damage : file->unreadable;
     if (file->dynamic_segment && (damage = bad_dynamic_section(file, page_size)))
+        return damage;
+    if ((damage = bad_table(file, page_size)))
         return damage;
     const GElf_Phdr *start = last_mapping(file, file->header.e_entry, page_size);
     if (file->interpreter && image_is_program(file) && !(start && (start->p_flags & PF_X)))

@@ -68,9 +68,24 @@ static void note_other_machine(const target *subject, const image *file)
                  NULL);
 }
 
+static void report_wreck(const char *path)
+{
+    findings_add(
+        (finding){.severity = ERROR,
+                  .kind = "damaged-file",
+                  .subject = path,
+                  .file = path,
+                  .summary = phrase("%s is damaged: it has no sound ELF header", base_name(path)),
+                  .consequence = "The loader refuses it.",
+                  .cure = "Install it afresh."},
+        NULL);
+}
+
 /* Programs come first, so that a finding's chain starts at one wherever it can. */
 void examine_target(target *subject, bool tree)
 {
+    for_each (const char, path, subject->wrecks)
+        report_wreck(path);
     size_t done = 0;
     for (int programs = 1; programs >= 0; programs--) {
         for_each (image, file, subject->files) {
@@ -83,7 +98,7 @@ void examine_target(target *subject, bool tree)
             }
             bool hosted = subject->python && !programs && is_python_extension(file);
             process loaded;
-            process_load(&loaded, file->path, hosted ? subject->python : NULL);
+            process_load(&loaded, target_path_to(subject, file), hosted ? subject->python : NULL);
             run_checks(subject, &loaded, tree);
             process_free(&loaded);
         }

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-static table by_path, by_identity, wheel_folders;
+static table by_path, wheel_folders;
 static list wheels;
 
 const char *tidy_path(const char *path)
@@ -67,44 +67,50 @@ void *files_map(const char *path, size_t *size)
     return bytes;
 }
 
+static bool is_wreck(const unsigned char *bytes, size_t size)
+{
+    if (size < sizeof(Elf64_Ehdr))
+        return true;
+    unsigned type = bytes[offsetof(Elf64_Ehdr, e_type) + (bytes[EI_DATA] == ELFDATA2MSB)];
+    return type != ET_REL && type != ET_CORE;
+}
+
 static file_entry *read_file(const char *path, const char *known_as)
 {
     file_entry *entry = keep(sizeof *entry);
     struct stat status;
     void *bytes = map_file(path, &status, true);
     entry->error = bytes ? 0 : errno;
+    entry->is_wreck = bytes ? is_wreck(bytes, (size_t)status.st_size)
+                            : !errno && S_ISREG(status.st_mode) && !status.st_size;
     entry->file = bytes ? image_read(bytes, (size_t)status.st_size) : NULL;
     if (!entry->file) {
         if (bytes)
             munmap(bytes, (size_t)status.st_size);
         return entry;
     }
-    char real[PATH_MAX];
-    entry->file->path = entry->file->shown = phrase("%s", known_as               ? known_as
-                                                          : realpath(path, real) ? real
-                                                                                 : path);
+    entry->file->path = entry->file->shown = phrase("%s", known_as);
+    entry->file->device = status.st_dev;
+    entry->file->inode = status.st_ino;
     entry->file->is_privileged = status.st_mode & (S_ISUID | S_ISGID);
     return entry;
 }
 
+/* Hard links, which conda makes, are kept apart: each has an $ORIGIN of its own. */
 const file_entry *files_open_as(const char *path, const char *known_as)
 {
-    static const file_entry absent = {NULL, ENOENT};
+    static const file_entry absent = {.error = ENOENT};
     const file_entry *known = table_get(&by_path, path);
     if (known)
         return known;
-    struct stat status;
-    if (is_in_wheel(path)) {
+    char real[PATH_MAX];
+    if (is_in_wheel(path))
         known = table_get(&by_path, tidy_path(path));
-    } else if (stat(path, &status) == 0) {
-        char identity[48];
-        snprintf(identity, sizeof identity, "%jx %jx", (uintmax_t)status.st_dev,
-                 (uintmax_t)status.st_ino);
-        if (!(known = table_get(&by_identity, identity)))
-            known = *table_slot(&by_identity, identity) = read_file(path, known_as);
-    } else if (errno != ENOENT) {
+    else if (known_as)
         known = read_file(path, known_as);
-    }
+    else if (access(path, F_OK) == 0 && realpath(path, real) &&
+             !(known = table_get(&by_path, real)))
+        known = *table_slot(&by_path, real) = read_file(real, real);
     return *table_slot(&by_path, path) = (void *)(known ? known : &absent);
 }
 
@@ -118,7 +124,7 @@ void files_add_wheel(const char *folder)
     list_add(&wheels, folder);
 }
 
-image *files_add_member(const char *path, const char *shown, void *bytes, size_t size)
+const file_entry *files_add_member(const char *path, const char *shown, void *bytes, size_t size)
 {
     path = tidy_path(path);
     for (const char *folder = folder_of(path);
@@ -126,6 +132,7 @@ image *files_add_member(const char *path, const char *shown, void *bytes, size_t
         *table_slot(&wheel_folders, folder) = (void *)folder;
 
     file_entry *entry = *table_slot(&by_path, path) = keep(sizeof *entry);
+    entry->is_wreck = bytes ? memcmp(bytes, ELFMAG, SELFMAG) == 0 && is_wreck(bytes, size) : !size;
     entry->file = bytes ? image_read(bytes, size) : NULL;
     if (entry->file) {
         entry->file->path = path;
@@ -133,7 +140,7 @@ image *files_add_member(const char *path, const char *shown, void *bytes, size_t
     } else {
         free(bytes);
     }
-    return entry->file;
+    return entry;
 }
 
 bool files_is_folder(const char *path)

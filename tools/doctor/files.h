@@ -5,11 +5,12 @@
 #include "image.h"
 
 typedef struct {
-    image *file; /* null if it is not a program or a library */
-    int error;   /* an errno, if it cannot be opened at all */
+    image *file;   /* null if it is not a program or a library */
+    int error;     /* an errno, if it cannot be opened at all */
+    bool is_wreck; /* without `file`: it is empty, or only begins like a library */
 } file_entry;
 
-/* Each file is read once, so two paths to one file give the same image. */
+/* Each file is read once, so symbolic links to one file give the same image. */
 const file_entry *files_open(const char *path);
 
 /* The same for a file that is reached by one path and known by another. */
@@ -18,8 +19,8 @@ const file_entry *files_open_as(const char *path, const char *known_as);
 /* Makes the folder a place where wheels' members can be put. */
 void files_add_wheel(const char *folder);
 
-/* Takes the bytes, which may be null. Returns the image, if they are one. */
-image *files_add_member(const char *path, const char *shown, void *bytes, size_t size);
+/* Takes the bytes, which may be null. */
+const file_entry *files_add_member(const char *path, const char *shown, void *bytes, size_t size);
 
 bool files_is_folder(const char *path);
 

@@ -5,6 +5,7 @@
 
 enum {
     MOST_DYNAMIC_ENTRIES = 1 << 16,
+    MOST_SEGMENTS = 256,
     SMALLEST_PAGE = 4096,
 };
 
@@ -73,6 +74,8 @@ uint64_t image_entry(const image *file, int64_t tag)
 static const char *read_segments(image *file)
 {
     size_t count = file->header.e_phnum;
+    if (count > MOST_SEGMENTS)
+        return "it claims more program headers than any linker writes";
     if (!count || file->header.e_phentsize != gelf_fsize(file->elf, ELF_T_PHDR, 1, EV_CURRENT) ||
         !holds(file, file->header.e_phoff, count * file->header.e_phentsize))
         return "its program headers are missing or cut short";

@@ -16,6 +16,7 @@ typedef struct {
     uint64_t address, size;
     uint64_t slot; /* of an import: where the loader writes its address */
     bool defined, weak;
+    bool retired; /* kept only for those who ask for its version by name */
     bool wanted;  /* some relocation needs it from another file */
     bool at_once; /* and not only when it is first called */
 } symbol;
@@ -54,7 +55,8 @@ typedef struct image {
     const char *interpreter, *soname, *rpath, *runpath;
     list needed;
     bool binds_at_once, is_permanent, skips_system_folders;
-    bool is_privileged; /* set-user-ID or set-group-ID */
+    uint64_t device, inode; /* zero in a wheel */
+    bool is_privileged;     /* set-user-ID or set-group-ID */
 
     symbol_table *symbols; /* read when first asked for */
 } image;

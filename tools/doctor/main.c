@@ -25,6 +25,8 @@ static const char help[] =
     "  --tree      show where each library is found, and why there\n"
     "  --json      print JSON\n"
     "  --strict    fail on warnings too\n"
+    "  --preload LIST       as if LD_PRELOAD were LIST, but without loading it\n"
+    "  --library-path LIST  as if LD_LIBRARY_PATH were LIST\n"
     "  -h, --help  show this text\n"
     "\n"
     "The exit status is 0 with no errors, 1 with errors, and 2 if a target cannot be examined.\n";
@@ -53,9 +55,10 @@ static int parse_pid(const char *text)
 static void parse(request *wanted, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"pid", required_argument, NULL, 'p'}, {"tree", no_argument, NULL, 't'},
-        {"json", no_argument, NULL, 'j'},      {"strict", no_argument, NULL, 's'},
-        {"help", no_argument, NULL, 'h'},      {NULL, 0, NULL, 0},
+        {"pid", required_argument, NULL, 'p'},     {"tree", no_argument, NULL, 't'},
+        {"json", no_argument, NULL, 'j'},          {"strict", no_argument, NULL, 's'},
+        {"preload", required_argument, NULL, 'P'}, {"library-path", required_argument, NULL, 'L'},
+        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0},
     };
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) >= 0;) {
         if (option == 'h')
@@ -64,6 +67,8 @@ static void parse(request *wanted, int argc, char **argv)
             refuse(option == '?' ? "unknown option" : "a value is needed after", argv[optind - 1]);
         if (option == 'p' && parse_pid(optarg))
             list_add(&wanted->pids, optarg);
+        if (option == 'P' || option == 'L')
+            *(option == 'P' ? &process_settings.preload : &process_settings.library_path) = optarg;
         wanted->tree |= option == 't';
         wanted->json |= option == 'j';
         wanted->strict |= option == 's';

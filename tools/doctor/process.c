@@ -11,6 +11,8 @@
 #define USUAL_INTERPRETER "/lib/ld-linux-aarch64.so.1"
 #endif
 
+loader_settings process_settings;
+
 object *process_add(process *loaded, image *file, const char *path, object *loader, route how)
 {
     object *added = allocate(1, sizeof *added);
@@ -37,7 +39,8 @@ object *process_find(const process *loaded, const char *name)
 object *process_object_of(const process *loaded, const image *file)
 {
     for_each (object, one, loaded->objects) {
-        if (one->file == file)
+        if (one->file == file ||
+            (file->inode && one->file->inode == file->inode && one->file->device == file->device))
             return one;
     }
     return NULL;
@@ -53,7 +56,7 @@ static need *satisfy(process *loaded, object *asker, const char *name)
     search_result result = search_library(loaded, asker, name);
     image *file = result.path ? files_open(result.path)->file : NULL;
     wanted->skipped = result.skipped;
-    if (!file || image_is_program(file)) {
+    if (!file || file->header.e_type == ET_EXEC || (image_entry(file, DT_FLAGS_1) & DF_1_PIE)) {
         wanted->refused = result.path;
         return wanted;
     }
@@ -115,10 +118,10 @@ void process_load(process *loaded, const char *path, const char *host)
         return;
 
     if (!first->file->is_privileged)
-        loaded->library_path = getenv("LD_LIBRARY_PATH");
+        loaded->library_path = process_settings.library_path;
     add_interpreter(loaded, first);
     if (!first->file->is_privileged)
-        preload(loaded, first, getenv("LD_PRELOAD"));
+        preload(loaded, first, process_settings.preload);
     preload(loaded, first, machine_preloads());
     load_needs(loaded, 0);
     if (host) {

@@ -47,6 +47,13 @@ typedef struct {
     bool is_running;
 } process;
 
+/* What would be in LD_LIBRARY_PATH and LD_PRELOAD. */
+typedef struct {
+    const char *library_path, *preload;
+} loader_settings;
+
+extern loader_settings process_settings;
+
 /* `host` is the path of a program that opens `path`, or null. Both must be images. */
 void process_load(process *loaded, const char *path, const char *host);
 void process_free(process *loaded);

@@ -165,6 +165,15 @@ static void print_line(const char *label, const char *text)
         printf("  %-7s %s\n", label, inert(text));
 }
 
+/* The path, without the folders that it shares with another. */
+static const char *from_common_folder(const char *path, const char *other)
+{
+    const char *rest = path;
+    for (size_t i = 0; path[i] && path[i] == other[i]; i++)
+        rest = path[i] == '/' && i ? path + i + 1 : rest;
+    return rest;
+}
+
 static void print_finding(const finding *one)
 {
     static const char *const colours[] = {"1;36", "1;33", "1;31"};
@@ -179,7 +188,8 @@ static void print_finding(const finding *one)
     print_line("Effect:", one->consequence);
     print_line("Cure:", one->cure);
     for (size_t i = 0; i < one->others.count && i < OTHERS_SHOWN; i++)
-        others = phrase("%s%s%s", i ? others : "", i ? ", " : "", base_name(one->others.items[i]));
+        others = phrase("%s%s%s", i ? others : "", i ? ", " : "",
+                        from_common_folder(one->others.items[i], one->file));
     if (one->others.count > OTHERS_SHOWN)
         others = phrase("%s and %zu more", others, one->others.count - OTHERS_SHOWN);
     print_line("Also:", others);

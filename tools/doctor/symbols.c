@@ -6,6 +6,8 @@
 
 enum {
     VERSION_INDEX = 0x7fff,
+    HIDDEN_VERSION = 0x8000,
+    FIRST_VERSION = 2,
     MOST_VERSIONS = 4096,
 };
 
@@ -165,6 +167,8 @@ static void read_entries(image *file, Elf_Data *data)
                                    .hash = hash_text(name),
                                    .address = entry.st_value,
                                    .size = entry.st_size,
+                                   .retired = (version & HIDDEN_VERSION) &&
+                                              (version & VERSION_INDEX) > FIRST_VERSION,
                                    .defined = entry.st_shndx != SHN_UNDEF,
                                    .weak = GELF_ST_BIND(entry.st_info) == STB_WEAK};
     }
@@ -230,8 +234,8 @@ const symbol *image_definition(image *file, const symbol *wanted)
          i = symbols->index[symbols->index_size + i]) {
         const symbol *offered = &symbols->all[i];
         if (offered->hash == wanted->hash && strcmp(offered->name, wanted->name) == 0 &&
-            (!wanted->version || !offered->version ||
-             strcmp(offered->version, wanted->version) == 0))
+            (wanted->version ? !offered->version || strcmp(offered->version, wanted->version) == 0
+                             : !offered->retired))
             return offered;
     }
     return NULL;

@@ -60,6 +60,12 @@ static void add_file(target *to, list *files, image *file, const char *name)
         file_under(&to->by_name, file->soname, file);
 }
 
+static void note_wreck(target *in, const file_entry *entry, const char *path)
+{
+    if (!entry->file && entry->is_wreck && matches_any("*.so *.so.[0-9] *.so.*[0-9]", path))
+        list_add(&in->wrecks, phrase("%s", path));
+}
+
 typedef struct {
     target *to;
     list *files;
@@ -71,11 +77,16 @@ static void visit_file(walk *state, const char *path, const struct stat *status)
     const char *name = base_name(path);
     bool library = strstr(name, ".so");
     bool link = S_ISLNK(status->st_mode);
-    if (link ? !library : !S_ISREG(status->st_mode) || !(library || (status->st_mode & S_IXUSR)))
+    if (!link && !(S_ISREG(status->st_mode) && (library || (status->st_mode & S_IXUSR))))
         return;
-    image *file = files_open(path)->file;
-    if (file && (!link || state->to->kind == ONE_FILE || is_under(file->path, state->to->path)))
-        add_file(state->to, state->files, file, name);
+    target *to = state->to;
+    const file_entry *entry = files_open(path);
+    if (entry->file && link && to->kind == FOLDER && !is_under(entry->file->path, to->path) &&
+        !table_get(&to->links, entry->file->path))
+        *table_slot(&to->links, entry->file->path) = (void *)phrase("%s", path);
+    if (!link && to->kind == FOLDER)
+        note_wreck(to, entry, path);
+    add_file(to, state->files, entry->file, name);
     progress_show("Reading", state->files->count, 0);
 }
 
@@ -138,9 +149,10 @@ static void add_member(const char *name, void *bytes, size_t size, void *arg)
         rest = strchr(data + 6, '/') + 1;
     }
     const char *path = phrase("%s/%s%s", wheel->path, place, rest);
-    add_file(wheel, &wheel->files,
-             files_add_member(path, phrase("%s/%s", wheel->path, name), bytes, size),
-             base_name(name));
+    const char *shown = phrase("%s/%s", wheel->path, name);
+    const file_entry *entry = files_add_member(path, shown, bytes, size);
+    note_wreck(wheel, entry, shown);
+    add_file(wheel, &wheel->files, entry->file, base_name(name));
     progress_show("Reading", wheel->files.count, 0);
 }
 
@@ -162,6 +174,9 @@ static const char *open_file(target *opened, const char *given)
         return memcmp(start, ELFMAG, SELFMAG) == 0
                    ? "its ELF header is damaged, or is not a program's or a library's"
                    : "it is not a program, a library, a folder or a wheel";
+    char folder[PATH_MAX];
+    if (realpath(folder_of(given), folder))
+        *table_slot(&opened->links, file->path) = (void *)phrase("%s/%s", folder, base_name(given));
     add_file(opened, &opened->files, file, base_name(given));
     return NULL;
 }
@@ -173,6 +188,12 @@ const char *target_open(target *opened, const char *path)
         return strerror(errno);
     *opened = (target){.kind = ONE_FILE, .path = phrase("%s", real)};
     return files_is_folder(real) ? open_folder(opened) : open_file(opened, path);
+}
+
+const char *target_path_to(const target *in, const image *file)
+{
+    const char *link = table_get(&in->links, file->path);
+    return link ? link : file->path;
 }
 
 bool target_has(const target *in, const image *file)
@@ -203,7 +224,7 @@ const list *target_company(target *in)
         return &in->files;
     if (!in->has_neighbours) {
         in->has_neighbours = true;
-        const char *folder = folder_of(in->path);
+        const char *folder = folder_of(target_path_to(in, in->files.items[0]));
         walk around = {in, &in->neighbours, NEIGHBOURHOOD_ENTRIES};
         walk_folder(&around, folder, NEIGHBOURHOOD_DEPTH - 1);
         if (!matches_any("/ /tmp /home", folder_of(folder)))

@@ -15,6 +15,8 @@ typedef struct {
     target_kind kind;
     const char *path;   /* absolute */
     list files;         /* images */
+    list wrecks;        /* paths of what is named like a library, and is too damaged to be read */
+    table links;        /* the path by which a file that lies elsewhere was reached */
     table by_name;      /* lists of images, under their sonames and the names of their files */
     table needed;       /* the names that some file of the target needs */
     const char *python; /* the interpreter of an environment */
@@ -26,6 +28,9 @@ typedef struct {
 
 /* Returns why it cannot be examined, or null. */
 const char *target_open(target *opened, const char *path);
+
+/* The path by which the file would be opened, from which a library takes its $ORIGIN. */
+const char *target_path_to(const target *in, const image *file);
 
 bool target_has(const target *in, const image *file);
 
