@@ -2,7 +2,7 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
-.PHONY: wheel deb test-packages test-aarch64
+.PHONY: release wheel deb test-packages test-aarch64
 .PHONY: all deps demo test test-clients test-clients-all test-fabric test-rdma fuzz soak lint bench install clean
 .NOTPARALLEL:
 MAKEFLAGS += --no-print-directory
@@ -10,6 +10,11 @@ MAKEFLAGS += --no-print-directory
 all:
 	@scripts/deps.sh build
 	@scripts/build.sh "$(BUILD)"
+
+# The build that `make test` tests first, which the other tests then need not repeat.
+release:
+	@scripts/deps.sh build
+	@scripts/build.sh "$(BUILD)/release"
 
 deps:
 	@scripts/deps.sh build test lint clients bench wheel
@@ -21,8 +26,8 @@ test:
 	@scripts/test.sh "$(BUILD)"
 
 # ARGS selects cases, as in: make test-clients ARGS='--reference ringtest'
-test-clients: all
-	@scripts/test-clients.sh "$(BUILD)" $(ARGS)
+test-clients: release
+	@scripts/test-clients.sh "$(BUILD)/release" $(ARGS)
 
 # ARGS gives the seconds for each target, and may select some: make fuzz ARGS='60 frames ring'
 fuzz:
@@ -33,8 +38,8 @@ soak:
 	@scripts/soak.sh "$(BUILD)" $(ARGS)
 
 # The same, with the cases that are too slow for CI.
-test-clients-all: all
-	@scripts/test-clients.sh "$(BUILD)" --all $(ARGS)
+test-clients-all: release
+	@scripts/test-clients.sh "$(BUILD)/release" --all $(ARGS)
 
 # The tests that `make test` runs on the system's libfabric, on conda-forge's.
 test-fabric:
@@ -56,12 +61,13 @@ bench: all
 wheel:
 	@scripts/wheel.sh "$(BUILD)"
 
-deb: all
-	cd "$(BUILD)" && cpack
+deb: release
+	cd "$(BUILD)/release" && cpack -B ..
 
 # ARGS selects tests, as in: make test-packages ARGS='-k patchelf'
-test-packages: wheel deb
+test-packages:
 	@scripts/deps.sh test clients
+	@$(MAKE) wheel deb
 	@FERRULE_BUILD_DIR="$(BUILD)" python3 -m unittest discover -v -s tests/packaging $(ARGS)
 
 test-aarch64:

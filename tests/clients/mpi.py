@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from itertools import product
 from pathlib import Path
@@ -15,8 +16,19 @@ from mpi_libraries import DEFAULT, LIBRARIES, OPEN_MPIS, TCP, Mpi, install
 
 BETWEEN_HOSTS = Route("default", {}, "tcp")
 
-# These make little use of UCP, and Open MPI 4's spawn can hang in its process manager.
-SLOW_PARTS = {"processes", "local"}
+# What fits in CI. `--all` runs every part over both routes, even those that make little use of UCP;
+# among those, Open MPI 4's spawn can hang in its process manager.
+QUICK_CASES = {
+    "conda-openmpi": "messages/* collectives/* windows/default files/default",
+    "debian-openmpi": "messages/* collectives/tcp windows/default",
+    "conda-mpich": "messages/default",
+    "conda-mpich-nolocal": "messages/tcp collectives/default windows/tcp",
+    "debian-mpich": "messages/default windows/default",
+}
+
+
+def is_quick(client: str, part: str, route: Route) -> bool:
+    return any(fnmatch(f"{part}/{route.name}", quick) for quick in QUICK_CASES[client].split())
 
 
 def expect_lines(pattern: str, count: int, output: str, folder: Path) -> Counter:
@@ -84,9 +96,10 @@ def prepare(client: str, make_job: Callable[[Mpi, list], Job], ferrule: list) ->
 def cases() -> Iterator[Case]:
     for work, make_job, clients, routes in LAUNCHES:
         for client, route in product(clients, routes):
-            yield Case(client, work, route, partial(prepare, client, make_job))
+            slow = (work, client) == ("four-namespaces", "debian-openmpi")
+            yield Case(client, work, route, partial(prepare, client, make_job), slow)
     for client, part, route in product(LIBRARIES, mpi4py_suite.PARTS, [DEFAULT, TCP]):
         if part == "local" and route is not DEFAULT:
             continue  # it sends next to nothing
         make_job = partial(prepare, client, partial(suite, part))
-        yield Case(client, f"suite-{part}", route, make_job, slow=part in SLOW_PARTS)
+        yield Case(client, f"suite-{part}", route, make_job, slow=not is_quick(client, part, route))

@@ -29,7 +29,9 @@ OUTCOMES = ["passed", "skipped", "excluded"]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--build", type=Path, default="build", help="build folder or prefix")
+    parser.add_argument(
+        "--build", type=Path, default="build/release", help="build folder or prefix"
+    )
     parser.add_argument("--reference", action="store_true", help="run on each client's own UCX")
     parser.add_argument("--all", action="store_true", help="include the slow cases")
     parser.add_argument("--list", action="store_true", help="name the cases and stop")
