@@ -13,7 +13,7 @@ function(add_perf_test name)
   set_tests_properties(perf_${name} PROPERTIES TIMEOUT 300)
 endfunction()
 
-add_perf_test(tool Output Batches Mistakes Server)
+add_perf_test(tool Output Batches Mistakes Server Sweeps)
 add_perf_test(tags Tags)
 
 add_test(NAME perf_demo COMMAND ${PROJECT_SOURCE_DIR}/bench/demo.sh ${PROJECT_BINARY_DIR} 100)

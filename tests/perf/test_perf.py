@@ -3,11 +3,13 @@
 import argparse
 import csv
 import os
+import shutil
 import socket
 import subprocess
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--command", nargs="+", required=True)
@@ -76,6 +78,39 @@ class Case(unittest.TestCase):
                 self.assertEqual(len(rows), len(tests) * len(variants) * 2, output)
                 for row in rows:
                     self.assertIn(transport, row[-1].split("+"), row)
+
+
+class Sweeps(Case):
+    def test_csv_and_plot(self):
+        output = self.perf("--sweep 3,12 -t tag_lat --rounds 1 -v --svg plot.svg")
+        rows = list(csv.DictReader(output.splitlines()))
+        self.assertEqual([row["size"] for row in rows], ["3", "6", "12"])
+        self.assertTrue(all(float(row["ferrule_us"]) > 0 for row in rows))
+        (line,) = ElementTree.parse(self.folder / "plot.svg").findall("{*}polyline")
+        self.assertEqual(len(line.get("points").split()), 3)
+
+    def test_another_library_is_really_the_one_measured(self):
+        own = Path(ARGS.command[0]).parents[1] / "lib/ferrule/libucp.so.0"
+        shutil.copy(own, self.folder / "other.so")
+        options = "--sweep 1K,1K -t tag_bw --rounds 2 --compare"
+        loading = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
+        output = self.perf(f"{options} other.so -v --svg plot.svg", **loading)
+        (row,) = csv.DictReader(output.splitlines())
+        self.assertGreater(float(row["other_gb_per_s"]) * float(row["ratio"]), 0)
+        self.assertEqual(len(ElementTree.parse(self.folder / "plot.svg").findall("{*}polyline")), 2)
+        self.write("junk.so", "not a library")
+        self.assertIn("could not take the place", self.perf(f"{options} junk.so", 1, **loading))
+
+    def test_mistakes(self):
+        for options, complaint in [
+            ("--sweep 8 -t tag_lat", "two sizes"),
+            ("--sweep 64,8 -t tag_lat", "two sizes"),
+            ("--pair -t tag_lat --svg a.svg", "need --sweep"),
+            ("--sweep 1,2 -t tag_lat --compare absent", "cannot open absent"),
+            ("--sweep 1,2 -t tag_lat --svg absent/a.svg", "cannot write"),
+            ("--sweep 1,2 -t tag_lat -T 2", "one thread"),
+        ]:
+            self.assertIn(complaint, self.perf(options, 2))
 
 
 class Tags(Case):

@@ -10,6 +10,10 @@
 enum {
     OPTION_PAIR = PERF_OPTION_LAST,
     OPTION_BIND,
+    OPTION_SWEEP,
+    OPTION_COMPARE,
+    OPTION_ROUNDS,
+    OPTION_SVG,
 };
 
 /* A batch line may use only the options from FIRST_PARAMS_OPTION on. */
@@ -17,11 +21,15 @@ static const struct option long_options[] = {
     {"help", no_argument, NULL, 'h'},
     {"pair", no_argument, NULL, OPTION_PAIR},
     {"bind", required_argument, NULL, OPTION_BIND},
+    {"sweep", required_argument, NULL, OPTION_SWEEP},
+    {"compare", required_argument, NULL, OPTION_COMPARE},
+    {"rounds", required_argument, NULL, OPTION_ROUNDS},
+    {"svg", required_argument, NULL, OPTION_SVG},
     {"touch", no_argument, NULL, PERF_OPTION_TOUCH},
     {"verify", no_argument, NULL, PERF_OPTION_VERIFY},
     {NULL, 0, NULL, 0},
 };
-#define FIRST_PARAMS_OPTION (&long_options[3])
+#define FIRST_PARAMS_OPTION (&long_options[7])
 
 static bool parse_cpus(perf_cpus *cpus, const char *text, perf_error *error)
 {
@@ -38,6 +46,19 @@ static bool parse_cpus(perf_cpus *cpus, const char *text, perf_error *error)
         at = end + 1;
     }
     return perf_refuse(error, "-c takes a list of CPU numbers, as in 0,2; not '%s'", text);
+}
+
+/* The two ends are written as -s would take them. */
+static bool parse_sweep(perf_sweep_options *sweep, const char *text, perf_error *error)
+{
+    perf_params ends;
+    perf_params_init(&ends);
+    if (!perf_params_set(&ends, 's', text, error) || ends.piece_count != 2 || !ends.pieces[0] ||
+        ends.pieces[0] > ends.pieces[1])
+        return perf_refuse(error, "--sweep takes two sizes in order, as in 1,64M; not '%s'", text);
+    sweep->first = ends.pieces[0];
+    sweep->last = ends.pieces[1];
+    return true;
 }
 
 static bool *switch_of(perf_options *options, int option)
@@ -81,6 +102,15 @@ static bool set_option(perf_options *options, int option, const char *value, per
     case OPTION_BIND:
         options->bind = value;
         return true;
+    case OPTION_SWEEP:
+        return parse_sweep(&options->sweep, value, error);
+    case OPTION_COMPARE:
+    case OPTION_SVG:
+        *(option == OPTION_SVG ? &options->sweep.svg : &options->sweep.compare) = value;
+        return true;
+    case OPTION_ROUNDS:
+        return perf_parse_number('n', value, 1, PERF_MAX_ROUNDS, &options->sweep.rounds, error) ||
+               perf_refuse(error, "--rounds takes a number from 1 to %d", PERF_MAX_ROUNDS);
     case 'b':
         if (options->batch_count == PERF_MAX_BATCH_FILES)
             return perf_refuse(error, "at most %d batch files can nest", PERF_MAX_BATCH_FILES);
@@ -104,7 +134,7 @@ static bool is_understood(int option, char **words, perf_error *error)
 bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error *error)
 {
     static const char letters[] = ":h6lqfvNXp:c:b:" PERF_PARAMS_LETTERS;
-    *options = (perf_options){.port = 13337};
+    *options = (perf_options){.port = 13337, .sweep.rounds = 3};
     perf_params_init(&options->params);
 
     optind = 0;
@@ -118,7 +148,8 @@ bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error
         return perf_refuse(error, "unexpected argument '%s'", argv[optind]);
     if ((options->server != NULL) + options->loopback + options->pair + (options->bind != NULL) > 1)
         return perf_refuse(error, "choose only one of a server's name, -l, --pair and --bind");
-    return true;
+    return options->sweep.first || !(options->sweep.compare || options->sweep.svg) ||
+           perf_refuse(error, "--compare and --svg need --sweep");
 }
 
 bool perf_options_parse_line(perf_params *params, int count, char **words, perf_error *error)
@@ -181,6 +212,12 @@ void perf_print_help(void)
         "  -6            use IPv6 for the control connection\n"
         "  --bind ADDR   the address on which a server listens (all)\n"
         "  -b FILE       run each line of FILE: a name, then options; several files nest\n"
+        "\n"
+        "Many sizes, on this host:\n"
+        "  --sweep FIRST,LAST  double the size from FIRST to LAST, as in 1,64M\n"
+        "  --compare FILE      take turns with another libucp, and give the ratios\n"
+        "  --rounds COUNT      runs of 0.2 s at each size, of which the median counts (3)\n"
+        "  --svg FILE          also write a plot\n"
         "\n"
         "Output:\n"
         "  -f            final figures only\n"

@@ -8,7 +8,8 @@
 #include <stddef.h>
 
 enum {
-    PERF_MAX_BATCH_FILES = 8
+    PERF_MAX_BATCH_FILES = 8,
+    PERF_MAX_ROUNDS = 99,
 };
 
 typedef struct {
@@ -18,6 +19,13 @@ typedef struct {
 } perf_cpus;
 
 typedef struct {
+    uint64_t first, last; /* sizes; zero if no sweep is wanted */
+    uint64_t rounds;
+    const char *compare, *svg;
+} perf_sweep_options;
+
+typedef struct {
+    perf_sweep_options sweep;
     perf_params params;
     perf_format format;
     perf_cpus cpus;

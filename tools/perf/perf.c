@@ -6,6 +6,7 @@
 #include "perf/lane.h"
 #include "perf/launch.h"
 #include "perf/plan.h"
+#include "perf/sweep.h"
 #include "perf/trial.h"
 
 #include <errno.h>
@@ -107,6 +108,10 @@ int perf_main(int argc, char **argv)
         perf_print_help();
         return EXIT_SUCCESS;
     }
+
+    if (options.sweep.first && !perf_sweep_adopt_point(&options))
+        return perf_sweep(&options, argv, &error) ? EXIT_SUCCESS
+                                                  : usage_error("perf", "%s", error.text);
 
     bool is_server = !options.server && !options.pair && !options.loopback;
     unsigned rank;

@@ -37,12 +37,13 @@ static void print_count(const char *name, uint64_t count)
 
 void perf_report_description(const perf_params *params, bool closed)
 {
+    static const char *const memory_names[] = {"host", "cuda", "cuda-managed"};
     puts(BOX_RULE);
     print_fact("API:", "protocol layer");
     print_fact("Test:", perf_test_find(params->test)->title);
     print_fact("Data layout:", "(automatic)");
-    print_fact("Send memory:", "host");
-    print_fact("Recv memory:", "host");
+    print_fact("Send memory:", memory_names[params->send_memory]);
+    print_fact("Recv memory:", memory_names[params->receive_memory]);
     print_count("Message size:", perf_message_size(params));
     print_count("Window size:", params->window);
     if (params->flags & PERF_TOUCH)
