@@ -9,18 +9,23 @@ scripts=$(dirname "$0")
 # Most tests take two slots, and wait for more of their time than they compute.
 slots=$((2 * $(nproc)))
 
-build_and_test() {
-    "$scripts/build.sh" "$@" -DFERRULE_WERROR=ON
-    (cd "$1" && ctest --output-on-failure --no-tests=error --timeout 600 --parallel "$slots")
-}
+# Usage: run_tests FOLDER [CTEST_OPTION...]
+run_tests() (
+    cd "$1" && shift
+    ctest --output-on-failure --no-tests=error --timeout 600 --parallel "$slots" "$@"
+)
 
-build_and_test "$1/release" -DCMAKE_C_COMPILER=gcc -DCMAKE_BUILD_TYPE=Release
-build_and_test "$1/sanitized" -DCMAKE_C_COMPILER=clang -DCMAKE_BUILD_TYPE=Debug \
-    -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=address,undefined
+"$scripts/build.sh" "$1/release" -DFERRULE_WERROR=ON -DCMAKE_C_COMPILER=gcc \
+    -DCMAKE_BUILD_TYPE=Release
+run_tests "$1/release"
+
+# What is left out here compiles headers, or differs from another variant only inside libfabric.
+"$scripts/build.sh" "$1/sanitized" -DFERRULE_WERROR=ON -DCMAKE_C_COMPILER=clang \
+    -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=address,undefined
+run_tests "$1/sanitized" -E '^abi_checks$|^(behaviour|cuda|resilience\.peer_death).*\.ofi-strict$'
 
 cmake -S "$scripts/.." -B "$1/threads" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COMPILER=clang \
     -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=thread >/dev/null
 cmake --build "$1/threads" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
-    --target behaviour_threads behaviour_wakeup behaviour_clients
-(cd "$1/threads" && ctest --output-on-failure --no-tests=error --timeout 600 --parallel "$slots" \
-    -R '^behaviour\.(threads|wakeup|clients)\.')
+    --target behaviour_threads behaviour_wakeup behaviour_clients module_ofi
+run_tests "$1/threads" -R '^behaviour\.(threads|wakeup|clients)\.' -E ofi-strict
