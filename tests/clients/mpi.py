@@ -20,9 +20,9 @@ BETWEEN_HOSTS = Route("default", {}, "tcp")
 # among those, Open MPI 4's spawn can hang in its process manager.
 QUICK_CASES = {
     "conda-openmpi": "messages/* collectives/* windows/default files/default",
-    "debian-openmpi": "messages/* collectives/tcp windows/default",
+    "debian-openmpi": "messages/* collectives/tcp",
     "conda-mpich": "messages/default",
-    "conda-mpich-nolocal": "messages/tcp collectives/default windows/tcp",
+    "conda-mpich-nolocal": "messages/tcp windows/tcp",
     "debian-mpich": "messages/default windows/default",
 }
 
@@ -96,7 +96,7 @@ def prepare(client: str, make_job: Callable[[Mpi, list], Job], ferrule: list) ->
 def cases() -> Iterator[Case]:
     for work, make_job, clients, routes in LAUNCHES:
         for client, route in product(clients, routes):
-            slow = (work, client) == ("four-namespaces", "debian-openmpi")
+            slow = work == "four-namespaces"
             yield Case(client, work, route, partial(prepare, client, make_job), slow)
     for client, part, route in product(LIBRARIES, mpi4py_suite.PARTS, [DEFAULT, TCP]):
         if part == "local" and route is not DEFAULT:
