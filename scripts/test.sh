@@ -7,7 +7,7 @@ scripts=$(dirname "$0")
 "$scripts/deps.sh" test
 
 # Most tests take two slots, and wait for more of their time than they compute.
-slots=$((2 * $(nproc)))
+slots=$((3 * $(nproc)))
 
 # Usage: run_tests FOLDER [CTEST_OPTION...]
 run_tests() (
@@ -19,10 +19,11 @@ run_tests() (
     -DCMAKE_BUILD_TYPE=Release
 run_tests "$1/release"
 
-# What is left out here compiles headers, or differs from another variant only inside libfabric.
+# Left out: what compiles headers or surveys the system, and what differs only inside libfabric.
 "$scripts/build.sh" "$1/sanitized" -DFERRULE_WERROR=ON -DCMAKE_C_COMPILER=clang \
     -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=address,undefined
-run_tests "$1/sanitized" -E '^abi_checks$|^(behaviour|cuda|resilience\.peer_death).*\.ofi-strict$'
+run_tests "$1/sanitized" \
+    -E '^(abi_checks|doctor\.resolution)$|^(behaviour|cuda|resilience\.peer_death).*\.ofi-strict$'
 
 cmake -S "$scripts/.." -B "$1/threads" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COMPILER=clang \
     -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=thread >/dev/null
