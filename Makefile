@@ -52,11 +52,11 @@ test-rdma:
 lint:
 	@scripts/lint.sh "$(BUILD)"
 
+# ARGS selects tables and rows: make bench ARGS='targets --filter TCP'
 bench: all
 	@scripts/deps.sh bench
 	@ucx=$$(scripts/conda-env.sh openmpi5) && \
 	  python3 bench/compare.py --build "$(BUILD)" --ucx "$$ucx" $(ARGS)
-	@[ -n "$(ARGS)" ] || python3 bench/fabric.py --build "$(BUILD)"
 
 wheel:
 	@scripts/wheel.sh "$(BUILD)"

@@ -3,105 +3,72 @@
 from __future__ import annotations
 
 import argparse
-import csv
+import contextlib
 import os
 import re
-import statistics
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
-from measures import MEASURES, Measure
+import fabric
+import measures
+import open_mpi
+import plot
+from clients import Bench, BenchError, Probe
+from survey import ROUTES, Survey
+from table import TITLE_WIDTH, print_heading, print_row
 
-TRIAL_ITERATIONS = 100
-RUN_LIMIT_SECONDS = 120
-
-
-class BenchError(Exception):
-    """A figure could not be taken, or would not mean what the table says."""
-
-
-@dataclass(frozen=True)
-class Library:
-    name: str
-    folder: Path
+TABLES = ["targets", "touched", "mpi", "scale", "fabric", "survey"]
 
 
-@dataclass(frozen=True)
-class Client:
-    binary: Path
-    cpus: str
-
-    def run(self, library: Library, measure: Measure, iterations: int) -> dict[str, str]:
-        """Returns the final CSV row of one run."""
-        env = {k: v for k, v in os.environ.items() if not k.startswith(("UCX_", "FERRULE_", "LD_"))}
-        env.update(measure.route.settings, LD_LIBRARY_PATH=str(library.folder))
-        command = [str(self.binary), "--pair", "-v", "-f", "-X", "-c", self.cpus]
-        command += ["-n", str(iterations), *measure.options.split()]
-        what = f"'{measure.title}' on {library.name}"
-        try:
-            done = subprocess.run(
-                command, env=env, capture_output=True, text=True, timeout=RUN_LIMIT_SECONDS
-            )
-        except subprocess.TimeoutExpired as error:
-            raise BenchError(f"{what} took over {RUN_LIMIT_SECONDS} s") from error
-        if done.returncode != 0:
-            raise BenchError(f"{what} failed:\n{done.stdout}{done.stderr}")
-
-        mapped = re.findall(r"^mapped: (.*)$", done.stderr, re.MULTILINE)
-        if [Path(path).resolve() for path in mapped] != [
-            (library.folder / "libucp.so.0").resolve()
-        ]:
-            raise BenchError(f"{what} mapped {mapped}, not the libucp in {library.folder}")
-        # UCX logs to standard output, in lines that start with a bracket.
-        row = next(csv.DictReader(line for line in done.stdout.splitlines() if line[:1] != "["))
-        if not measure.route.transports & set(row["transports"].split("+")):
-            raise BenchError(f"{what} used the wrong transport: {row['transports']}")
-        return row
-
-    def calibrate(self, library: Library, measure: Measure, seconds: float) -> int:
-        """Finds how many iterations last about `seconds`."""
-        iterations = TRIAL_ITERATIONS
-        while True:
-            rate = float(self.run(library, measure, iterations)["overall_mr"])
-            enough = int(seconds * rate / measure.figure.messages_per_iteration)
-            if enough < 20 * iterations:
-                return max(enough, TRIAL_ITERATIONS)
-            iterations = enough // 10
+def print_measures(
+    bench: Bench, heading: str, other: str, rows: list[measures.Measure], wanted: re.Pattern[str]
+) -> None:
+    print_heading(heading, other)
+    for row in rows:
+        if wanted.search(row.title):
+            figures = bench.compare([row.ours, row.theirs, *row.floors])
+            print_row(row.title, row.unit, row.target, figures)
 
 
-def compare(
-    client: Client, libraries: list[Library], measure: Measure, rounds: int, seconds: float
-) -> tuple[float, float, list[float]]:
-    """Returns each library's median figure, and the ratio in every round."""
-    iterations = {library: client.calibrate(library, measure, seconds) for library in libraries}
-    figures: dict[Library, list[float]] = {library: [] for library in libraries}
-    for number in range(rounds):
-        # Taking turns to go first cancels any drift in the machine's speed.
-        for library in libraries[:: -1 if number % 2 else 1]:
-            row = client.run(library, measure, iterations[library])
-            figures[library].append(measure.figure.read(row))
-    ours, theirs = figures.values()
-    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
-    return statistics.median(ours), statistics.median(theirs), ratios
+def print_footprints(bench: Bench, wanted: re.Pattern[str]) -> None:
+    print()
+    for title, line, limit in measures.FOOTPRINTS:
+        if wanted.search(title):
+            figure = bench.take(Probe("Ferrule", measures.SHM, line, fresh=True))
+            verdict = f"at most {limit}: {'met' if figure <= limit else 'MISSED'}"
+            print(f"{title:{TITLE_WIDTH}} {figure:8.10g}  {verdict}", flush=True)
 
 
-def print_table(client: Client, libraries: list[Library], args: argparse.Namespace) -> None:
-    width = max(len(measure.title) for measure in args.measures)
-    print(f"Medians of {args.rounds} alternating runs of {args.seconds} s on CPUs {client.cpus}")
-    for library in libraries:
-        print(f"{library.name}: {library.folder}")
-    print(f"\n{'':{width}} {'Ferrule':>9} {'UCX':>9} {'':4} {'Ratio':>6} {'Range':>13}  Target")
-    for measure in args.measures:
-        ours, theirs, ratios = compare(client, libraries, measure, args.rounds, args.seconds)
-        ratio = statistics.median(ratios)
-        spread = f"{min(ratios):.2f}-{max(ratios):.2f}"
-        print(
-            f"{measure.title:{width}} {ours:9.3f} {theirs:9.3f} {measure.figure.unit:4} "
-            f"{ratio:6.2f} {spread:>13}  {measure.verdict(ratio)}",
-            flush=True,
-        )
+def print_survey(bench: Bench, wanted: re.Pattern[str], plots: Path) -> None:
+    survey = Survey(bench, wanted, behind=[])
+    for place in ROUTES:
+        picture = plot.picture(place, survey.print_sizes(place))
+        (plots / f"{place.lower().replace(' ', '-')}.svg").write_text(picture)
+        survey.print_others(place)
+    survey.print_verdict()
+    print(f"The plots are in {plots}")
+
+
+def print_tables(bench: Bench, args: argparse.Namespace) -> None:
+    print(f"Medians of {bench.rounds} alternating runs of {bench.seconds} s on CPUs {bench.cpus}")
+    for name, folder in bench.folders.items():
+        print(f"{name}: {folder}")
+    if "targets" in args.tables:
+        print_measures(bench, "Against UCX", "UCX", measures.AGAINST_UCX, args.filter)
+    if "touched" in args.tables:
+        print_measures(bench, "Buffers written and read", "UCX", measures.TOUCHED, args.filter)
+    if "mpi" in args.tables:
+        open_mpi.print_table(bench, args.ucx)
+    if "scale" in args.tables:
+        print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
+        print_footprints(bench, args.filter)
+    if "fabric" in args.tables:
+        fabric.print_table(bench)
+    if "survey" in args.tables:
+        brief = replace(bench, seconds=bench.seconds / 10, counts={})
+        print_survey(brief, args.filter, bench.build / "bench")
 
 
 def enter_network_namespace() -> None:
@@ -133,11 +100,14 @@ def default_cpus() -> str:
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(TABLES)} (all)")
     parser.add_argument("--build", type=Path, required=True, help="Ferrule's build folder")
-    parser.add_argument("--ucx", type=Path, required=True, help="the prefix that holds UCX's lib/")
+    parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
-    parser.add_argument("--rounds", type=int, default=7, help="pairs of runs for each row (7)")
-    parser.add_argument("--seconds", type=float, default=0.3, help="the length of a run (0.3)")
+    parser.add_argument("--rounds", type=int, default=7, help="turns for each row (7)")
+    parser.add_argument(
+        "--seconds", type=float, default=0.1, help="a run's length; a tenth in the survey (0.1)"
+    )
     parser.add_argument("--cpus", help="the client's and the server's CPU, as in 0,2")
     parser.add_argument(
         "--no-namespace", action="store_true", help="stay in this network namespace"
@@ -146,28 +116,30 @@ def parse_arguments() -> argparse.Namespace:
 
     if args.rounds < 1 or not 0 < args.seconds <= 10:
         parser.error("--rounds must be at least 1, and --seconds above 0 and at most 10")
+    if args.cpus and not re.fullmatch(r"\d+,\d+", args.cpus):
+        parser.error("--cpus takes two numbers, as in 0,2")
+    args.tables = args.tables or TABLES
+    if not set(args.tables) <= set(TABLES):
+        parser.error(f"the tables are: {', '.join(TABLES)}")
     try:
-        args.measures = [m for m in MEASURES if re.search(args.filter, m.title, re.IGNORECASE)]
+        args.filter = re.compile(args.filter, re.IGNORECASE)
     except re.error as error:
         parser.error(f"--filter: {error}")
-    if not args.measures:
-        parser.error("--filter matches none of: " + "; ".join(m.title for m in MEASURES))
     return args
 
 
 def main() -> None:
     args = parse_arguments()
-    client = Client(args.build.resolve() / "bench/bench_client", args.cpus or default_cpus())
-    libraries = [
-        Library("Ferrule", args.build.resolve() / "lib/ferrule"),
-        Library("UCX", args.ucx.resolve() / "lib"),
-    ]
-    for needed in [client.binary, *(library.folder / "libucp.so.0" for library in libraries)]:
+    build = args.build.resolve()
+    folders = {"Ferrule": build / "lib/ferrule", "UCX": args.ucx.resolve() / "lib"}
+    for needed in [build / "bench/bench_client", *(f / "libucp.so.0" for f in folders.values())]:
         if not needed.exists():
             raise BenchError(f"{needed} does not exist")
     if not args.no_namespace:
         enter_network_namespace()
-    print_table(client, libraries, args)
+    bench = Bench(build, folders, args.cpus or default_cpus(), args.rounds, args.seconds)
+    with contextlib.closing(bench):
+        print_tables(bench, args)
 
 
 if __name__ == "__main__":

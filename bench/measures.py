@@ -1,63 +1,136 @@
-"""The rows of `make bench`: what each measures, and the ratio to UCX that it should reach."""
+"""The rows that compare two probes: what each measures, and the ratio that it should reach."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from clients import Probe, Route
+from table import MICROSECONDS, MILLISECONDS, RATE, Unit, bandwidth
 
-@dataclass(frozen=True)
-class Route:
-    """A way between the two processes."""
+KIB, MIB = 1 << 10, 1 << 20
+WINDOW = 64
 
-    settings: dict[str, str]
-    transports: set[str]  # one of these must turn out to carry the messages
-
-
-@dataclass(frozen=True)
-class Figure:
-    """A number worked out from the client's final CSV row."""
-
-    unit: str
-    column: str
-    scale: float
-    is_time: bool = False
-
-    @property
-    def messages_per_iteration(self) -> int:
-        return 2 if self.is_time else 1
-
-    def read(self, row: dict[str, str]) -> float:
-        value = float(row[self.column])
-        return self.scale / value if self.is_time else self.scale * value
+SHM = Route("UCX_NET_DEVICES=lo", "posix sysv")
+TCP = Route("UCX_NET_DEVICES=lo UCX_TLS=tcp", "tcp")
+SELF = replace(SHM, transports="self")
+ANY = replace(SHM, transports="posix sysv tcp")
+TUNED_TCP = Route(f"{TCP.settings} UCX_TCP_TX_SEG_SIZE=256k UCX_TCP_RX_SEG_SIZE=256k", "tcp")
 
 
 @dataclass(frozen=True)
 class Measure:
     title: str
-    route: Route
-    options: str  # for `ferrule perf`
-    figure: Figure
-    target: float  # Ferrule / UCX: the most for a time, otherwise the least
-
-    def verdict(self, ratio: float) -> str:
-        met = ratio <= self.target if self.figure.is_time else ratio >= self.target
-        bound = "at most" if self.figure.is_time else "at least"
-        return f"{bound} {self.target}: {'met' if met else 'MISSED'}"
+    unit: Unit
+    target: float | None  # for the ratio: the most for a time, otherwise the least
+    ours: Probe
+    theirs: Probe
+    floors: tuple[Probe, ...] = ()
 
 
-SHM = Route({"UCX_NET_DEVICES": "lo"}, {"posix", "sysv"})
-TCP = Route({"UCX_NET_DEVICES": "lo", "UCX_TLS": "tcp"}, {"tcp"})
+def size_name(size: int) -> str:
+    if size >= MIB:
+        return f"{size // MIB} MiB"
+    return f"{size // KIB} KiB" if size >= KIB else f"{size} B"
 
-# The latency column has three decimals, too few at 0.1 us, so the time comes from the rate.
-LATENCY = Figure("us", "overall_mr", 1e6, is_time=True)
-RATE = Figure("M/s", "overall_mr", 1e-6)
-BANDWIDTH = Figure("GB/s", "overall_bw", 2**20 / 1e9)
 
-MEASURES = [
-    Measure("Shared memory, 8 B latency", SHM, "-t tag_lat -s 8", LATENCY, 1.1),
-    Measure("Shared memory, 8 B rate", SHM, "-t tag_bw -s 8 -O 64", RATE, 0.9),
-    Measure("Shared memory, 1 MiB bandwidth", SHM, "-t tag_bw -s 1M -O 64", BANDWIDTH, 0.9),
-    Measure("TCP, 8 B latency", TCP, "-t tag_lat -s 8", LATENCY, 1.1),
-    Measure("TCP, 8 B rate", TCP, "-t tag_bw -s 8 -O 64", RATE, 0.9),
-    Measure("TCP, 1 MiB bandwidth", TCP, "-t tag_bw -s 1M -O 64", BANDWIDTH, 0.9),
+def perf(route: Route, test: str, size: int, options: str = "") -> Probe:
+    line = f"perf -t {test} -s {size} -O {WINDOW} -n {{count}} {options}"
+    return Probe("Ferrule", route, line, bounces=test.endswith("_lat"))
+
+
+def on_ucx(probe: Probe, route: Route | None = None) -> Probe:
+    return replace(probe, library="UCX", route=route or probe.route)
+
+
+def floors(route: Route, shape: str, size: int) -> tuple[Probe, ...]:
+    kinds = ["tcp"] if route == TCP else ["ring", "halves"] if size > 4 * KIB else ["ring"]
+    return tuple(
+        Probe("Ferrule", route, f"floor-{kind} {shape} {size} {{count}}", shape == "bounce")
+        for kind in kinds
+    )
+
+
+def tags(route: Route, kind: str, size: int, target: float | None, options: str = "") -> Measure:
+    """`kind` is latency, rate or bandwidth."""
+    unit = {"latency": MICROSECONDS, "rate": RATE, "bandwidth": bandwidth(size)}[kind]
+    probe = perf(route, "tag_lat" if unit.is_time else "tag_bw", size, options)
+    title = f"{'TCP' if route == TCP else 'Shared memory'}, {size_name(size)} {kind}"
+    floor = () if options else floors(route, "bounce" if unit.is_time else "flow", size)
+    return Measure(title, unit, target, probe, on_ucx(probe), floor)
+
+
+def against_tuned(size: int, target: float) -> Measure:
+    measure = tags(TCP, "bandwidth", size, target)
+    title = f"{measure.title}, UCX with 256k segments"
+    return replace(measure, title=title, theirs=on_ucx(measure.ours, TUNED_TCP))
+
+
+def matching(title: str, masks: str) -> Measure:
+    """UCX searches a list for any mask but the full one, for minutes; so it is given that one."""
+    ours, exact = (Probe("Ferrule", SHM, f"matching {kind} 100000") for kind in (masks, "exact"))
+    return Measure(f"Match among 100,000: {title}", MICROSECONDS, 0.3, ours, on_ucx(exact))
+
+
+def startup(title: str, fresh: bool) -> Measure:
+    probe = Probe("Ferrule", SHM, "startup", fresh=fresh)
+    return Measure(f"ucp_init to first message, {title}", MILLISECONDS, 0.1, probe, on_ucx(probe))
+
+
+def silent_peers(title: str, route: Route, count: int) -> Measure:
+    crowded, alone = (Probe("Ferrule", route, f"silent-peers {n} {count}") for n in (1000, 0))
+    return Measure(f"{title}, 1,000 silent peers", MICROSECONDS, 1.1, crowded, alone)
+
+
+PLAIN, WATCHED = perf(SHM, "tag_lat", 8), perf(SHM, "tag_lat", 8, "-e")
+
+AGAINST_UCX = [
+    tags(SHM, "latency", 8, 0.85),
+    tags(SHM, "latency", 4 * KIB, 0.9),
+    tags(SHM, "latency", 64 * KIB, 0.75),
+    Measure(
+        "Shared memory, 8 B latency, error handling",
+        MICROSECONDS,
+        0.1,
+        WATCHED,
+        on_ucx(WATCHED, ANY),
+        floors(SHM, "bounce", 8),
+    ),
+    tags(SHM, "rate", 8, 1.5),
+    tags(SHM, "bandwidth", MIB, 1.6),
+    matching("exact tags", "exact"),
+    matching("MPICH's mask", "mpich"),
+    matching("any source", "any-source"),
+    startup("new process", fresh=True),
+    startup("once more", fresh=False),
+    tags(TCP, "latency", 8, 0.9),
+    tags(TCP, "rate", 8, 5),
+    tags(TCP, "bandwidth", MIB, 3),
+    against_tuned(64 * KIB, 1.3),
+    against_tuned(MIB, 0.95),
+]
+
+TOUCHED = [
+    tags(route, kind, size, None, "--touch")
+    for route in (SHM, TCP)
+    for kind, size in [
+        ("latency", 8),
+        ("latency", 4 * KIB),
+        ("latency", 64 * KIB),
+        ("rate", 8),
+        ("bandwidth", 64 * KIB),
+        ("bandwidth", MIB),
+    ]
+]
+
+AGAINST_ITSELF = [
+    Measure("Shared memory, error handling", MICROSECONDS, 1.1, WATCHED, PLAIN),
+    silent_peers("Shared memory", SHM, 400_000),
+    silent_peers("TCP", TCP, 15_000),
+]
+
+# What one run of Ferrule's shows: a title, the probe, and the figure that it must not exceed.
+FOOTPRINTS = [
+    ("Bytes for each of 10,000 unused endpoints", "unused-endpoints bytes 10000", KIB),
+    ("Descriptors for each", "unused-endpoints descriptors 10000", 0),
+    ("Bytes for each rank of a 64-rank all-to-all", "all-to-all 64", 8 * MIB),
 ]

@@ -1,0 +1,137 @@
+/*
+ * Usage: bench_client CLIENT_CPU SERVER_CPU
+ *
+ * Says which libucp the loader gave it, and then plays the scenario on each line of its input.
+ * Both processes sleep between lines, so two libraries can take very short turns.
+ */
+#include "scenario.h"
+
+#include "perf/trial.h"
+
+#include <link.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+enum {
+    LINE_SIZE = 512,
+    MOST_WORDS = 32,
+};
+
+/* perf OPTION...: a test of `ferrule perf`, which prints its own row of CSV. */
+static void run_perf(const bench_end *end)
+{
+    perf_params params;
+    perf_error error;
+    perf_params_init(&params);
+    if (!perf_options_parse_line(&params, end->argc, end->argv, &error) ||
+        !perf_params_settle(&params, &error))
+        perf_fail("%s", error.text);
+    perf_report report = {
+        {.final_only = true, .csv = true, .transports = true}, &params, (char *[]){NULL}};
+    perf_trial(&params, end->is_client ? PERF_CLIENT : PERF_SERVER, end->control, &end->cpus,
+               end->is_client ? &report : NULL);
+}
+
+static const struct {
+    const char *name;
+    void (*play)(const bench_end *end);
+} scenarios[] = {
+    {"perf", run_perf},
+    {"matching", bench_matching},
+    {"startup", bench_startup},
+    {"shared-worker", bench_shared_worker},
+    {"unused-endpoints", bench_unused_endpoints},
+    {"silent-peers", bench_silent_peers},
+    {"all-to-all", bench_all_to_all},
+    {"floor-ring", bench_floor_ring},
+    {"floor-halves", bench_floor_halves},
+    {"floor-tcp", bench_floor_tcp},
+};
+
+static void play(bench_end end, char *line)
+{
+    char *words[MOST_WORDS + 1] = {NULL};
+    end.argv = words;
+    for (char *word = strtok(line, " \n"); word && end.argc < MOST_WORDS;
+         word = strtok(NULL, " \n"))
+        words[end.argc++] = word;
+    for (size_t i = 0; i < sizeof scenarios / sizeof *scenarios; i++) {
+        if (bench_word_is(&end, 0, scenarios[i].name)) {
+            bench_pin(&end.cpus, end.cpus.first);
+            scenarios[i].play(&end);
+            return;
+        }
+    }
+    perf_fail("there is no scenario named %s", words[0]);
+}
+
+/* An empty line tells the server that there are no more. */
+static void play_all(bench_end end)
+{
+    for (;;) {
+        char line[LINE_SIZE] = "";
+        if (end.is_client) {
+            if (!fgets(line, sizeof line, stdin))
+                line[0] = '\0';
+            perf_control_send(end.control, line, sizeof line);
+        } else {
+            perf_control_receive(end.control, line, sizeof line);
+        }
+        if (!line[0])
+            return;
+        play(end, line);
+        bench_meet(&end, NULL);
+        if (end.is_client)
+            puts("done");
+    }
+}
+
+static int announce_libucp(struct dl_phdr_info *object, size_t size, void *arg)
+{
+    (void)size, (void)arg;
+    if (strncmp(basename(object->dlpi_name), "libucp.", strlen("libucp.")) == 0)
+        printf("mapped: %s\n", object->dlpi_name);
+    return 0;
+}
+
+static void allow_many_descriptors(void)
+{
+    struct rlimit limit;
+    bench_require(getrlimit(RLIMIT_NOFILE, &limit) == 0, "read the limit on descriptors");
+    limit.rlim_cur = limit.rlim_max;
+    bench_require(setrlimit(RLIMIT_NOFILE, &limit) == 0, "raise the limit on descriptors");
+}
+
+int main(int argc, char **argv)
+{
+    if (argc != 3)
+        perf_fail("usage: %s CLIENT_CPU SERVER_CPU", argv[0]);
+    bench_end end = {.argc = argc, .argv = argv};
+    end = (bench_end){.cpus = {{(int)bench_number(&end, 1), (int)bench_number(&end, 2)}, 2, 0}};
+    setvbuf(stdout, NULL, _IOLBF, 0);
+    dl_iterate_phdr(announce_libucp, NULL);
+    allow_many_descriptors();
+
+    int sockets[2];
+    bench_require(socketpair(AF_UNIX, SOCK_STREAM, 0, sockets) == 0, "create a socket");
+    pid_t server = fork();
+    bench_require(server >= 0, "start the server");
+    if (server == 0)
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+    end.is_client = server != 0;
+    end.cpus.first = !end.is_client;
+    end.control = sockets[end.is_client];
+    close(sockets[!end.is_client]);
+    play_all(end);
+
+    int status = 0;
+    if (end.is_client && (waitpid(server, &status, 0) != server || status != 0))
+        perf_fail("the server did not end cleanly");
+    return EXIT_SUCCESS;
+}

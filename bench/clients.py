@@ -1,0 +1,154 @@
+"""Drives bench_client: one live pair of processes for each library and set of settings."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+RUN_LIMIT_SECONDS = 120
+FEWEST = 2  # messages in a run
+
+Figure = TypeVar("Figure")
+
+
+class BenchError(Exception):
+    """A figure could not be taken, or would not mean what the table says."""
+
+
+@dataclass(frozen=True)
+class Route:
+    """A way between the two processes."""
+
+    settings: str  # NAME=value ...
+    transports: str  # one of these words must turn out to carry the messages
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A line for bench_client, whose figure is usually the seconds for one message."""
+
+    library: str  # "Ferrule" or "UCX"
+    route: Route
+    line: str  # with {count}, if it can run for any length of time
+    bounces: bool = False  # so that each count is two messages
+    fresh: bool = False  # it needs processes that have not used the library yet
+
+
+def clean_environment() -> dict[str, str]:
+    prefixes = ("UCX_", "FERRULE_", "LD_", "OMPI_", "FI_")
+    return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
+
+
+class Client:
+    def __init__(self, binary: Path, cpus: str, folder: Path, route: Route) -> None:
+        self.route = route
+        settings = dict(setting.split("=") for setting in route.settings.split())
+        self.process = subprocess.Popen(
+            [binary, *cpus.split(",")],
+            env=clean_environment() | settings | {"LD_LIBRARY_PATH": str(folder)},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        self.libucp = (folder / "libucp.so.0").resolve()
+        self.mapped: list[Path] = []
+
+    def close(self) -> None:
+        self.process.communicate()
+
+    def converse(self, line: str) -> list[str]:
+        assert self.process.stdin and self.process.stdout
+        answer: list[str] = []
+        limit = threading.Timer(RUN_LIMIT_SECONDS, self.process.kill)
+        limit.start()
+        try:
+            with contextlib.suppress(BrokenPipeError):  # its output says why
+                os.write(self.process.stdin.fileno(), f"{line}\n".encode())
+            for reply in self.process.stdout:
+                if reply == "done\n":
+                    return answer
+                answer.append(reply)
+        finally:
+            limit.cancel()
+        raise BenchError(f"'{line}' failed or hung on {self.libucp}:\n{''.join(answer)}")
+
+    def run(self, line: str) -> float:
+        """Returns the figure, having checked the library and the transport."""
+        figure, transports = 0.0, ""
+        for reply in self.converse(line):  # UCX logs here too
+            first, _, rest = reply.rstrip("\n").partition(" ")
+            if first == "mapped:":
+                self.mapped.append(Path(rest).resolve())
+            elif first == "figure:":
+                number, _, transports = rest.partition(" ")
+                figure = float(number)
+            elif first[:1].isdigit():
+                *_, microseconds, _, _, _, rate, transports = first.split(",")
+                # Both are rounded, so the larger is the more exact.
+                figure = float(microseconds) / 1e6 if float(microseconds) > 1 else 1 / float(rate)
+        if self.mapped != [self.libucp]:
+            raise BenchError(f"the client mapped {self.mapped}, not {self.libucp}")
+        if transports and not set(self.route.transports.split()) & set(transports.split("+")):
+            raise BenchError(f"'{line}' used the wrong transport on {self.libucp}: {transports}")
+        return figure
+
+
+@dataclass
+class Bench:
+    """Takes figures. Clients that are not being measured sleep."""
+
+    build: Path
+    folders: dict[str, Path]  # of each library
+    cpus: str
+    rounds: int
+    seconds: float
+    clients: dict[tuple[str, Route], Client] = field(default_factory=dict)
+    counts: dict[Probe, int] = field(default_factory=dict)
+
+    def close(self) -> None:
+        for client in self.clients.values():
+            client.close()
+
+    def run(self, probe: Probe, count: int) -> float:
+        key = probe.library, probe.route
+        client = None if probe.fresh else self.clients.get(key)
+        if not client:
+            binary = self.build / "bench/bench_client"
+            client = Client(binary, self.cpus, self.folders[probe.library], probe.route)
+        if probe.fresh:
+            with contextlib.closing(client):
+                return client.run(probe.line.format(count=count))
+        self.clients[key] = client
+        return client.run(probe.line.format(count=count))
+
+    def take(self, probe: Probe) -> float:
+        """One run of about `seconds`. Shorter ones come first, until the pace is known."""
+        if "{count}" not in probe.line:
+            return self.run(probe, 0)
+        count = self.counts.get(probe, FEWEST)
+        while True:
+            figure = self.run(probe, count)
+            enough = max(FEWEST, int(self.seconds / figure / (2 if probe.bounces else 1)))
+            if probe in self.counts or count >= enough // 2:
+                self.counts[probe] = count
+                return figure
+            count = enough if enough < 100 * count or count > FEWEST else enough // 10
+
+    def alternate(self, takers: Sequence[Callable[[], Figure]]) -> list[list[Figure]]:
+        """Each one's figure in every round. Taking turns to go first cancels drift."""
+        figures: list[list[Figure]] = [[] for _ in takers]
+        for number in range(self.rounds):
+            for index in range(len(takers))[:: -1 if number % 2 else 1]:
+                figures[index].append(takers[index]())
+        return figures
+
+    def compare(self, probes: Sequence[Probe]) -> list[list[float]]:
+        return self.alternate([partial(self.take, probe) for probe in probes])
