@@ -14,6 +14,15 @@ target_compile_definitions(ucp PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")
 target_compile_options(ucp PRIVATE -fno-strict-aliasing -fno-plt)
 target_link_libraries(ucp PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
+# Intel's processors from Skylake to Cascade Lake decode a jump afresh every time if it crosses 32
+# bytes. Padding is worth a tenth of the message rate there, and costs only a little size elsewhere.
+include(CheckCCompilerFlag)
+set(pad_jumps -Wa,-mbranches-within-32B-boundaries)
+check_c_compiler_flag(${pad_jumps} FERRULE_CAN_PAD_JUMPS)
+if(FERRULE_CAN_PAD_JUMPS)
+  target_compile_options(ucp PRIVATE ${pad_jumps})
+endif()
+
 # -Bsymbolic keeps the engine's calls to itself away from any other UCX in the process.
 target_link_options(ucp PRIVATE LINKER:-z,now,-z,relro,-z,nodelete,-Bsymbolic,--as-needed)
 if(NOT FERRULE_SANITIZE) # clang leaves a sanitizer's symbols for the program to supply

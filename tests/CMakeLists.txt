@@ -15,6 +15,6 @@ if(TARGET module_ofi)
 endif()
 
 foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz doctor install modules perf
-              resilience settings soak tools)
+              resilience settings soak speed tools)
   add_subdirectory(${suite})
 endforeach()

@@ -22,7 +22,7 @@ enum {
     ROUNDS = 4,
 };
 
-static const size_t sizes[] = {8, 1 << 10, 8 << 10, 24 << 10, LONGEST};
+static const size_t sizes[] = {8, 1 << 10, 8 << 10, 24 << 10, 47 << 10, LONGEST};
 
 /* Shared by all the ranks. */
 typedef struct {

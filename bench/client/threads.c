@@ -21,8 +21,8 @@ static void *contend(void *arg)
     for (uint64_t left = bench_number(self->end, 1), received; left > 0; left--) {
         void *receive = ucp_tag_recv_nbx(lane->worker, &received, sizeof received, self->tag,
                                          UINT64_MAX, &bench_plain);
-        perf_lane_wait(lane, ucp_tag_send_nbx(lane->ep, &left, sizeof left, self->tag, &bench_plain),
-                       "send");
+        perf_lane_wait(
+            lane, ucp_tag_send_nbx(lane->ep, &left, sizeof left, self->tag, &bench_plain), "send");
         perf_lane_wait(lane, receive, "receive");
         if (received != left)
             perf_fail("a thread received the wrong message");

@@ -67,8 +67,9 @@ static ucs_status_ptr_t send_message(fr_ep *ep, const fr_am_envelope *envelope, 
     return fr_call_end(request, param);
 }
 
-ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
-                                 const void *buffer, size_t count, const ucp_request_param_t *param)
+static FR_NOINLINE ucs_status_ptr_t check_and_send(fr_ep *ep, unsigned id, const void *header,
+                                                   size_t header_length, const void *buffer,
+                                                   size_t count, const ucp_request_param_t *param)
 {
     fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
                                header, header_length};
@@ -80,6 +81,18 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
     ucs_status_ptr_t result = send_message(ep, &envelope, buffer, count, param);
     fr_worker_unlock(worker);
     return result;
+}
+
+ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
+                                 const void *buffer, size_t count, const ucp_request_param_t *param)
+{
+    size_t length;
+    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
+    unsigned flags = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0);
+    if (conn && !header_length && id <= UINT16_MAX &&
+        fr_am_send_brief(conn, (uint16_t)id, flags, buffer, length))
+        return fr_call_end_brief(conn);
+    return check_and_send(ep, id, header, header_length, buffer, count, param);
 }
 
 static ucs_status_ptr_t receive_data(fr_worker *worker, void *data, void *buffer, size_t count,

@@ -37,6 +37,12 @@ fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer
                : NULL;
 }
 
+FR_NOINLINE ucs_status_ptr_t fr_call_announce(fr_conn *conn)
+{
+    fr_ring_link_announce(conn->link);
+    return NULL;
+}
+
 ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status)
 {
     fr_request_complete(request, status);
@@ -53,8 +59,8 @@ ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features)
     return UCS_OK;
 }
 
-ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
-                          const ucp_request_param_t *param, bool receiving)
+ucs_status_t fr_call_open_any(fr_request *request, uint64_t feature, const void *buffer,
+                              size_t count, const ucp_request_param_t *param, bool receiving)
 {
     fr_worker *worker = fr_worker_of(request);
     ucs_status_t status = fr_call_check_feature(worker, feature);

@@ -78,6 +78,47 @@ FR_INLINE fr_conn *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const voi
                : NULL;
 }
 
+/*
+ * Whether a call may take a path that makes no calls of its own: it needs no lock, its data is
+ * plain, and it has none of the `unwanted` attributes. Such a path comes before the general one,
+ * and leaves everything unusual to that.
+ */
+FR_INLINE bool fr_call_is_simple(const fr_worker *worker, uint64_t feature, uint32_t unwanted,
+                                 const void *buffer, size_t count, const ucp_request_param_t *param,
+                                 size_t *length)
+{
+    return fr_likely((worker->unlocked_features & feature) && !(param->op_attr_mask & unwanted) &&
+                     fr_call_is_plain(param, buffer, count, length));
+}
+
+/* The endpoint's connection, if this send may try fr_conn_send_brief(). */
+FR_INLINE fr_conn *fr_call_brief_send(const fr_ep *ep, uint64_t feature, const void *buffer,
+                                      size_t count, const ucp_request_param_t *param,
+                                      size_t *length)
+{
+    fr_conn *conn = ep->conn;
+    return fr_likely(conn &&
+                     fr_call_is_simple(ep->worker, feature, UCP_OP_ATTR_FLAG_NO_IMM_CMPL, buffer,
+                                       count, param, length) &&
+                     *length < conn->brief_limit && !fr_worker_inherited(ep->worker))
+               ? conn
+               : NULL;
+}
+
+ucs_status_ptr_t fr_call_announce(fr_conn *conn);
+
+/* What a call returns once such a send has gone. */
+FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_conn *conn)
+{
+    return fr_ring_link_peer_sleeps(conn->link) ? fr_call_announce(conn) : NULL;
+}
+
+/* Whether fr_call_begin() will succeed without growing the pool. */
+FR_INLINE bool fr_call_has_request(const fr_worker *worker, const ucp_request_param_t *param)
+{
+    return fr_likely((param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) || worker->requests.free);
+}
+
 /* The same for a caller that cannot take a request, which is worth connecting and asking for. */
 fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
                                  const ucp_request_param_t *param, size_t *length);
@@ -93,25 +134,35 @@ FR_INLINE fr_conn *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void
     return fr_call_forced_shortcut(ep, feature, buffer, count, param, length);
 }
 
+/* Only if fr_call_has_request(). Without FR_REQUEST_STARTING, the call must leave it waiting. */
+FR_INLINE fr_request *fr_call_take_request(fr_worker *worker, const ucp_request_param_t *param,
+                                           fr_request_kind kind, unsigned flags)
+{
+    uint32_t attributes = param->op_attr_mask;
+    fr_request *request;
+    if (attributes & UCP_OP_ATTR_FIELD_REQUEST) {
+        request = fr_request_of(param->request);
+        request->pool = &worker->requests;
+        flags |= FR_REQUEST_EXTERNAL;
+    } else {
+        request = fr_request_pop(&worker->requests);
+    }
+    if ((attributes & UCP_OP_ATTR_FIELD_CALLBACK) && param->cb.send) {
+        flags |= FR_REQUEST_CALLBACK | (attributes & FR_OP_ATTR_LEGACY ? FR_REQUEST_LEGACY : 0);
+        request->callback = (void (*)(void))param->cb.send;
+        request->user_data = attributes & UCP_OP_ATTR_FIELD_USER_DATA ? param->user_data : NULL;
+    }
+    fr_request_reset(request, kind, flags);
+    return request;
+}
+
 /* Null if memory has run out. */
 FR_INLINE fr_request *fr_call_begin(fr_worker *worker, const ucp_request_param_t *param,
                                     fr_request_kind kind)
 {
-    uint32_t attributes = param->op_attr_mask;
-    unsigned flags = FR_REQUEST_STARTING | (attributes & FR_OP_ATTR_LEGACY ? FR_REQUEST_LEGACY : 0);
-    fr_request *request;
-    if (attributes & UCP_OP_ATTR_FIELD_REQUEST) {
-        request = fr_request_of(param->request);
-        fr_request_reset(request, &worker->requests, kind, flags | FR_REQUEST_EXTERNAL);
-    } else if (fr_unlikely(!(request = fr_request_get(&worker->requests, kind, flags)))) {
+    if (!fr_call_has_request(worker, param) && !fr_request_pool_grow(&worker->requests))
         return NULL;
-    }
-    if ((attributes & UCP_OP_ATTR_FIELD_CALLBACK) && param->cb.send) {
-        request->flags |= FR_REQUEST_CALLBACK;
-        request->callback = (void (*)(void))param->cb.send;
-        request->user_data = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_USER_DATA, user_data, NULL);
-    }
-    return request;
+    return fr_call_take_request(worker, param, kind, FR_REQUEST_STARTING);
 }
 
 /* For a request that never got going: there will be no callback. */
@@ -123,9 +174,20 @@ ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features);
 /* What the caller says of a buffer's memory, by its type or by a handle that covers it. */
 ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const void *buffer);
 
+ucs_status_t fr_call_open_any(fr_request *request, uint64_t feature, const void *buffer,
+                              size_t count, const ucp_request_param_t *param, bool receiving);
+
 /* Checks the feature, and opens the request's cursor on whichever memory the buffer is in. */
-ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer, size_t count,
-                          const ucp_request_param_t *param, bool receiving);
+FR_INLINE ucs_status_t fr_call_open(fr_request *request, uint64_t feature, const void *buffer,
+                                    size_t count, const ucp_request_param_t *param, bool receiving)
+{
+    size_t length;
+    if (fr_unlikely(!fr_call_is_plain(param, buffer, count, &length) ||
+                    !(fr_worker_of(request)->features & feature)))
+        return fr_call_open_any(request, feature, buffer, count, param, receiving);
+    fr_cursor_span(&request->data, buffer, length);
+    return UCS_OK;
+}
 
 /* Begins a request with data, for an endpoint that is ready. Returns null with `*failure` set. */
 fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,

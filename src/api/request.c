@@ -22,16 +22,13 @@ ucs_status_t ucp_stream_recv_request_test(void *request, size_t *length_p)
 }
 
 /* The application may pass what it got from ucp_request_alloc() as memory of its own. */
-static FR_NOINLINE bool is_foreign(fr_request *request)
+static bool is_foreign(fr_request *request)
 {
     return !fr_request_pool_owns(request->pool, request);
 }
 
-FR_INLINE void release(void *handle, bool keep_callback)
+static FR_NOINLINE void release_any(fr_request *request, bool keep_callback)
 {
-    if (fr_unlikely(!UCS_PTR_IS_PTR(handle)))
-        return;
-    fr_request *request = fr_request_of(handle);
     fr_worker *worker = fr_worker_of(request);
     fr_worker_lock(worker);
     unsigned flags = request->flags & (keep_callback ? ~0U : ~(unsigned)FR_REQUEST_CALLBACK);
@@ -43,6 +40,19 @@ FR_INLINE void release(void *handle, bool keep_callback)
     else
         request->flags = (uint16_t)(flags | FR_REQUEST_RELEASED);
     fr_worker_unlock(worker);
+}
+
+FR_INLINE void release(void *handle, bool keep_callback)
+{
+    if (fr_unlikely(!UCS_PTR_IS_PTR(handle)))
+        return;
+    fr_request *request = fr_request_of(handle);
+    if (fr_likely(!fr_worker_of(request)->threaded &&
+                  !(request->flags & (FR_REQUEST_RELEASED | FR_REQUEST_EXTERNAL)) &&
+                  fr_request_status(request) != UCS_INPROGRESS))
+        fr_request_put(request);
+    else
+        release_any(request, keep_callback);
 }
 
 void ucp_request_free(void *request)

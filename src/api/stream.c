@@ -7,7 +7,7 @@ static ucs_status_ptr_t send_bytes(fr_ep *ep, const void *buffer, size_t count,
 {
     size_t length;
     fr_conn *conn = fr_call_send_shortcut(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
-    if (conn && (!length || fr_stream_send_now(conn, buffer, length)))
+    if (conn && (!length || fr_stream_send_now(conn, buffer, length, false)))
         return NULL;
 
     ucs_status_ptr_t failure;
@@ -19,14 +19,24 @@ static ucs_status_ptr_t send_bytes(fr_ep *ep, const void *buffer, size_t count,
     return fr_call_end(request, param);
 }
 
-ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
-                                     const ucp_request_param_t *param)
+static FR_NOINLINE ucs_status_ptr_t lock_and_send(fr_ep *ep, const void *buffer, size_t count,
+                                                  const ucp_request_param_t *param)
 {
     fr_worker *worker = ep->worker;
     fr_worker_lock(worker);
     ucs_status_ptr_t result = send_bytes(ep, buffer, count, param);
     fr_worker_unlock(worker);
     return result;
+}
+
+ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
+                                     const ucp_request_param_t *param)
+{
+    size_t length;
+    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
+    if (conn && length && fr_stream_send_now(conn, buffer, length, true))
+        return fr_call_end_brief(conn);
+    return lock_and_send(ep, buffer, count, param);
 }
 
 static ucs_status_ptr_t receive_bytes(fr_ep *ep, void *buffer, size_t count, size_t *length,

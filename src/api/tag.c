@@ -26,8 +26,8 @@ static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffe
     return fr_call_end(request, param);
 }
 
-ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
-                                  const ucp_request_param_t *param)
+static FR_NOINLINE ucs_status_ptr_t send_message(fr_ep *ep, const void *buffer, size_t count,
+                                                 ucp_tag_t tag, const ucp_request_param_t *param)
 {
     fr_worker *worker = ep->worker;
     fr_worker_lock(worker);
@@ -39,6 +39,16 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
         result = send_by_request(ep, buffer, count, tag, param, false);
     fr_worker_unlock(worker);
     return result;
+}
+
+ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
+                                  const ucp_request_param_t *param)
+{
+    size_t length;
+    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    if (fr_likely(conn && fr_tag_send_brief(conn, buffer, length, tag)))
+        return fr_call_end_brief(conn);
+    return send_message(ep, buffer, count, tag, param);
 }
 
 ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
@@ -60,15 +70,9 @@ FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count
     if (fr_unlikely(!request))
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
 
-    size_t length;
-    if (fr_likely(fr_call_is_plain(param, buffer, count, &length) &&
-                  (worker->features & UCP_FEATURE_TAG))) {
-        fr_cursor_span(&request->data, buffer, length);
-    } else {
-        ucs_status_t status = fr_call_open(request, UCP_FEATURE_TAG, buffer, count, param, true);
-        if (status != UCS_OK)
-            return fr_call_refuse(request, status);
-    }
+    ucs_status_t status = fr_call_open(request, UCP_FEATURE_TAG, buffer, count, param, true);
+    if (fr_unlikely(status != UCS_OK))
+        return fr_call_refuse(request, status);
     if (fr_unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
         !fr_tag_completes_at_once(message ? message
                                           : fr_unexpected_find(&worker->unexpected, tag, mask)))
@@ -83,13 +87,30 @@ FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count
     return fr_call_end(request, param);
 }
 
+static FR_NOINLINE ucs_status_ptr_t receive_match(fr_worker *worker, void *buffer, size_t count,
+                                                  ucp_tag_t tag, ucp_tag_t mask,
+                                                  const ucp_request_param_t *param)
+{
+    fr_worker_lock(worker);
+    ucs_status_ptr_t result = receive(worker, buffer, count, tag, mask, NULL, param);
+    fr_worker_unlock(worker);
+    return result;
+}
+
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
                                   ucp_tag_t tag_mask, const ucp_request_param_t *param)
 {
-    fr_worker_lock(worker);
-    ucs_status_ptr_t result = receive(worker, buffer, count, tag, tag_mask, NULL, param);
-    fr_worker_unlock(worker);
-    return result;
+    size_t length;
+    if (fr_unlikely(!fr_call_is_simple(worker, UCP_FEATURE_TAG, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
+                                       buffer, count, param, &length) ||
+                    !fr_list_empty(&worker->unexpected.list) ||
+                    !fr_call_has_request(worker, param)))
+        return receive_match(worker, buffer, count, tag, tag_mask, param);
+
+    fr_request *request = fr_call_take_request(worker, param, FR_REQUEST_TAG_RECV, 0);
+    fr_cursor_span(&request->data, buffer, length);
+    fr_posted_add(&worker->posted, request, tag, tag_mask);
+    return fr_request_handle(request);
 }
 
 ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t count,

@@ -35,6 +35,16 @@ static inline size_t fr_align_up(size_t value, size_t alignment)
     return (value + alignment - 1) & ~(alignment - 1);
 }
 
+/* Starts taking a line away from other processors, ahead of a store to it. */
+FR_INLINE void fr_prefetch_to_write(const void *address)
+{
+#if defined(__x86_64__) /* the builtin would only read it, unless built for a particular model */
+    __asm__("prefetchw %0" : : "m"(*(const char *)address));
+#else
+    __builtin_prefetch(address, 1);
+#endif
+}
+
 /* Tells the processor that this is a spin loop. */
 static inline void fr_relax(void)
 {

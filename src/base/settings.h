@@ -50,6 +50,7 @@ typedef struct fr_settings {
     uint64_t keepalive_interval;
     uint64_t connect_timeout;
     uint64_t linger;
+    uint64_t spin;
     const char *shm_dir;
     const char *module_dir;
     fr_port_range tcp_port_range;

@@ -50,6 +50,9 @@ const fr_setting fr_setting_table[] = {
      "never causes a timeout."},
     {"FERRULE_LINGER", "10s", &fr_type_time, FIELD(linger),
      "How long ucp_worker_destroy waits for the peer's kernel to accept TCP data already sent."},
+    {"FERRULE_SPIN", "50us", &fr_type_time, FIELD(spin),
+     "How long a worker that has just had traffic may watch for more before it agrees to sleep, "
+     "up to 1 ms. It does so less and less often while that brings nothing."},
     {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
      "A folder shared between containers. Workers put their sockets in it, so that they can use "
      "shared memory across network namespaces."},

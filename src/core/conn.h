@@ -20,10 +20,12 @@ typedef void (*fr_body_done)(fr_conn *conn, void *target, ucs_status_t status);
 struct fr_conn {
     fr_link *link;
     size_t quick_limit; /* bodies shorter than this may go without a request */
+    size_t brief_limit; /* and these by fr_conn_send_brief() */
     fr_list queue;      /* frames to write, in order */
     int64_t credit[FR_BUDGETS];
     fr_worker *worker;
     uint64_t owed[FR_BUDGETS];
+    uint64_t frames_received;
     ucs_status_t status; /* why it ended; UCS_OK until then */
     bool untried; /* opened only to watch the peer, perhaps long ago; no shortcut is taken yet */
     bool dialled; /* by this worker */
@@ -118,12 +120,23 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
 /* The length from which messages are offered rather than sent. */
 size_t fr_conn_rendezvous_from(const fr_conn *conn);
 
+/* Whether a message is that long, or had better be offered all the same. */
+bool fr_conn_should_offer(const fr_conn *conn, size_t length);
+
 /* Sends a small frame now or not at all. */
 FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_length,
                                 const void *body, size_t body_length)
 {
     return fr_list_empty(&conn->queue) &&
            conn->link->ops->send(conn->link, head, head_length, body, body_length);
+}
+
+/* The same without a call, for a body shorter than `brief_limit`: see fr_ring_link_send_brief(). */
+FR_INLINE bool fr_conn_send_brief(fr_conn *conn, const void *head, size_t head_length,
+                                  const void *body, size_t body_length)
+{
+    return fr_likely(fr_list_empty(&conn->queue)) &&
+           fr_ring_link_send_brief(conn->link, head, head_length, body, body_length);
 }
 
 typedef enum {
@@ -222,11 +235,18 @@ void fr_conn_discard(fr_worker *worker, fr_message *message);
 
 void fr_conn_send_credit(fr_conn *conn, fr_budget budget);
 
+/* Whether fr_conn_refund() would only count. */
+FR_INLINE bool fr_conn_refund_is_quiet(const fr_conn *conn, fr_budget budget, size_t length)
+{
+    return fr_likely(conn->owed[budget] + length + FR_MESSAGE_OVERHEAD < conn->worker->refund_at);
+}
+
 /* Notes that a message no longer weighs on the budget. The sender is told in large steps. */
 FR_INLINE void fr_conn_refund(fr_conn *conn, fr_budget budget, size_t length)
 {
+    bool quiet = fr_conn_refund_is_quiet(conn, budget, length);
     conn->owed[budget] += length + FR_MESSAGE_OVERHEAD;
-    if (fr_unlikely(conn->owed[budget] >= conn->worker->refund_at))
+    if (!quiet)
         fr_conn_send_credit(conn, budget);
 }
 

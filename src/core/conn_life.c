@@ -49,6 +49,8 @@ void fr_conn_set_untried(fr_conn *conn, bool untried)
     conn->untried = untried;
     conn->quick_limit =
         untried ? 0 : fr_min(conn->link->quick_limit, fr_conn_rendezvous_from(conn));
+    conn->brief_limit =
+        !fr_link_kind_is_network(conn->link->kind) ? fr_min(conn->quick_limit, FR_BRIEF + 1) : 0;
 }
 
 void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
@@ -81,6 +83,7 @@ void fr_conn_link_settled(void *owner, fr_link *link)
 
 void fr_conn_close_link(fr_conn *conn)
 {
+    conn->worker->frames_received[conn->link->kind] += conn->frames_received;
     conn->link->ops->close(conn->link);
     conn->link = NULL;
     if (conn->exporter)
@@ -182,7 +185,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn->link, status, cause, lossy);
     conn->status = status = status_for_application(conn, status);
-    conn->quick_limit = 0;
+    conn->quick_limit = conn->brief_limit = 0;
     fr_list_detach(&conn->node);
     fr_list_detach(&conn->busy_node);
     if (cause && fr_list_linked(&conn->unflushed_node))

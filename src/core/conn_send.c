@@ -13,7 +13,20 @@ size_t fr_conn_rendezvous_from(const fr_conn *conn)
     if (threshold != FR_AUTO)
         return threshold;
     /* Where a round trip and a system call begin to cost less than a second copy. */
-    return conn->link->kind == FR_LINK_TCP ? 256 * FR_KIB + 1 : 32 * FR_KIB;
+    static const size_t by_kind[FR_LINK_KINDS] = {[FR_LINK_SELF] = 48 * FR_KIB,
+                                                  [FR_LINK_SHM] = 48 * FR_KIB,
+                                                  [FR_LINK_TCP] = 256 * FR_KIB + 1,
+                                                  [FR_LINK_OFI] = 32 * FR_KIB};
+    return by_kind[conn->link->kind];
+}
+
+/* With so many busy peers that a ring must stay narrow, what arrives unexpected would add up. */
+bool fr_conn_should_offer(const fr_conn *conn, size_t length)
+{
+    return length >= fr_conn_rendezvous_from(conn) ||
+           (length > FR_RECORD_MAX && conn->link->kind == FR_LINK_SHM &&
+            conn->worker->context->settings.rndv_thresh.intra == FR_AUTO &&
+            !fr_ring_link_ask_width(conn->link));
 }
 
 void fr_conn_mark_busy(fr_conn *conn)

@@ -47,7 +47,10 @@ static fr_list *posted_chain(fr_posted *posted, unsigned group, ucp_tag_t tag)
 /* Without memory for a larger table the old one serves; returns false if there is none. */
 static bool index_posted(fr_posted *posted)
 {
-    if (posted->count > posted->hash.size && fr_hash_reset(&posted->hash, posted->count)) {
+    size_t count = posted->indexed;
+    for (fr_list *at = posted->indexed_to->next; at != &posted->list; at = at->next)
+        count++;
+    if (count > posted->hash.size && fr_hash_reset(&posted->hash, count)) {
         posted->indexed_to = &posted->list;
         posted->groups_used = 0;
         fr_list_init(&posted->ungrouped);
@@ -65,11 +68,13 @@ static bool index_posted(fr_posted *posted)
         fr_list_append(posted_chain(posted, request->group, request->tag), &request->chain);
     }
     posted->indexed_to = posted->list.prev;
+    posted->indexed = count;
     return true;
 }
 
 void fr_posted_unindex(fr_posted *posted, fr_request *request)
 {
+    posted->indexed--;
     fr_list_remove(&request->chain);
     if (request->group < FR_MASK_GROUPS)
         posted->groups[request->group].count--;

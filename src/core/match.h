@@ -18,7 +18,7 @@
 
 typedef struct {
     fr_list list;
-    size_t count;
+    size_t indexed;
     uint64_t next_sequence;
     fr_list *indexed_to; /* the last node in the index, or the head */
     fr_hash hash;
@@ -58,16 +58,20 @@ FR_INLINE void fr_posted_add(fr_posted *posted, fr_request *request, ucp_tag_t t
     request->mask = mask;
     request->flags |= FR_REQUEST_POSTED;
     fr_list_append(&posted->list, &request->node);
-    posted->count++;
+}
+
+/* Only for a request that is not in the index. */
+FR_INLINE void fr_posted_unlink(fr_request *request)
+{
+    request->flags &= (uint16_t) ~(FR_REQUEST_POSTED | FR_REQUEST_INDEXED);
+    fr_list_remove(&request->node);
 }
 
 FR_INLINE void fr_posted_remove(fr_posted *posted, fr_request *request)
 {
     if (fr_unlikely(request->flags & FR_REQUEST_INDEXED))
         fr_posted_unindex(posted, request);
-    request->flags &= (uint16_t) ~(FR_REQUEST_POSTED | FR_REQUEST_INDEXED);
-    fr_list_remove(&request->node);
-    posted->count--;
+    fr_posted_unlink(request);
 }
 
 /* Removes and returns the oldest receive that a message with this tag satisfies, or null. */

@@ -81,9 +81,9 @@ typedef enum {
 
 struct fr_request {
     alignas(16) _Atomic ucs_status_t status;
-    uint8_t kind;
     uint16_t flags;
     ucs_status_t result; /* a status not yet published */
+    uint8_t kind;
     uint8_t awaits;
     bool continues; /* another frame must follow this one: see fr_conn_submit_pieces() */
     fr_request_pool *pool;
@@ -120,6 +120,7 @@ struct fr_request {
         struct { /* a rendezvous */
             uint64_t peer_id, peer_address;
             fr_direct_copy copy;
+            uint64_t offered_at;
         };
         struct { /* remote memory access and flushes */
             uint64_t rma_sequence;
@@ -153,18 +154,24 @@ FR_INLINE fr_request *fr_request_at(fr_list *node)
     return fr_container_of(node, fr_request, node);
 }
 
-FR_INLINE void fr_request_reset(fr_request *request, fr_request_pool *pool, fr_request_kind kind,
-                                unsigned flags)
+/* All but `pool`, which a pooled request keeps for life. */
+FR_INLINE void fr_request_reset(fr_request *request, fr_request_kind kind, unsigned flags)
 {
     atomic_store_explicit(&request->status, UCS_INPROGRESS, memory_order_relaxed);
-    request->kind = (uint8_t)kind;
     request->flags = (uint16_t)flags;
     request->result = UCS_OK;
+    request->kind = (uint8_t)kind;
     request->awaits = FR_AWAITS_NOTHING;
     request->continues = false;
-    request->pool = pool;
     request->info = (ucp_tag_recv_info_t){0};
     fr_cursor_span(&request->data, NULL, 0);
+}
+
+FR_INLINE fr_request *fr_request_pop(fr_request_pool *pool)
+{
+    fr_request *request = fr_request_at(pool->free);
+    pool->free = request->node.next;
+    return request;
 }
 
 /* Returns null if memory has run out. */
@@ -172,9 +179,8 @@ FR_INLINE fr_request *fr_request_get(fr_request_pool *pool, fr_request_kind kind
 {
     if (fr_unlikely(!pool->free) && !fr_request_pool_grow(pool))
         return NULL;
-    fr_request *request = fr_request_at(pool->free);
-    pool->free = request->node.next;
-    fr_request_reset(request, pool, kind, flags);
+    fr_request *request = fr_request_pop(pool);
+    fr_request_reset(request, kind, flags);
     return request;
 }
 

@@ -9,9 +9,11 @@
 #include "core/pairing.h"
 
 #define IDLE_BEFORE_ARMING (200 * FR_MICROSECOND)
+#define LONGEST_SPIN FR_MILLISECOND /* new and silent peers go unheard meanwhile */
 
 enum {
-    PASSES_PER_CLOCK = 8
+    PASSES_PER_CLOCK = 8,
+    MOST_WATCHES_SKIPPED = 255,
 };
 
 ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode,
@@ -24,6 +26,7 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     worker->features = context->features;
     worker->thread_mode = thread_mode;
     worker->threaded = thread_mode == UCS_THREAD_MODE_MULTI;
+    worker->unlocked_features = worker->threaded ? 0 : worker->features;
     worker->generation = fr_fork_generation;
     worker->refund_at = (uint64_t)fr_usable_budget(context->settings.unexpected_budget) / 4;
     worker->am_alignment = 1;
@@ -91,7 +94,8 @@ static FR_NOINLINE unsigned do_chores(fr_worker *worker)
     return count;
 }
 
-static bool prepare_to_sleep(fr_worker *worker)
+/* Whether only a peer can give it more to do. */
+static bool is_waiting(fr_worker *worker)
 {
     if (worker->has_chores || worker->depth)
         return false;
@@ -99,14 +103,14 @@ static bool prepare_to_sleep(fr_worker *worker)
         if (!fr_conn_is_blocked(fr_container_of(at, fr_conn, busy_node)))
             return false;
     }
-    return fr_site_arm(&worker->site);
+    return true;
 }
 
 /* A signal that this races with belongs to the application's own next attempt to sleep. */
 static void arm_quietly(fr_worker *worker)
 {
     worker->idle_passes = 0;
-    if (prepare_to_sleep(worker))
+    if (is_waiting(worker) && fr_site_arm(&worker->site))
         worker->armed = true;
     if (!worker->armed || worker->site.signalled)
         fr_site_ring_bell(&worker->site);
@@ -121,6 +125,7 @@ static FR_NOINLINE void keep_descriptor_true(fr_worker *worker, unsigned count)
 {
     if (count) {
         worker->idle_passes = 0;
+        worker->had_traffic = true;
         fr_worker_nudge(worker);
     } else if (!worker->armed && ++worker->idle_passes % PASSES_PER_CLOCK == 0) {
         if (worker->idle_passes == PASSES_PER_CLOCK)
@@ -150,9 +155,38 @@ unsigned fr_worker_progress(fr_worker *worker)
     return count;
 }
 
+/*
+ * Going to sleep and being woken costs both ends far more than a quick answer takes to come. So a
+ * worker that has had traffic watches a little longer. Each watch in vain doubles the number of
+ * sleeps before the next, since the peer may be slow, or waiting for this very processor.
+ */
+static bool more_is_coming(fr_worker *worker)
+{
+    uint64_t spin = fr_min(worker->context->settings.spin, LONGEST_SPIN);
+    bool had_traffic = worker->had_traffic;
+    worker->had_traffic = false;
+    if (!spin || !had_traffic || worker->site.ofi.link_count)
+        return false;
+    if (worker->watches_to_skip) {
+        worker->watches_to_skip--;
+        return false;
+    }
+    for (uint64_t until = fr_time_after(spin); fr_now() < until; fr_relax()) {
+        if (fr_site_has_news(&worker->site)) {
+            worker->watch_backoff = 0;
+            return true;
+        }
+        if (worker->site.signalled || fr_lock_contended(&worker->lock))
+            return false;
+    }
+    worker->watches_to_skip = worker->watch_backoff;
+    worker->watch_backoff = (unsigned)fr_min(2 * worker->watch_backoff + 1, MOST_WATCHES_SKIPPED);
+    return false;
+}
+
 ucs_status_t fr_worker_arm(fr_worker *worker)
 {
-    bool safe = prepare_to_sleep(worker);
+    bool safe = is_waiting(worker) && !more_is_coming(worker) && fr_site_arm(&worker->site);
     bool signalled = fr_site_take_signal(&worker->site);
     worker->armed = safe && !signalled;
     if (worker->armed)
@@ -196,20 +230,24 @@ static void empty_queues(fr_worker *worker)
         fr_conn_discard(worker, fr_list_pop(&worker->lent, fr_message, node));
 }
 
-void fr_worker_destroy(fr_worker *worker)
+static void report_frames(const fr_worker *worker)
 {
     const uint64_t *frames = worker->frames_received;
     fr_info("worker %s received frames: self=%" PRIu64 " shm=%" PRIu64 " tcp=%" PRIu64
             " ofi=%" PRIu64,
             worker->name, frames[FR_LINK_SELF], frames[FR_LINK_SHM], frames[FR_LINK_TCP],
             frames[FR_LINK_OFI]);
+}
 
+void fr_worker_destroy(fr_worker *worker)
+{
     worker->requests.silent = true;
     worker->depth = 1;
     if (worker->outer_epoll >= 0)
         epoll_ctl(worker->outer_epoll, EPOLL_CTL_DEL, worker->site.home.poller.fd, NULL);
     fr_listener_destroy_all(worker);
     end_connections(worker);
+    report_frames(worker);
     empty_queues(worker);
     fr_site_close(&worker->site);
 

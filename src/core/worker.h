@@ -28,6 +28,7 @@ typedef struct {
 
 typedef struct ucp_worker {
     uint64_t features;
+    uint64_t unlocked_features; /* the same, or none if calls must take the lock */
     bool threaded;
     bool has_chores;      /* one of the lists marked as chores may have something */
     unsigned depth;       /* not zero while connections must outlive a callback */
@@ -36,8 +37,9 @@ typedef struct ucp_worker {
     fr_list busy;         /* connections with frames to write or copies to make */
     unsigned idle_passes; /* these two count while the bell stays rung */
     uint64_t idle_since;
+    bool had_traffic; /* since it last tried to sleep */
+    unsigned watches_to_skip, watch_backoff;
     uint64_t refund_at;
-    uint64_t frames_received[FR_LINK_KINDS];
     fr_lock lock;
     fr_request_pool requests;
     fr_posted posted;
@@ -68,6 +70,7 @@ typedef struct ucp_worker {
     fr_list failed;   /* chores: endpoints whose error callbacks are due */
     fr_list calls;    /* chores: connection requests for their listeners' handlers */
 
+    uint64_t frames_received[FR_LINK_KINDS]; /* by links that have closed */
     fr_context *context;
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;

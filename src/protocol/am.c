@@ -30,11 +30,6 @@ ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler han
 
 /* Sending */
 
-static uint8_t wire_flags(const fr_am_envelope *envelope)
-{
-    return envelope->flags & UCP_AM_SEND_FLAG_REPLY ? FR_WIRE_REPLY : 0;
-}
-
 static size_t head_length(const fr_am_envelope *envelope)
 {
     return sizeof(fr_wire_am) + padded(envelope->header_length);
@@ -42,7 +37,7 @@ static size_t head_length(const fr_am_envelope *envelope)
 
 FR_INLINE void write_head(char *to, const fr_am_envelope *envelope)
 {
-    fr_wire_am head = {FR_FRAME_AM, wire_flags(envelope), envelope->id,
+    fr_wire_am head = {FR_FRAME_AM, fr_am_wire_flags(envelope->flags), envelope->id,
                        (uint32_t)envelope->header_length};
     memset(to + head_length(envelope) - 8, 0, 8);
     memcpy(to, &head, sizeof head);
@@ -53,7 +48,7 @@ static bool goes_as_offer(const fr_conn *conn, const fr_am_envelope *envelope, s
 {
     if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
         return envelope->flags & UCP_AM_SEND_FLAG_RNDV;
-    return length >= conn->quick_limit && length >= fr_conn_rendezvous_from(conn);
+    return length >= conn->quick_limit && fr_conn_should_offer(conn, length);
 }
 
 bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *data, size_t length)
@@ -84,9 +79,9 @@ static void send_offer(fr_conn *conn, fr_request *request, const fr_am_envelope 
     if (envelope->header_length && !(header = attach_memory(request, envelope->header_length)))
         return;
     fr_copy(header, envelope->header, envelope->header_length);
-    fr_rendezvous_offer(conn, request,
-                        (fr_wire_common){FR_FRAME_AM_OFFER, wire_flags(envelope), 0, 0},
-                        envelope->id, header, envelope->header_length);
+    fr_rendezvous_offer(
+        conn, request, (fr_wire_common){FR_FRAME_AM_OFFER, fr_am_wire_flags(envelope->flags), 0, 0},
+        envelope->id, header, envelope->header_length);
 }
 
 void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelope)
@@ -112,9 +107,11 @@ void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelo
 
 /* Calling handlers */
 
-static fr_am_handler handler_for(const fr_worker *worker, uint64_t id)
+/* Valid until a handler runs, since it may set another. */
+static const fr_am_handler *handler_for(const fr_worker *worker, uint64_t id)
 {
-    return id < worker->am_handler_count ? worker->am_handlers[id] : (fr_am_handler){0};
+    static const fr_am_handler none;
+    return fr_likely(id < worker->am_handler_count) ? &worker->am_handlers[id] : &none;
 }
 
 typedef struct {
@@ -129,17 +126,17 @@ typedef struct {
 
 FR_INLINE ucs_status_t call_handler(fr_conn *conn, const delivery *what)
 {
-    fr_am_handler handler = handler_for(conn->worker, what->id);
+    const fr_am_handler *handler = handler_for(conn->worker, what->id);
     ucp_am_recv_param_t param = {.recv_attr = what->attributes};
     if ((what->wire_flags & FR_WIRE_REPLY) && (param.reply_ep = fr_ep_for_reply(conn)))
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
 
-    if (fr_likely(handler.callback))
-        return handler.callback(handler.arg, what->header_length ? what->header : NULL,
-                                what->header_length, what->data, what->length, &param);
-    if (handler.legacy_callback)
-        return handler.legacy_callback(handler.arg, what->data, what->length, param.reply_ep,
-                                       what->attributes ? UCP_CB_PARAM_FLAG_DATA : 0);
+    if (fr_likely(handler->callback))
+        return handler->callback(handler->arg, what->header_length ? what->header : NULL,
+                                 what->header_length, what->data, what->length, &param);
+    if (handler->legacy_callback)
+        return handler->legacy_callback(handler->arg, what->data, what->length, param.reply_ep,
+                                        what->attributes ? UCP_CB_PARAM_FLAG_DATA : 0);
     fr_warn("dropped an active message of %zu bytes: its id, %lu, has no handler", what->length,
             what->id);
     return UCS_OK;
@@ -262,6 +259,21 @@ static void receive_body(fr_conn *conn, fr_body body, fr_message *message, fr_bo
     fr_conn_receive(conn, body, &conn->in.span, done, message);
 }
 
+static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, fr_body body)
+{
+    size_t header_room = padded(am.header_length), length = body.total - header_room;
+    fr_message *message = create_message(conn->worker, header_room, length);
+    if (!message)
+        return FR_LATER;
+    message->type = FR_FRAME_AM;
+    message->wire_flags = am.flags;
+    message->tag = am.id;
+    message->length = length;
+    message->header_length = am.header_length;
+    receive_body(conn, body, message, received);
+    return FR_TAKEN;
+}
+
 fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body)
 {
     fr_worker *worker = conn->worker;
@@ -269,30 +281,18 @@ fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body)
     size_t header_room = padded(am->header_length);
     if (am->header_length > FR_MAX_AM_HEADER || header_room > body.total)
         return FR_MALFORMED;
-    size_t length = body.total - header_room;
+    if (fr_unlikely(body.have != body.total ||
+                    ((uintptr_t)(body.data + header_room) & (worker->am_alignment - 1)) ||
+                    (handler_for(worker, am->id)->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
+        return receive_copy(conn, *am, body);
 
-    if (fr_likely(body.have == body.total &&
-                  !((uintptr_t)(body.data + header_room) & (worker->am_alignment - 1)) &&
-                  !(handler_for(worker, am->id).flags & UCP_AM_FLAG_PERSISTENT_DATA))) {
-        ucs_status_t status =
-            call_handler(conn, &(delivery){am->id, am->flags, 0, body.data, am->header_length,
-                                           (char *)body.data + header_room, length});
-        if (fr_unlikely(status == UCS_INPROGRESS))
-            fr_error("the handler for active message %u tried to keep data that came without "
-                     "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",
-                     am->id);
-        return FR_TAKEN;
-    }
-
-    fr_message *message = create_message(worker, header_room, length);
-    if (!message)
-        return FR_LATER;
-    message->type = FR_FRAME_AM;
-    message->wire_flags = am->flags;
-    message->tag = am->id;
-    message->length = length;
-    message->header_length = am->header_length;
-    receive_body(conn, body, message, received);
+    ucs_status_t status =
+        call_handler(conn, &(delivery){am->id, am->flags, 0, body.data, am->header_length,
+                                       (char *)body.data + header_room, body.total - header_room});
+    if (fr_unlikely(status == UCS_INPROGRESS))
+        fr_error("the handler for active message %u tried to keep data that came without "
+                 "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",
+                 am->id);
     return FR_TAKEN;
 }
 
@@ -327,7 +327,7 @@ fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
 {
     if (body.total > FR_MAX_AM_HEADER)
         return FR_MALFORMED;
-    bool fetch = handler_for(conn->worker, head->offer.tag).legacy_callback;
+    bool fetch = handler_for(conn->worker, head->offer.tag)->legacy_callback;
     fr_message *message = create_message(conn->worker, body.total, fetch ? head->offer.length : 0);
     if (!message)
         return FR_LATER;

@@ -20,8 +20,22 @@ typedef struct {
 
 ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler);
 
+static inline uint8_t fr_am_wire_flags(unsigned flags)
+{
+    return flags & UCP_AM_SEND_FLAG_REPLY ? FR_WIRE_REPLY : 0;
+}
+
 /* Sends a short message at once, with no request; or does nothing. */
 bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *data, size_t length);
+
+/* The same without a call, for a brief message with no header. */
+FR_INLINE bool fr_am_send_brief(fr_conn *conn, uint16_t id, unsigned flags, const void *data,
+                                size_t length)
+{
+    fr_wire_am head = {FR_FRAME_AM, fr_am_wire_flags(flags), id, 0};
+    return !(flags & UCP_AM_SEND_FLAG_RNDV) &&
+           fr_conn_send_brief(conn, &head, sizeof head, data, length);
+}
 
 /* The header is copied. */
 void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelope);

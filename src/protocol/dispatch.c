@@ -49,9 +49,9 @@ static const struct {
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */
-FR_INLINE fr_verdict dispatch(fr_conn *conn, const char *data, size_t have, size_t total)
+FR_INLINE fr_verdict dispatch(fr_conn *conn, uint8_t type, const char *data, size_t have,
+                              size_t total)
 {
-    uint8_t type = have ? *(const volatile uint8_t *)data : 0;
     if (type >= FR_FRAME_TYPES || !frame_types[type].handle || total >= IMPOSSIBLE_LENGTH)
         return FR_MALFORMED;
     size_t head_length = frame_types[type].head_length;
@@ -66,29 +66,75 @@ FR_INLINE fr_verdict dispatch(fr_conn *conn, const char *data, size_t have, size
     return frame_types[type].handle(conn, &head, body);
 }
 
-static FR_NOINLINE bool take_any_frame(fr_conn *conn, const char *data, size_t have, size_t total)
+FR_INLINE bool take_typed(fr_conn *conn, uint8_t type, const char *data, size_t have, size_t total)
 {
-    if (conn->status != UCS_OK)
-        return true;
-    fr_verdict verdict = dispatch(conn, data, have, total);
-    if (verdict == FR_MALFORMED)
+    fr_verdict verdict = dispatch(conn, type, data, have, total);
+    if (fr_unlikely(verdict == FR_MALFORMED))
         fr_conn_end(conn, UCS_ERR_IO_ERROR, "it sent a malformed frame");
     return verdict != FR_LATER;
 }
 
-static bool take_frame(void *owner, const void *bytes, size_t have, size_t total)
+/* The types that carry eager messages each get a copy of the above, with the table folded in. */
+
+static FR_NOINLINE bool take_tagged(fr_conn *conn, const char *data, size_t have, size_t total)
+{
+    return take_typed(conn, FR_FRAME_TAG, data, have, total);
+}
+
+static FR_NOINLINE bool take_active(fr_conn *conn, const char *data, size_t have, size_t total)
+{
+    return take_typed(conn, FR_FRAME_AM, data, have, total);
+}
+
+static FR_NOINLINE bool take_streamed(fr_conn *conn, const char *data, size_t have, size_t total)
+{
+    return take_typed(conn, FR_FRAME_STREAM, data, have, total);
+}
+
+static FR_NOINLINE bool take_other(fr_conn *conn, const char *data, size_t have, size_t total,
+                                   uint8_t type)
+{
+    return take_typed(conn, type, data, have, total);
+}
+
+/* Apart, and shaped as take_frame() is, so that this can be jumped to. */
+static FR_NOINLINE bool call_back(fr_request *request, ucp_tag_t tag, size_t length)
+{
+    fr_tag_call_back(request, tag, length);
+    return true;
+}
+
+FR_INLINE bool take_brief_tagged(fr_conn *conn, const char *data, size_t total)
+{
+    fr_wire_tag head;
+    memcpy(&head, data, sizeof head);
+    size_t length = total - sizeof head;
+    fr_request *request = fr_tag_fill_oldest(conn, head.tag, data + sizeof head, length);
+    if (fr_unlikely(!request))
+        return take_tagged(conn, data, total, total);
+    if (request->flags & FR_REQUEST_CALLBACK)
+        return call_back(request, head.tag, length);
+    fr_request_publish(request, UCS_OK);
+    return true;
+}
+
+static bool take_frame(void *owner, const void *data, size_t have, size_t total)
 {
     fr_conn *conn = owner;
-    const char *data = bytes;
-    conn->worker->frames_received[conn->link->kind]++;
+    conn->frames_received++;
+    if (fr_unlikely(conn->status != UCS_OK))
+        return true;
 
-    fr_wire_tag head;
-    if (fr_unlikely(have < sizeof head || have != total || conn->status != UCS_OK ||
-                    data[0] != FR_FRAME_TAG))
-        return take_any_frame(conn, data, have, total);
-    memcpy(&head, data, sizeof head);
-    fr_body body = {data + sizeof head, have - sizeof head, have - sizeof head};
-    return fr_tag_on_message(conn, head.tag, body) == FR_TAKEN;
+    uint8_t type = fr_likely(have) ? *(const volatile uint8_t *)data : 0;
+    if (fr_likely(type == FR_FRAME_TAG))
+        return fr_likely(total - sizeof(fr_wire_tag) <= FR_BRIEF && have == total)
+                   ? take_brief_tagged(conn, data, total)
+                   : take_tagged(conn, data, have, total);
+    if (type == FR_FRAME_AM)
+        return take_active(conn, data, have, total);
+    if (type == FR_FRAME_STREAM)
+        return take_streamed(conn, data, have, total);
+    return take_other(conn, data, have, total, type);
 }
 
 const fr_link_events fr_protocol_events = {

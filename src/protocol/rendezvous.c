@@ -1,5 +1,6 @@
 #include "protocol/rendezvous.h"
 
+#include "base/clock.h"
 #include "protocol/gpu_share.h"
 #include "protocol/loan.h"
 
@@ -17,6 +18,7 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
     bool readable = data->layout == FR_CONTIGUOUS && !fr_link_kind_is_network(conn->link->kind);
     request->head.offer =
         (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
+    request->offered_at = readable ? fr_now() : 0;
     fr_request_set_frame(request, sizeof request->head.offer, extra, extra_length,
                          fr_conn_await_taker);
     fr_conn_submit(conn, request, FR_SEND_SOON);
@@ -66,7 +68,7 @@ static fr_step assist(fr_request *request)
 {
     if (request->data.layout == FR_CONTIGUOUS &&
         fr_direct_assist(request->conn->link, request->copy.ticket, request->peer_address,
-                         request->data.base, request->data.length))
+                         request->data.base, request->data.length, request->offered_at))
         return FR_STEP_WORKED;
     fr_conn_claim(request);
     fr_conn_await_taker(request);

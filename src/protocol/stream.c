@@ -5,23 +5,7 @@
 /* Before a message's bytes, for fr_message_mark(). */
 #define MARK_ROOM ((size_t)16)
 
-static const fr_wire_common stream_head = {.type = FR_FRAME_STREAM};
-
 /* Sending */
-
-static void spend_credit(fr_conn *conn, size_t length)
-{
-    conn->credit[FR_BUDGET_STREAM] -= (int64_t)(length + FR_MESSAGE_OVERHEAD);
-}
-
-bool fr_stream_send_now(fr_conn *conn, const void *data, size_t length)
-{
-    if (!fr_list_empty(&conn->held) || conn->held_busy || conn->credit[FR_BUDGET_STREAM] <= 0 ||
-        !fr_conn_send_now(conn, &stream_head, sizeof stream_head, data, length))
-        return false;
-    spend_credit(conn, length);
-    return true;
-}
 
 static void send_chunk(fr_request *request);
 
@@ -48,10 +32,10 @@ static void send_chunk(fr_request *request)
         fr_request_complete(request, request->data.status);
         return;
     }
-    spend_credit(conn, length);
+    fr_stream_spend(conn, length);
     conn->held_busy = fr_cursor_left(&request->data) != 0;
-    request->head.common = stream_head;
-    fr_request_set_frame(request, sizeof stream_head, data, length,
+    request->head.common = (fr_wire_common){.type = FR_FRAME_STREAM};
+    fr_request_set_frame(request, sizeof request->head.common, data, length,
                          conn->held_busy ? chunk_written : fr_request_finish);
     fr_conn_submit(conn, request, first ? FR_SEND_SOON : FR_SEND_IN_TURN);
 }
@@ -227,6 +211,13 @@ fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
     if (receives && !fr_list_empty(receives) &&
         can_take_whole(fr_request_at(receives->next), body.total)) {
         fr_request *request = fr_list_pop(receives, fr_request, node);
+        if (body.have == body.total && request->data.layout == FR_CONTIGUOUS &&
+            fr_conn_refund_is_quiet(conn, FR_BUDGET_STREAM, body.total)) {
+            fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
+            fr_cursor_write(&request->data, body.data, body.total);
+            received_in_place(conn, request, UCS_OK);
+            return FR_TAKEN;
+        }
         fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
         conn->in.for_stream = true;
         fr_cursor_expect(&request->data,

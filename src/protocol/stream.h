@@ -9,8 +9,22 @@
 
 #include "core/endpoint.h"
 
-/* Sends a few bytes at once, with no request; or does nothing. */
-bool fr_stream_send_now(fr_conn *conn, const void *data, size_t length);
+FR_INLINE void fr_stream_spend(fr_conn *conn, size_t length)
+{
+    conn->credit[FR_BUDGET_STREAM] -= (int64_t)(length + FR_MESSAGE_OVERHEAD);
+}
+
+/* Sends a few bytes at once, with no request, by one of two ways; or does nothing. */
+FR_INLINE bool fr_stream_send_now(fr_conn *conn, const void *data, size_t length, bool brief)
+{
+    const fr_wire_common head = {.type = FR_FRAME_STREAM};
+    if (!fr_list_empty(&conn->held) || conn->held_busy || conn->credit[FR_BUDGET_STREAM] <= 0 ||
+        !(brief ? fr_conn_send_brief(conn, &head, sizeof head, data, length)
+                : fr_conn_send_now(conn, &head, sizeof head, data, length)))
+        return false;
+    fr_stream_spend(conn, length);
+    return true;
+}
 
 void fr_stream_send(fr_conn *conn, fr_request *request);
 

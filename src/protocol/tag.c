@@ -5,7 +5,7 @@
 void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous)
 {
     size_t length = request->data.length;
-    if (length >= fr_conn_rendezvous_from(conn) || !fr_tag_can_afford(conn, length)) {
+    if (fr_conn_should_offer(conn, length) || !fr_tag_can_afford(conn, length)) {
         fr_rendezvous_offer(conn, request, (fr_wire_common){.type = FR_FRAME_TAG_OFFER}, tag, NULL,
                             0);
         return;

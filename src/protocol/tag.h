@@ -39,6 +39,16 @@ FR_INLINE bool fr_tag_send_now(fr_conn *conn, const void *data, size_t length, u
     return true;
 }
 
+FR_INLINE bool fr_tag_send_brief(fr_conn *conn, const void *data, size_t length, ucp_tag_t tag)
+{
+    fr_wire_tag head = {{.type = FR_FRAME_TAG}, tag};
+    if (!fr_tag_can_afford(conn, length) ||
+        !fr_conn_send_brief(conn, &head, sizeof head, data, length))
+        return false;
+    fr_tag_spend(conn, length);
+    return true;
+}
+
 void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous);
 
 /* Whether receiving this message, which may be null, needs nothing from its sender. */
@@ -65,7 +75,42 @@ FR_INLINE void fr_tag_receive(fr_worker *worker, fr_request *request, ucp_tag_t 
 fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
                          fr_body body);
 
-/* The commonest frame there is: a whole message, with a plain receive waiting for it. */
+/*
+ * The commonest frame there is: a brief message for the oldest receive, which is a plain one. Fills
+ * and returns that for the caller to complete, or does nothing. Makes no calls.
+ */
+FR_INLINE fr_request *fr_tag_fill_oldest(fr_conn *conn, ucp_tag_t tag, const void *data,
+                                         size_t length)
+{
+    fr_posted *posted = &conn->worker->posted;
+    if (fr_unlikely(fr_list_empty(&posted->list)))
+        return NULL;
+    fr_request *request = fr_request_at(posted->list.next);
+    if (fr_unlikely(!fr_tags_match(tag, request->tag, request->mask) ||
+                    length > request->data.length || request->data.layout != FR_CONTIGUOUS ||
+                    !fr_conn_refund_is_quiet(conn, FR_BUDGET_TAGS, length) ||
+                    (request->flags & (FR_REQUEST_INDEXED | FR_REQUEST_RELEASED))))
+        return NULL;
+    conn->owed[FR_BUDGET_TAGS] += length + FR_MESSAGE_OVERHEAD;
+    fr_posted_unlink(request);
+    fr_copy_brief(request->data.base, data, length);
+    request->info = (ucp_tag_recv_info_t){tag, length};
+    return request;
+}
+
+/* Completes what that returned, if it has a callback. */
+FR_INLINE void fr_tag_call_back(fr_request *request, ucp_tag_t tag, size_t length)
+{
+    if (fr_unlikely(request->flags & FR_REQUEST_LEGACY)) {
+        fr_request_call_back(request, UCS_OK);
+        return;
+    }
+    ucp_tag_recv_nbx_callback_t callback = (ucp_tag_recv_nbx_callback_t)request->callback;
+    void *user_data = request->user_data;
+    fr_request_publish(request, UCS_OK);
+    callback(fr_request_handle(request), UCS_OK, &(ucp_tag_recv_info_t){tag, length}, user_data);
+}
+
 FR_INLINE fr_verdict fr_tag_on_message(fr_conn *conn, ucp_tag_t tag, fr_body body)
 {
     fr_request *request = fr_posted_take(&conn->worker->posted, tag);

@@ -11,15 +11,18 @@
 #include "transport/self.h"
 
 /*
- * A pass over shared memory takes nanoseconds and epoll hundreds of them, so it is asked only
- * after this many idle passes in a row, and at each tick of the clock.
+ * A pass over the hot rings takes nanoseconds, the clock as much again, and epoll hundreds of them.
+ * So a worker that spins looks beyond those rings only now and then, and asks epoll only after so
+ * many looks, and at each tick of the clock.
  */
 enum {
-    PASSES_WITHOUT_TCP = 2048,
-    PASSES_WITH_QUIET_TCP = 128,
-    PASSES_WITH_HOT_TCP = 32,
-    PASSES_PER_SWEEP = 8,
-    BUSY_PASSES_PER_CLOCK = 16,
+    SPINNING_FROM = 256, /* passes within one tick */
+    PASSES_PER_LOOK = 16,
+    PASSES_IN_DOUBT = 4,         /* after a delivery, which may well have ended the spinning */
+    BUSY_PASSES_PER_SWEEP = 128, /* a cold link is likely to miss the cache */
+    LOOKS_WITHOUT_TCP = 128,
+    LOOKS_WITH_QUIET_TCP = 16,
+    LOOKS_WITH_HOT_TCP = 32,
 };
 
 static bool both_offer_fabric(const fr_site *site, const fr_identity *peer)
@@ -195,7 +198,7 @@ ucs_status_t fr_site_dial(fr_site *site, const fr_contact *peer, uint64_t channe
     bool fabric = both_offer_fabric(site, &peer->who);
     fr_info("endpoint to process %u uses %s (self: %s; shm: %s)", peer->who.pid,
             fabric ? "ofi" : "tcp", why_not_self, why_not_shm);
-    site->poll_countdown = 1;
+    site->look_countdown = site->poll_countdown = 1;
     ucs_status_t status = fr_tcp_dial(&site->tcp, routes, count, &hello, peer->knock, link_p);
     return status == UCS_OK && fabric
                ? fr_ofi_visit(&site->ofi, link_p, both_allow_tcp(site, &peer->who))
@@ -245,15 +248,16 @@ static unsigned poll_interval(const fr_tcp *tcp)
     if (tcp->hot_count > FR_TCP_READ_DIRECTLY)
         return 1;
     if (tcp->hot_count)
-        return PASSES_WITH_HOT_TCP;
-    return tcp->link_count ? PASSES_WITH_QUIET_TCP : PASSES_WITHOUT_TCP;
+        return LOOKS_WITH_HOT_TCP;
+    return tcp->link_count ? LOOKS_WITH_QUIET_TCP : LOOKS_WITHOUT_TCP;
 }
 
-static FR_NOINLINE unsigned poll_descriptors(fr_site *site, uint64_t now)
+static unsigned poll_descriptors(fr_site *site, uint64_t now)
 {
     bool ticked = now != site->tick;
     site->tick = now;
     if (ticked) {
+        site->tick_pass = site->home.pass;
         fr_ring_set_review(&site->rings, now);
         fr_tcp_review(&site->tcp, now);
     }
@@ -264,36 +268,55 @@ static FR_NOINLINE unsigned poll_descriptors(fr_site *site, uint64_t now)
     return count + (ticked || count ? fr_ring_set_poll(&site->rings) : 0);
 }
 
-static FR_NOINLINE unsigned poll_network(fr_site *site)
+static bool network_needs_polling(const fr_site *site)
 {
-    unsigned count = fr_tcp_poll(&site->tcp);
-    return site->ofi.link_count ? count + fr_ofi_poll(&site->ofi) : count;
+    return site->tcp.hot_count || !fr_list_empty(&site->tcp.stalled) || site->ofi.link_count;
 }
 
 /* The clock is what serves an application that calls seldom, or is never idle. */
-unsigned fr_site_progress(fr_site *site)
+static FR_NOINLINE unsigned look_around(fr_site *site)
 {
-    unsigned pass = ++site->home.pass;
-    unsigned count = fr_ring_set_poll(&site->rings);
-    if (site->tcp.link_count | site->ofi.link_count)
-        count += poll_network(site);
-    else if (count)
-        site->poll_countdown = PASSES_WITHOUT_TCP;
-
-    if (count && pass % BUSY_PASSES_PER_CLOCK != 0 && site->tcp.hot_count <= FR_TCP_READ_DIRECTLY)
-        return count;
-    if (pass % PASSES_PER_SWEEP == 0)
+    unsigned pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
+    bool rings_busy = idle <= 2 * PASSES_PER_LOOK;
+    site->look_countdown = 1;
+    if (network_needs_polling(site)) {
+        count = fr_tcp_poll(&site->tcp) + (site->ofi.link_count ? fr_ofi_poll(&site->ofi) : 0);
+        if ((count || !idle) && pass % PASSES_PER_LOOK != 0 &&
+            site->tcp.hot_count <= FR_TCP_READ_DIRECTLY)
+            return count;
+    } else {
+        if (pass - site->tick_pass >= SPINNING_FROM && idle >= PASSES_IN_DOUBT)
+            site->look_countdown = PASSES_PER_LOOK;
+        if (rings_busy && !site->tcp.link_count && site->poll_countdown > 1)
+            site->poll_countdown = LOOKS_WITHOUT_TCP;
+    }
+    if (!rings_busy || pass - site->sweep_pass >= BUSY_PASSES_PER_SWEEP) {
+        site->sweep_pass = pass;
         fr_ring_set_sweep(&site->rings);
+    }
     uint64_t now = fr_now_coarse();
     if (fr_unlikely(--site->poll_countdown == 0 || now != site->tick))
         count += poll_descriptors(site, now);
     return count;
 }
 
+unsigned fr_site_progress(fr_site *site)
+{
+    unsigned pass = ++site->home.pass;
+    unsigned count = fr_ring_set_poll(&site->rings);
+    if (count)
+        site->busy_pass = pass;
+    if (fr_unlikely(--site->look_countdown == 0))
+        return count + look_around(site);
+    if (count)
+        site->look_countdown = 1;
+    return count;
+}
+
 void fr_site_look_everywhere(fr_site *site)
 {
     site->tick = 0;
-    site->poll_countdown = 1;
+    site->look_countdown = site->poll_countdown = 1;
 }
 
 void fr_site_signal(fr_site *site)
@@ -319,6 +342,11 @@ static void silence_bell(fr_site *site)
     eventfd_t rings;
     eventfd_read(site->home.bell.fd, &rings);
     site->bell_rung = false;
+}
+
+bool fr_site_has_news(fr_site *site)
+{
+    return fr_ring_set_has_work(&site->rings) || fr_tcp_has_work(&site->tcp);
 }
 
 bool fr_site_arm(fr_site *site)

@@ -9,7 +9,11 @@
 
 typedef struct {
     fr_ring_set rings;
-    unsigned poll_countdown; /* idle passes until the descriptors are asked */
+    unsigned look_countdown; /* passes until more than the hot rings is looked at */
+    unsigned poll_countdown; /* looks until the descriptors are asked */
+    unsigned tick_pass;      /* in which the clock was last seen to tick */
+    unsigned busy_pass;      /* the last in which the rings had something */
+    unsigned sweep_pass;
     uint64_t tick;
     bool bell_rung;        /* by fr_site_ring_bell() */
     atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
@@ -61,6 +65,9 @@ bool fr_site_take_signal(fr_site *site);
 
 /* Keeps the descriptor readable until the next successful arming. */
 void fr_site_ring_bell(fr_site *site);
+
+/* Whether a link that has had traffic has more, found without reading it. */
+bool fr_site_has_news(fr_site *site);
 
 /* Prepares to sleep on `home.poller.fd`. Returns false if there is work to do first. */
 bool fr_site_arm(fr_site *site);

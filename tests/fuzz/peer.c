@@ -140,7 +140,7 @@ void peer_write_record(peer_link *link, fr_record_kind kind, const void *bytes, 
 {
     if (fr_ring_make_room(&link->writer, length)) {
         memcpy(fr_ring_space(&link->writer), bytes, length);
-        fr_ring_publish(&link->writer, kind, length);
+        fr_ring_publish(&link->writer, kind, length, fr_record_span(length));
     }
     victim_progress();
 }

@@ -129,6 +129,7 @@ static void measure(trial *self, const perf_report *report)
         self->runners[i].lane.meter.report = report;
         self->runners[i].lane.meter.thread = i;
     }
+    meet_peer(self, 0); /* or the first messages would meet an end that is still warming up */
     run_phase(self, self->params->iterations);
 }
 

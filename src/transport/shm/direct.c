@@ -5,11 +5,13 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/system.h"
 #include "transport/shm/shm.h"
 
 #define SHARE_FROM (32 * FR_KIB)
 #define LARGEST_CHUNK (512 * FR_KIB)
+#define JUST_NOW (50 * FR_MICROSECOND)
 
 /* The kernel copies a little under 2 GiB at most in one call. */
 #define LARGEST_CALL (1024 * FR_MIB)
@@ -40,6 +42,21 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
 static bool peer_alive(fr_shm_link *shm)
 {
     return !shm->ring.link.ops->peer_has_gone(&shm->ring.link);
+}
+
+/*
+ * Between any such check and the copy, this thread may be put aside for milliseconds. So knowing
+ * that the peer lived a few microseconds ago is as good as asking again.
+ */
+static bool peer_just_seen(fr_shm_link *shm, uint64_t seen_at)
+{
+    uint64_t now = fr_now();
+    if (now - fr_max(seen_at, shm->seen_at) < JUST_NOW)
+        return true;
+    if (!peer_alive(shm))
+        return false;
+    shm->seen_at = now;
+    return true;
 }
 
 static bool allowed_by_settings(const fr_shm_link *link)
@@ -137,8 +154,10 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
 {
     size = fr_min(size, copy->length - offset);
     fr_shm_link *shm = as_shm(link);
-    if (shm)
-        return copy_across(process_vm_readv, shm->pid, to + offset, from + offset, size);
+    if (shm) { /* one call reads one process, and the proof shows that it was the peer */
+        const fr_direct_guard proof = {shm->ring.theirs->proof_address, shm->ring.theirs->proof};
+        return fr_direct_get(link, to + offset, from + offset, size, &proof) == UCS_OK;
+    }
     memmove(to + offset, (const char *)from + offset, size);
     return true;
 }
@@ -146,10 +165,8 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
 /* What was read counts only if the sender's offer still stood afterwards. */
 static fr_copy_state conclude(fr_link *link)
 {
-    fr_shm_link *shm = as_shm(link);
     atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in fr_direct_withdraw() */
-    bool stood = !((fr_ring_link *)link)->theirs->withdrawn && (!shm || peer_alive(shm));
-    return stood ? FR_COPY_DONE : FR_COPY_FAILED;
+    return ((fr_ring_link *)link)->theirs->withdrawn ? FR_COPY_FAILED : FR_COPY_DONE;
 }
 
 static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
@@ -184,11 +201,12 @@ fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint
     return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(link);
 }
 
-bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length)
+bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length,
+                      uint64_t offered_at)
 {
     fr_shm_link *shm = as_shm(link);
     if (!shm || !length || shm->writing == FR_ACCESS_DENIED || !fr_direct_available(link) ||
-        !peer_alive(shm))
+        !peer_just_seen(shm, offered_at))
         return false;
 
     /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */

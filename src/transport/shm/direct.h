@@ -39,8 +39,12 @@ bool fr_direct_share(fr_link *link, fr_direct_copy *copy);
 
 fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from);
 
-/* The sender's part: writes one chunk. Returns false when there is nothing more to do. */
-bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length);
+/*
+ * The sender's part: writes one chunk. Returns false when there is nothing more to do. The ticket
+ * shows that the receiver was alive after `offered_at`.
+ */
+bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length,
+                      uint64_t offered_at);
 
 /*
  * Takes back every buffer offered to the peer. What it reads from now on it will discard, and it

@@ -18,7 +18,7 @@
 
 #include "base/compiler.h"
 
-#define FR_RING_SIZE (256 * FR_KIB)
+#define FR_RING_SIZE (128 * FR_KIB)
 #define FR_RING_NARROW (24 * FR_KIB)
 
 /* The most that one record carries: 8 KiB and room for headers. */
@@ -93,13 +93,14 @@ FR_INLINE void fr_ring_stamp_record(fr_ring_writer *writer, fr_record_kind kind,
                           memory_order_release);
 }
 
-FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length)
+FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length,
+                               size_t span)
 {
     /*
      * Payload from an earlier lap could happen to look like the next record's stamp. Looking is
      * cheaper than always clearing, which would take the line away from the reader once more.
      */
-    uint64_t next = writer->position + fr_record_span(length);
+    uint64_t next = writer->position + span;
     _Atomic uint64_t *stale = &fr_ring_at(writer->base, next)->word;
     if (fr_unlikely((uint32_t)atomic_load_explicit(stale, memory_order_relaxed) ==
                     fr_ring_stamp(next)))
@@ -157,14 +158,21 @@ FR_INLINE bool fr_ring_peek(const fr_ring_reader *reader, uint64_t *word)
 }
 
 /* Only for a reader that is behind. One that keeps up would take lines from under the writer. */
-FR_INLINE void fr_ring_prefetch(const fr_ring_reader *reader)
+FR_INLINE void fr_ring_prefetch(const fr_ring_reader *reader, size_t lines_ahead)
 {
-    __builtin_prefetch(fr_ring_at(reader->base, reader->position + 8 * FR_CACHE_LINE));
+    __builtin_prefetch(fr_ring_at(reader->base, reader->position + lines_ahead * FR_CACHE_LINE));
 }
 
 FR_INLINE size_t fr_record_length(uint64_t word)
 {
     return (uint16_t)(word >> 32);
+}
+
+/* For any other kind of record, more than a record can hold. */
+FR_INLINE size_t fr_record_length_if_whole(uint64_t word)
+{
+    static_assert(FR_RECORD_WHOLE == 0, "the kind lies just above the length");
+    return word >> 32;
 }
 
 FR_INLINE unsigned fr_record_kind_of(uint64_t word)

@@ -5,12 +5,14 @@
 #include "base/clock.h"
 #include "base/copy.h"
 
+#define FIRST_LINE (FR_CACHE_LINE - sizeof(fr_record)) /* what a record holds in that */
 #define REVIEW_PERIOD (20 * FR_MILLISECOND)
 
 enum {
     ALWAYS_HOT = 8, /* this few links cost less to poll than to sweep */
     WIDE_RINGS = 6, /* per worker, which bounds its memory when it talks to many */
     READ_BATCH = 64,
+    READ_AHEAD = 8, /* lines */
 };
 
 static fr_ring_link *link_at(fr_list *node)
@@ -33,18 +35,30 @@ static FR_NOINLINE void wake_if_sleeping(fr_ring_link *link, unsigned reason)
 
 /* Writing */
 
+/* The fence waits for the record's line, so the next record's is fetched in the same wait. */
+void fr_ring_link_announce(fr_link *base)
+{
+    fr_ring_link *link = (fr_ring_link *)base;
+    fr_prefetch_to_write(fr_ring_space(&link->writer));
+    wake_if_sleeping(link, FR_WAKE_ON_DATA);
+}
+
+bool fr_ring_link_ask_width(fr_link *base)
+{
+    fr_ring_link *link = (fr_ring_link *)base;
+    bool refused = link->writer.width == FR_RING_NARROW && link->set->wide_rings == WIDE_RINGS;
+    link->set->width_wanted |= refused;
+    return !refused;
+}
+
 static void widen_if_busy(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
     bool reader_behind = writer->position + FR_RING_SIZE - fr_ring_free_to(writer) > FR_KIB;
-    if (length <= FR_KIB && !reader_behind)
-        return;
-    if (link->set->wide_rings == WIDE_RINGS) {
-        link->set->width_wanted = true;
-        return;
+    if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link)) {
+        link->set->wide_rings++;
+        writer->width = FR_RING_SIZE;
     }
-    link->set->wide_rings++;
-    writer->width = FR_RING_SIZE;
 }
 
 /* The ring must be empty: the pages beyond the narrow part are given back, and read as zeros. */
@@ -79,12 +93,20 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     if (fr_unlikely(length > FR_RECORD_MAX || !reserve(link, length)))
         return false;
 
+    /* The reader keeps taking the first line back, so that is written last, and in one go. */
     char *space = fr_ring_space(&link->writer);
+    size_t early = head_length < FIRST_LINE ? fr_min(body_length, FIRST_LINE - head_length) : 0;
+    if (early < body_length) {
+        fr_prefetch_to_write(space);
+        fr_copy(space + head_length + early, (const char *)body + early, body_length - early);
+    }
     fr_copy(space, head, head_length);
-    fr_copy(space + head_length, body, body_length);
-    fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length);
+    fr_copy(space + head_length, body, early);
+    fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, fr_record_span(length));
+    if (length > FIRST_LINE) /* the next record is likely to be as long */
+        fr_prefetch_to_write(fr_ring_space(&link->writer) + FR_CACHE_LINE);
     if (link->peer_sleeps)
-        wake_if_sleeping(link, FR_WAKE_ON_DATA);
+        fr_ring_link_announce(base);
     return true;
 }
 
@@ -119,7 +141,7 @@ static bool write_frame(fr_ring_link *link, const fr_frame *frame)
         if (prefix)
             memcpy(space, &total, sizeof total);
         copy_piece(space + prefix, frame, *written, piece);
-        fr_ring_publish(&link->writer, kind, prefix + piece);
+        fr_ring_publish(&link->writer, kind, prefix + piece, fr_record_span(prefix + piece));
         *written += piece;
     } while (*written < total);
     *written = 0;
@@ -169,7 +191,7 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
         return true;
     }
     if (total && total > length - sizeof total && !link->frame_left) {
-        if (!events->frame(link->link.owner, data + sizeof total, length - sizeof total, total))
+        if (!link->deliver(link->link.owner, data + sizeof total, length - sizeof total, total))
             return false;
         link->frame_left = total - (length - sizeof total);
     } else if (kind == FR_RECORD_MORE && inside && length && length <= link->frame_left) {
@@ -184,7 +206,7 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
     return true;
 }
 
-FR_INLINE bool read_record(fr_ring_link *link, uint64_t word)
+static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     size_t length = fr_record_length(word);
@@ -194,7 +216,7 @@ FR_INLINE bool read_record(fr_ring_link *link, uint64_t word)
         return read_other(link, word);
 
     const char *data = fr_ring_at(reader->base, reader->position)->data;
-    if (fr_unlikely(!link->set->home->events.frame(link->link.owner, data, length, length)))
+    if (fr_unlikely(!link->deliver(link->link.owner, data, length, length)))
         return false;
     reader->position += span;
     if (span > FR_KIB)
@@ -202,43 +224,77 @@ FR_INLINE bool read_record(fr_ring_link *link, uint64_t word)
     return true;
 }
 
-static unsigned read_records(fr_ring_link *link, uint64_t word)
+/* A whole frame within one line cannot reach outside the ring, so needs no other check. */
+FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
 {
-    unsigned count = 0;
-    while (read_record(link, word) && ++count < READ_BATCH && fr_ring_peek(&link->reader, &word))
-        fr_ring_prefetch(&link->reader);
-    fr_ring_release(&link->reader);
-    if (link->peer_sleeps)
-        wake_if_sleeping(link, FR_WAKE_ON_ROOM);
+    fr_ring_reader *reader = &link->reader;
+    size_t length = fr_record_length_if_whole(word);
+    if (fr_unlikely(length > FIRST_LINE || link->frame_left))
+        return read_record(link, word);
+    const char *data = fr_ring_at(reader->base, reader->position)->data;
+    if (fr_unlikely(!link->deliver(link->link.owner, data, length, length)))
+        return false;
+    reader->position += FR_CACHE_LINE;
+    return true;
+}
+
+static unsigned read_batch(fr_ring_link *link, uint64_t word)
+{
+    fr_ring_reader *reader = &link->reader;
+    unsigned count = read_next(link, word);
+    if (!count || !fr_ring_peek(reader, &word))
+        return count;
+    for (size_t ahead = 1; ahead < READ_AHEAD; ahead++)
+        fr_ring_prefetch(reader, ahead);
+    do
+        fr_ring_prefetch(reader, READ_AHEAD);
+    while (read_next(link, word) && ++count < READ_BATCH && fr_ring_peek(reader, &word));
     return count;
 }
 
-static FR_NOINLINE unsigned read_out_ending(fr_ring_set *set)
+FR_INLINE void give_back_room(fr_ring_link *link)
+{
+    fr_ring_release(&link->reader);
+    if (fr_unlikely(link->peer_sleeps))
+        wake_if_sleeping(link, FR_WAKE_ON_ROOM);
+}
+
+static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
+{
+    unsigned count = read_batch(link, word);
+    give_back_room(link);
+    return count;
+}
+
+/*
+ * A record that ends a silence is probably awaited, and about to be answered. So it goes up alone,
+ * since looking for a second can miss the cache; and the line for the answer is asked for early.
+ */
+FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass)
+{
+    bool flowing = pass - link->read_pass <= 1;
+    link->read_pass = pass;
+    if (flowing)
+        return read_flow(link, word);
+    bool taken = read_next(link, word);
+    fr_prefetch_to_write(fr_ring_space(&link->writer));
+    give_back_room(link);
+    return taken;
+}
+
+FR_NOINLINE unsigned fr_ring_set_read_out(fr_ring_set *set)
 {
     unsigned count = 0;
     fr_list_each_safe (at, &set->ending) {
         fr_ring_link *link = link_at(at);
         uint64_t word;
         if (fr_ring_peek(&link->reader, &word)) {
-            count += read_records(link, word);
+            count += read_flow(link, word);
         } else {
             end_link(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
             count++;
         }
     }
-    return count;
-}
-
-unsigned fr_ring_set_poll(fr_ring_set *set)
-{
-    unsigned count = 0;
-    fr_list_each_safe (at, &set->hot) {
-        uint64_t word;
-        if (fr_ring_peek(&link_at(at)->reader, &word))
-            count += read_records(link_at(at), word);
-    }
-    if (fr_unlikely(!fr_list_empty(&set->ending)))
-        count += read_out_ending(set);
     return count;
 }
 
@@ -334,6 +390,11 @@ static bool find_work(fr_ring_set *set, fr_list *links)
     return false;
 }
 
+bool fr_ring_set_has_work(fr_ring_set *set)
+{
+    return find_work(set, &set->hot);
+}
+
 bool fr_ring_set_arm(fr_ring_set *set)
 {
     ask_to_be_woken(&set->hot);
@@ -359,6 +420,7 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
     link->link.local = true;
     link->link.device = "memory";
     link->set = set;
+    link->deliver = set->home->events.frame;
     link->segment = segment;
     link->mine = &segment->sides[side];
     link->theirs = &segment->sides[!side];

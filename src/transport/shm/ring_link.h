@@ -8,6 +8,7 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
+#include "base/copy.h"
 #include "transport/home.h"
 #include "transport/shm/segment.h"
 
@@ -27,7 +28,9 @@ typedef struct fr_ring_link {
     bool peer_sleeps;
     fr_list node;
     fr_ring_reader reader;
-    size_t frame_left; /* of the frame that is part read */
+    size_t frame_left;  /* of the frame that is part read */
+    unsigned read_pass; /* the last in which a record was read */
+    bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
     fr_segment_side *mine, *theirs;
@@ -46,6 +49,36 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
 unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather);
 void fr_ring_link_fini(fr_ring_link *link);
 
+/*
+ * Sends a frame that fits one cache line, whole or not at all, and without a call. The head's
+ * length is a constant, and the body's at most FR_BRIEF. If the peer sleeps, it must then be told.
+ */
+FR_INLINE bool fr_ring_link_send_brief(fr_link *base, const void *head, size_t head_length,
+                                       const void *body, size_t body_length)
+{
+    fr_ring_writer *writer = &((fr_ring_link *)base)->writer;
+    if (fr_unlikely(!fr_ring_has_room(writer, head_length + FR_BRIEF)))
+        return false;
+    fr_ring_writer local = *writer; /* so that storing the data does not make it be read again */
+    char *space = fr_ring_space(&local);
+    memcpy(space, head, head_length);
+    fr_copy_brief(space + head_length, body, body_length);
+    fr_ring_publish(&local, FR_RECORD_WHOLE, head_length + body_length, FR_CACHE_LINE);
+    writer->position = local.position;
+    return true;
+}
+
+FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)
+{
+    return ((const fr_ring_link *)base)->peer_sleeps;
+}
+
+/* Wakes the peer, if it is asleep, for a record just written. */
+void fr_ring_link_announce(fr_link *base);
+
+/* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
+bool fr_ring_link_ask_width(fr_link *base);
+
 /* Has the link polled from the next pass on. */
 void fr_ring_link_heat(fr_ring_link *link);
 
@@ -54,14 +87,31 @@ void fr_ring_link_hang_up(fr_ring_link *link);
 
 void fr_ring_set_init(fr_ring_set *set, fr_home *home);
 
+/* The busy parts of the next function. */
+unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
+unsigned fr_ring_set_read_out(fr_ring_set *set);
+
 /* Delivers what has arrived on hot links, and counts the records. */
-unsigned fr_ring_set_poll(fr_ring_set *set);
+FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
+{
+    unsigned count = 0;
+    fr_list_each_safe (at, &set->hot) {
+        fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
+        uint64_t word;
+        if (fr_ring_peek(&link->reader, &word))
+            count += fr_ring_link_read(link, word, set->home->pass);
+    }
+    return fr_unlikely(!fr_list_empty(&set->ending)) ? count + fr_ring_set_read_out(set) : count;
+}
 
 /* Looks at one cold link. */
 void fr_ring_set_sweep(fr_ring_set *set);
 
 /* Looks at all cold links, and lets idle ones cool. For every tick of the clock. */
 void fr_ring_set_review(fr_ring_set *set, uint64_t now);
+
+/* Whether a hot link has something to read, or the room that it waits for. */
+bool fr_ring_set_has_work(fr_ring_set *set);
 
 /* Asks every peer for a wake-up. Returns false if there is work already. */
 bool fr_ring_set_arm(fr_ring_set *set);

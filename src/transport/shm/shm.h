@@ -42,6 +42,7 @@ typedef struct {
     /* For direct.c. */
     pid_t pid; /* zero if the peer is another user's, or invisible from this pid namespace */
     uint64_t proof;
+    uint64_t seen_at; /* when the peer was last known to be alive */
     fr_access reading, writing;
     unsigned busy_slots;
     uint32_t last_ticket;

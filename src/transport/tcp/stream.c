@@ -347,6 +347,17 @@ unsigned fr_tcp_poll(fr_tcp *tcp)
     return count;
 }
 
+bool fr_tcp_has_work(fr_tcp *tcp)
+{
+    if (tcp->hot_count > FR_TCP_READ_DIRECTLY)
+        return false;
+    fr_list_each (at, &tcp->hot) {
+        if (fr_fd_poll(fr_container_of(at, fr_tcp_link, hot_node)->watch.fd, POLLIN, 0))
+            return true;
+    }
+    return false;
+}
+
 void fr_tcp_review(fr_tcp *tcp, uint64_t now)
 {
     if (now - tcp->last_review < REVIEW_PERIOD)
@@ -425,6 +436,8 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd)
     fr_route_text(&there, link->link.peer_name);
     if (!link->link.local)
         fr_tcp_keep_alive(link->tcp, fd);
+    else /* nothing is congested within a host, but some algorithms would pace the packets */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->link.connecting = link->link.blocked = false;
     heat(link);
     return true;

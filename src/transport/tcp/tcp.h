@@ -85,6 +85,8 @@ void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
 unsigned fr_tcp_link_read(fr_tcp_link *link);
 /* Reads the hot links directly if they are few, and retries stalled ones. */
 unsigned fr_tcp_poll(fr_tcp *tcp);
+/* Whether that would find something. */
+bool fr_tcp_has_work(fr_tcp *tcp);
 void fr_tcp_review(fr_tcp *tcp, uint64_t now);
 
 /* With this few, asking each socket is quicker than asking epoll and then the socket. */

@@ -1,0 +1,346 @@
+/*
+ * Guards the hot paths by what they execute, which unlike time is the same on a busy machine.
+ * Two workers in one process talk through the real transports. Each limit is about a fifth above
+ * what gcc 12 gives; the output shows the counts.
+ */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <ucp/api/ucp.h>
+
+#include "stepper.h"
+
+enum {
+    TRIES = 12, /* the cheapest counts: others may meet a tick of the clock, or the ring's end */
+    TAG = 7,
+    AM_ID = 1,
+    DEEP = 20000,
+};
+
+static ucp_context_h context;
+static ucp_worker_h sender, receiver;
+static ucp_ep_h out, back;
+static ucp_mem_h memory;
+static ucp_rkey_h key;
+static uint64_t word = 1, landed, *region, next_tag;
+static unsigned handled;
+static void *sent, *posted;
+static const ucp_request_param_t plain;
+
+/* Setting up */
+
+static ucp_ep_h connect_to(ucp_worker_h from, ucp_worker_h to)
+{
+    ucp_address_t *address;
+    size_t length;
+    assert_int_equal(ucp_worker_get_address(to, &address, &length), UCS_OK);
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS, .address = address};
+    ucp_ep_h ep;
+    assert_int_equal(ucp_ep_create(from, &params, &ep), UCS_OK);
+    ucp_worker_release_address(to, address);
+    return ep;
+}
+
+static ucs_status_t count_message(void *arg, const void *header, size_t header_length, void *data,
+                                  size_t length, const ucp_am_recv_param_t *param)
+{
+    (void)arg, (void)header, (void)header_length, (void)data, (void)length, (void)param;
+    handled++;
+    return UCS_OK;
+}
+
+static void progress_both(void)
+{
+    ucp_worker_progress(sender);
+    ucp_worker_progress(receiver);
+}
+
+static void finish(void **request)
+{
+    assert_false(UCS_PTR_IS_ERR(*request));
+    while (*request && ucp_request_check_status(*request) == UCS_INPROGRESS)
+        progress_both();
+    if (*request) {
+        assert_int_equal(ucp_request_check_status(*request), UCS_OK);
+        ucp_request_free(*request);
+    }
+    *request = NULL;
+}
+
+static void map_region(void)
+{
+    ucp_mem_map_params_t map = {.field_mask =
+                                    UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                .length = sizeof *region,
+                                .flags = UCP_MEM_MAP_ALLOCATE};
+    assert_int_equal(ucp_mem_map(context, &map, &memory), UCS_OK);
+    ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
+    assert_int_equal(ucp_mem_query(memory, &attr), UCS_OK);
+    region = attr.address;
+    void *packed;
+    size_t size;
+    assert_int_equal(ucp_rkey_pack(context, memory, &packed, &size), UCS_OK);
+    assert_int_equal(ucp_ep_rkey_unpack(out, packed, &key), UCS_OK);
+    ucp_rkey_buffer_release(packed);
+}
+
+static int open_pair(const char *transports)
+{
+    setenv("UCX_TLS", transports, true);
+    setenv("UCX_NET_DEVICES", "lo", true);
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES,
+                           .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM |
+                                       UCP_FEATURE_RMA | UCP_FEATURE_AMO64};
+    assert_int_equal(ucp_init(&params, NULL, &context), UCS_OK);
+    assert_int_equal(ucp_worker_create(context, &(ucp_worker_params_t){0}, &sender), UCS_OK);
+    assert_int_equal(ucp_worker_create(context, &(ucp_worker_params_t){0}, &receiver), UCS_OK);
+    out = connect_to(sender, receiver);
+    back = connect_to(receiver, sender);
+    ucp_am_handler_param_t handler = {.field_mask = UCP_AM_HANDLER_PARAM_FIELD_ID |
+                                                    UCP_AM_HANDLER_PARAM_FIELD_CB,
+                                      .id = AM_ID,
+                                      .cb = count_message};
+    assert_int_equal(ucp_worker_set_am_recv_handler(receiver, &handler), UCS_OK);
+
+    posted = ucp_tag_recv_nbx(receiver, NULL, 0, TAG, UINT64_MAX, &plain);
+    sent = ucp_tag_send_nbx(out, NULL, 0, TAG, &plain);
+    finish(&sent);
+    finish(&posted);
+    map_region();
+    return 0;
+}
+
+static int over_shared_memory(void **state)
+{
+    (void)state;
+    return open_pair("sm");
+}
+
+static int over_tcp(void **state)
+{
+    (void)state;
+    return open_pair("tcp");
+}
+
+static int close_pair(void **state)
+{
+    (void)state;
+    ucp_rkey_destroy(key);
+    ucp_mem_unmap(context, memory);
+    ucp_worker_destroy(sender);
+    ucp_worker_destroy(receiver);
+    ucp_cleanup(context);
+    return 0;
+}
+
+/* The steps */
+
+static void post_tag(void)
+{
+    posted = ucp_tag_recv_nbx(receiver, &landed, sizeof landed, TAG, UINT64_MAX, &plain);
+}
+
+static void send_tag(void)
+{
+    sent = ucp_tag_send_nbx(out, &word, sizeof word, TAG, &plain);
+}
+
+static void send_am(void)
+{
+    sent = ucp_am_send_nbx(out, AM_ID, NULL, 0, &word, sizeof word, &plain);
+}
+
+static void post_stream(void)
+{
+    size_t length;
+    posted = ucp_stream_recv_nbx(back, &landed, sizeof landed, &length, &plain);
+}
+
+static void send_stream(void)
+{
+    sent = ucp_stream_send_nbx(out, &word, sizeof word, &plain);
+}
+
+static void put(void)
+{
+    sent = ucp_put_nbx(out, &word, sizeof word, (uintptr_t)region, key, &plain);
+}
+
+static void get(void)
+{
+    sent = ucp_get_nbx(out, &landed, sizeof landed, (uintptr_t)region, key, &plain);
+}
+
+static void add(void)
+{
+    static const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                              .datatype = ucp_dt_make_contig(sizeof word)};
+    sent = ucp_atomic_op_nbx(out, UCP_ATOMIC_OP_ADD, &word, 1, (uintptr_t)region, key, &param);
+}
+
+static void progress_receiver(void)
+{
+    ucp_worker_progress(receiver);
+}
+
+static void free_receive(void)
+{
+    ucp_request_free(posted);
+    posted = NULL;
+}
+
+/* Measuring */
+
+typedef struct {
+    const char *name;
+    void (*step)(void);
+    cost limit;
+    bool (*worked)(void); /* so that a try which did nothing cannot be the cheapest */
+} stage;
+
+static bool has_landed(void)
+{
+    return landed == word && ucp_request_check_status(posted) == UCS_OK;
+}
+
+static bool was_received(void)
+{
+    return landed == word && posted == NULL;
+}
+
+static bool was_handled(void)
+{
+    return handled > 0;
+}
+
+static bool was_sent(void)
+{
+    return sent == NULL;
+}
+
+/* Goes through the stages in order, several times, from workers that have been spinning. */
+static void check_stages(const stage *stages, size_t count)
+{
+    cost *least = test_calloc(count, sizeof *least);
+    for (int try = 0; try < TRIES; try++) {
+        landed = handled = 0;
+        for (int pass = 0; pass < 500 + try; pass++)
+            progress_both();
+        for (size_t i = 0; i < count; i++) {
+            cost found = cost_of(stages[i].step);
+            bool worked = !stages[i].worked || stages[i].worked();
+            if (worked && (!least[i].instructions || found.instructions < least[i].instructions))
+                least[i] = found;
+        }
+        finish(&sent);
+        finish(&posted);
+    }
+    bool within = true;
+    for (size_t i = 0; i < count; i++) {
+        cost limit = stages[i].limit;
+        print_message("%-28s %4u instructions (at most %u), %u system calls (at most %u)\n",
+                      stages[i].name, least[i].instructions, limit.instructions,
+                      least[i].system_calls, limit.system_calls);
+        within &= least[i].instructions && least[i].instructions <= limit.instructions &&
+                  least[i].system_calls <= limit.system_calls;
+    }
+    test_free(least);
+    assert_true(within);
+}
+
+#define check_costs(...)                                      \
+    do {                                                      \
+        const stage stages[] = {__VA_ARGS__};                 \
+        check_stages(stages, sizeof stages / sizeof *stages); \
+    } while (0)
+
+static void tags(void **state)
+{
+    (void)state;
+    check_costs({"post a receive", post_tag, {110, 0}, NULL},
+                {"idle progress", progress_receiver, {90, 0}, NULL},
+                {"send", send_tag, {125, 0}, was_sent},
+                {"deliver", progress_receiver, {210, 0}, has_landed},
+                {"free the request", free_receive, {40, 0}, NULL});
+}
+
+static void unexpected_tags(void **state)
+{
+    (void)state;
+    check_costs({"send", send_tag, {125, 0}, was_sent}, {"keep", progress_receiver, {315, 0}, NULL},
+                {"receive what was kept", post_tag, {350, 0}, was_received});
+}
+
+static void active_messages(void **state)
+{
+    (void)state;
+    check_costs({"send", send_am, {145, 0}, was_sent},
+                {"call the handler", progress_receiver, {260, 0}, was_handled});
+}
+
+static void streams(void **state)
+{
+    (void)state;
+    check_costs({"post a receive", post_stream, {210, 0}, NULL},
+                {"send", send_stream, {125, 0}, was_sent},
+                {"deliver", progress_receiver, {330, 0}, has_landed});
+}
+
+static void remote_memory(void **state)
+{
+    (void)state;
+    check_costs({"put", put, {115, 0}, was_sent}, {"get", get, {115, 0}, was_sent},
+                {"add", add, {200, 0}, was_sent});
+}
+
+static void send_newest_tag(void)
+{
+    sent = ucp_tag_send_nbx(out, &word, sizeof word, --next_tag, &plain);
+}
+
+static bool newest_has_landed(void)
+{
+    return landed == word;
+}
+
+/* The masks are MPICH's, for a named source and for any. */
+static void deep_matching(void **state)
+{
+    (void)state;
+    const ucp_tag_t masks[] = {~(UINT64_C(3) << 29), ~(UINT64_C(3) << 29 | UINT64_C(0xffff) << 32)};
+    for (next_tag = 0; next_tag < DEEP; next_tag++)
+        ucp_request_free(ucp_tag_recv_nbx(receiver, &landed, sizeof landed, next_tag,
+                                          masks[next_tag % 2], &plain));
+    for (send_newest_tag(), landed = 0; !newest_has_landed();) /* this one builds the index */
+        progress_both();
+    check_costs({"send", send_newest_tag, {130, 0}, was_sent},
+                {"match the last of many", progress_receiver, {610, 0}, newest_has_landed});
+}
+
+static void tags_over_tcp(void **state)
+{
+    (void)state;
+    check_costs({"idle progress", progress_receiver, {320, 1}, NULL},
+                {"post a receive", post_tag, {110, 0}, NULL},
+                {"send", send_tag, {980, 1}, was_sent},
+                {"deliver", progress_receiver, {420, 1}, has_landed});
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup_teardown(tags, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(unexpected_tags, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(active_messages, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(streams, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(remote_memory, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(deep_matching, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(tags_over_tcp, over_tcp, close_pair),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
