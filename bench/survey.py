@@ -26,6 +26,13 @@ TESTS = {
     "get rate": "ucp_get",
 }
 
+VARIANTS = [
+    ("unexpected", "tag_lat tag_bw", "-U"),
+    ("synchronous", "tag_sync_lat tag_sync_bw", ""),
+    ("with a header", "ucp_am_lat ucp_am_bw", "-H 16"),
+    ("the program's memory", "ucp_put_lat ucp_put_bw ucp_get", "--own-memory"),
+]
+
 # For each test, Ferrule's speed as a multiple of UCX's at each size.
 Curves = dict[str, dict[int, float]]
 
@@ -47,6 +54,11 @@ def other_probes(route: Route) -> dict[str, Probe]:
             for size in (8, 64 * KIB, MIB) if name.startswith("tag") else (8,):
                 probe = perf(route, name, size, f"{window} {options}")
                 probes[f"{mode}, {title}, {size_name(size)}"] = probe
+    probes["woken from a real sleep"] = Probe("Ferrule", route, "wake-up 100")
+    for title, tests, options in VARIANTS:
+        for test in tests.split():
+            for size in 8, 4 * KIB, MIB:
+                probes[f"{title}, {test}, {size_name(size)}"] = perf(route, test, size, options)
     if route == SHM:
         probes["two threads on one worker"] = Probe("Ferrule", SELF, "shared-worker {count}", True)
     return probes

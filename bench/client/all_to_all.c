@@ -124,7 +124,8 @@ static _Noreturn void run_rank(job_board *job, unsigned number)
                  .out = perf_allocate(1, LONGEST),
                  .in = perf_allocate(job->size, LONGEST)};
     long before = status_in_kib("VmRSS:");
-    self.worker = bench_create_worker(bench_create_context(), UCS_THREAD_MODE_SINGLE);
+    self.worker =
+        bench_create_worker(bench_create_context(UCP_FEATURE_TAG), UCS_THREAD_MODE_SINGLE);
     join(&self);
     for (unsigned round = 0; round < ROUNDS * sizeof sizes / sizeof *sizes; round++)
         exchange(&self, sizes[round / ROUNDS], round);

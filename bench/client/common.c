@@ -60,9 +60,9 @@ void bench_meet(const bench_end *end, ucp_worker_h worker)
     perf_control_receive(end->control, &token, 1);
 }
 
-ucp_context_h bench_create_context(void)
+ucp_context_h bench_create_context(uint64_t features)
 {
-    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
+    ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = features};
     ucp_context_h context;
     perf_check(ucp_init(&params, NULL, &context), "create a context");
     return context;
@@ -85,7 +85,7 @@ ucp_ep_h bench_connect(ucp_worker_h worker, const void *address)
     return ep;
 }
 
-perf_lane *bench_open_lane(const bench_end *end)
+perf_lane *bench_open_lane(const bench_end *end, uint64_t flags)
 {
     static perf_params params;
     perf_error error;
@@ -94,7 +94,9 @@ perf_lane *bench_open_lane(const bench_end *end)
         perf_fail("%s", error.text);
 
     perf_lane *lane = perf_allocate(1, sizeof *lane);
-    lane->context = bench_create_context();
+    params.flags = flags;
+    lane->context =
+        bench_create_context(UCP_FEATURE_TAG | (flags & PERF_SLEEP ? UCP_FEATURE_WAKEUP : 0));
     lane->params = &params;
     lane->roles = end->is_client ? PERF_CLIENT : PERF_SERVER;
     lane->control = end->control;

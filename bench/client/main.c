@@ -45,6 +45,7 @@ static const struct {
     {"perf", run_perf},
     {"matching", bench_matching},
     {"startup", bench_startup},
+    {"wake-up", bench_wake_up},
     {"shared-worker", bench_shared_worker},
     {"unused-endpoints", bench_unused_endpoints},
     {"silent-peers", bench_silent_peers},

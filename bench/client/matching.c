@@ -65,7 +65,7 @@ void bench_matching(const bench_end *end)
 {
     uint64_t count = bench_number(end, 2);
     uint64_t *values = perf_allocate(count, sizeof *values);
-    perf_lane *lane = bench_open_lane(end);
+    perf_lane *lane = bench_open_lane(end, 0);
     perf_loop(lane, 100);
     (end->is_client ? receive_all : send_all)(end, lane, values, count);
     bench_close_lane(end, lane);

@@ -45,7 +45,7 @@ void bench_unused_endpoints(const bench_end *end)
 {
     size_t (*measure)(void) = bench_word_is(end, 1, "bytes") ? heap_in_use : count_descriptors;
     uint64_t count = bench_number(end, 2);
-    ucp_context_h context = bench_create_context();
+    ucp_context_h context = bench_create_context(UCP_FEATURE_TAG);
     ucp_worker_h worker = bench_create_worker(context, UCS_THREAD_MODE_SINGLE);
     size_t before = measure();
     for (uint64_t i = 0; i < count; i++) {
@@ -89,7 +89,7 @@ static ucp_worker_h add_silent_peer(const bench_end *end, const perf_lane *lane,
 void bench_silent_peers(const bench_end *end)
 {
     uint64_t peers = bench_number(end, 1), count = bench_number(end, 2);
-    perf_lane *lane = bench_open_lane(end);
+    perf_lane *lane = bench_open_lane(end, 0);
     void *address = swap_addresses(end, lane->worker);
     ucp_worker_h *crowd = (ucp_worker_h *)perf_allocate(peers + 1, sizeof(ucp_worker_h));
     for (uint64_t i = 0; i < peers; i++)

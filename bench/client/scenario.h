@@ -25,6 +25,9 @@ void bench_matching(const bench_end *end);
 /* startup.c */
 void bench_startup(const bench_end *end);
 
+/* wake_up.c */
+void bench_wake_up(const bench_end *end);
+
 /* threads.c */
 void bench_shared_worker(const bench_end *end);
 
@@ -58,12 +61,12 @@ void bench_require(bool succeeded, const char *action);
 /* Waits for the other end, serving `worker` meanwhile if there is one. */
 void bench_meet(const bench_end *end, ucp_worker_h worker);
 
-ucp_context_h bench_create_context(void);
+ucp_context_h bench_create_context(uint64_t features);
 ucp_worker_h bench_create_worker(ucp_context_h context, ucs_thread_mode_t mode);
 ucp_ep_h bench_connect(ucp_worker_h worker, const void *address);
 
 /* A context, a worker and an endpoint to the other end, set for a bounce of eight bytes. */
-perf_lane *bench_open_lane(const bench_end *end);
+perf_lane *bench_open_lane(const bench_end *end, uint64_t flags);
 void bench_close_lane(const bench_end *end, perf_lane *lane);
 
 /* Prints the figure, and the transports of `lane` if there is one. Only the client's counts. */

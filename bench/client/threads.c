@@ -34,7 +34,7 @@ void bench_shared_worker(const bench_end *end)
 {
     if (!end->is_client)
         return;
-    ucp_context_h context = bench_create_context();
+    ucp_context_h context = bench_create_context(UCP_FEATURE_TAG);
     perf_lane *lane = perf_allocate(1, sizeof *lane);
     lane->control = PERF_NO_CONTROL;
     lane->event_fd = -1;

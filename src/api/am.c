@@ -83,16 +83,27 @@ static FR_NOINLINE ucs_status_ptr_t check_and_send(fr_ep *ep, unsigned id, const
     return result;
 }
 
+FR_INLINE ucs_status_ptr_t send_briefly_if_possible(fr_ep *ep, unsigned id, const void *header,
+                                                    size_t header_length, const void *buffer,
+                                                    size_t count, const ucp_request_param_t *param)
+{
+    size_t length = 0;
+    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
+    fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
+                               header, header_length};
+    bool sound = id <= UINT16_MAX && (!header_length || (header && fr_driver_surely_absent()));
+    if (conn && sound && fr_am_send_brief(conn, &envelope, buffer, length))
+        return fr_call_end_brief(conn);
+    return check_and_send(ep, id, header, header_length, buffer, count, param);
+}
+
+/* The two calls compile to two paths, so that a message without a header pays nothing for one. */
 ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, size_t header_length,
                                  const void *buffer, size_t count, const ucp_request_param_t *param)
 {
-    size_t length;
-    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
-    unsigned flags = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0);
-    if (conn && !header_length && id <= UINT16_MAX &&
-        fr_am_send_brief(conn, (uint16_t)id, flags, buffer, length))
-        return fr_call_end_brief(conn);
-    return check_and_send(ep, id, header, header_length, buffer, count, param);
+    return header_length
+               ? send_briefly_if_possible(ep, id, header, header_length, buffer, count, param)
+               : send_briefly_if_possible(ep, id, NULL, 0, buffer, count, param);
 }
 
 static ucs_status_ptr_t receive_data(fr_worker *worker, void *data, void *buffer, size_t count,

@@ -60,6 +60,7 @@ struct fr_conn {
     unsigned debts;       /* messages whose senders await an answer */
     unsigned holders;     /* of its memory; an open link counts as one */
 
+    fr_region_watcher watcher;
     struct ucp_ep *ep;
     uint64_t call_channel; /* a client's */
     uint64_t exporter;     /* the peer's process, if device memory of its has been imported */
@@ -131,12 +132,23 @@ FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_len
            conn->link->ops->send(conn->link, head, head_length, body, body_length);
 }
 
-/* The same without a call, for a body shorter than `brief_limit`: see fr_ring_link_send_brief(). */
+/* Where to write a frame in place, or null: see fr_ring_link_begin_brief(). */
+FR_INLINE char *fr_conn_begin_brief(fr_conn *conn)
+{
+    return fr_likely(fr_list_empty(&conn->queue)) ? fr_ring_link_begin_brief(conn->link) : NULL;
+}
+
+/* Like fr_conn_send_now(), without a call. The body is shorter than `brief_limit`. */
 FR_INLINE bool fr_conn_send_brief(fr_conn *conn, const void *head, size_t head_length,
                                   const void *body, size_t body_length)
 {
-    return fr_likely(fr_list_empty(&conn->queue)) &&
-           fr_ring_link_send_brief(conn->link, head, head_length, body, body_length);
+    char *space = fr_conn_begin_brief(conn);
+    if (fr_unlikely(!space))
+        return false;
+    memcpy(space, head, head_length);
+    fr_copy_brief(space + head_length, body, body_length);
+    fr_ring_link_end_brief(conn->link, head_length + body_length);
+    return true;
 }
 
 typedef enum {

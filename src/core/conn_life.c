@@ -53,16 +53,24 @@ void fr_conn_set_untried(fr_conn *conn, bool untried)
         !fr_link_kind_is_network(conn->link->kind) ? fr_min(conn->quick_limit, FR_BRIEF + 1) : 0;
 }
 
+static void close_link(fr_conn *conn)
+{
+    fr_region_unwatch(&conn->worker->context->regions, &conn->watcher);
+    conn->link->ops->close(conn->link);
+}
+
 void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
 {
     fr_worker *worker = conn->worker;
     if (conn->link)
-        conn->link->ops->close(conn->link);
+        close_link(conn);
     else
         fr_list_append(&worker->conns, &conn->node);
     learn_budget(conn, peer_budget);
     conn->link = link;
     link->owner = conn;
+    if (worker->features & UCP_FEATURE_RMA)
+        fr_region_watch(&worker->context->regions, &conn->watcher, fr_direct_era(link));
     fr_conn_set_untried(conn, false);
     fr_worker_nudge(worker); /* a sleeper has not armed this link */
 }
@@ -71,7 +79,7 @@ void fr_conn_link_settled(void *owner, fr_link *link)
 {
     fr_conn *conn = owner;
     if (link != conn->link) {
-        conn->link->ops->close(conn->link);
+        close_link(conn);
         conn->link = link;
         link->owner = conn;
     }
@@ -84,7 +92,7 @@ void fr_conn_link_settled(void *owner, fr_link *link)
 void fr_conn_close_link(fr_conn *conn)
 {
     conn->worker->frames_received[conn->link->kind] += conn->frames_received;
-    conn->link->ops->close(conn->link);
+    close_link(conn);
     conn->link = NULL;
     if (conn->exporter)
         conn->worker->context->gpu.module->forget(conn->exporter);

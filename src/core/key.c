@@ -16,8 +16,9 @@ static void pack_export(const fr_region *region, fr_packed_export *packed)
     packed->check = fr_packed_export_check(packed);
 }
 
-ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_p)
+ucs_status_t fr_key_pack(fr_region *region, void **packed_p, size_t *size_p)
 {
+    region->has_keys = true;
     size_t size = sizeof(fr_packed_key) + (region->gpu ? sizeof(fr_packed_export) : 0);
     fr_packed_key *packed = malloc(size);
     if (!packed)

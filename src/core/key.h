@@ -23,7 +23,7 @@ typedef struct ucp_rkey {
 } fr_key;
 
 /* The result is one block from malloc. */
-ucs_status_t fr_key_pack(const fr_region *region, void **packed_p, size_t *size_p);
+ucs_status_t fr_key_pack(fr_region *region, void **packed_p, size_t *size_p);
 
 ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p);
 void fr_key_destroy(fr_key *key);

@@ -16,6 +16,7 @@ void fr_region_table_init(fr_region_table *table)
 {
     *table = (fr_region_table){0};
     fr_list_init(&table->list);
+    fr_list_init(&table->watchers);
 }
 
 void fr_region_table_fini(fr_region_table *table)
@@ -23,6 +24,38 @@ void fr_region_table_fini(fr_region_table *table)
     while (!fr_list_empty(&table->list))
         fr_region_unmap(table, fr_list_pop(&table->list, fr_region, node));
     fr_id_table_fini(&table->ids);
+}
+
+void fr_region_watch(fr_region_table *table, fr_region_watcher *watcher, _Atomic uint64_t *era)
+{
+    if (!era)
+        return;
+    *watcher = (fr_region_watcher){.era = era, .generation = fr_fork_generation};
+    fr_lock_acquire(&table->lock);
+    fr_list_append(&table->watchers, &watcher->node);
+    *era = 1;
+    fr_lock_release(&table->lock);
+}
+
+void fr_region_unwatch(fr_region_table *table, fr_region_watcher *watcher)
+{
+    if (!watcher->era)
+        return;
+    fr_lock_acquire(&table->lock);
+    fr_list_remove(&watcher->node);
+    *watcher->era = 0;
+    fr_lock_release(&table->lock);
+    watcher->era = NULL;
+}
+
+/* After the token is wiped, so that a peer which sees the new era also sees that. */
+static void tell_watchers(fr_region_table *table)
+{
+    fr_list_each (at, &table->watchers) {
+        fr_region_watcher *watcher = fr_container_of(at, fr_region_watcher, node);
+        if (watcher->generation == fr_fork_generation)
+            ++*watcher->era;
+    }
 }
 
 /* Each shareable region keeps a descriptor, and the application must be left plenty. */
@@ -137,6 +170,8 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
     fr_id_remove(&table->ids, region->id);
     fr_list_remove(&region->node);
     region->token = 0;
+    if (region->has_keys)
+        tell_watchers(table);
     fr_lock_release(&table->lock);
 
     /* Peers may keep their mappings for ever: wipe the token, and take the pages from under them.

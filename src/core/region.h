@@ -22,7 +22,15 @@ typedef struct {
     fr_lock lock;
     fr_id_table ids;
     fr_list list;
+    fr_list watchers;
 } fr_region_table;
+
+/* A count of unmappings, kept where a peer on this host can see it. */
+typedef struct {
+    fr_list node;
+    _Atomic uint64_t *era; /* null while it is on no list */
+    unsigned generation;   /* of fr_fork_generation: a child has no such memory */
+} fr_region_watcher;
 
 typedef struct ucp_mem {
     _Atomic uint64_t token;
@@ -31,6 +39,7 @@ typedef struct ucp_mem {
     unsigned prot;
     uint64_t id;
     atomic_uint holders;
+    atomic_bool has_keys;
     atomic_bool lent; /* to a fabric, ever: what was allocated is then kept while it is held */
     fr_list node;
     size_t allocated; /* whole pages; zero if the memory is the application's */
@@ -42,6 +51,10 @@ typedef struct ucp_mem {
 
 void fr_region_table_init(fr_region_table *table);
 void fr_region_table_fini(fr_region_table *table);
+
+/* Both do nothing for a null `era`. */
+void fr_region_watch(fr_region_table *table, fr_region_watcher *watcher, _Atomic uint64_t *era);
+void fr_region_unwatch(fr_region_table *table, fr_region_watcher *watcher);
 
 /* What ucp_mem_map() was given. */
 typedef struct {

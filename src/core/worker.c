@@ -126,7 +126,8 @@ static FR_NOINLINE void keep_descriptor_true(fr_worker *worker, unsigned count)
     if (count) {
         worker->idle_passes = 0;
         worker->had_traffic = true;
-        fr_worker_nudge(worker);
+        if (!fr_site_read_only_rings(&worker->site))
+            fr_worker_nudge(worker);
     } else if (!worker->armed && ++worker->idle_passes % PASSES_PER_CLOCK == 0) {
         if (worker->idle_passes == PASSES_PER_CLOCK)
             worker->idle_since = fr_now();

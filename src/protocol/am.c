@@ -6,12 +6,6 @@
 #include "core/endpoint.h"
 #include "protocol/rendezvous.h"
 
-/* Padding the header keeps the data aligned in a ring, where it can then be used in place. */
-static size_t padded(size_t header_length)
-{
-    return fr_align_up(header_length, 8);
-}
-
 ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler)
 {
     if (id >= worker->am_handler_count) {
@@ -30,20 +24,6 @@ ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler han
 
 /* Sending */
 
-static size_t head_length(const fr_am_envelope *envelope)
-{
-    return sizeof(fr_wire_am) + padded(envelope->header_length);
-}
-
-FR_INLINE void write_head(char *to, const fr_am_envelope *envelope)
-{
-    fr_wire_am head = {FR_FRAME_AM, fr_am_wire_flags(envelope->flags), envelope->id,
-                       (uint32_t)envelope->header_length};
-    memset(to + head_length(envelope) - 8, 0, 8);
-    memcpy(to, &head, sizeof head);
-    fr_copy(to + sizeof head, envelope->header, envelope->header_length);
-}
-
 static bool goes_as_offer(const fr_conn *conn, const fr_am_envelope *envelope, size_t length)
 {
     if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
@@ -56,8 +36,8 @@ bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *d
     if (goes_as_offer(conn, envelope, length))
         return false;
     char head[sizeof(fr_wire_am) + FR_MAX_AM_HEADER];
-    write_head(head, envelope);
-    return fr_conn_send_now(conn, head, head_length(envelope), data, length);
+    fr_am_write_head(head, envelope);
+    return fr_conn_send_now(conn, head, fr_am_head_length(envelope), data, length);
 }
 
 /* Memory that lasts as long as the request. On failure, completes it. */
@@ -96,11 +76,11 @@ void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelo
         return;
     }
     char *head = (char *)&request->head;
-    if (head_length(envelope) > sizeof request->head &&
-        !(head = attach_memory(request, head_length(envelope))))
+    if (fr_am_head_length(envelope) > sizeof request->head &&
+        !(head = attach_memory(request, fr_am_head_length(envelope))))
         return;
-    write_head(head, envelope);
-    request->frame = (fr_frame){head, head_length(envelope), data, request->data.length};
+    fr_am_write_head(head, envelope);
+    request->frame = (fr_frame){head, fr_am_head_length(envelope), data, request->data.length};
     request->next = fr_request_finish;
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
@@ -261,7 +241,7 @@ static void receive_body(fr_conn *conn, fr_body body, fr_message *message, fr_bo
 
 static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, fr_body body)
 {
-    size_t header_room = padded(am.header_length), length = body.total - header_room;
+    size_t header_room = fr_am_padded(am.header_length), length = body.total - header_room;
     fr_message *message = create_message(conn->worker, header_room, length);
     if (!message)
         return FR_LATER;
@@ -278,7 +258,7 @@ fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body)
 {
     fr_worker *worker = conn->worker;
     const fr_wire_am *am = &head->am;
-    size_t header_room = padded(am->header_length);
+    size_t header_room = fr_am_padded(am->header_length);
     if (am->header_length > FR_MAX_AM_HEADER || header_room > body.total)
         return FR_MALFORMED;
     if (fr_unlikely(body.have != body.total ||

@@ -25,16 +25,45 @@ static inline uint8_t fr_am_wire_flags(unsigned flags)
     return flags & UCP_AM_SEND_FLAG_REPLY ? FR_WIRE_REPLY : 0;
 }
 
+/* Padding the header keeps the data aligned in a ring, where it can then be used in place. */
+static inline size_t fr_am_padded(size_t header_length)
+{
+    return fr_align_up(header_length, 8);
+}
+
+static inline size_t fr_am_head_length(const fr_am_envelope *envelope)
+{
+    return sizeof(fr_wire_am) + fr_am_padded(envelope->header_length);
+}
+
+FR_INLINE void fr_am_write_head(char *to, const fr_am_envelope *envelope)
+{
+    fr_wire_am head = {FR_FRAME_AM, fr_am_wire_flags(envelope->flags), envelope->id,
+                       (uint32_t)envelope->header_length};
+    memcpy(to, &head, sizeof head);
+    if (envelope->header_length) {
+        memset(to + fr_am_head_length(envelope) - 8, 0, 8);
+        fr_copy(to + sizeof head, envelope->header, envelope->header_length);
+    }
+}
+
 /* Sends a short message at once, with no request; or does nothing. */
 bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *data, size_t length);
 
-/* The same without a call, for a brief message with no header. */
-FR_INLINE bool fr_am_send_brief(fr_conn *conn, uint16_t id, unsigned flags, const void *data,
+/* The same without a call, if the data is shorter than `brief_limit`. */
+FR_INLINE bool fr_am_send_brief(fr_conn *conn, const fr_am_envelope *envelope, const void *data,
                                 size_t length)
 {
-    fr_wire_am head = {FR_FRAME_AM, fr_am_wire_flags(flags), id, 0};
-    return !(flags & UCP_AM_SEND_FLAG_RNDV) &&
-           fr_conn_send_brief(conn, &head, sizeof head, data, length);
+    if (envelope->header_length > FR_BRIEF || (envelope->flags & UCP_AM_SEND_FLAG_RNDV))
+        return false;
+    size_t head_length = fr_am_head_length(envelope);
+    char *space = head_length + length <= FR_FIRST_LINE ? fr_conn_begin_brief(conn) : NULL;
+    if (!space)
+        return false;
+    fr_am_write_head(space, envelope);
+    fr_copy_brief(space + head_length, data, length);
+    fr_ring_link_end_brief(conn->link, head_length + length);
+    return true;
 }
 
 /* The header is copied. */

@@ -276,6 +276,7 @@ static bool network_needs_polling(const fr_site *site)
 /* The clock is what serves an application that calls seldom, or is never idle. */
 static FR_NOINLINE unsigned look_around(fr_site *site)
 {
+    site->look_pass = site->home.pass;
     unsigned pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
     bool rings_busy = idle <= 2 * PASSES_PER_LOOK;
     site->look_countdown = 1;
@@ -300,17 +301,20 @@ static FR_NOINLINE unsigned look_around(fr_site *site)
     return count;
 }
 
+/* What ends a silence is handed to the application first. Anything else waits one pass. */
 unsigned fr_site_progress(fr_site *site)
 {
     unsigned pass = ++site->home.pass;
     unsigned count = fr_ring_set_poll(&site->rings);
-    if (count)
+    if (count) {
+        bool flowing = pass - site->busy_pass == 1;
         site->busy_pass = pass;
-    if (fr_unlikely(--site->look_countdown == 0))
-        return count + look_around(site);
-    if (count)
-        site->look_countdown = 1;
-    return count;
+        if (!flowing || site->look_countdown > 1) {
+            site->look_countdown = 1;
+            return count;
+        }
+    }
+    return fr_unlikely(--site->look_countdown == 0) ? count + look_around(site) : count;
 }
 
 void fr_site_look_everywhere(fr_site *site)

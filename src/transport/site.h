@@ -13,7 +13,7 @@ typedef struct {
     unsigned poll_countdown; /* looks until the descriptors are asked */
     unsigned tick_pass;      /* in which the clock was last seen to tick */
     unsigned busy_pass;      /* the last in which the rings had something */
-    unsigned sweep_pass;
+    unsigned look_pass, sweep_pass;
     uint64_t tick;
     bool bell_rung;        /* by fr_site_ring_bell() */
     atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
@@ -55,6 +55,12 @@ ucs_status_t fr_site_call(fr_site *site, const fr_sockaddr *server, fr_sockaddr 
 
 /* Delivers what has arrived, and returns zero if nothing had. */
 unsigned fr_site_progress(fr_site *site);
+
+/* Whether the last pass left every descriptor as it was, so that a wake-up is still to be had. */
+static inline bool fr_site_read_only_rings(const fr_site *site)
+{
+    return site->look_pass != site->home.pass;
+}
 
 /* Makes the next pass look everywhere, rather than only where traffic has been. */
 void fr_site_look_everywhere(fr_site *site);

@@ -59,15 +59,15 @@ static void obtain_memory(perf_ring *ring, ucp_context_h context, const perf_par
     if (__builtin_mul_overflow(copies, extent, &size) || size > PTRDIFF_MAX)
         perf_fail("cannot allocate %zu times %zu bytes", copies, extent);
 
-    ring->library_owns_memory = kind.exposed;
+    ring->library_owns_memory = kind.exposed && !(params->flags & PERF_OWN_MEMORY);
     if (kind.memory != UCS_MEMORY_TYPE_HOST) {
         perf_device_enter();
         ring->shadow = perf_allocate(1, perf_message_size(params) + 1);
     }
-    if (!kind.exposed && ring->shadow)
+    if (!ring->library_owns_memory && ring->shadow)
         ring->memory =
             perf_device_allocate(size + CACHE_LINE, kind.memory == UCS_MEMORY_TYPE_CUDA_MANAGED);
-    else if (!kind.exposed)
+    else if (!ring->library_owns_memory)
         ring->memory = perf_allocate(1, size + CACHE_LINE);
     if (kind.exposed || (params->flags & PERF_MEMORY_HANDLE))
         map_memory(ring, context, size + CACHE_LINE, params->flags, kind.memory);

@@ -27,6 +27,7 @@ static const struct option long_options[] = {
     {"svg", required_argument, NULL, OPTION_SVG},
     {"touch", no_argument, NULL, PERF_OPTION_TOUCH},
     {"verify", no_argument, NULL, PERF_OPTION_VERIFY},
+    {"own-memory", no_argument, NULL, PERF_OPTION_OWN_MEMORY},
     {NULL, 0, NULL, 0},
 };
 #define FIRST_PARAMS_OPTION (&long_options[7])
@@ -203,6 +204,7 @@ void perf_print_help(void)
         "  -H BYTES      active messages: the header's size (0)\n"
         "  -y            active messages: copy the data in the handler\n"
         "  -o            remote memory: the target makes no progress calls while timing runs\n"
+        "  --own-memory  remote memory: expose the program's memory, not the library's\n"
         "  --touch       write each message before sending it, and read it on arrival\n"
         "  --verify      the same, and fail unless every byte is right\n"
         "\n"

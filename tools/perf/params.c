@@ -153,6 +153,7 @@ static uint64_t flag_of(int option)
         {'z', PERF_MEMORY_HANDLE},
         {'B', PERF_MAP_NONBLOCK},
         {'o', PERF_IDLE_RESPONDER},
+        {PERF_OPTION_OWN_MEMORY, PERF_OWN_MEMORY},
         {PERF_OPTION_TOUCH, PERF_TOUCH},
         {PERF_OPTION_VERIFY, PERF_TOUCH | PERF_VERIFY},
     };

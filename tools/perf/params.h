@@ -26,6 +26,7 @@ enum perf_flag {
     PERF_IDLE_RESPONDER = 1 << 11,
     PERF_TOUCH = 1 << 12,
     PERF_VERIFY = 1 << 13,
+    PERF_OWN_MEMORY = 1 << 14,
 };
 
 typedef struct {
@@ -63,6 +64,7 @@ void perf_params_init(perf_params *params);
 enum {
     PERF_OPTION_TOUCH = 256,
     PERF_OPTION_VERIFY,
+    PERF_OPTION_OWN_MEMORY,
     PERF_OPTION_LAST,
 };
 

@@ -38,6 +38,22 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
     return true;
 }
 
+/* Reads the data and then the guard, in one call if they fit. */
+static ucs_status_t read_guarded(const fr_shm_link *shm, void *to, uint64_t from, size_t length,
+                                 const fr_direct_guard *guard)
+{
+    size_t last = fr_min(length, LARGEST_CALL), first = length - last;
+    if (!copy_across(process_vm_readv, shm->pid, to, from, first))
+        return UCS_ERR_UNREACHABLE;
+
+    uint64_t found = 0;
+    struct iovec here[] = {{(char *)to + first, last}, {&found, sizeof found}};
+    struct iovec there[] = {{(void *)(from + first), last}, {(void *)guard->address, sizeof found}};
+    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(last + sizeof found))
+        return UCS_ERR_UNREACHABLE;
+    return found == guard->value ? UCS_OK : UCS_ERR_INVALID_ADDR;
+}
+
 /* A process id may pass to another process, but not while this socket is open at both ends. */
 static bool peer_alive(fr_shm_link *shm)
 {
@@ -156,7 +172,7 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
     fr_shm_link *shm = as_shm(link);
     if (shm) { /* one call reads one process, and the proof shows that it was the peer */
         const fr_direct_guard proof = {shm->ring.theirs->proof_address, shm->ring.theirs->proof};
-        return fr_direct_get(link, to + offset, from + offset, size, &proof) == UCS_OK;
+        return read_guarded(shm, to + offset, from + offset, size, &proof) == UCS_OK;
     }
     memmove(to + offset, (const char *)from + offset, size);
     return true;
@@ -244,31 +260,62 @@ bool fr_direct_peer_writing(fr_link *link)
 
 /* One-sided copies */
 
-/* Reads the data and then the guard, in one call if they fit. */
+_Atomic uint64_t *fr_direct_era(fr_link *link)
+{
+    fr_shm_link *shm = as_shm(link);
+    return shm ? &shm->ring.mine->era : NULL;
+}
+
+/* The guard also shows that the process is the peer, and that knowledge is what goes stale. */
+static bool surely_stands(const fr_shm_link *shm, const fr_direct_guard *guard)
+{
+    return guard->address == shm->standing.address && guard->value == shm->standing.value &&
+           shm->standing.era && shm->ring.theirs->era == shm->standing.era &&
+           fr_now() - shm->standing.at < JUST_NOW;
+}
+
+static ucs_status_t read_and_remember(fr_shm_link *shm, void *to, uint64_t from, size_t length,
+                                      const fr_direct_guard *guard)
+{
+    uint64_t era = shm->ring.theirs->era, now = fr_now(); /* both from before the look */
+    ucs_status_t status = read_guarded(shm, to, from, length, guard);
+    if (status == UCS_OK) {
+        shm->standing.address = guard->address;
+        shm->standing.value = guard->value;
+        shm->standing.era = era;
+        shm->standing.at = now;
+    }
+    return status;
+}
+
+static ucs_status_t check_guard(fr_shm_link *shm, const fr_direct_guard *guard)
+{
+    char nothing = 0;
+    return surely_stands(shm, guard) ? UCS_OK : read_and_remember(shm, &nothing, 0, 0, guard);
+}
+
 ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
                            const fr_direct_guard *guard)
 {
     fr_shm_link *shm = as_shm(link);
     if (!shm || !allowed_by_settings(shm))
         return UCS_ERR_UNREACHABLE;
-    size_t last = fr_min(length, LARGEST_CALL), first = length - last;
-    if (!copy_across(process_vm_readv, shm->pid, to, from, first))
+    if (length >= SHARE_FROM || !surely_stands(shm, guard))
+        return read_and_remember(shm, to, from, length, guard);
+    if (!copy_across(process_vm_readv, shm->pid, to, from, length))
         return UCS_ERR_UNREACHABLE;
-
-    uint64_t found = 0;
-    struct iovec here[] = {{(char *)to + first, last}, {&found, sizeof found}};
-    struct iovec there[] = {{(void *)(from + first), last}, {(void *)guard->address, sizeof found}};
-    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(last + sizeof found))
-        return UCS_ERR_UNREACHABLE;
-    return found == guard->value ? UCS_OK : UCS_ERR_INVALID_ADDR;
+    atomic_thread_fence(memory_order_acquire); /* the guard must have outlasted the read */
+    return check_guard(shm, guard);
 }
 
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
                            const fr_direct_guard *guard)
 {
-    char nothing = 0;
-    ucs_status_t status = fr_direct_get(link, &nothing, 0, 0, guard);
-    if (status == UCS_OK && !copy_across(process_vm_writev, as_shm(link)->pid, from, to, length))
+    fr_shm_link *shm = as_shm(link);
+    if (!shm || !allowed_by_settings(shm))
+        return UCS_ERR_UNREACHABLE;
+    ucs_status_t status = check_guard(shm, guard);
+    if (status == UCS_OK && !copy_across(process_vm_writev, shm->pid, from, to, length))
         status = UCS_ERR_UNREACHABLE;
     return status;
 }

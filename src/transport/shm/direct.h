@@ -60,6 +60,12 @@ typedef struct {
 } fr_direct_guard;
 
 /*
+ * A word that the peer can see without a system call, or null. If the owner makes it nonzero, it
+ * must add to it whenever a guard has fallen; the peer then looks at guards less often.
+ */
+_Atomic uint64_t *fr_direct_era(fr_link *link);
+
+/*
  * One-sided copies. They give UCS_ERR_INVALID_ADDR if the guard has fallen, and
  * UCS_ERR_UNREACHABLE if the kernel will not do it, in which case messages still might.
  */

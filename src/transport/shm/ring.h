@@ -39,6 +39,9 @@ typedef struct {
     char data[];
 } fr_record;
 
+/* How much of a record's data shares a line with its stamp. */
+#define FR_FIRST_LINE (FR_CACHE_LINE - sizeof(fr_record))
+
 typedef struct {
     char *base;
     uint64_t position; /* the line here is always free, so a skip can always be written */

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/copy.h"
 
-#define FIRST_LINE (FR_CACHE_LINE - sizeof(fr_record)) /* what a record holds in that */
 #define REVIEW_PERIOD (20 * FR_MILLISECOND)
 
 enum {
@@ -95,7 +94,8 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
 
     /* The reader keeps taking the first line back, so that is written last, and in one go. */
     char *space = fr_ring_space(&link->writer);
-    size_t early = head_length < FIRST_LINE ? fr_min(body_length, FIRST_LINE - head_length) : 0;
+    size_t early =
+        head_length < FR_FIRST_LINE ? fr_min(body_length, FR_FIRST_LINE - head_length) : 0;
     if (early < body_length) {
         fr_prefetch_to_write(space);
         fr_copy(space + head_length + early, (const char *)body + early, body_length - early);
@@ -103,7 +103,7 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     fr_copy(space, head, head_length);
     fr_copy(space + head_length, body, early);
     fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, fr_record_span(length));
-    if (length > FIRST_LINE) /* the next record is likely to be as long */
+    if (length > FR_FIRST_LINE) /* the next record is likely to be as long */
         fr_prefetch_to_write(fr_ring_space(&link->writer) + FR_CACHE_LINE);
     if (link->peer_sleeps)
         fr_ring_link_announce(base);
@@ -229,7 +229,7 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     size_t length = fr_record_length_if_whole(word);
-    if (fr_unlikely(length > FIRST_LINE || link->frame_left))
+    if (fr_unlikely(length > FR_FIRST_LINE || link->frame_left))
         return read_record(link, word);
     const char *data = fr_ring_at(reader->base, reader->position)->data;
     if (fr_unlikely(!link->deliver(link->link.owner, data, length, length)))

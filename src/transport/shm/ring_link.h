@@ -8,7 +8,6 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
-#include "base/copy.h"
 #include "transport/home.h"
 #include "transport/shm/segment.h"
 
@@ -50,22 +49,18 @@ unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned coun
 void fr_ring_link_fini(fr_ring_link *link);
 
 /*
- * Sends a frame that fits one cache line, whole or not at all, and without a call. The head's
- * length is a constant, and the body's at most FR_BRIEF. If the peer sleeps, it must then be told.
+ * Writing a frame of at most FR_FIRST_LINE bytes in place, without a call. The first function
+ * returns where it goes, or null. If the peer sleeps, it must be told after the second.
  */
-FR_INLINE bool fr_ring_link_send_brief(fr_link *base, const void *head, size_t head_length,
-                                       const void *body, size_t body_length)
+FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
 {
     fr_ring_writer *writer = &((fr_ring_link *)base)->writer;
-    if (fr_unlikely(!fr_ring_has_room(writer, head_length + FR_BRIEF)))
-        return false;
-    fr_ring_writer local = *writer; /* so that storing the data does not make it be read again */
-    char *space = fr_ring_space(&local);
-    memcpy(space, head, head_length);
-    fr_copy_brief(space + head_length, body, body_length);
-    fr_ring_publish(&local, FR_RECORD_WHOLE, head_length + body_length, FR_CACHE_LINE);
-    writer->position = local.position;
-    return true;
+    return fr_likely(fr_ring_has_room(writer, FR_FIRST_LINE)) ? fr_ring_space(writer) : NULL;
+}
+
+FR_INLINE void fr_ring_link_end_brief(fr_link *base, size_t length)
+{
+    fr_ring_publish(&((fr_ring_link *)base)->writer, FR_RECORD_WHOLE, length, FR_CACHE_LINE);
 }
 
 FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)

@@ -35,8 +35,9 @@ typedef struct {
     atomic_uint withdrawn;                            /* its buffers may no longer be touched */
     _Atomic uint64_t proof_address;                   /* where, in its own memory... */
     _Atomic uint64_t proof;                           /* ...this random number can be found */
-    alignas(FR_APART) atomic_uint writing;            /* it is copying into the other's memory */
-    fr_copy_slot copies[FR_COPY_SLOTS];               /* for what it receives */
+    _Atomic uint64_t era; /* grows when a guard of its falls; zero if it does not keep count */
+    alignas(FR_APART) atomic_uint writing; /* it is copying into the other's memory */
+    fr_copy_slot copies[FR_COPY_SLOTS];    /* for what it receives */
 } fr_segment_side;
 
 typedef struct {

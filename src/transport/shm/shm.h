@@ -43,6 +43,9 @@ typedef struct {
     pid_t pid; /* zero if the peer is another user's, or invisible from this pid namespace */
     uint64_t proof;
     uint64_t seen_at; /* when the peer was last known to be alive */
+    struct {          /* the guard that was last found standing */
+        uint64_t address, value, era, at;
+    } standing;
     fr_access reading, writing;
     unsigned busy_slots;
     uint32_t last_ticket;
