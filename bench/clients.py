@@ -49,7 +49,7 @@ def clean_environment() -> dict[str, str]:
 class Client:
     def __init__(self, binary: Path, cpus: str, folder: Path, route: Route) -> None:
         self.route = route
-        settings = dict(setting.split("=") for setting in route.settings.split())
+        settings = dict(setting.split("=", 1) for setting in route.settings.split())
         self.process = subprocess.Popen(
             [binary, *cpus.split(",")],
             env=clean_environment() | settings | {"LD_LIBRARY_PATH": str(folder)},
@@ -138,7 +138,7 @@ class Bench:
             figure = self.run(probe, count)
             enough = max(FEWEST, int(self.seconds / figure / (2 if probe.bounces else 1)))
             if probe in self.counts or count >= enough // 2:
-                self.counts[probe] = count
+                self.counts[probe] = min(enough, 2 * count)  # one slow run must not set it for good
                 return figure
             count = enough if enough < 100 * count or count > FEWEST else enough // 10
 

@@ -34,7 +34,9 @@ def size_name(size: int) -> str:
 
 
 def perf(route: Route, test: str, size: int, options: str = "") -> Probe:
-    line = f"perf -t {test} -s {size} -O {WINDOW} -n {{count}} {options}"
+    """However short the run, its warm-up touches all of either library's buffers once."""
+    warm_up = max(1, min(1000, 16 * MIB // size))
+    line = f"perf -t {test} -s {size} -O {WINDOW} -w {warm_up} -n {{count}} {options}"
     return Probe("Ferrule", route, line, bounces=test.endswith("_lat"))
 
 
@@ -43,7 +45,8 @@ def on_ucx(probe: Probe, route: Route | None = None) -> Probe:
 
 
 def floors(route: Route, shape: str, size: int) -> tuple[Probe, ...]:
-    kinds = ["tcp"] if route == TCP else ["ring", "halves"] if size > 4 * KIB else ["ring"]
+    others = ["halves"] if size > 8 * KIB else ["cell"] if shape == "bounce" else []
+    kinds = ["tcp"] if route == TCP else ["ring", *others]
     return tuple(
         Probe("Ferrule", route, f"floor-{kind} {shape} {size} {{count}}", shape == "bounce")
         for kind in kinds

@@ -1,4 +1,4 @@
-/* The two ways between processes on one host: through shared memory, and by the kernel's copy. */
+/* The ways between processes on one host: through shared memory, and by the kernel's copy. */
 #include "floor.h"
 
 #include <fcntl.h>
@@ -123,6 +123,37 @@ void bench_floor_ring(const bench_end *end)
     floor_buffers buffers = floor_open(end);
     channel self = open_channel(end, buffers);
     floor_measure(end, buffers, write_ring, read_ring, &self);
+    close_channel(&self);
+}
+
+/* Both ends use the first cell of one ring, and the stamp counts the turns. */
+static char *common_cell(const channel *self)
+{
+    return (self->mine < self->theirs ? self->mine : self->theirs)->ring;
+}
+
+static inline void write_cell(void *state, const floor_buffers *buffers)
+{
+    channel *self = state;
+    copy_piece(common_cell(self) + STAMP, buffers->out, buffers->size);
+    advance((_Atomic uint64_t *)common_cell(self), ++self->sent);
+}
+
+static inline void read_cell(void *state, const floor_buffers *buffers)
+{
+    channel *self = state;
+    await((_Atomic uint64_t *)common_cell(self), ++self->sent);
+    copy_piece(buffers->in, common_cell(self) + STAMP, buffers->size);
+}
+
+/* floor-cell: two copies through one place, which only ends that take turns can share. */
+void bench_floor_cell(const bench_end *end)
+{
+    floor_buffers buffers = floor_open(end);
+    if (buffers.size > PIECE || !bench_word_is(end, 1, "bounce"))
+        perf_fail("floor-cell can only bounce, and at most %d bytes", PIECE);
+    channel self = open_channel(end, buffers);
+    floor_measure(end, buffers, write_cell, read_cell, &self);
     close_channel(&self);
 }
 

@@ -51,6 +51,7 @@ static const struct {
     {"silent-peers", bench_silent_peers},
     {"all-to-all", bench_all_to_all},
     {"floor-ring", bench_floor_ring},
+    {"floor-cell", bench_floor_cell},
     {"floor-halves", bench_floor_halves},
     {"floor-tcp", bench_floor_tcp},
 };

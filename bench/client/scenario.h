@@ -40,6 +40,7 @@ void bench_all_to_all(const bench_end *end);
 
 /* floor_memory.c, floor_tcp.c */
 void bench_floor_ring(const bench_end *end);
+void bench_floor_cell(const bench_end *end);
 void bench_floor_halves(const bench_end *end);
 void bench_floor_tcp(const bench_end *end);
 

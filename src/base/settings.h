@@ -51,6 +51,7 @@ typedef struct fr_settings {
     uint64_t connect_timeout;
     uint64_t linger;
     uint64_t spin;
+    uint64_t shm_bypass;
     const char *shm_dir;
     const char *module_dir;
     fr_port_range tcp_port_range;

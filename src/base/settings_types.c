@@ -119,6 +119,15 @@ static bool parse_bool(const char *text, void *field)
     return true;
 }
 
+static bool parse_switch(const char *text, void *field)
+{
+    bool on, is_auto = fr_text_is(fr_text_of(text), "auto");
+    if (!is_auto && !parse_bool(text, &on))
+        return false;
+    *(uint64_t *)field = is_auto ? FR_AUTO : on;
+    return true;
+}
+
 static bool parse_log_level(const char *text, void *field)
 {
     static const meaning levels[] = {
@@ -240,6 +249,8 @@ const fr_setting_type fr_type_method = {
     parse_method, "auto, single, tcp, pmix or mpi; the path of a plug-in, with a slash in it"};
 const fr_setting_type fr_type_count = {parse_count, "a whole number; auto"};
 const fr_setting_type fr_type_bool = {parse_bool, "y, yes, on, true or 1; n, no, off, false or 0"};
+const fr_setting_type fr_type_switch = {parse_switch,
+                                        "y, yes, on, true or 1; n, no, off, false or 0; auto"};
 const fr_setting_type fr_type_log_level = {
     parse_log_level,
     "fatal, error, warn, diag, info, debug, trace, req, data, async, func or poll"};

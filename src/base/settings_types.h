@@ -16,6 +16,7 @@ extern const fr_setting_type fr_type_host_port;  /* const char *, checked where 
 extern const fr_setting_type fr_type_method;     /* const char * */
 extern const fr_setting_type fr_type_count;      /* uint64_t that fits an int, or FR_AUTO */
 extern const fr_setting_type fr_type_bool;       /* bool */
+extern const fr_setting_type fr_type_switch;     /* uint64_t: 0, 1 or FR_AUTO */
 extern const fr_setting_type fr_type_log_level;  /* ucs_log_level_t */
 extern const fr_setting_type fr_type_size;       /* uint64_t, FR_INF or FR_AUTO */
 extern const fr_setting_type fr_type_size_limit; /* uint64_t or FR_INF */

@@ -18,6 +18,7 @@ endfunction()
 foreach(program ${programs})
   add_behaviour(${program} VARIANTS ${variants} PROPERTIES LABELS behaviour)
 endforeach()
+add_behaviour(conversations VARIANTS shm shm-copy tcp ${fabric_variants} PROPERTIES LABELS behaviour)
 
 # A sanitizer's shadow of two such buffers costs more than the test would learn from it.
 if(NOT FERRULE_SANITIZE)

@@ -62,7 +62,7 @@ TEST(first_contact_and_every_protocol_wake_both_sides, SLEEPERS, .unconnected = 
 }
 
 /* A random delay moves each send across the window between the peer's last look and its sleep. */
-TEST(no_wake_up_is_lost, SLEEPERS)
+static void race_sends_against_sleep(role *me)
 {
     uint64_t script = 1, jitter = 2 + me->rank;
     for (size_t round = 0; round < 6000; round++) {
@@ -78,6 +78,28 @@ TEST(no_wake_up_is_lost, SLEEPERS)
         else
             sleep_through_receive(me, size, round);
     }
+}
+
+TEST(no_wake_up_is_lost, SLEEPERS, .settings = {"FERRULE_SPIN=0"})
+{
+    race_sends_against_sleep(me);
+}
+
+TEST(none_is_lost_as_a_spin_ends, SLEEPERS, .shared_memory = true, .settings = {"FERRULE_SPIN=1us"})
+{
+    race_sends_against_sleep(me);
+}
+
+TEST(none_is_lost_with_the_usual_spin, SLEEPERS)
+{
+    race_sends_against_sleep(me);
+}
+
+TEST(an_endless_spin_ends, SLEEPERS, .settings = {"FERRULE_SPIN=inf"})
+{
+    exchange_typical_messages(me);
+    arm(me);
+    idle_barrier(me);
 }
 
 TEST(sender_wakes_when_a_full_link_drains, SLEEPERS, .settings = {"UCX_RNDV_THRESH=inf"})

@@ -107,6 +107,7 @@ static peer_link greet_through_memory(const fr_greeting *hello)
                                    .reader_position = &segment->sides[1].read_position};
     link.reader =
         (fr_ring_reader){.base = segment->rings[1], .published = &segment->sides[0].read_position};
+    link.shuttle = fr_shuttle_open(segment->shuttle, 0);
     peer_write_descriptors(&link, (input){(const uint8_t *)hello, sizeof *hello}, &memfd, 1);
     fr_fd_close(memfd);
     return link;
@@ -138,7 +139,11 @@ void peer_write(peer_link *link, const void *bytes, size_t length)
 
 void peer_write_record(peer_link *link, fr_record_kind kind, const void *bytes, size_t length)
 {
-    if (fr_ring_make_room(&link->writer, length)) {
+    bool fits = fr_ring_make_room(&link->writer, length);
+    if (fits && link->shuttle.held && kind == FR_RECORD_WHOLE && length <= FR_RECORD_MAX) {
+        memcpy(link->shuttle.record->data, bytes, length);
+        fr_shuttle_publish(&link->shuttle, &link->writer, length);
+    } else if (fits) {
         memcpy(fr_ring_space(&link->writer), bytes, length);
         fr_ring_publish(&link->writer, kind, length, fr_record_span(length));
     }
@@ -162,12 +167,17 @@ void peer_write_descriptors(peer_link *link, input bytes, const int *fds, size_t
     victim_progress();
 }
 
-static void drain_ring(fr_ring_reader *reader)
+static void drain_ring(fr_ring_reader *reader, fr_shuttle *shuttle)
 {
-    for (uint64_t word; fr_ring_peek(reader, &word); fr_ring_release(reader)) {
-        reader->position = fr_record_kind_of(word) == FR_RECORD_SKIP
-                               ? fr_ring_next_lap(reader->position)
-                               : reader->position + fr_record_span(fr_record_length(word));
+    for (uint64_t word;; fr_ring_release(reader)) {
+        if (fr_shuttle_peek(shuttle, reader, &word))
+            fr_shuttle_take(shuttle, reader);
+        else if (!fr_ring_peek(reader, &word))
+            return;
+        else if (fr_record_kind_of(word) == FR_RECORD_SKIP)
+            reader->position = fr_ring_next_lap(reader->position);
+        else
+            reader->position += fr_record_span(fr_record_length(word));
     }
 }
 
@@ -175,7 +185,7 @@ void peer_drain(peer_link *link)
 {
     static char bytes[64 * FR_KIB];
     if (link->segment)
-        drain_ring(&link->reader);
+        drain_ring(&link->reader, &link->shuttle);
     while (recv(link->fd, bytes, sizeof bytes, MSG_DONTWAIT) > 0)
         continue;
 }

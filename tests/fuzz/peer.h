@@ -14,6 +14,7 @@ typedef struct {
     fr_segment *segment; /* null over TCP */
     fr_ring_writer writer;
     fr_ring_reader reader;
+    fr_shuttle shuttle;
 } peer_link;
 
 /* Room for any worker's address. */

@@ -6,6 +6,7 @@
 typedef enum {
     WRITE_RECORD,  /* with the right stamp, which a fuzzer would seldom find */
     WRITE_CONTROL, /* a word of either side's positions, flags and copy slots */
+    WRITE_SHUTTLE, /* likewise a record, and whether or not it is our turn */
     WRITE_ANYWHERE,
     WRITE_KINDS,
 } write_kind;
@@ -40,6 +41,16 @@ static void write_record(fr_ring_writer *writer, input *in)
         stamp(writer, FR_RECORD_MORE, FR_RECORD_MAX);
 }
 
+static void write_shuttle(peer_link *link, input *in)
+{
+    record_plan plan;
+    take(in, &plan, sizeof plan);
+    take(in, link->shuttle.record->data, plan.given);
+    link->shuttle.record->word =
+        fr_record_word(link->writer.position, (fr_record_kind)plan.kind, plan.length);
+    link->writer.position += FR_CACHE_LINE;
+}
+
 static void write_word(void *area, size_t size, input *in)
 {
     word_plan plan;
@@ -52,6 +63,8 @@ static void speak(peer_link *link, input *in)
     write_kind kind = take_byte(in) % WRITE_KINDS;
     if (kind == WRITE_RECORD)
         write_record(&link->writer, in);
+    else if (kind == WRITE_SHUTTLE)
+        write_shuttle(link, in);
     else if (kind == WRITE_CONTROL)
         write_word(link->segment->sides, sizeof link->segment->sides, in);
     else

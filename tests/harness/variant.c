@@ -21,6 +21,7 @@ static const variant variants[] = {
     {.name = "self", .transport = "self", .family = AF_INET, .one_worker = true},
     {.name = "shm", .transport = "posix", .family = AF_INET, .shares_memory = true},
     {.name = "shm-copy",
+     .settings = {"FERRULE_SHM_BYPASS=y"},
      .transport = "posix",
      .family = AF_INET,
      .shares_memory = true,

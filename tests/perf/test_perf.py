@@ -150,7 +150,7 @@ class Streams(Case):
 
 class RemoteMemory(Case):
     def test_puts_and_gets(self):
-        variants = ["-s 1", "-s 300K -O 3", "-z -B", "-E sleep", "-T 2"]
+        variants = ["-s 1", "-s 300K -O 3", "-z -B", "-E sleep", "-T 2", "-s 5K --own-memory"]
         self.verify_everywhere(["ucp_put_lat", "ucp_put_bw", "ucp_get"], variants)
 
     def test_atomics(self):

@@ -175,6 +175,34 @@ TEST(with_a_stale_key, PROTECTED)
     }
 }
 
+/* The origin is using the key as the region goes, and learns of that within microseconds. */
+TEST(with_a_key_that_has_only_just_gone_stale, PROTECTED, .shared_memory = true)
+{
+    window news = open_window(me, ALLOCATED, sizeof(uint64_t));
+    for (uint64_t round = 0; round < 40; round++) {
+        access_kind kind = round % 2 ? PUT : GET;
+        window old = open_region(me, USER_MEMORY, READ | WRITE);
+        if (me->rank == TARGET) {
+            hear_value(me, ORIGIN);
+            check_ok(ucp_mem_unmap(me->context, old.handle));
+            *(_Atomic uint64_t *)news.local = round;
+        } else {
+            uint64_t word = 0, gone = ~round;
+            await(me, start_access(me, kind, old.rkey, old.remote, &word, sizeof word));
+            for (tell_value(me, TARGET, round); gone != round;) {
+                finish(me, start_access(me, kind, old.rkey, old.remote, &word, sizeof word));
+                finish(me, ucp_ep_flush_nbx(me->ep, &no_options));
+                await(me, start_get(me, &news, 0, &gone, sizeof gone));
+            }
+            expect_refusal(me, kind, old.rkey, old.remote, sizeof word);
+            check_ok(ucp_mem_unmap(me->context, old.handle));
+        }
+        barrier(me);
+        ucp_rkey_destroy(old.rkey);
+    }
+    close_window(me, &news);
+}
+
 TEST(with_the_key_of_another_worker, PROTECTED)
 {
     window shared = open_region(me, USER_MEMORY, READ | WRITE);

@@ -6,3 +6,10 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND CMAKE_BUILD_TYPE STREQUAL Release
   add_test(NAME speed.instructions COMMAND speed_instructions)
   set_tests_properties(speed.instructions PROPERTIES TIMEOUT 120)
 endif()
+
+if(NOT FERRULE_SANITIZE) # which has its own heap, and much of it
+  add_test(NAME speed.bench
+           COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/test_bench.py
+                   ${PROJECT_BINARY_DIR})
+  set_tests_properties(speed.bench PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600 RUN_SERIAL ON)
+endif()

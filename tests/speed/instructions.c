@@ -1,6 +1,6 @@
 /*
  * Guards the hot paths by what they execute, which unlike time is the same on a busy machine.
- * Two workers in one process talk through the real transports. Each limit is about a fifth above
+ * Two workers in one process talk through the real transports. Each limit is up to a fifth above
  * what gcc 12 gives; the output shows the counts.
  */
 #include <setjmp.h>

@@ -27,6 +27,9 @@
 /* An empty ring must have room for a record on one side or the other of any position. */
 static_assert(2 * (FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW, "could deadlock");
 
+/* How far the writer claims lines ahead, after records no longer than this. */
+#define FR_RING_CLAIM FR_KIB
+
 typedef enum {
     FR_RECORD_WHOLE, /* a frame */
     FR_RECORD_FIRST, /* the length of a frame, in eight bytes, and its first piece */
@@ -44,9 +47,10 @@ typedef struct {
 
 typedef struct {
     char *base;
-    uint64_t position; /* the line here is always free, so a skip can always be written */
-    uint64_t clear_to; /* lines before this position are known to be free and within `width` */
-    size_t width;      /* how much of the ring is in use */
+    uint64_t position;   /* the line here is always free, so a skip can always be written */
+    uint64_t clear_to;   /* lines before this position are known to be free and within `width` */
+    uint64_t claimed_to; /* see fr_ring_claim_ahead() */
+    size_t width;        /* how much of the ring is in use */
     const _Atomic uint64_t *reader_position;
 } fr_ring_writer;
 
@@ -88,29 +92,53 @@ FR_INLINE char *fr_ring_space(const fr_ring_writer *writer)
     return fr_ring_at(writer->base, writer->position)->data;
 }
 
+FR_INLINE uint64_t fr_record_word(uint64_t position, fr_record_kind kind, size_t length)
+{
+    return fr_ring_stamp(position) | length << 32 | (uint64_t)kind << 48;
+}
+
 FR_INLINE void fr_ring_stamp_record(fr_ring_writer *writer, fr_record_kind kind, size_t length)
 {
-    uint64_t word = fr_ring_stamp(writer->position) | length << 32 | (uint64_t)kind << 48;
     /* Release: pairs with the acquire in fr_ring_peek(). */
-    atomic_store_explicit(&fr_ring_at(writer->base, writer->position)->word, word,
-                          memory_order_release);
+    atomic_store_explicit(&fr_ring_at(writer->base, writer->position)->word,
+                          fr_record_word(writer->position, kind, length), memory_order_release);
+}
+
+/*
+ * What an earlier lap left at the reader's next stop could happen to look like a stamp. Looking is
+ * cheaper than always clearing, which would take the line away from the reader once more.
+ */
+FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t position)
+{
+    _Atomic uint64_t *stale = &fr_ring_at(writer->base, position)->word;
+    if (fr_unlikely((uint32_t)atomic_load_explicit(stale, memory_order_relaxed) ==
+                    fr_ring_stamp(position)))
+        atomic_store_explicit(stale, 0, memory_order_relaxed);
+}
+
+/*
+ * Takes the next lines from the reader's cache all at once. Left to the records, each line would be
+ * waited for in turn, as few fit among a processor's pending stores. It takes a store, since AMD's
+ * ignore a prefetch of a line that they can already read.
+ */
+FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
+{
+    uint64_t end = fr_min(writer->position + FR_RING_CLAIM, writer->clear_to);
+    char *base = writer->base;
+    for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
+        atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
+    writer->claimed_to = end;
 }
 
 FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length,
                                size_t span)
 {
-    /*
-     * Payload from an earlier lap could happen to look like the next record's stamp. Looking is
-     * cheaper than always clearing, which would take the line away from the reader once more.
-     */
     uint64_t next = writer->position + span;
-    _Atomic uint64_t *stale = &fr_ring_at(writer->base, next)->word;
-    if (fr_unlikely((uint32_t)atomic_load_explicit(stale, memory_order_relaxed) ==
-                    fr_ring_stamp(next)))
-        atomic_store_explicit(stale, 0, memory_order_relaxed);
-
+    fr_ring_clear_lookalike(writer, next);
     fr_ring_stamp_record(writer, kind, length);
     writer->position = next;
+    if (fr_unlikely(next >= writer->claimed_to) && span <= FR_RING_CLAIM)
+        fr_ring_claim_ahead(writer);
 }
 
 /* Everything before the returned position may be overwritten. */
@@ -144,7 +172,8 @@ static inline bool fr_ring_make_room(fr_ring_writer *writer, size_t length)
     uint64_t free_to = fr_ring_free_to(writer);
     if (start + fr_record_span(length) >= free_to)
         return false;
-    if (start != writer->position) { /* the first line never holds payload, so cannot mislead */
+    if (start != writer->position) {
+        fr_ring_clear_lookalike(writer, start);
         fr_ring_stamp_record(writer, FR_RECORD_SKIP, 0);
         writer->position = start;
     }

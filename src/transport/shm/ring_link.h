@@ -11,6 +11,10 @@
 #include "transport/home.h"
 #include "transport/shm/segment.h"
 
+/* The shortest record that is written past the cache. Waiting for memory costs the rest too much.
+ */
+#define FR_BYPASS_FROM (3 * FR_KIB)
+
 typedef struct {
     fr_list hot;
     fr_list ending; /* the peer has gone, but its last frames are still to be read */
@@ -24,7 +28,9 @@ typedef struct {
 typedef struct fr_ring_link {
     fr_link link;
     fr_ring_writer writer;
+    fr_shuttle shuttle;
     bool peer_sleeps;
+    bool bypasses; /* see base/bypass.h */
     fr_list node;
     fr_ring_reader reader;
     size_t frame_left;  /* of the frame that is part read */
@@ -54,13 +60,19 @@ void fr_ring_link_fini(fr_ring_link *link);
  */
 FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
 {
-    fr_ring_writer *writer = &((fr_ring_link *)base)->writer;
-    return fr_likely(fr_ring_has_room(writer, FR_FIRST_LINE)) ? fr_ring_space(writer) : NULL;
+    fr_ring_link *link = (fr_ring_link *)base;
+    if (fr_unlikely(!fr_ring_has_room(&link->writer, FR_FIRST_LINE)))
+        return NULL;
+    return link->shuttle.held ? link->shuttle.record->data : fr_ring_space(&link->writer);
 }
 
 FR_INLINE void fr_ring_link_end_brief(fr_link *base, size_t length)
 {
-    fr_ring_publish(&((fr_ring_link *)base)->writer, FR_RECORD_WHOLE, length, FR_CACHE_LINE);
+    fr_ring_link *link = (fr_ring_link *)base;
+    if (link->shuttle.held)
+        fr_shuttle_publish(&link->shuttle, &link->writer, length);
+    else
+        fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, FR_CACHE_LINE);
 }
 
 FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)
@@ -68,11 +80,17 @@ FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)
     return ((const fr_ring_link *)base)->peer_sleeps;
 }
 
-/* Wakes the peer, if it is asleep, for a record just written. */
+/* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
+void fr_ring_link_wake(fr_ring_link *link, unsigned reason);
+
+/* The same for a record just written. */
 void fr_ring_link_announce(fr_link *base);
 
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
 bool fr_ring_link_ask_width(fr_link *base);
+
+/* Makes way for those, if the ring is wide and empty. */
+void fr_ring_link_narrow(fr_ring_link *link);
 
 /* Has the link polled from the next pass on. */
 void fr_ring_link_heat(fr_ring_link *link);
@@ -84,6 +102,7 @@ void fr_ring_set_init(fr_ring_set *set, fr_home *home);
 
 /* The busy parts of the next function. */
 unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
+unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
 unsigned fr_ring_set_read_out(fr_ring_set *set);
 
 /* Delivers what has arrived on hot links, and counts the records. */
@@ -95,6 +114,8 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
         uint64_t word;
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);
+        else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word))
+            count += fr_ring_link_read_shuttle(link, word);
     }
     return fr_unlikely(!fr_list_empty(&set->ending)) ? count + fr_ring_set_read_out(set) : count;
 }

@@ -9,7 +9,7 @@
 
 #include <stdalign.h>
 
-#include "transport/shm/ring.h"
+#include "transport/shm/shuttle.h"
 
 #define FR_COPY_SLOTS 8
 
@@ -42,9 +42,10 @@ typedef struct {
 
 typedef struct {
     fr_segment_side sides[2];
+    alignas(FR_APART) char shuttle[FR_SHUTTLE_SIZE];
     alignas(4096) char rings[2][FR_RING_SIZE]; /* each written by the side of the same number */
 } fr_segment;
 
-static_assert(sizeof(fr_segment) == 4096 + 2 * FR_RING_SIZE, "wire format");
+static_assert(sizeof(fr_segment) == 12 * FR_KIB + 2 * FR_RING_SIZE, "wire format");
 
 #endif

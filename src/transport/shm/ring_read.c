@@ -1,0 +1,180 @@
+/* Checking the records that a peer has written, and delivering their frames. */
+#include <string.h>
+
+#include "base/bypass.h"
+#include "transport/shm/ring_link.h"
+
+/* From this span up to FR_BYPASS_FROM, it is the reader that keeps the ring out of the caches. */
+#define EVICT_FROM 768
+
+enum {
+    READ_BATCH = 64,
+    READ_AHEAD = 8, /* lines */
+};
+
+static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
+{
+    fr_list_detach(&link->node);
+    link->hung_up = true;
+    link->writer.clear_to = 0;
+    link->set->home->events.ended(link->link.owner, status, cause);
+}
+
+static void end_as_malformed(fr_ring_link *link)
+{
+    end_link(link, UCS_ERR_IO_ERROR, "its shared memory holds a malformed record");
+}
+
+/* Handles any record but a well-formed whole frame. Returns false to stop reading. */
+static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
+{
+    const fr_link_events *events = &link->set->home->events;
+    fr_ring_reader *reader = &link->reader;
+    const char *data = fr_ring_at(reader->base, reader->position)->data;
+    size_t length = fr_record_length(word);
+    unsigned kind = fr_record_kind_of(word);
+    bool inside = reader->position % FR_RING_SIZE + fr_record_span(length) < FR_RING_SIZE;
+
+    uint64_t total = 0;
+    if (kind == FR_RECORD_FIRST && inside && length >= sizeof total + FR_FIRST_PIECE)
+        memcpy(&total, data, sizeof total);
+
+    if (kind == FR_RECORD_SKIP) {
+        reader->position = fr_ring_next_lap(reader->position);
+        return true;
+    }
+    if (total && total > length - sizeof total && !link->frame_left) {
+        if (!link->deliver(link->link.owner, data + sizeof total, length - sizeof total, total))
+            return false;
+        link->frame_left = total - (length - sizeof total);
+    } else if (kind == FR_RECORD_MORE && inside && length && length <= link->frame_left) {
+        link->frame_left -= length;
+        events->more(link->link.owner, data, length);
+    } else {
+        end_as_malformed(link);
+        return false;
+    }
+    reader->position += fr_record_span(length);
+    fr_ring_release(reader); /* the writer of a long frame may be waiting for this room */
+    return true;
+}
+
+/* Has the lines after the first on their way while the frame is being matched. */
+FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
+{
+    size_t span = fr_min(fr_record_span(length), FR_KIB);
+    for (size_t at = FR_CACHE_LINE; at < span; at += FR_CACHE_LINE)
+        __builtin_prefetch((const char *)record + at);
+}
+
+static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
+{
+    fr_ring_reader *reader = &link->reader;
+    size_t length = fr_record_length(word);
+    size_t span = fr_record_span(length);
+    if (fr_unlikely(fr_record_kind_of(word) != FR_RECORD_WHOLE || link->frame_left ||
+                    reader->position % FR_RING_SIZE + span >= FR_RING_SIZE))
+        return read_other(link, word);
+
+    const fr_record *record = fr_ring_at(reader->base, reader->position);
+    if (fr_unlikely(!link->deliver(link->link.owner, record->data, length, length)))
+        return false;
+    if (link->bypasses && span >= EVICT_FROM && length < FR_BYPASS_FROM)
+        fr_bypass_evict(record, span);
+    reader->position += span;
+    if (span > FR_KIB)
+        fr_ring_release(reader);
+    return true;
+}
+
+/* A whole frame within one line cannot reach outside the ring, so needs no other check. */
+FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
+{
+    fr_ring_reader *reader = &link->reader;
+    size_t length = fr_record_length_if_whole(word);
+    if (fr_unlikely(length > FR_FIRST_LINE || link->frame_left))
+        return read_record(link, word);
+    const char *data = fr_ring_at(reader->base, reader->position)->data;
+    if (fr_unlikely(!link->deliver(link->link.owner, data, length, length)))
+        return false;
+    reader->position += FR_CACHE_LINE;
+    return true;
+}
+
+static unsigned read_batch(fr_ring_link *link, uint64_t word)
+{
+    fr_ring_reader *reader = &link->reader;
+    unsigned count = read_next(link, word);
+    if (!count || !fr_ring_peek(reader, &word))
+        return count;
+    for (size_t ahead = 1; ahead < READ_AHEAD; ahead++)
+        fr_ring_prefetch(reader, ahead);
+    do
+        fr_ring_prefetch(reader, READ_AHEAD);
+    while (read_next(link, word) && ++count < READ_BATCH && fr_ring_peek(reader, &word));
+    return count;
+}
+
+FR_INLINE void give_back_room(fr_ring_link *link)
+{
+    fr_ring_release(&link->reader);
+    if (fr_unlikely(link->peer_sleeps))
+        fr_ring_link_wake(link, FR_WAKE_ON_ROOM);
+}
+
+static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
+{
+    unsigned count = read_batch(link, word);
+    give_back_room(link);
+    return count;
+}
+
+/*
+ * A record that ends a silence is probably awaited, and about to be answered. So it goes up alone,
+ * since looking for a second can miss the cache; and the line for the answer is asked for early.
+ */
+FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass)
+{
+    bool flowing = pass - link->read_pass <= 1;
+    link->read_pass = pass;
+    if (flowing)
+        return read_flow(link, word);
+    prefetch_rest(fr_ring_at(link->reader.base, link->reader.position), fr_record_length(word));
+    bool taken = read_next(link, word);
+    fr_prefetch_to_write(fr_ring_space(&link->writer));
+    give_back_room(link);
+    return taken;
+}
+
+FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word)
+{
+    size_t length = fr_record_length_if_whole(word);
+    if (fr_unlikely(length > FR_RECORD_MAX || link->frame_left)) {
+        end_as_malformed(link);
+        return 0;
+    }
+    prefetch_rest(link->shuttle.record, length);
+    if (fr_unlikely(!link->deliver(link->link.owner, link->shuttle.record->data, length, length)))
+        return 0;
+    fr_shuttle_take(&link->shuttle, &link->reader);
+    give_back_room(link);
+    return 1;
+}
+
+FR_NOINLINE unsigned fr_ring_set_read_out(fr_ring_set *set)
+{
+    unsigned count = 0;
+    fr_list_each_safe (at, &set->ending) {
+        fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
+        uint64_t word;
+        if (fr_ring_peek(&link->reader, &word)) {
+            count += read_flow(link, word);
+        } else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word)) {
+            count += fr_ring_link_read_shuttle(link, word);
+        } else {
+            end_link(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
+            count++;
+        }
+    }
+    return count;
+}

@@ -1,0 +1,105 @@
+/* Messages that alternate in direction, which shared memory carries differently from a flow. */
+#include "inbox.h"
+
+#include <unistd.h>
+
+/* Each is where the way of writing a message changes, give or take its headers. */
+static size_t size_near_a_boundary(uint64_t *script)
+{
+    static const size_t boundaries[] = {64, 64, 64, 768, KIB, 3 * KIB, 8 * KIB + 128, 16 * KIB};
+    return boundaries[random_below(script, LENGTH(boundaries))] + 64 - random_below(script, 129);
+}
+
+/* The receives match any tag, so they show the order of arrival. */
+static void converse(role *me)
+{
+    enum {
+        LONGEST_TURN = 4,
+        ROOM = 17 * KIB
+    };
+    uint64_t script = 1;
+    ucp_tag_t next_tag = TAG;
+    for (int turn = 0; turn < 1500; turn++) {
+        bool both_speak = random_below(&script, 4) == 0;
+        bool speaks = both_speak || turn % 2 == me->rank;
+        size_t count = 1 + random_below(&script, LONGEST_TURN), sizes[LONGEST_TURN];
+        transfer sends[LONGEST_TURN];
+        note("turn %d", turn);
+        for (size_t i = 0; i < count; i++) {
+            sizes[i] = size_near_a_boundary(&script);
+            if (speaks)
+                sends[i] = start_send(me->ep, sizes[i], next_tag + i);
+        }
+        for (size_t i = 0; i < count && (both_speak || !speaks); i++)
+            finish_receive(me, post_receive(me->worker, ROOM, 0, ANY), sizes[i], next_tag + i);
+        for (size_t i = 0; i < count && speaks; i++)
+            finish_send(me, sends[i]);
+        next_tag += count;
+    }
+}
+
+TEST(turns_keep_order_when_bypassing_the_cache, .apart = true, .settings = {"FERRULE_SHM_BYPASS=y"})
+{
+    converse(me);
+}
+
+TEST(turns_keep_order_through_the_cache, .shared_memory = true,
+     .settings = {"FERRULE_SHM_BYPASS=n"})
+{
+    converse(me);
+}
+
+/* In a row, and in turns. */
+TEST(active_messages_of_every_short_shape, .apart = true, .features = UCP_FEATURE_AM)
+{
+    for (int turns = 1; turns <= 2; turns++) {
+        for (size_t header = 0, number = 0; header <= 41; header++) {
+            inbox *box = open_inbox(me, 1);
+            barrier(me);
+            for (size_t size = 0; size <= 50; size++) {
+                note("header of %zu, %zu bytes", header, size);
+                if (number++ % turns == (size_t)me->rank)
+                    await(me, start_letter(me->ep, 1, header, size, 0));
+                else
+                    expect_letter(me, box, header, size);
+            }
+        }
+    }
+}
+
+TEST(an_answer_outlives_its_sender, .shared_memory = true)
+{
+    if (me->rank == SENDER) {
+        send_message(me, SMALL, TAG);
+        await_exit(RECEIVER);
+        for (ucp_tag_t i = 1; i <= 2; i++)
+            finish_receive(me, post_receive(me->worker, KIB, 0, ANY), KIB, TAG + i);
+        return;
+    }
+    expect_message(me, SMALL, TAG);
+    send_message(me, KIB, TAG + 1);
+    send_message(me, KIB, TAG + 2);
+    leave(me);
+}
+
+/* A worker that spins looks for newcomers on only some passes, and may then slow down. */
+TEST(newcomer_is_heard_within_a_few_slow_passes, .shared_memory = true, .unconnected = true)
+{
+    for (int pass = 0; pass < 100000; pass++)
+        ucp_worker_progress(me->worker);
+    idle_barrier(me);
+    if (me->rank == SENDER) {
+        me->ep = connect_to(me, RECEIVER);
+        send_message(me, SMALL, TAG);
+        idle_barrier(me);
+        return;
+    }
+    idle_barrier(me);
+    transfer receiving = post_receive(me->worker, SMALL, TAG, EXACT);
+    for (int pass = 0; is_pending(receiving.request); pass++) {
+        check(pass < 20);
+        usleep(12000); /* longer than a tick of any kernel's clock */
+        ucp_worker_progress(me->worker);
+    }
+    finish_receive(me, receiving, SMALL, TAG);
+}

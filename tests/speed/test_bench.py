@@ -1,0 +1,53 @@
+"""Runs `make bench`'s script with Ferrule on both sides. Sizes are checked, and times are not."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from xml.etree import ElementTree
+
+BUILD = Path(sys.argv.pop(1))
+SCRIPT = Path(__file__).parents[2] / "bench/compare.py"
+
+
+class Bench(unittest.TestCase):
+    def setUp(self):
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.other, self.build = Path(folder.name), Path(folder.name, "build")
+        (self.other / "lib").symlink_to(BUILD / "lib/ferrule")
+        (self.build / "bench").mkdir(parents=True)  # so that real plots are left alone
+        for name in "lib", "bench/bench_client":
+            (self.build / name).symlink_to(BUILD / name)
+
+    def compare(self, table, rows):
+        command = [sys.executable, "-B", SCRIPT, "--build", self.build, "--ucx", self.other, table]
+        command += ["--filter", rows, "--rounds", "1", "--seconds", "0.002"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=180)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        return done.stdout
+
+    def test_footprints_are_within_their_limits(self):
+        output = self.compare("scale", "^Bytes|^Descriptors")
+        self.assertEqual(re.findall(r": (met|MISSED)$", output, re.MULTILINE), ["met"] * 3, output)
+
+    def test_every_target_gets_a_verdict(self):
+        output = self.compare("targets", "")
+        self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 16, output)
+
+    def test_survey_draws_its_points(self):
+        self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
+        for name in "shared-memory", "tcp":
+            lines = ElementTree.parse(self.build / f"bench/{name}.svg").findall(".//{*}polyline")
+            self.assertEqual(sum(len(line.get("points").split()) for line in lines), 4)
+
+
+if __name__ == "__main__":
+    unshare = ["unshare", "-n" if os.geteuid() == 0 else "-Urn", "true"]
+    if len(os.sched_getaffinity(0)) < 2 or subprocess.run(unshare).returncode != 0:
+        print("Skipped: the benchmark needs two CPUs and a network namespace")
+        sys.exit(77)
+    unittest.main()
