@@ -52,7 +52,9 @@ def print_table(bench: Bench, prefix: Path) -> None:
     print_heading("Against Open MPI's own shared memory", "ob1")
     runs = bench.alternate(
         [
-            partial(launch, bench, mpiexec, THROUGH_UCP, bench.build / "bin/ferrule", "run", program),
+            partial(
+                launch, bench, mpiexec, THROUGH_UCP, bench.build / "bin/ferrule", "run", program
+            ),
             partial(launch, bench, mpiexec, OWN, program),
             lambda: [best_floor(bench, probes) for *_, probes in ROWS],
         ]

@@ -122,7 +122,7 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
 size_t fr_conn_rendezvous_from(const fr_conn *conn);
 
 /* Whether a message is that long, or had better be offered all the same. */
-bool fr_conn_should_offer(const fr_conn *conn, size_t length);
+bool fr_conn_should_offer(fr_conn *conn, size_t length);
 
 /* Sends a small frame now or not at all. */
 FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_length,
@@ -253,11 +253,16 @@ FR_INLINE bool fr_conn_refund_is_quiet(const fr_conn *conn, fr_budget budget, si
     return fr_likely(conn->owed[budget] + length + FR_MESSAGE_OVERHEAD < conn->worker->refund_at);
 }
 
+FR_INLINE void fr_conn_refund_quietly(fr_conn *conn, fr_budget budget, size_t length)
+{
+    conn->owed[budget] += length + FR_MESSAGE_OVERHEAD;
+}
+
 /* Notes that a message no longer weighs on the budget. The sender is told in large steps. */
 FR_INLINE void fr_conn_refund(fr_conn *conn, fr_budget budget, size_t length)
 {
     bool quiet = fr_conn_refund_is_quiet(conn, budget, length);
-    conn->owed[budget] += length + FR_MESSAGE_OVERHEAD;
+    fr_conn_refund_quietly(conn, budget, length);
     if (!quiet)
         fr_conn_send_credit(conn, budget);
 }

@@ -78,7 +78,7 @@ void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
 void fr_conn_link_settled(void *owner, fr_link *link)
 {
     fr_conn *conn = owner;
-    if (link != conn->link) {
+    if (link != conn->link) { /* a network's, which has no use for the watcher */
         close_link(conn);
         conn->link = link;
         link->owner = conn;

@@ -21,7 +21,7 @@ size_t fr_conn_rendezvous_from(const fr_conn *conn)
 }
 
 /* With so many busy peers that a ring must stay narrow, what arrives unexpected would add up. */
-bool fr_conn_should_offer(const fr_conn *conn, size_t length)
+bool fr_conn_should_offer(fr_conn *conn, size_t length)
 {
     return length >= fr_conn_rendezvous_from(conn) ||
            (length > FR_RECORD_MAX && conn->link->kind == FR_LINK_SHM &&

@@ -24,7 +24,7 @@ ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler han
 
 /* Sending */
 
-static bool goes_as_offer(const fr_conn *conn, const fr_am_envelope *envelope, size_t length)
+static bool goes_as_offer(fr_conn *conn, const fr_am_envelope *envelope, size_t length)
 {
     if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
         return envelope->flags & UCP_AM_SEND_FLAG_RNDV;

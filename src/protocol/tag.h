@@ -91,7 +91,7 @@ FR_INLINE fr_request *fr_tag_fill_oldest(fr_conn *conn, ucp_tag_t tag, const voi
                     !fr_conn_refund_is_quiet(conn, FR_BUDGET_TAGS, length) ||
                     (request->flags & (FR_REQUEST_INDEXED | FR_REQUEST_RELEASED))))
         return NULL;
-    conn->owed[FR_BUDGET_TAGS] += length + FR_MESSAGE_OVERHEAD;
+    fr_conn_refund_quietly(conn, FR_BUDGET_TAGS, length);
     fr_posted_unlink(request);
     fr_copy_brief(request->data.base, data, length);
     request->info = (ucp_tag_recv_info_t){tag, length};

@@ -23,7 +23,8 @@ typedef struct fr_home {
     fr_identity self;
     uint64_t secret;
     uint32_t knock;
-    fr_watch bell; /* an eventfd that ends a sleep, if the worker can sleep */
+    fr_watch bell;    /* an eventfd that ends a sleep, if the worker can sleep */
+    bool woke_itself; /* the self transport has rung that */
     fr_poller poller;
 } fr_home;
 

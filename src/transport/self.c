@@ -12,6 +12,7 @@ typedef struct self_link {
 
 static void wake_self(fr_ring_link *link)
 {
+    link->set->home->woke_itself = true;
     fr_home_ring_bell(link->set->home);
 }
 

@@ -11,14 +11,14 @@
 #include "transport/self.h"
 
 /*
- * A pass over the hot rings takes nanoseconds, the clock as much again, and epoll hundreds of them.
- * So a worker that spins looks beyond those rings only now and then, and asks epoll only after so
- * many looks, and at each tick of the clock.
+ * Polling has three rhythms. A pass reads the hot rings, which takes nanoseconds. A look adds the
+ * busy sockets and one cold ring. Asking epoll takes hundreds, and so waits for many looks.
+ *
+ * The clock bounds them all: once it has ticked, no pass returns zero without having done the lot.
  */
 enum {
-    SPINNING_FROM = 256, /* passes within one tick */
+    SPINNING_FROM = 256, /* passes within one tick, after which not every one is a look */
     PASSES_PER_LOOK = 16,
-    PASSES_IN_DOUBT = 4,         /* after a delivery, which may well have ended the spinning */
     BUSY_PASSES_PER_SWEEP = 128, /* a cold link is likely to miss the cache */
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
@@ -265,6 +265,8 @@ static unsigned poll_descriptors(fr_site *site, uint64_t now)
     if (site->ofi.fabric && !site->ofi.link_count) /* the provider has connections to tidy up */
         count += fr_ofi_poll(&site->ofi);
     site->poll_countdown = count ? 1 : poll_interval(&site->tcp);
+    if (ticked || count)
+        site->look_countdown = 1;
     return count + (ticked || count ? fr_ring_set_poll(&site->rings) : 0);
 }
 
@@ -273,20 +275,18 @@ static bool network_needs_polling(const fr_site *site)
     return site->tcp.hot_count || !fr_list_empty(&site->tcp.stalled) || site->ofi.link_count;
 }
 
-/* The clock is what serves an application that calls seldom, or is never idle. */
 static FR_NOINLINE unsigned look_around(fr_site *site)
 {
-    site->look_pass = site->home.pass;
-    unsigned pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
+    unsigned pass = site->look_pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
     bool rings_busy = idle <= 2 * PASSES_PER_LOOK;
     site->look_countdown = 1;
     if (network_needs_polling(site)) {
         count = fr_tcp_poll(&site->tcp) + (site->ofi.link_count ? fr_ofi_poll(&site->ofi) : 0);
-        if ((count || !idle) && pass % PASSES_PER_LOOK != 0 &&
+        if ((count || !idle) && pass - site->clock_pass < PASSES_PER_LOOK &&
             site->tcp.hot_count <= FR_TCP_READ_DIRECTLY)
             return count;
     } else {
-        if (pass - site->tick_pass >= SPINNING_FROM && idle >= PASSES_IN_DOUBT)
+        if (pass - site->tick_pass >= SPINNING_FROM)
             site->look_countdown = PASSES_PER_LOOK;
         if (rings_busy && !site->tcp.link_count && site->poll_countdown > 1)
             site->poll_countdown = LOOKS_WITHOUT_TCP;
@@ -296,25 +296,25 @@ static FR_NOINLINE unsigned look_around(fr_site *site)
         fr_ring_set_sweep(&site->rings);
     }
     uint64_t now = fr_now_coarse();
+    site->clock_pass = pass;
     if (fr_unlikely(--site->poll_countdown == 0 || now != site->tick))
         count += poll_descriptors(site, now);
     return count;
 }
 
-/* What ends a silence is handed to the application first. Anything else waits one pass. */
 unsigned fr_site_progress(fr_site *site)
 {
     unsigned pass = ++site->home.pass;
     unsigned count = fr_ring_set_poll(&site->rings);
     if (count) {
-        bool flowing = pass - site->busy_pass == 1;
+        bool ends_silence = pass - site->busy_pass != 1;
         site->busy_pass = pass;
-        if (!flowing || site->look_countdown > 1) {
-            site->look_countdown = 1;
+        if (ends_silence) /* so it is probably awaited */
             return count;
-        }
+    } else if (fr_likely(--site->look_countdown && fr_now_coarse() == site->tick)) {
+        return 0;
     }
-    return fr_unlikely(--site->look_countdown == 0) ? count + look_around(site) : count;
+    return count + look_around(site);
 }
 
 void fr_site_look_everywhere(fr_site *site)
@@ -345,7 +345,7 @@ static void silence_bell(fr_site *site)
 {
     eventfd_t rings;
     eventfd_read(site->home.bell.fd, &rings);
-    site->bell_rung = false;
+    site->bell_rung = site->home.woke_itself = false;
 }
 
 bool fr_site_has_news(fr_site *site)

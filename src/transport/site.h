@@ -9,11 +9,16 @@
 
 typedef struct {
     fr_ring_set rings;
-    unsigned look_countdown; /* passes until more than the hot rings is looked at */
+    unsigned look_countdown; /* idle passes until more than the hot rings is looked at */
     unsigned poll_countdown; /* looks until the descriptors are asked */
-    unsigned tick_pass;      /* in which the clock was last seen to tick */
-    unsigned busy_pass;      /* the last in which the rings had something */
-    unsigned look_pass, sweep_pass;
+
+    /* The last pass in which... */
+    unsigned busy_pass;  /* ...the rings had something */
+    unsigned look_pass;  /* ...more was looked at */
+    unsigned sweep_pass; /* ...that included a cold ring */
+    unsigned clock_pass; /* ...or the clock */
+    unsigned tick_pass;  /* ...which had ticked */
+
     uint64_t tick;
     bool bell_rung;        /* by fr_site_ring_bell() */
     atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
@@ -56,10 +61,10 @@ ucs_status_t fr_site_call(fr_site *site, const fr_sockaddr *server, fr_sockaddr 
 /* Delivers what has arrived, and returns zero if nothing had. */
 unsigned fr_site_progress(fr_site *site);
 
-/* Whether the last pass left every descriptor as it was, so that a wake-up is still to be had. */
+/* Whether the last pass left any wake-up on a socket, where a later pass will count it. */
 static inline bool fr_site_read_only_rings(const fr_site *site)
 {
-    return site->look_pass != site->home.pass;
+    return site->look_pass != site->home.pass && !site->home.woke_itself;
 }
 
 /* Makes the next pass look everywhere, rather than only where traffic has been. */

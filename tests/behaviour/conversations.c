@@ -1,8 +1,6 @@
 /* Messages that alternate in direction, which shared memory carries differently from a flow. */
 #include "inbox.h"
 
-#include <unistd.h>
-
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
 {
@@ -80,26 +78,4 @@ TEST(an_answer_outlives_its_sender, .shared_memory = true)
     send_message(me, KIB, TAG + 1);
     send_message(me, KIB, TAG + 2);
     leave(me);
-}
-
-/* A worker that spins looks for newcomers on only some passes, and may then slow down. */
-TEST(newcomer_is_heard_within_a_few_slow_passes, .shared_memory = true, .unconnected = true)
-{
-    for (int pass = 0; pass < 100000; pass++)
-        ucp_worker_progress(me->worker);
-    idle_barrier(me);
-    if (me->rank == SENDER) {
-        me->ep = connect_to(me, RECEIVER);
-        send_message(me, SMALL, TAG);
-        idle_barrier(me);
-        return;
-    }
-    idle_barrier(me);
-    transfer receiving = post_receive(me->worker, SMALL, TAG, EXACT);
-    for (int pass = 0; is_pending(receiving.request); pass++) {
-        check(pass < 20);
-        usleep(12000); /* longer than a tick of any kernel's clock */
-        ucp_worker_progress(me->worker);
-    }
-    finish_receive(me, receiving, SMALL, TAG);
 }

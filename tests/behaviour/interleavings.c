@@ -309,3 +309,33 @@ TEST(first_send_to_a_watched_worker_that_has_gone_fails, TWO_WORKERS, .peer_erro
     if (me->rank == SENDER)
         check_status(outcome(send_word(watched, TAG, &no_options)), UCS_ERR_ENDPOINT_TIMEOUT);
 }
+
+/* A worker that is spun looks around on only some passes, but the clock overrules that. */
+SCENE(newcomer_is_heard_at_once_after_a_spin_and_a_pause)
+{
+    for (int extra = 0; extra < 8 && me->variant->shares_memory; extra++) {
+        transfer receiving = post_receive(far, 0, TAG, EXACT);
+        for (int pass = 0; pass < 20000 + 3 * extra; pass++)
+            ucp_worker_progress(far);
+        check_ok(outcome(ucp_tag_send_nbx(join(near, far), NULL, 0, TAG, &no_options)));
+        usleep(12000); /* longer than a tick of any kernel's clock */
+        while (ucp_worker_progress(far))
+            continue;
+        check(!is_pending(receiving.request));
+        finish_receive(me, receiving, 0, TAG);
+    }
+}
+
+/* As Python's finalisers may. */
+TEST(context_may_go_before_its_workers, TWO_WORKERS, .shared_memory = true)
+{
+    ucp_context_h context = create_context(me->test->features);
+    near = create_worker(context, UCS_THREAD_MODE_SINGLE);
+    far = create_worker(context, UCS_THREAD_MODE_SINGLE);
+    passes = 3000;
+    check_ok(outcome_in_time(send_word(join(near, far), TAG, &no_options)));
+    run_both();
+    ucp_cleanup(context);
+    ucp_worker_destroy(near);
+    ucp_worker_destroy(far);
+}

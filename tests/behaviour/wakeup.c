@@ -357,3 +357,15 @@ TEST(descriptor_stays_true_without_arming_again, SLEEPERS)
     progress_until(me, !is_readable(event_descriptor(me), 0));
     idle_barrier(me);
 }
+
+TEST(descriptor_falls_quiet_after_a_message_to_itself, WAKEUP, .ranks = 1)
+{
+    for (int round = 0; round < 3; round++) {
+        transfer receiving = post_receive(me->worker, SMALL, TAG, EXACT);
+        arm(me);
+        send_message(me, SMALL, TAG);
+        serve_without_arming(me, receiving);
+        finish_receive(me, receiving, SMALL, TAG);
+        progress_until(me, !is_readable(event_descriptor(me), 0));
+    }
+}

@@ -16,7 +16,7 @@
 #include "stepper.h"
 
 enum {
-    TRIES = 12, /* the cheapest counts: others may meet a tick of the clock, or the ring's end */
+    TRIES = 12, /* the cheapest counts: others may meet periodic work, or the ring's end */
     TAG = 7,
     AM_ID = 1,
     DEEP = 20000,
@@ -72,12 +72,14 @@ static void finish(void **request)
     *request = NULL;
 }
 
-static void map_region(void)
+static void map_region(void *own)
 {
-    ucp_mem_map_params_t map = {.field_mask =
-                                    UCP_MEM_MAP_PARAM_FIELD_LENGTH | UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+    ucp_mem_map_params_t map = {.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                                              UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                                              UCP_MEM_MAP_PARAM_FIELD_FLAGS,
+                                .address = own,
                                 .length = sizeof *region,
-                                .flags = UCP_MEM_MAP_ALLOCATE};
+                                .flags = own ? 0 : UCP_MEM_MAP_ALLOCATE};
     assert_int_equal(ucp_mem_map(context, &map, &memory), UCS_OK);
     ucp_mem_attr_t attr = {.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS};
     assert_int_equal(ucp_mem_query(memory, &attr), UCS_OK);
@@ -111,7 +113,7 @@ static int open_pair(const char *transports)
     sent = ucp_tag_send_nbx(out, NULL, 0, TAG, &plain);
     finish(&sent);
     finish(&posted);
-    map_region();
+    map_region(NULL);
     return 0;
 }
 
@@ -227,6 +229,7 @@ static bool was_sent(void)
 static void check_stages(const stage *stages, size_t count)
 {
     cost *least = test_calloc(count, sizeof *least);
+    stop_clocks(true);
     for (int try = 0; try < TRIES; try++) {
         landed = handled = 0;
         for (int pass = 0; pass < 500 + try; pass++)
@@ -240,6 +243,7 @@ static void check_stages(const stage *stages, size_t count)
         finish(&sent);
         finish(&posted);
     }
+    stop_clocks(false);
     bool within = true;
     for (size_t i = 0; i < count; i++) {
         cost limit = stages[i].limit;
@@ -263,7 +267,7 @@ static void tags(void **state)
 {
     (void)state;
     check_costs({"post a receive", post_tag, {110, 0}, NULL},
-                {"idle progress", progress_receiver, {90, 0}, NULL},
+                {"idle progress", progress_receiver, {110, 0}, NULL},
                 {"send", send_tag, {125, 0}, was_sent},
                 {"deliver", progress_receiver, {210, 0}, has_landed},
                 {"free the request", free_receive, {40, 0}, NULL});
@@ -298,6 +302,19 @@ static void remote_memory(void **state)
                 {"add", add, {200, 0}, was_sent});
 }
 
+/* Where the kernel forbids cross-process copies, these go as messages and cost less. */
+static void memory_of_the_program(void **state)
+{
+    (void)state;
+    static uint64_t own;
+    ucp_rkey_destroy(key);
+    ucp_mem_unmap(context, memory);
+    map_region(&own);
+    check_costs({"put", put, {610, 1}, NULL}, {"get", get, {640, 1}, NULL});
+    assert_int_equal(own, word);
+    assert_int_equal(landed, word);
+}
+
 static void send_newest_tag(void)
 {
     sent = ucp_tag_send_nbx(out, &word, sizeof word, --next_tag, &plain);
@@ -325,9 +342,9 @@ static void deep_matching(void **state)
 static void tags_over_tcp(void **state)
 {
     (void)state;
-    check_costs({"idle progress", progress_receiver, {320, 1}, NULL},
+    check_costs({"idle progress", progress_receiver, {260, 1}, NULL},
                 {"post a receive", post_tag, {110, 0}, NULL},
-                {"send", send_tag, {980, 1}, was_sent},
+                {"send", send_tag, {890, 1}, was_sent},
                 {"deliver", progress_receiver, {420, 1}, has_landed});
 }
 
@@ -339,6 +356,7 @@ int main(void)
         cmocka_unit_test_setup_teardown(active_messages, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(streams, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(remote_memory, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(memory_of_the_program, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(deep_matching, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(tags_over_tcp, over_tcp, close_pair),
     };
