@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import subprocess
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -50,14 +51,12 @@ def print_table(bench: Bench, prefix: Path) -> None:
     program, mpiexec = bench.build / "bench/mpi", prefix / "bin/mpiexec"
     output_of([prefix / "bin/mpicc", "-O2", "-o", program, Path(__file__).with_name("mpi.c")])
     print_heading("Against Open MPI's own shared memory", "ob1")
-    runs = bench.alternate(
-        [
-            partial(
-                launch, bench, mpiexec, THROUGH_UCP, bench.build / "bin/ferrule", "run", program
-            ),
-            partial(launch, bench, mpiexec, OWN, program),
-            lambda: [best_floor(bench, probes) for *_, probes in ROWS],
-        ]
-    )
+    ferrule = bench.build / "bin/ferrule"
+    takers: list[Callable[[], list[float]]] = [
+        partial(launch, bench, mpiexec, THROUGH_UCP, ferrule, "run", program),
+        partial(launch, bench, mpiexec, OWN, program),
+        lambda: [best_floor(bench, probes) for *_, probes in ROWS],
+    ]
+    runs = bench.alternate(takers)
     for index, (title, unit, target, _) in enumerate(ROWS):
         print_row(title, unit, target, [[run[index] for run in side] for side in runs])

@@ -41,7 +41,8 @@ def legend(title: str) -> Iterator[str]:
     yield f"<text y='30' font-weight='bold'>{title}</text>"
     yield "<text y='50'>Ferrule's speed as a multiple of UCX's</text>"
     for y, (kind, style) in zip((80, 100), STYLES.items(), strict=True):
-        yield f"<path d='M0 {y}h30' stroke-width='2' {style}/><text x='38' y='{y + 4}'>{kind}</text>"
+        yield f"<path d='M0 {y}h30' stroke-width='2' {style}/>"
+        yield f"<text x='38' y='{y + 4}'>{kind}</text>"
 
 
 def picture(title: str, curves: Curves) -> str:

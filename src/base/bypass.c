@@ -1,6 +1,5 @@
 #include "base/bypass.h"
 
-#include <stdatomic.h>
 #include <string.h>
 
 #include "base/compiler.h"
@@ -9,10 +8,11 @@
 #if defined(__x86_64__)
 
 #include <cpuid.h>
-#include <emmintrin.h>
+#include <x86intrin.h>
 
 enum {
-    FIRST_ZEN_FAMILY = 0x17
+    FIRST_ZEN_FAMILY = 0x17,
+    TICKS_WITHIN_CORE = 40, /* above what its own caches take, and below any other core's */
 };
 
 typedef enum {
@@ -40,6 +40,23 @@ bool fr_bypass_chosen(uint64_t setting)
     if (setting && known == UNKNOWN)
         known = ask_processor();
     return setting && known >= (setting == FR_AUTO ? PAYS : POSSIBLE);
+}
+
+FR_INLINE int64_t ticks_to_load(const _Atomic uint64_t *word, uint64_t *value)
+{
+    _mm_lfence();
+    uint64_t start = __rdtsc();
+    _mm_lfence();
+    *value = atomic_load_explicit(word, memory_order_relaxed);
+    _mm_lfence();
+    return (int64_t)(__rdtsc() - start);
+}
+
+/* The second load finds the line at hand, and so measures the measuring. */
+bool fr_bypass_timed_load(const _Atomic uint64_t *word, uint64_t *value)
+{
+    int64_t first = ticks_to_load(word, value);
+    return first - ticks_to_load(word, value) > TICKS_WITHIN_CORE;
 }
 
 void fr_bypass_evict(const void *lines, size_t length)
@@ -75,6 +92,12 @@ void fr_bypass_copy(void *to, const void *from, size_t length)
 bool fr_bypass_chosen(uint64_t setting)
 {
     (void)setting;
+    return false;
+}
+
+bool fr_bypass_timed_load(const _Atomic uint64_t *word, uint64_t *value)
+{
+    *value = *word;
     return false;
 }
 

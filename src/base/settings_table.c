@@ -54,9 +54,9 @@ const fr_setting fr_setting_table[] = {
      "How long a worker that has just had traffic may watch for more before it agrees to sleep, "
      "up to 1 ms. It does so less and less often while that brings nothing."},
     {"FERRULE_SHM_BYPASS", "auto", &fr_type_switch, FIELD(shm_bypass),
-     "Whether messages of middling size may cross shared memory by way of main memory, instead of "
-     "from cache to cache. It needs x86-64, and auto means on AMD's Zen only. Peers that share one "
-     "core are faster without it."},
+     "Whether messages of middling size cross shared memory by way of main memory, instead of "
+     "from cache to cache. It needs x86-64. auto means on AMD's Zen, unless the two ends are found "
+     "to share a core."},
     {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
      "A folder shared between containers. Workers put their sockets in it, so that they can use "
      "shared memory across network namespaces."},

@@ -27,7 +27,7 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
     link->mine = &segment->sides[side];
     link->theirs = &segment->sides[!side];
     link->peer_sleeps = peer->flags & FR_WORKER_SLEEPS;
-    link->bypasses =
+    link->mine->bypassing = link->bypassing = link->may_bypass =
         link->link.kind != FR_LINK_SELF && fr_bypass_chosen(set->home->settings->shm_bypass);
     link->shuttle = fr_shuttle_open(segment->shuttle, side);
     link->writer = (fr_ring_writer){.base = segment->rings[side],

@@ -11,8 +11,11 @@
 #include "transport/home.h"
 #include "transport/shm/segment.h"
 
-/* The shortest record that is written past the cache. Waiting for memory costs the rest too much.
+/*
+ * Where the cache is bypassed, records from the first length on are evicted by their reader. From
+ * the second on, their writer stores past the cache instead: a shorter one is not worth the wait.
  */
+#define FR_EVICT_FROM 704
 #define FR_BYPASS_FROM (3 * FR_KIB)
 
 typedef struct {
@@ -30,7 +33,7 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
-    bool bypasses; /* see base/bypass.h */
+    bool may_bypass, bypassing; /* see base/bypass.h */
     fr_list node;
     fr_ring_reader reader;
     size_t frame_left;  /* of the frame that is part read */
@@ -42,6 +45,8 @@ typedef struct fr_ring_link {
     size_t room_wanted;     /* by the write that blocked */
     uint64_t reviewed_read; /* the positions at the last review */
     uint64_t reviewed_write;
+    uint64_t timed_position; /* the reader's, when loading it was last timed */
+    int near_votes;          /* from such loads, for the peer sharing our core */
     bool hung_up;
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;

@@ -4,9 +4,6 @@
 #include "base/bypass.h"
 #include "transport/shm/ring_link.h"
 
-/* From this span up to FR_BYPASS_FROM, it is the reader that keeps the ring out of the caches. */
-#define EVICT_FROM 768
-
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
@@ -79,7 +76,8 @@ static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
     const fr_record *record = fr_ring_at(reader->base, reader->position);
     if (fr_unlikely(!link->deliver(link->link.owner, record->data, length, length)))
         return false;
-    if (link->bypasses && span >= EVICT_FROM && length < FR_BYPASS_FROM)
+    if (length >= FR_EVICT_FROM && length < FR_BYPASS_FROM && link->may_bypass &&
+        atomic_load_explicit(&link->theirs->bypassing, memory_order_relaxed))
         fr_bypass_evict(record, span);
     reader->position += span;
     if (span > FR_KIB)

@@ -6,7 +6,8 @@
 #include "transport/shm/ring_link.h"
 
 enum {
-    WIDE_RINGS = 6 /* per worker, which bounds its memory when it talks to many */
+    MOST_VOTES = 7,
+    WIDE_RINGS = 6, /* per worker, which bounds its memory when it talks to many */
 };
 
 /* The fence waits for the record's line, so the next record's is fetched in the same wait. */
@@ -47,10 +48,29 @@ void fr_ring_link_narrow(fr_ring_link *link)
     link->set->wide_rings--;
 }
 
+/*
+ * Loading what the peer has just stored shows whether it shares our core. Only timing can tell,
+ * since a hypervisor hides that, and changes it at will.
+ */
+static void judge_distance(fr_ring_link *link)
+{
+    uint64_t position;
+    bool far = fr_bypass_timed_load(link->writer.reader_position, &position);
+    if (position == link->timed_position)
+        return;
+    link->timed_position = position;
+    link->near_votes += far ? -(link->near_votes > 0) : link->near_votes < MOST_VOTES;
+    if (link->near_votes == (link->bypassing ? MOST_VOTES : 0))
+        link->mine->bypassing = link->bypassing = !link->bypassing;
+}
+
 static FR_NOINLINE bool make_room(fr_ring_link *link, size_t length)
 {
     if (link->link.connecting || link->hung_up)
         return false;
+    if (link->may_bypass && length >= FR_EVICT_FROM &&
+        link->set->home->settings->shm_bypass == FR_AUTO)
+        judge_distance(link);
     if (link->writer.width == FR_RING_NARROW && fr_ring_at_edge(&link->writer, length))
         widen_if_busy(link, length);
     return fr_ring_make_room(&link->writer, length);
@@ -87,7 +107,7 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
     bool by_shuttle = link->shuttle.held;
     if (fr_unlikely(!reserve(link, by_shuttle ? 0 : length)))
         return false;
-    bool bypassing = !by_shuttle && link->bypasses && length >= FR_BYPASS_FROM;
+    bool bypassing = !by_shuttle && link->bypassing && length >= FR_BYPASS_FROM;
     fill_record(by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer), frame,
                 bypassing);
     if (by_shuttle) {
@@ -136,7 +156,7 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
         }
         char *space = fr_ring_space(&link->writer);
         fr_frame piece = piece_of(frame, *written, length - prefix);
-        fill_record(space + prefix, &piece, link->bypasses);
+        fill_record(space + prefix, &piece, link->bypassing);
         memcpy(space, &total, prefix);
         fr_ring_publish(&link->writer, prefix ? FR_RECORD_FIRST : FR_RECORD_MORE, length,
                         fr_record_span(length));

@@ -33,8 +33,9 @@ typedef struct {
     alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
     alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
     atomic_uint withdrawn;                            /* its buffers may no longer be touched */
-    _Atomic uint64_t proof_address;                   /* where, in its own memory... */
-    _Atomic uint64_t proof;                           /* ...this random number can be found */
+    atomic_uint bypassing;          /* it finds that its records had better go by way of memory */
+    _Atomic uint64_t proof_address; /* where, in its own memory... */
+    _Atomic uint64_t proof;         /* ...this random number can be found */
     _Atomic uint64_t era; /* grows when a guard of its falls; zero if it does not keep count */
     alignas(FR_APART) atomic_uint writing; /* it is copying into the other's memory */
     fr_copy_slot copies[FR_COPY_SLOTS];    /* for what it receives */
