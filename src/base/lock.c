@@ -5,9 +5,17 @@
 #include "base/clock.h"
 
 enum {
-    SPINS = 100,
+    SPINS = 8,
+    LONGEST_PAUSE = 7, /* as a power of two */
     YIELDS = 1000,
 };
+
+/* Each look takes the lock's line from its owner, and each handover takes all that it guards. */
+static void pause_for(unsigned pauses)
+{
+    while (pauses--)
+        fr_relax();
+}
 
 void fr_lock_wait(fr_lock *lock, uintptr_t self)
 {
@@ -16,7 +24,7 @@ void fr_lock_wait(fr_lock *lock, uintptr_t self)
          atomic_load_explicit(&lock->owner, memory_order_relaxed) || !fr_lock_try(lock, self);
          tries++) {
         if (tries < SPINS)
-            fr_relax();
+            pause_for(1U << fr_min(tries + 2, LONGEST_PAUSE));
         else if (tries < SPINS + YIELDS)
             sched_yield();
         else

@@ -17,6 +17,8 @@ size_t fr_conn_rendezvous_from(const fr_conn *conn)
                                                   [FR_LINK_SHM] = 48 * FR_KIB,
                                                   [FR_LINK_TCP] = 256 * FR_KIB + 1,
                                                   [FR_LINK_OFI] = 32 * FR_KIB};
+    if (conn->link->kind == FR_LINK_SHM && fr_ring_link_minds_distance(conn->link))
+        return 96 * FR_KIB; /* its copies are cheaper */
     return by_kind[conn->link->kind];
 }
 

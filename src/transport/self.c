@@ -49,7 +49,7 @@ ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **
         free(ends[1]);
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's connection to itself");
     }
-    madvise(segment, sizeof(fr_segment), MADV_DONTFORK);
+    fr_segment_advise(segment);
 
     for (int side = 0; side < 2; side++) {
         ends[side]->ring.link =

@@ -4,7 +4,7 @@
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
 {
-    static const size_t boundaries[] = {64, 64, 64, 768, KIB, 3 * KIB, 8 * KIB + 128, 16 * KIB};
+    static const size_t boundaries[] = {64, 64, 64, 512, KIB, 2 * KIB, 8 * KIB + 128, 16 * KIB};
     return boundaries[random_below(script, LENGTH(boundaries))] + 64 - random_below(script, 129);
 }
 
@@ -78,4 +78,19 @@ TEST(an_answer_outlives_its_sender, .shared_memory = true)
     send_message(me, KIB, TAG + 1);
     send_message(me, KIB, TAG + 2);
     leave(me);
+}
+
+/* Long enough for the ring to grow as far as it will, and then to go round several times. */
+TEST(a_long_flow_then_an_answer, .shared_memory = true)
+{
+    uint64_t script = 2;
+    for (int turn = 0; turn < 4; turn++) {
+        for (ucp_tag_t number = 0; number < 1200; number++) {
+            size_t size = 1 + random_below(&script, 12 * KIB);
+            if (turn % 2 == me->rank)
+                send_message(me, size, TAG + number);
+            else
+                finish_receive(me, post_receive(me->worker, size, 0, ANY), size, TAG + number);
+        }
+    }
 }

@@ -68,7 +68,7 @@ static void speak(peer_link *link, input *in)
     else if (kind == WRITE_CONTROL)
         write_word(link->segment->sides, sizeof link->segment->sides, in);
     else
-        write_word(link->segment->rings, sizeof link->segment->rings, in);
+        write_word(link->segment->rings[take_byte(in) % 2], FR_RING_WIDE, in);
 }
 
 static void seed_word(size_t offset, uint64_t value)

@@ -6,8 +6,8 @@
  * needs an atomic read-modify-write or a fence. The writer looks at the reader's position only
  * when it seems to be out of room.
  *
- * Positions only grow. The writer may skip to the start of the ring at any point, and a quiet
- * pair does so early, never touching most of the ring's pages.
+ * Positions only grow. The writer may skip to the start of the ring at any point. Most do so early,
+ * and never touch most of the ring's pages.
  */
 #ifndef FR_TRANSPORT_SHM_RING_H
 #define FR_TRANSPORT_SHM_RING_H
@@ -18,17 +18,18 @@
 
 #include "base/compiler.h"
 
-#define FR_RING_SIZE (128 * FR_KIB)
+#define FR_RING_SIZE (2 * FR_MIB)
+
+/* How much of that a writer uses. */
 #define FR_RING_NARROW (24 * FR_KIB)
+#define FR_RING_WIDE (128 * FR_KIB)
+#define FR_RING_VAST (1536 * FR_KIB)
 
 /* The most that one record carries: 8 KiB and room for headers. */
 #define FR_RECORD_MAX (8 * FR_KIB + 120)
 
 /* An empty ring must have room for a record on one side or the other of any position. */
 static_assert(2 * (FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW, "could deadlock");
-
-/* How far the writer claims lines ahead, after records no longer than this. */
-#define FR_RING_CLAIM FR_KIB
 
 typedef enum {
     FR_RECORD_WHOLE, /* a frame */
@@ -117,13 +118,15 @@ FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t po
 }
 
 /*
- * Takes the next lines from the reader's cache all at once. Left to the records, each line would be
- * waited for in turn, as few fit among a processor's pending stores. It takes a store, since AMD's
- * ignore a prefetch of a line that they can already read.
+ * After a short record: takes the next lines from the reader's cache all at once. Left to the
+ * records, each line would be waited for in turn, as few fit among a processor's pending stores. It
+ * takes a store, since AMD's ignore a prefetch of a line that they can already read.
  */
 FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
 {
-    uint64_t end = fr_min(writer->position + FR_RING_CLAIM, writer->clear_to);
+    if (fr_likely(writer->position < writer->claimed_to))
+        return;
+    uint64_t end = fr_min(writer->position + FR_KIB, writer->clear_to);
     char *base = writer->base;
     for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
         atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
@@ -137,8 +140,6 @@ FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size
     fr_ring_clear_lookalike(writer, next);
     fr_ring_stamp_record(writer, kind, length);
     writer->position = next;
-    if (fr_unlikely(next >= writer->claimed_to) && span <= FR_RING_CLAIM)
-        fr_ring_claim_ahead(writer);
 }
 
 /* Everything before the returned position may be overwritten. */

@@ -27,8 +27,11 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
     link->mine = &segment->sides[side];
     link->theirs = &segment->sides[!side];
     link->peer_sleeps = peer->flags & FR_WORKER_SLEEPS;
-    link->mine->bypassing = link->bypassing = link->may_bypass =
-        link->link.kind != FR_LINK_SELF && fr_bypass_chosen(set->home->settings->shm_bypass);
+    uint64_t setting = set->home->settings->shm_bypass;
+    bool may_bypass = link->link.kind != FR_LINK_SELF && fr_bypass_chosen(setting);
+    link->minds_distance = may_bypass && setting == FR_AUTO;
+    link->bypass_from = may_bypass && !link->minds_distance ? FR_BYPASS_FROM : SIZE_MAX;
+    link->distance = FR_DISTANCE_AT_FIRST;
     link->shuttle = fr_shuttle_open(segment->shuttle, side);
     link->writer = (fr_ring_writer){.base = segment->rings[side],
                                     .width = FR_RING_NARROW,
@@ -36,10 +39,12 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
     link->reader =
         (fr_ring_reader){.base = segment->rings[!side], .published = &link->mine->read_position};
     fr_list_append(&set->hot, &link->node);
+    set->link_count++;
 }
 
 void fr_ring_link_fini(fr_ring_link *link)
 {
-    link->set->wide_rings -= link->writer.width == FR_RING_SIZE;
+    fr_ring_link_set_width(link, 0);
+    link->set->link_count--;
     fr_list_remove(&link->node);
 }

@@ -8,22 +8,19 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
+#include "base/distance.h"
 #include "transport/home.h"
 #include "transport/shm/segment.h"
 
-/*
- * Where the cache is bypassed, records from the first length on are evicted by their reader. From
- * the second on, their writer stores past the cache instead: a shorter one is not worth the wait.
- */
-#define FR_EVICT_FROM 704
-#define FR_BYPASS_FROM (3 * FR_KIB)
+/* No shorter record is worth the wait for memory. */
+#define FR_BYPASS_FROM 512
 
 typedef struct {
     fr_list hot;
     fr_list ending; /* the peer has gone, but its last frames are still to be read */
     fr_list cold;
     fr_home *home;
-    unsigned wide_rings;
+    int link_count, wide_rings, vast_rings;
     bool width_wanted; /* a busy link had to stay narrow */
     uint64_t last_review;
 } fr_ring_set;
@@ -33,7 +30,7 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
-    bool may_bypass, bypassing; /* see base/bypass.h */
+    size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
     size_t frame_left;  /* of the frame that is part read */
@@ -45,8 +42,11 @@ typedef struct fr_ring_link {
     size_t room_wanted;     /* by the write that blocked */
     uint64_t reviewed_read; /* the positions at the last review */
     uint64_t reviewed_write;
-    uint64_t timed_position; /* the reader's, when loading it was last timed */
-    int near_votes;          /* from such loads, for the peer sharing our core */
+    bool minds_distance;
+    fr_distance distance;
+    unsigned timings;        /* of that, since the ring was last narrowed */
+    uint64_t timed_at;       /* the writer's position then */
+    uint64_t reader_seen_at; /* its reader's, when that was last loaded */
     bool hung_up;
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;
@@ -74,15 +74,23 @@ FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
 FR_INLINE void fr_ring_link_end_brief(fr_link *base, size_t length)
 {
     fr_ring_link *link = (fr_ring_link *)base;
-    if (link->shuttle.held)
+    if (link->shuttle.held) {
         fr_shuttle_publish(&link->shuttle, &link->writer, length);
-    else
-        fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, FR_CACHE_LINE);
+        return;
+    }
+    fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, FR_CACHE_LINE);
+    fr_ring_claim_ahead(&link->writer);
 }
 
 FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)
 {
     return ((const fr_ring_link *)base)->peer_sleeps;
+}
+
+/* Whether it suits its ring and its copies to where the reader runs: see ring_width.c. */
+static inline bool fr_ring_link_minds_distance(const fr_link *base)
+{
+    return ((const fr_ring_link *)base)->minds_distance;
 }
 
 /* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
@@ -94,7 +102,13 @@ void fr_ring_link_announce(fr_link *base);
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
 bool fr_ring_link_ask_width(fr_link *base);
 
-/* Makes way for those, if the ring is wide and empty. */
+/* The slow half of reserving a record. */
+bool fr_ring_link_make_room(fr_ring_link *link, size_t length);
+
+/* Only keeps the accounts. */
+void fr_ring_link_set_width(fr_ring_link *link, size_t width);
+
+/* Makes way for others, if the ring is wide and empty. */
 void fr_ring_link_narrow(fr_ring_link *link);
 
 /* Has the link polled from the next pass on. */

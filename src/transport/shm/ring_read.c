@@ -1,7 +1,6 @@
 /* Checking the records that a peer has written, and delivering their frames. */
 #include <string.h>
 
-#include "base/bypass.h"
 #include "transport/shm/ring_link.h"
 
 enum {
@@ -76,9 +75,6 @@ static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
     const fr_record *record = fr_ring_at(reader->base, reader->position);
     if (fr_unlikely(!link->deliver(link->link.owner, record->data, length, length)))
         return false;
-    if (length >= FR_EVICT_FROM && length < FR_BYPASS_FROM && link->may_bypass &&
-        atomic_load_explicit(&link->theirs->bypassing, memory_order_relaxed))
-        fr_bypass_evict(record, span);
     reader->position += span;
     if (span > FR_KIB)
         fr_ring_release(reader);

@@ -1,14 +1,7 @@
-/* Putting frames into a link's ring or its shuttle, and deciding how wide the ring is. */
-#include <sys/mman.h>
-
+/* Putting frames into a link's ring or its shuttle. */
 #include "base/bypass.h"
 #include "base/copy.h"
 #include "transport/shm/ring_link.h"
-
-enum {
-    MOST_VOTES = 7,
-    WIDE_RINGS = 6, /* per worker, which bounds its memory when it talks to many */
-};
 
 /* The fence waits for the record's line, so the next record's is fetched in the same wait. */
 void fr_ring_link_announce(fr_link *base)
@@ -18,67 +11,10 @@ void fr_ring_link_announce(fr_link *base)
     fr_ring_link_wake(link, FR_WAKE_ON_DATA);
 }
 
-bool fr_ring_link_ask_width(fr_link *base)
-{
-    fr_ring_link *link = (fr_ring_link *)base;
-    bool refused = link->writer.width == FR_RING_NARROW && link->set->wide_rings == WIDE_RINGS;
-    link->set->width_wanted |= refused;
-    return !refused;
-}
-
-static void widen_if_busy(fr_ring_link *link, size_t length)
-{
-    fr_ring_writer *writer = &link->writer;
-    bool reader_behind = writer->position + FR_RING_SIZE - fr_ring_free_to(writer) > FR_KIB;
-    if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link)) {
-        link->set->wide_rings++;
-        writer->width = FR_RING_SIZE;
-    }
-}
-
-/* The pages beyond the narrow part are given back, and read as zeros. */
-void fr_ring_link_narrow(fr_ring_link *link)
-{
-    fr_ring_writer *writer = &link->writer;
-    if (writer->width != FR_RING_SIZE || fr_ring_free_to(writer) != writer->position + FR_RING_SIZE)
-        return;
-    madvise(writer->base + FR_RING_NARROW, FR_RING_SIZE - FR_RING_NARROW, MADV_REMOVE);
-    writer->width = FR_RING_NARROW;
-    writer->clear_to = 0;
-    link->set->wide_rings--;
-}
-
-/*
- * Loading what the peer has just stored shows whether it shares our core. Only timing can tell,
- * since a hypervisor hides that, and changes it at will.
- */
-static void judge_distance(fr_ring_link *link)
-{
-    uint64_t position;
-    bool far = fr_bypass_timed_load(link->writer.reader_position, &position);
-    if (position == link->timed_position)
-        return;
-    link->timed_position = position;
-    link->near_votes += far ? -(link->near_votes > 0) : link->near_votes < MOST_VOTES;
-    if (link->near_votes == (link->bypassing ? MOST_VOTES : 0))
-        link->mine->bypassing = link->bypassing = !link->bypassing;
-}
-
-static FR_NOINLINE bool make_room(fr_ring_link *link, size_t length)
-{
-    if (link->link.connecting || link->hung_up)
-        return false;
-    if (link->may_bypass && length >= FR_EVICT_FROM &&
-        link->set->home->settings->shm_bypass == FR_AUTO)
-        judge_distance(link);
-    if (link->writer.width == FR_RING_NARROW && fr_ring_at_edge(&link->writer, length))
-        widen_if_busy(link, length);
-    return fr_ring_make_room(&link->writer, length);
-}
-
 FR_INLINE bool reserve(fr_ring_link *link, size_t length)
 {
-    return fr_likely(fr_ring_has_room(&link->writer, length)) || make_room(link, length);
+    return fr_likely(fr_ring_has_room(&link->writer, length)) ||
+           fr_ring_link_make_room(link, length);
 }
 
 /* The reader keeps taking the first line back, so that is written last, and in one go. */
@@ -100,6 +36,20 @@ FR_INLINE void fill_record(char *space, const fr_frame *frame, bool bypassing)
     fr_copy(space + head_length, body, early);
 }
 
+/* The next record is likely to be as long. Only in a vast ring are its lines nobody else's. */
+FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
+{
+    size_t span = fr_record_span(length);
+    if (span <= FR_KIB) {
+        fr_ring_claim_ahead(writer);
+        return;
+    }
+    const char *next = (const char *)fr_ring_at(writer->base, writer->position);
+    size_t end = writer->width == FR_RING_VAST ? span : (size_t)2 * FR_CACHE_LINE;
+    for (size_t at = FR_CACHE_LINE; at < end; at += FR_CACHE_LINE)
+        fr_prefetch_to_write(next + at);
+}
+
 /* Writes a frame as one record, or returns false for lack of room. */
 FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
 {
@@ -107,7 +57,7 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
     bool by_shuttle = link->shuttle.held;
     if (fr_unlikely(!reserve(link, by_shuttle ? 0 : length)))
         return false;
-    bool bypassing = !by_shuttle && link->bypassing && length >= FR_BYPASS_FROM;
+    bool bypassing = !by_shuttle && length >= link->bypass_from;
     fill_record(by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer), frame,
                 bypassing);
     if (by_shuttle) {
@@ -115,8 +65,8 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
         return true;
     }
     fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, fr_record_span(length));
-    if (length > FR_FIRST_LINE && !bypassing) /* the next record is likely to be as long */
-        fr_prefetch_to_write(fr_ring_space(&link->writer) + FR_CACHE_LINE);
+    if (!bypassing)
+        prepare_next(&link->writer, length);
     return true;
 }
 
@@ -156,7 +106,7 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
         }
         char *space = fr_ring_space(&link->writer);
         fr_frame piece = piece_of(frame, *written, length - prefix);
-        fill_record(space + prefix, &piece, link->bypassing);
+        fill_record(space + prefix, &piece, total >= link->bypass_from);
         memcpy(space, &total, prefix);
         fr_ring_publish(&link->writer, prefix ? FR_RECORD_FIRST : FR_RECORD_MORE, length,
                         fr_record_span(length));

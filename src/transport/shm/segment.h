@@ -8,6 +8,7 @@
 #define FR_TRANSPORT_SHM_SEGMENT_H
 
 #include <stdalign.h>
+#include <sys/mman.h>
 
 #include "transport/shm/shuttle.h"
 
@@ -33,9 +34,8 @@ typedef struct {
     alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
     alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
     atomic_uint withdrawn;                            /* its buffers may no longer be touched */
-    atomic_uint bypassing;          /* it finds that its records had better go by way of memory */
-    _Atomic uint64_t proof_address; /* where, in its own memory... */
-    _Atomic uint64_t proof;         /* ...this random number can be found */
+    _Atomic uint64_t proof_address;                   /* where, in its own memory... */
+    _Atomic uint64_t proof;                           /* ...this random number can be found */
     _Atomic uint64_t era; /* grows when a guard of its falls; zero if it does not keep count */
     alignas(FR_APART) atomic_uint writing; /* it is copying into the other's memory */
     fr_copy_slot copies[FR_COPY_SLOTS];    /* for what it receives */
@@ -48,5 +48,14 @@ typedef struct {
 } fr_segment;
 
 static_assert(sizeof(fr_segment) == 12 * FR_KIB + 2 * FR_RING_SIZE, "wire format");
+
+/* Most of a segment is never touched, and neither a huge page nor a core dump should change that.
+ */
+static inline void fr_segment_advise(fr_segment *segment)
+{
+    madvise(segment, sizeof *segment, MADV_DONTFORK);
+    madvise(segment, sizeof *segment, MADV_NOHUGEPAGE);
+    madvise(segment, sizeof *segment, MADV_DONTDUMP);
+}
 
 #endif

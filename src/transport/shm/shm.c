@@ -124,7 +124,7 @@ static fr_shm_link *create_link(fr_shm *shm, int fd, int memfd, int side, const 
         free(link);
         return NULL;
     }
-    madvise(segment, sizeof *segment, MADV_DONTFORK);
+    fr_segment_advise(segment);
 
     link->ring.link = (fr_link){.ops = &shm_ops, .kind = FR_LINK_SHM};
     snprintf(link->ring.link.peer_name, sizeof link->ring.link.peer_name, "process %u on this host",

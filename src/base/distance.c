@@ -1,0 +1,38 @@
+#include "base/distance.h"
+
+#if defined(__x86_64__)
+#include <x86intrin.h>
+#endif
+
+enum {
+    STEP = 12, /* small enough that one stray timing changes nothing */
+    FARTHEST = 264,
+};
+
+static int64_t ticks(void)
+{
+#if defined(__x86_64__)
+    _mm_lfence();
+    int64_t now = (int64_t)__rdtsc();
+    _mm_lfence();
+    return now;
+#else
+    return 0;
+#endif
+}
+
+/* The last reading measures the measuring. */
+bool fr_distance_measure(fr_distance *distance, const _Atomic uint64_t *word, uint64_t *last_seen)
+{
+    int64_t before = ticks();
+    uint64_t value = atomic_load_explicit(word, memory_order_relaxed);
+    int64_t after = ticks(), delay = (after - before) - (ticks() - after);
+    if (value == *last_seen)
+        return false;
+    *last_seen = value;
+    if (delay > *distance && *distance < FARTHEST)
+        *distance += STEP;
+    else if (delay<*distance && * distance> 0)
+        *distance -= STEP;
+    return true;
+}
