@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import math
 import os
 import re
 import subprocess
@@ -67,7 +68,9 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     if "fabric" in args.tables:
         fabric.print_table(bench)
     if "survey" in args.tables:
-        brief = replace(bench, seconds=bench.seconds / 10, counts={})
+        brief = replace(
+            bench, rounds=math.ceil(bench.rounds / 3), seconds=bench.seconds / 4, counts={}
+        )
         print_survey(brief, args.filter, bench.build / "bench")
 
 
@@ -104,9 +107,11 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, required=True, help="Ferrule's build folder")
     parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
-    parser.add_argument("--rounds", type=int, default=7, help="turns for each row (7)")
     parser.add_argument(
-        "--seconds", type=float, default=0.1, help="a run's length; a tenth in the survey (0.1)"
+        "--rounds", type=int, default=21, help="turns for each row; a third in the survey (21)"
+    )
+    parser.add_argument(
+        "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"
     )
     parser.add_argument("--cpus", help="the client's and the server's CPU, as in 0,2")
     parser.add_argument(
