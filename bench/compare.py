@@ -65,12 +65,11 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     if "scale" in args.tables:
         print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
         print_footprints(bench, args.filter)
-    if "fabric" in args.tables:
-        fabric.print_table(bench)
+    fewer = replace(bench, rounds=math.ceil(bench.rounds / 3), counts={})
+    if "fabric" in args.tables:  # fi_pingpong times its connecting too, which must not show
+        fabric.print_table(replace(fewer, seconds=bench.seconds * 25))
     if "survey" in args.tables:
-        brief = replace(
-            bench, rounds=math.ceil(bench.rounds / 3), seconds=bench.seconds / 4, counts={}
-        )
+        brief = replace(fewer, seconds=bench.seconds / 4, counts={})
         print_survey(brief, args.filter, bench.build / "bench")
 
 
@@ -108,7 +107,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
     parser.add_argument(
-        "--rounds", type=int, default=21, help="turns for each row; a third in the survey (21)"
+        "--rounds",
+        type=int,
+        default=21,
+        help="turns for each row; a third in the last two tables (21)",
     )
     parser.add_argument(
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"

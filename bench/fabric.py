@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import subprocess
 import time
 from functools import partial
@@ -12,19 +13,22 @@ from table import MICROSECONDS, print_heading, print_row
 
 OFI = Route("UCX_TLS=ofi FI_PROVIDER=tcp", "ofi")
 TARGET = 1.15
+PORTS = itertools.count(20000)  # fi_pingpong cannot listen where it has just listened
 
 
 def pingpong(bench: Bench, size: int, ours: Probe) -> float:
     """Returns the seconds for one transfer, over as many as `ours` makes."""
     client, server = (["taskset", "-c", cpu, "fi_pingpong"] for cpu in bench.cpus.split(","))
     options = ["-p", "tcp", "-e", "rdm", "-S", str(size), "-I", str(bench.counts[ours])]
-    env = clean_environment()
-    with subprocess.Popen([*server, *options], env=env, stdout=subprocess.DEVNULL) as listener:
+    env, port = clean_environment(), str(next(PORTS))
+    with subprocess.Popen(
+        [*server, *options, "-B", port], env=env, stdout=subprocess.DEVNULL
+    ) as listener:
         try:
             for _ in range(50):  # until the server listens
                 time.sleep(0.05)
                 done = subprocess.run(
-                    [*client, *options, "127.0.0.1"],
+                    [*client, *options, "-P", port, "127.0.0.1"],
                     env=env,
                     capture_output=True,
                     text=True,

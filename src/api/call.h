@@ -208,6 +208,9 @@ FR_INLINE ucs_status_ptr_t fr_call_end(fr_request *request, const ucp_request_pa
     return fr_call_end_completed(request, param);
 }
 
+/* Frees the context once it has been cleaned up and its workers are gone, in whichever order. */
+void fr_call_release_context(fr_context *context);
+
 /* Logs and returns an error inside a callback, where progress receives nothing. */
 ucs_status_t fr_call_check_may_wait(fr_worker *worker);
 

@@ -102,9 +102,18 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     fr_gpu_check(&context->gpu);
     fr_fd_watch_forks();
     context->generation = fr_fork_generation;
+    context->holders = 1;
     fr_region_table_init(&context->regions);
     *context_p = context;
     return UCS_OK;
+}
+
+void fr_call_release_context(fr_context *context)
+{
+    if (--context->holders == 0) {
+        end_survey(context);
+        free(context);
+    }
 }
 
 /* In a forked child, tidying up would take the shared regions from under the parent. */
@@ -113,8 +122,7 @@ void ucp_cleanup(ucp_context_h context)
     if (!context || context->generation != fr_fork_generation)
         return;
     fr_region_table_fini(&context->regions);
-    end_survey(context);
-    free(context);
+    fr_call_release_context(context);
 }
 
 ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)

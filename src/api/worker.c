@@ -1,4 +1,3 @@
-#include <sched.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -48,6 +47,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     ucs_status_t status = fr_worker_create(context, mode, &fr_protocol_events, &worker);
     if (status != UCS_OK)
         return status;
+    context->holders++;
     worker->am_alignment = fr_max(alignment, 1);
     worker->client_id = FR_FIELD(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     name_worker(worker, FR_FIELD(params, UCP_WORKER_PARAM_FIELD_NAME, name, NULL));
@@ -57,14 +57,17 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (status == UCS_OK)
         *worker_p = worker;
     else
-        fr_worker_destroy(worker);
+        ucp_worker_destroy(worker);
     return status;
 }
 
 void ucp_worker_destroy(ucp_worker_h worker)
 {
-    if (worker && !fr_worker_inherited(worker))
-        fr_worker_destroy(worker);
+    if (!worker || fr_worker_inherited(worker))
+        return;
+    fr_context *context = worker->context;
+    fr_worker_destroy(worker);
+    fr_call_release_context(context);
 }
 
 ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
@@ -127,7 +130,7 @@ static FR_NOINLINE unsigned progress_threaded(fr_worker *worker)
                      (!count || worker->site.home.pass % BUSY_PASSES_PER_TURN == 0);
     fr_lock_release(&worker->lock);
     if (gives_way)
-        sched_yield();
+        fr_lock_give_way(&worker->lock);
     return count;
 }
 

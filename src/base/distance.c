@@ -30,9 +30,9 @@ bool fr_distance_measure(fr_distance *distance, const _Atomic uint64_t *word, ui
     if (value == *last_seen)
         return false;
     *last_seen = value;
-    if (delay > *distance && *distance < FARTHEST)
-        *distance += STEP;
-    else if (delay<*distance && * distance> 0)
-        *distance -= STEP;
+    if (delay > *distance)
+        *distance += *distance < FARTHEST ? STEP : 0;
+    else
+        *distance -= *distance > 0 ? STEP : 0;
     return true;
 }

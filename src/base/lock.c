@@ -32,3 +32,9 @@ void fr_lock_wait(fr_lock *lock, uintptr_t self)
     }
     atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 }
+
+void fr_lock_give_way(fr_lock *lock)
+{
+    while (fr_lock_contended(lock) && !atomic_load_explicit(&lock->owner, memory_order_relaxed))
+        sched_yield();
+}

@@ -51,6 +51,9 @@ static inline void fr_lock_release(fr_lock *lock)
         atomic_store_explicit(&lock->owner, 0, memory_order_release);
 }
 
+/* After a release: returns once another thread has the lock, or none wants it. */
+void fr_lock_give_way(fr_lock *lock);
+
 static inline bool fr_lock_contended(const fr_lock *lock)
 {
     return atomic_load_explicit(&lock->waiters, memory_order_relaxed) != 0;

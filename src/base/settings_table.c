@@ -56,8 +56,7 @@ const fr_setting fr_setting_table[] = {
     {"FERRULE_SHM_BYPASS", "auto", &fr_type_switch, FIELD(shm_bypass),
      "Whether messages of middling size cross shared memory by way of main memory, instead of "
      "from cache to cache. It needs x86-64. auto does so only on AMD's Zen, by how far apart the "
-     "two "
-     "ends are found to be, and may use up to two rings of 1.5 MiB instead."},
+     "two ends are found to be, and may use up to two rings of 1.5 MiB instead."},
     {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
      "A folder shared between containers. Workers put their sockets in it, so that they can use "
      "shared memory across network namespaces."},
@@ -65,8 +64,8 @@ const fr_setting fr_setting_table[] = {
      "The folder that holds the modules. Empty means the folder named modules beside libucp."},
     {"FERRULE_OFI_STRICT", "n", &fr_type_bool, FIELD(ofi_strict),
      "Whether to switch on the registration modes that RDMA hardware demands, even if the "
-     "libfabric "
-     "provider can do without them. It is for trying those paths on a software provider."},
+     "libfabric provider can do without them. It is for trying those paths on a software "
+     "provider."},
 
     {"FERRULE_BOOTSTRAP", "auto", &fr_type_method, FIELD(bootstrap),
      "How the processes of a job find each other; auto goes by the launcher."},

@@ -13,6 +13,7 @@ typedef struct ucp_context {
     ucp_request_cleanup_callback_t request_cleanup;
     bool shared_by_threads;
     unsigned generation; /* fr_fork_generation when it was made */
+    atomic_uint holders; /* the application and each worker */
     char name[UCP_ENTITY_NAME_MAX];
     fr_settings settings;
     fr_resources resources;

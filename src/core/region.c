@@ -23,8 +23,6 @@ void fr_region_table_fini(fr_region_table *table)
 {
     while (!fr_list_empty(&table->list))
         fr_region_unmap(table, fr_list_pop(&table->list, fr_region, node));
-    while (!fr_list_empty(&table->watchers)) /* finalisers may leave a worker until afterwards */
-        fr_list_pop(&table->watchers, fr_region_watcher, node)->era = NULL;
     fr_id_table_fini(&table->ids);
 }
 

@@ -40,16 +40,12 @@ static const fr_link_ops self_ops = {fr_ring_link_send, fr_ring_link_write, twin
 ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **link_p)
 {
     self_link *ends[2] = {calloc(1, sizeof(self_link)), calloc(1, sizeof(self_link))};
-    void *segment = MAP_FAILED;
-    if (ends[0] && ends[1]) /* shared only because MADV_REMOVE insists */
-        segment = mmap(NULL, sizeof(fr_segment), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
-                       -1, 0);
-    if (segment == MAP_FAILED) {
+    fr_segment *segment = ends[0] && ends[1] ? fr_segment_map(-1) : NULL;
+    if (!segment) {
         free(ends[0]);
         free(ends[1]);
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a worker's connection to itself");
     }
-    fr_segment_advise(segment);
 
     for (int side = 0; side < 2; side++) {
         ends[side]->ring.link =

@@ -19,7 +19,8 @@
 enum {
     SPINNING_FROM = 256, /* passes within one tick, after which not every one is a look */
     PASSES_PER_LOOK = 16,
-    BUSY_PASSES_PER_SWEEP = 128, /* a cold link is likely to miss the cache */
+    BUSY_FOR_PASSES = 128,        /* after a delivery: longer than an answer takes */
+    BUSY_PASSES_PER_SWEEP = 1024, /* a cold link is likely to miss the cache */
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
     LOOKS_WITH_HOT_TCP = 32,
@@ -278,7 +279,7 @@ static bool network_needs_polling(const fr_site *site)
 static FR_NOINLINE unsigned look_around(fr_site *site)
 {
     unsigned pass = site->look_pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
-    bool rings_busy = idle <= 2 * PASSES_PER_LOOK;
+    bool rings_busy = idle <= BUSY_FOR_PASSES;
     site->look_countdown = 1;
     if (network_needs_polling(site)) {
         count = fr_tcp_poll(&site->tcp) + (site->ofi.link_count ? fr_ofi_poll(&site->ofi) : 0);

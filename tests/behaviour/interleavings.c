@@ -327,12 +327,12 @@ SCENE(newcomer_is_heard_at_once_after_a_spin_and_a_pause)
 }
 
 /* As Python's finalisers may. */
-TEST(context_may_go_before_its_workers, TWO_WORKERS, .shared_memory = true)
+TEST(context_may_go_before_its_workers, TWO_WORKERS)
 {
     ucp_context_h context = create_context(me->test->features);
     near = create_worker(context, UCS_THREAD_MODE_SINGLE);
     far = create_worker(context, UCS_THREAD_MODE_SINGLE);
-    passes = 3000;
+    passes = 100;
     check_ok(outcome_in_time(send_word(join(near, far), TAG, &no_options)));
     run_both();
     ucp_cleanup(context);

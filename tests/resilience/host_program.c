@@ -14,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/time.h>
@@ -203,6 +204,26 @@ TEST(children_come_and_go_during_transfers, HOSTED)
         await_success(child);
     }
     check_equal(me->failure.calls, 0);
+}
+
+/* Links are mostly address space, which a program that locks its memory must not have to fill. */
+TEST(locking_all_memory_does_not_fill_the_links, HOSTED, .shared_memory = true)
+{
+    enum {
+        LINKS = 32
+    };
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur < 8 * MIB ||
+        mlockall(MCL_FUTURE) != 0)
+        skip_test("this process may not lock enough memory");
+    barrier(me);
+    size_t before = peak_resident_size();
+    for (int i = 0; i < LINKS; i++) {
+        finish_send(me, start_send(connect_to(me, me->peer), SMALL, TAG));
+        expect_message(me, SMALL, TAG);
+    }
+    check(peak_resident_size() - before < LINKS * MIB / 4);
+    munlockall();
 }
 
 /* As the exit handlers of a forked Python do. */

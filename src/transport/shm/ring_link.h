@@ -45,7 +45,7 @@ typedef struct fr_ring_link {
     bool minds_distance;
     fr_distance distance;
     unsigned timings;        /* of that, since the ring was last narrowed */
-    uint64_t timed_at;       /* the writer's position then */
+    uint64_t timed_at;       /* the writer's position at the last of them */
     uint64_t reader_seen_at; /* its reader's, when that was last loaded */
     bool hung_up;
     void (*wake_peer)(struct fr_ring_link *link);

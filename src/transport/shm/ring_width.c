@@ -10,12 +10,12 @@
 enum {
     WIDE_RINGS = 6,
     VAST_RINGS = 2,     /* which count as wide too */
-    LINKS_WITH_VAST = 8 /* a worker with more has none */
+    LINKS_WITH_VAST = 8 /* a worker with more makes no more */
 };
 
 #define BYPASS_WITHIN_DIE_FROM (2 * FR_KIB)
-#define BYTES_PER_TIMING (32 * FR_KIB)
-#define TIMINGS_BEFORE_VAST 8 /* since touching so many pages must be worth it */
+#define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
+#define TIMINGS_BEFORE_VAST 8       /* since touching so many pages must be worth it */
 
 bool fr_ring_link_ask_width(fr_link *base)
 {
@@ -47,7 +47,8 @@ void fr_ring_link_narrow(fr_ring_link *link)
         return;
     madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
     fr_ring_link_set_width(link, FR_RING_NARROW);
-    writer->clear_to = link->timings = 0;
+    writer->clear_to = 0; /* it may lie beyond the new edge */
+    link->timings = 0;
 }
 
 static void widen_if_busy(fr_ring_link *link, size_t length)
@@ -62,7 +63,7 @@ static void widen_if_busy(fr_ring_link *link, size_t length)
 static void time_reader(fr_ring_link *link)
 {
     const fr_ring_writer *writer = &link->writer;
-    if (writer->position - link->timed_at < BYTES_PER_TIMING) {
+    if (writer->position - link->timed_at < TIMING_STRIDE) {
         link->reader_seen_at = atomic_load_explicit(writer->reader_position, memory_order_relaxed);
     } else if (fr_distance_measure(&link->distance, writer->reader_position,
                                    &link->reader_seen_at)) {

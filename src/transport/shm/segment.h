@@ -8,7 +8,6 @@
 #define FR_TRANSPORT_SHM_SEGMENT_H
 
 #include <stdalign.h>
-#include <sys/mman.h>
 
 #include "transport/shm/shuttle.h"
 
@@ -49,13 +48,8 @@ typedef struct {
 
 static_assert(sizeof(fr_segment) == 12 * FR_KIB + 2 * FR_RING_SIZE, "wire format");
 
-/* Most of a segment is never touched, and neither a huge page nor a core dump should change that.
+/* Maps a memfd, or with a negative one, new memory. A forked child gets none. Failure sets errno.
  */
-static inline void fr_segment_advise(fr_segment *segment)
-{
-    madvise(segment, sizeof *segment, MADV_DONTFORK);
-    madvise(segment, sizeof *segment, MADV_NOHUGEPAGE);
-    madvise(segment, sizeof *segment, MADV_DONTDUMP);
-}
+fr_segment *fr_segment_map(int memfd);
 
 #endif

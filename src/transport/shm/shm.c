@@ -119,12 +119,11 @@ static const fr_link_ops shm_ops = {fr_ring_link_send, fr_ring_link_write, peer_
 static fr_shm_link *create_link(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer)
 {
     fr_shm_link *link = calloc(1, sizeof *link);
-    fr_segment *segment = link ? fr_memfd_map(memfd, NULL, sizeof *segment) : NULL;
+    fr_segment *segment = link ? fr_segment_map(memfd) : NULL;
     if (!segment) {
         free(link);
         return NULL;
     }
-    fr_segment_advise(segment);
 
     link->ring.link = (fr_link){.ops = &shm_ops, .kind = FR_LINK_SHM};
     snprintf(link->ring.link.peer_name, sizeof link->ring.link.peer_name, "process %u on this host",
