@@ -71,9 +71,8 @@ void fr_ring_set_review(fr_ring_set *set, uint64_t now)
 {
     bool due = now - set->last_review >= REVIEW_PERIOD;
     if (due) {
-        unsigned kept = 0;
         fr_list_each_safe (at, &set->hot) {
-            if (review_link(link_at(at)) && ++kept > ALWAYS_HOT)
+            if (review_link(link_at(at)) && set->link_count > ALWAYS_HOT)
                 fr_list_move(&set->cold, at);
         }
     }
