@@ -38,6 +38,7 @@ class Probe:
     route: Route
     line: str  # with {count}, if it can run for any length of time
     bounces: bool = False  # so that each count is two messages
+    fewest: int = FEWEST  # so that one stall cannot pass for the pace
     fresh: bool = False  # it needs processes that have not used the library yet
 
 
@@ -133,14 +134,14 @@ class Bench:
         """One run of about `seconds`. Shorter ones come first, until the pace is known."""
         if "{count}" not in probe.line:
             return self.run(probe, 0)
-        count = self.counts.get(probe, FEWEST)
+        count = self.counts.get(probe, probe.fewest)
         while True:
             figure = self.run(probe, count)
-            enough = max(FEWEST, int(self.seconds / figure / (2 if probe.bounces else 1)))
+            enough = max(probe.fewest, int(self.seconds / figure / (2 if probe.bounces else 1)))
             if probe in self.counts or count >= enough // 2:
                 self.counts[probe] = min(enough, 2 * count)  # one slow run must not set it for good
                 return figure
-            count = enough if enough < 100 * count or count > FEWEST else enough // 10
+            count = enough if enough < 100 * count or count > probe.fewest else enough // 10
 
     def alternate(self, takers: Sequence[Callable[[], Figure]]) -> list[list[Figure]]:
         """Each one's figure in every round. Taking turns to go first cancels drift."""

@@ -37,7 +37,7 @@ def perf(route: Route, test: str, size: int, options: str = "") -> Probe:
     """However short the run, its warm-up touches all of either library's buffers once."""
     warm_up = max(1, min(300 if route.transports == "tcp" else 2500, 16 * MIB // size))
     line = f"perf -t {test} -s {size} -O {WINDOW} -w {warm_up} -n {{count}} {options}"
-    return Probe("Ferrule", route, line, bounces=test.endswith("_lat"))
+    return Probe("Ferrule", route, line, bounces=test.endswith("_lat"), fewest=max(2, warm_up // 2))
 
 
 def on_ucx(probe: Probe, route: Route | None = None) -> Probe:

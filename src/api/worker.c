@@ -113,24 +113,13 @@ ucs_status_t ucp_worker_address_query(ucp_address_t *address, ucp_worker_address
     return UCS_OK;
 }
 
-/*
- * A thread that does nothing but progress would retake the lock before anyone else. So it gives
- * way: at once if it is idle, and otherwise now and then, since a handover is slow.
- */
 static FR_NOINLINE unsigned progress_threaded(fr_worker *worker)
 {
-    enum {
-        BUSY_PASSES_PER_TURN = 32
-    };
     if (fr_worker_inherited(worker))
         return 0;
     fr_lock_acquire(&worker->lock);
     unsigned count = fr_worker_progress(worker);
-    bool gives_way = fr_lock_contended(&worker->lock) &&
-                     (!count || worker->site.home.pass % BUSY_PASSES_PER_TURN == 0);
-    fr_lock_release(&worker->lock);
-    if (gives_way)
-        fr_lock_give_way(&worker->lock);
+    fr_lock_release_fairly(&worker->lock, count == 0);
     return count;
 }
 

@@ -17,23 +17,38 @@ static void pause_for(unsigned pauses)
         fr_relax();
 }
 
+static bool take_if_free(fr_lock *lock, uintptr_t self)
+{
+    return !atomic_load_explicit(&lock->owner, memory_order_relaxed) && fr_lock_try(lock, self);
+}
+
+static bool spin(fr_lock *lock, uintptr_t self)
+{
+    for (size_t tries = 0; tries < SPINS; tries++) {
+        pause_for(1U << fr_min(tries + 2, LONGEST_PAUSE));
+        if (take_if_free(lock, self))
+            return true;
+    }
+    return false;
+}
+
 void fr_lock_wait(fr_lock *lock, uintptr_t self)
 {
     atomic_fetch_add_explicit(&lock->waiters, 1, memory_order_relaxed);
-    for (uint64_t tries = 0;
-         atomic_load_explicit(&lock->owner, memory_order_relaxed) || !fr_lock_try(lock, self);
-         tries++) {
-        if (tries < SPINS)
-            pause_for(1U << fr_min(tries + 2, LONGEST_PAUSE));
-        else if (tries < SPINS + YIELDS)
-            sched_yield();
-        else
-            nanosleep(&(struct timespec){.tv_nsec = 50 * FR_MICROSECOND}, NULL);
+    if (!spin(lock, self)) {
+        atomic_fetch_add_explicit(&lock->starving, 1, memory_order_relaxed);
+        for (uint64_t tries = 0; !take_if_free(lock, self); tries++) {
+            if (tries < YIELDS)
+                sched_yield();
+            else
+                nanosleep(&(struct timespec){.tv_nsec = 50 * FR_MICROSECOND}, NULL);
+        }
+        atomic_fetch_sub_explicit(&lock->starving, 1, memory_order_relaxed);
     }
     atomic_fetch_sub_explicit(&lock->waiters, 1, memory_order_relaxed);
 }
 
-void fr_lock_give_way(fr_lock *lock)
+void fr_lock_await_handover(fr_lock *lock)
 {
     while (fr_lock_contended(lock) && !atomic_load_explicit(&lock->owner, memory_order_relaxed))
         sched_yield();

@@ -17,6 +17,7 @@ typedef struct {
     atomic_uintptr_t owner;
     unsigned depth; /* entries beyond the first */
     atomic_uint waiters;
+    atomic_uint starving; /* those of them that have given up spinning */
 } fr_lock;
 
 /* Never zero. */
@@ -51,12 +52,24 @@ static inline void fr_lock_release(fr_lock *lock)
         atomic_store_explicit(&lock->owner, 0, memory_order_release);
 }
 
-/* After a release: returns once another thread has the lock, or none wants it. */
-void fr_lock_give_way(fr_lock *lock);
-
 static inline bool fr_lock_contended(const fr_lock *lock)
 {
     return atomic_load_explicit(&lock->waiters, memory_order_relaxed) != 0;
+}
+
+void fr_lock_await_handover(fr_lock *lock);
+
+/*
+ * A release by a thread that would retake the lock before anyone else. If it has nothing to do, it
+ * lets any waiter in. Otherwise only a starving one, since a handover is slow.
+ */
+static inline void fr_lock_release_fairly(fr_lock *lock, bool idle)
+{
+    bool gives_way =
+        atomic_load_explicit(idle ? &lock->waiters : &lock->starving, memory_order_relaxed);
+    fr_lock_release(lock);
+    if (fr_unlikely(gives_way))
+        fr_lock_await_handover(lock);
 }
 
 #endif
