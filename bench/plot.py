@@ -11,7 +11,7 @@ from survey import SIZES, Curves
 PANEL_WIDTH, PANEL_HEIGHT = 250, 170
 COLUMNS, MARGIN = 3, 50
 STYLES = {"latency": "stroke='#c8501e' stroke-dasharray='5 2'", "rate": "stroke='#1e64c8'"}
-LOWEST, HIGHEST = -1, 7  # powers of two
+LOWEST, HIGHEST = -1, 8  # powers of two
 
 
 def x_of(size: int) -> float:
@@ -19,7 +19,9 @@ def x_of(size: int) -> float:
 
 
 def y_of(speed: float) -> float:
-    return PANEL_HEIGHT * (HIGHEST - math.log2(speed)) / (HIGHEST - LOWEST)
+    """A speed beyond the axis is drawn at its end, where it cannot cross another panel."""
+    power = min(max(math.log2(speed), LOWEST), HIGHEST)
+    return PANEL_HEIGHT * (HIGHEST - power) / (HIGHEST - LOWEST)
 
 
 def panel(family: str, curves: Curves) -> Iterator[str]:
