@@ -9,7 +9,7 @@ _ferrule() {
         if [[ $command == perf && ${COMP_WORDS[COMP_CWORD - 1]} == -t ]]; then
             choices=$(sed -n 's/^  \([a-z]*_[a-z_]*\) .*/\1/p' <<<"$help")
         elif [[ $word == -* ]]; then
-            choices=$(grep -oE -- '(^  |, |perf |\| |\[)--?[a-zA-Z0-9][a-z-]*' <<<"$help" |
+            choices=$(grep -oE -- '(^  |, |perf |\| |\[)(--[a-z][a-z-]*|-[a-zA-Z0-9])' <<<"$help" |
                 sed 's/^[^-]*//' | sort -u)
         elif [[ $command == run && ${COMP_WORDS[COMP_CWORD - 1]} =~ ^(run|--|--ucp-only)$ ]]; then
             mapfile -t COMPREPLY < <(compgen -c -- "$word")
