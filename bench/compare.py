@@ -61,13 +61,13 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     if "touched" in args.tables:
         print_measures(bench, "Buffers written and read", "UCX", measures.TOUCHED, args.filter)
     if "mpi" in args.tables:
-        open_mpi.print_table(bench, args.ucx)
+        open_mpi.print_table(bench, args.ucx, args.filter)
     if "scale" in args.tables:
         print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
         print_footprints(bench, args.filter)
     fewer = replace(bench, rounds=math.ceil(bench.rounds / 3), counts={})
     if "fabric" in args.tables:  # fi_pingpong times its connecting too, which must not show
-        fabric.print_table(replace(fewer, seconds=bench.seconds * 25))
+        fabric.print_table(replace(fewer, seconds=bench.seconds * 25), args.filter)
     if "survey" in args.tables:
         brief = replace(fewer, seconds=bench.seconds / 4, counts={})
         print_survey(brief, args.filter, bench.build / "bench")

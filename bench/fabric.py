@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import subprocess
 import time
 from functools import partial
@@ -41,9 +42,12 @@ def pingpong(bench: Bench, size: int, ours: Probe) -> float:
             listener.kill()
 
 
-def print_table(bench: Bench) -> None:
+def print_table(bench: Bench, wanted: re.Pattern[str]) -> None:
     print_heading("Against fi_pingpong, on libfabric's tcp", "pingpong")
     for size in 8, 4 * KIB, 64 * KIB, MIB:
+        title = f"libfabric, {size_name(size)} latency"
+        if not wanted.search(title):
+            continue
         ours = perf(OFI, "tag_lat", size)
         figures = bench.alternate([partial(bench.take, ours), partial(pingpong, bench, size, ours)])
-        print_row(f"libfabric, {size_name(size)} latency", MICROSECONDS, TARGET, figures)
+        print_row(title, MICROSECONDS, TARGET, figures)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import subprocess
 from collections.abc import Callable
 from functools import partial
@@ -47,7 +48,9 @@ def best_floor(bench: Bench, probes: tuple[Probe, ...]) -> float:
     return min(bench.take(probe) for probe in probes)
 
 
-def print_table(bench: Bench, prefix: Path) -> None:
+def print_table(bench: Bench, prefix: Path, wanted: re.Pattern[str]) -> None:
+    if not any(wanted.search(title) for title, *_ in ROWS):
+        return
     program, mpiexec = bench.build / "bench/mpi", prefix / "bin/mpiexec"
     output_of([prefix / "bin/mpicc", "-O2", "-o", program, Path(__file__).with_name("mpi.c")])
     print_heading("Against Open MPI's own shared memory", "ob1")
@@ -59,4 +62,5 @@ def print_table(bench: Bench, prefix: Path) -> None:
     ]
     runs = bench.alternate(takers)
     for index, (title, unit, target, _) in enumerate(ROWS):
-        print_row(title, unit, target, [[run[index] for run in side] for side in runs])
+        if wanted.search(title):
+            print_row(title, unit, target, [[run[index] for run in side] for side in runs])

@@ -16,7 +16,7 @@ const char *ferrule_library_path(void);
 typedef struct ferrule_device {
     const char *transport; /* as UCX_TLS spells it: "self", "posix", "tcp", "ofi" and so on */
     const char *device;    /* "memory", or a network interface */
-    const char *type;      /* "loopback", "intra-node" or "network" */
+    const char *type;      /* "loopback", "intra-node", "network" or "accelerator" */
     int usable;
     const char *detail; /* the reason if unusable; otherwise a description, possibly empty */
 } ferrule_device_t;

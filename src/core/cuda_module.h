@@ -1,5 +1,5 @@
 /*
- * What the engine asks of the cuda module, which includes this header and no other of the engine's.
+ * What the engine asks of the cuda module, which links to nothing of the engine's.
  *
  * The module keeps one state for the process. Its functions are safe from any thread, need no
  * current CUDA context and leave the caller's as it was. They log their own failures.

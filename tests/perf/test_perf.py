@@ -106,6 +106,7 @@ class Sweeps(Case):
             ("--sweep 8 -t tag_lat", "two sizes"),
             ("--sweep 64,8 -t tag_lat", "two sizes"),
             ("--pair -t tag_lat --svg a.svg", "need --sweep"),
+            ("--pair -t tag_lat --rounds 5", "need --sweep"),
             ("--sweep 1,2 -t tag_lat --compare absent", "cannot open absent"),
             ("--sweep 1,2 -t tag_lat --svg absent/a.svg", "cannot write"),
             ("--sweep 1,2 -t tag_lat -T 2", "one thread"),

@@ -26,7 +26,7 @@ static const char help[] =
     "  -t NAME       of this transport only\n"
     "  -c          settings, with their current values\n"
     "  -f            with explanations\n"
-    "  -a            including hidden ones\n"
+    "  -a            including Ferrule's own\n"
     "  -C            with those at their defaults commented out\n"
     "  -F TEXT       only those with TEXT in their names\n"
     "  -p          a new context\n"

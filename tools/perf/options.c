@@ -135,7 +135,7 @@ static bool is_understood(int option, char **words, perf_error *error)
 bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error *error)
 {
     static const char letters[] = ":h6lqfvNXp:c:b:" PERF_PARAMS_LETTERS;
-    *options = (perf_options){.port = 13337, .sweep.rounds = 3};
+    *options = (perf_options){.port = 13337};
     perf_params_init(&options->params);
 
     optind = 0;
@@ -149,8 +149,13 @@ bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error
         return perf_refuse(error, "unexpected argument '%s'", argv[optind]);
     if ((options->server != NULL) + options->loopback + options->pair + (options->bind != NULL) > 1)
         return perf_refuse(error, "choose only one of a server's name, -l, --pair and --bind");
-    return options->sweep.first || !(options->sweep.compare || options->sweep.svg) ||
-           perf_refuse(error, "--compare and --svg need --sweep");
+
+    perf_sweep_options *sweep = &options->sweep;
+    if (!sweep->first && (sweep->compare || sweep->svg || sweep->rounds))
+        return perf_refuse(error, "--compare, --svg and --rounds need --sweep");
+    if (!sweep->rounds)
+        sweep->rounds = 3;
+    return true;
 }
 
 bool perf_options_parse_line(perf_params *params, int count, char **words, perf_error *error)
