@@ -23,6 +23,7 @@ typedef struct {
     int link_count, wide_rings, vast_rings;
     bool width_wanted; /* a busy link had to stay narrow */
     uint64_t last_review;
+    const void *last_shuttle; /* the one read last; only ever compared */
 } fr_ring_set;
 
 typedef struct fr_ring_link {
@@ -30,11 +31,13 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
+    bool conversing;    /* see fr_ring_link_hold_back() */
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
-    size_t frame_left;  /* of the frame that is part read */
-    unsigned read_pass; /* the last in which a record was read */
+    size_t frame_left;        /* of the frame that is part read */
+    unsigned read_pass;       /* the last in which a record was read */
+    uint64_t shuttle_came_at; /* the writer's position then */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
@@ -124,6 +127,20 @@ unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
 unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
 unsigned fr_ring_set_read_out(fr_ring_set *set);
 
+/*
+ * Zen gives a line outright to the core that reads it, so the peer can answer in the shuttle at no
+ * cost, unless we take the line back first by looking too soon. So when two workers speak strictly
+ * by turns, the first look waits, for less time than any answer takes.
+ */
+FR_INLINE void fr_ring_link_hold_back(fr_ring_link *link)
+{
+    if (fr_unlikely(link->conversing) && !link->shuttle.held) {
+        link->conversing = false;
+        fr_relax();
+        fr_relax();
+    }
+}
+
 /* Delivers what has arrived on hot links, and counts the records. */
 FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
 {
@@ -131,6 +148,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->hot) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
+        fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);
         else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word))

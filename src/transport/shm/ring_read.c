@@ -140,6 +140,15 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
     return taken;
 }
 
+/* Whether only the shuttle has gone out since it last came, and no other link's has come. */
+FR_INLINE void note_turn(fr_ring_link *link)
+{
+    link->conversing = link->minds_distance && link->set->last_shuttle == &link->shuttle &&
+                       link->writer.position == link->shuttle_came_at + FR_CACHE_LINE;
+    link->set->last_shuttle = &link->shuttle;
+    link->shuttle_came_at = link->writer.position;
+}
+
 FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word)
 {
     size_t length = fr_record_length_if_whole(word);
@@ -151,6 +160,7 @@ FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word
     if (fr_unlikely(!link->deliver(link->link.owner, link->shuttle.record->data, length, length)))
         return 0;
     fr_shuttle_take(&link->shuttle, &link->reader);
+    note_turn(link);
     give_back_room(link);
     return 1;
 }
