@@ -151,6 +151,18 @@ FR_INLINE bool fr_conn_send_brief(fr_conn *conn, const void *head, size_t head_l
     return true;
 }
 
+/* The same for any link and any length, telling a peer that sleeps. */
+FR_INLINE bool fr_conn_try_brief(fr_conn *conn, const void *head, size_t head_length,
+                                 const void *body, size_t body_length)
+{
+    if (body_length >= conn->brief_limit ||
+        !fr_conn_send_brief(conn, head, head_length, body, body_length))
+        return false;
+    if (fr_ring_link_peer_sleeps(conn->link))
+        fr_ring_link_announce(conn->link);
+    return true;
+}
+
 typedef enum {
     FR_SEND_NOW,
     FR_SEND_SOON,    /* may be gathered with the rest of a burst */

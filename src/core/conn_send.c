@@ -153,8 +153,13 @@ void fr_conn_post_done(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
 /* An application that sees its receive complete may never call progress again. */
 void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id)
 {
+    fr_wire_reply done = {{.type = FR_FRAME_DONE}, peer_id};
+    if (fr_conn_try_brief(conn, &done, sizeof done, NULL, 0)) {
+        fr_request_finish(request);
+        return;
+    }
     request->flags |= FR_REQUEST_SETTLED;
-    request->head.reply = (fr_wire_reply){{.type = FR_FRAME_DONE}, peer_id};
+    request->head.reply = done;
     fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }

@@ -91,6 +91,16 @@ static FR_NOINLINE bool take_streamed(fr_conn *conn, const char *data, size_t ha
     return take_typed(conn, FR_FRAME_STREAM, data, have, total);
 }
 
+static FR_NOINLINE bool take_synchronous(fr_conn *conn, const char *data, size_t have, size_t total)
+{
+    return take_typed(conn, FR_FRAME_TAG_SYNC, data, have, total);
+}
+
+static FR_NOINLINE bool take_done(fr_conn *conn, const char *data, size_t have, size_t total)
+{
+    return take_typed(conn, FR_FRAME_DONE, data, have, total);
+}
+
 static FR_NOINLINE bool take_other(fr_conn *conn, const char *data, size_t have, size_t total,
                                    uint8_t type)
 {
@@ -134,6 +144,10 @@ static bool take_frame(void *owner, const void *data, size_t have, size_t total)
         return take_active(conn, data, have, total);
     if (type == FR_FRAME_STREAM)
         return take_streamed(conn, data, have, total);
+    if (type == FR_FRAME_TAG_SYNC)
+        return take_synchronous(conn, data, have, total);
+    if (type == FR_FRAME_DONE)
+        return take_done(conn, data, have, total);
     return take_other(conn, data, have, total, type);
 }
 

@@ -2,6 +2,23 @@
 
 #include "protocol/rendezvous.h"
 
+static void send_synchronously(fr_conn *conn, fr_request *request, ucp_tag_t tag, const void *data)
+{
+    if (!fr_request_name(request))
+        return;
+    size_t length = request->data.length;
+    fr_wire_sync head = {{.type = FR_FRAME_TAG_SYNC}, tag, request->id};
+    fr_tag_spend(conn, length);
+    if (fr_conn_try_brief(conn, &head, sizeof head, data, length)) {
+        request->conn = conn;
+        fr_conn_await_done(request);
+        return;
+    }
+    request->head.sync = head;
+    fr_request_set_frame(request, sizeof head, data, length, fr_conn_await_done);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
 void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous)
 {
     size_t length = request->data.length;
@@ -16,15 +33,12 @@ void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchro
         fr_request_complete(request, request->data.status);
         return;
     }
-    if (!synchronous) {
-        request->head.tag = (fr_wire_tag){{.type = FR_FRAME_TAG}, tag};
-        fr_request_set_frame(request, sizeof request->head.tag, data, length, fr_request_finish);
-    } else if (fr_request_name(request)) {
-        request->head.sync = (fr_wire_sync){{.type = FR_FRAME_TAG_SYNC}, tag, request->id};
-        fr_request_set_frame(request, sizeof request->head.sync, data, length, fr_conn_await_done);
-    } else {
+    if (synchronous) {
+        send_synchronously(conn, request, tag, data);
         return;
     }
+    request->head.tag = (fr_wire_tag){{.type = FR_FRAME_TAG}, tag};
+    fr_request_set_frame(request, sizeof request->head.tag, data, length, fr_request_finish);
     fr_tag_spend(conn, length);
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
@@ -52,6 +66,15 @@ static void finish_receive(fr_conn *conn, fr_request *request, uint64_t peer_id)
         fr_request_finish(request);
 }
 
+FR_INLINE void receive_whole(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
+                             const void *data, size_t length)
+{
+    fr_cursor *cursor = bind_receive(request, tag, length);
+    if (cursor)
+        fr_cursor_write(cursor, data, length);
+    finish_receive(conn, request, peer_id);
+}
+
 void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
 {
     if (message->type == FR_FRAME_TAG_OFFER) {
@@ -59,10 +82,8 @@ void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
         request->info.sender_tag = message->tag;
         fr_rendezvous_accept(message->conn, request, &offer);
     } else {
-        fr_cursor *cursor = bind_receive(request, message->tag, message->length);
-        if (cursor)
-            fr_cursor_write(cursor, message->data, message->length);
-        finish_receive(message->conn, request, message->peer_id);
+        receive_whole(message->conn, request, message->tag, message->peer_id, message->data,
+                      message->length);
     }
     fr_conn_discard(worker, message);
 }
@@ -118,8 +139,11 @@ fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint
 fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, fr_body body)
 {
     const fr_wire_sync *sync = &head->sync;
-    return fr_tag_arrive(conn, fr_posted_take(&conn->worker->posted, sync->tag), sync->tag,
-                         sync->id, body);
+    fr_request *request = fr_posted_take(&conn->worker->posted, sync->tag);
+    if (!request || body.have != body.total)
+        return fr_tag_arrive(conn, request, sync->tag, sync->id, body);
+    receive_whole(conn, request, sync->tag, sync->id, body.data, body.total);
+    return FR_TAKEN;
 }
 
 fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
