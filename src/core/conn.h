@@ -68,7 +68,10 @@ struct fr_conn {
     fr_list node, busy_node, unflushed_node, parting_node;
 };
 
-/* The body of an arriving frame: `have` bytes are at `data` now, of `total`. */
+/*
+ * The body of an arriving frame: `have` bytes are at `data` now, of `total`. It is passed by
+ * address, since copying what has only just been stored stalls the processor.
+ */
 typedef struct {
     const char *data;
     size_t have, total;
@@ -230,11 +233,12 @@ bool fr_conn_is_blocked(const fr_conn *conn);
 /* Receiving: conn_receive.c */
 
 /* Directs a body to `cursor`, or to nowhere if that is null, and then calls `done` if given. */
-void fr_conn_receive(fr_conn *conn, fr_body body, fr_cursor *cursor, fr_body_done done,
+void fr_conn_receive(fr_conn *conn, const fr_body *body, fr_cursor *cursor, fr_body_done done,
                      void *target);
 
 /* The same, into plain memory. */
-void fr_conn_receive_into(fr_conn *conn, fr_body body, void *to, fr_body_done done, void *target);
+void fr_conn_receive_into(fr_conn *conn, const fr_body *body, void *to, fr_body_done done,
+                          void *target);
 
 /* Link events. */
 void fr_conn_link_more(void *owner, const void *data, size_t length);
@@ -279,6 +283,6 @@ FR_INLINE void fr_conn_refund(fr_conn *conn, fr_budget budget, size_t length)
         fr_conn_send_credit(conn, budget);
 }
 
-fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

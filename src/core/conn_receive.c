@@ -35,22 +35,23 @@ void *fr_conn_link_window(void *owner, size_t *length)
     return cursor ? fr_cursor_window(cursor, length) : NULL;
 }
 
-void fr_conn_receive(fr_conn *conn, fr_body body, fr_cursor *cursor, fr_body_done done,
+void fr_conn_receive(fr_conn *conn, const fr_body *body, fr_cursor *cursor, fr_body_done done,
                      void *target)
 {
-    conn->in.left = body.total;
+    conn->in.left = body->total;
     conn->in.cursor = cursor;
     conn->in.done = done;
     conn->in.target = target;
-    if (conn->status != UCS_OK || !body.total)
+    if (conn->status != UCS_OK || !body->total)
         fr_conn_abandon_body(conn, conn->status);
     else
-        fr_conn_link_more(conn, body.data, body.have);
+        fr_conn_link_more(conn, body->data, body->have);
 }
 
-void fr_conn_receive_into(fr_conn *conn, fr_body body, void *to, fr_body_done done, void *target)
+void fr_conn_receive_into(fr_conn *conn, const fr_body *body, void *to, fr_body_done done,
+                          void *target)
 {
-    fr_cursor_span(&conn->in.span, to, body.total);
+    fr_cursor_span(&conn->in.span, to, body->total);
     fr_conn_receive(conn, body, &conn->in.span, done, target);
 }
 
@@ -87,7 +88,7 @@ void fr_conn_send_credit(fr_conn *conn, fr_budget budget)
     fr_conn_post(conn, &credit, sizeof credit);
 }
 
-fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_conn_on_credit(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_credit *credit = &head->credit;

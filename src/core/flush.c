@@ -126,7 +126,7 @@ void fr_flush_fence(fr_worker *worker)
     }
 }
 
-fr_verdict fr_flush_on_flush(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_flush_on_flush(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     fr_conn_post_done(conn, head->reply.id, UCS_OK);

@@ -37,6 +37,6 @@ void fr_flush_answered(fr_request *request);
 
 void fr_flush_fence(fr_worker *worker);
 
-fr_verdict fr_flush_on_flush(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_flush_on_flush(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

@@ -225,7 +225,7 @@ static void keep_for_late_replies(fr_conn *conn)
     fr_conn_settle(oldest);
 }
 
-fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)head, (void)body;
     if (conn->peer_released)
@@ -260,7 +260,7 @@ void fr_pairing_try_merge(fr_ep *ep)
     fr_conn_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }
 
-fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)head, (void)body;
     conn->merge_invited = true;
@@ -268,7 +268,7 @@ fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, fr_body body)
     return FR_TAKEN;
 }
 
-fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)head, (void)body;
     fr_conn *old = conn->predecessor;

@@ -33,8 +33,8 @@ void fr_pairing_release(fr_conn *conn);
 
 void fr_pairing_try_merge(fr_ep *ep);
 
-fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_pairing_on_merge(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_pairing_on_resume(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

@@ -232,16 +232,16 @@ static void received(fr_conn *conn, void *message, ucs_status_t status)
         fr_conn_discard(conn->worker, message);
 }
 
-static void receive_body(fr_conn *conn, fr_body body, fr_message *message, fr_body_done done)
+static void receive_body(fr_conn *conn, const fr_body *body, fr_message *message, fr_body_done done)
 {
     conn->in.span =
-        (fr_cursor){.length = body.total, .layout = FR_VECTOR, .entry = layout_of(message)->parts};
+        (fr_cursor){.length = body->total, .layout = FR_VECTOR, .entry = layout_of(message)->parts};
     fr_conn_receive(conn, body, &conn->in.span, done, message);
 }
 
-static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, fr_body body)
+static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, const fr_body *body)
 {
-    size_t header_room = fr_am_padded(am.header_length), length = body.total - header_room;
+    size_t header_room = fr_am_padded(am.header_length), length = body->total - header_room;
     fr_message *message = create_message(conn->worker, header_room, length);
     if (!message)
         return FR_LATER;
@@ -254,21 +254,21 @@ static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, fr_body
     return FR_TAKEN;
 }
 
-fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     fr_worker *worker = conn->worker;
     const fr_wire_am *am = &head->am;
     size_t header_room = fr_am_padded(am->header_length);
-    if (am->header_length > FR_MAX_AM_HEADER || header_room > body.total)
+    if (am->header_length > FR_MAX_AM_HEADER || header_room > body->total)
         return FR_MALFORMED;
-    if (fr_unlikely(body.have != body.total ||
-                    ((uintptr_t)(body.data + header_room) & (worker->am_alignment - 1)) ||
+    if (fr_unlikely(body->have != body->total ||
+                    ((uintptr_t)(body->data + header_room) & (worker->am_alignment - 1)) ||
                     (handler_for(worker, am->id)->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
         return receive_copy(conn, *am, body);
 
-    ucs_status_t status =
-        call_handler(conn, &(delivery){am->id, am->flags, 0, body.data, am->header_length,
-                                       (char *)body.data + header_room, body.total - header_room});
+    ucs_status_t status = call_handler(
+        conn, &(delivery){am->id, am->flags, 0, body->data, am->header_length,
+                          (char *)body->data + header_room, body->total - header_room});
     if (fr_unlikely(status == UCS_INPROGRESS))
         fr_error("the handler for active message %u tried to keep data that came without "
                  "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",
@@ -303,15 +303,15 @@ static void fetch_for_handler(fr_conn *conn, void *target, ucs_status_t status)
     fr_rendezvous_accept(conn, request, &offer);
 }
 
-fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
-    if (body.total > FR_MAX_AM_HEADER)
+    if (body->total > FR_MAX_AM_HEADER)
         return FR_MALFORMED;
     bool fetch = handler_for(conn->worker, head->offer.tag)->legacy_callback;
-    fr_message *message = create_message(conn->worker, body.total, fetch ? head->offer.length : 0);
+    fr_message *message = create_message(conn->worker, body->total, fetch ? head->offer.length : 0);
     if (!message)
         return FR_LATER;
-    message->header_length = body.total;
+    message->header_length = body->total;
     fr_rendezvous_keep(conn, message, &head->offer);
     receive_body(conn, body, message, fetch ? fetch_for_handler : received);
     return FR_TAKEN;

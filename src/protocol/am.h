@@ -76,7 +76,7 @@ void fr_am_release(fr_worker *worker, void *data);
 /* Whether that `data` stands for a rendezvous. */
 bool fr_am_is_offer(const void *data);
 
-fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_am_on_message(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

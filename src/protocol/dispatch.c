@@ -14,13 +14,13 @@
 /* More than any address space: a frame that claims it is corrupt, not merely large. */
 #define IMPOSSIBLE_LENGTH (UINT64_C(1) << 48)
 
-static fr_verdict on_tag(fr_conn *conn, const fr_wire *head, fr_body body)
+static fr_verdict on_tag(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     return fr_tag_on_message(conn, head->tag.tag, body);
 }
 
 static const struct {
-    fr_verdict (*handle)(fr_conn *conn, const fr_wire *head, fr_body body);
+    fr_verdict (*handle)(fr_conn *conn, const fr_wire *head, const fr_body *body);
     uint8_t head_length;
     bool has_body;
 } frame_types[FR_FRAME_TYPES] = {
@@ -63,7 +63,7 @@ FR_INLINE fr_verdict dispatch(fr_conn *conn, uint8_t type, const char *data, siz
         memcpy((char *)&head + i, data + i, 8);
     head.common.type = type;
     fr_body body = {data + head_length, have - head_length, total - head_length};
-    return frame_types[type].handle(conn, &head, body);
+    return frame_types[type].handle(conn, &head, &body);
 }
 
 FR_INLINE bool take_typed(fr_conn *conn, uint8_t type, const char *data, size_t have, size_t total)

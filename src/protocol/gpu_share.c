@@ -93,13 +93,13 @@ static void export_received(fr_conn *conn, void *target, ucs_status_t status)
         fr_conn_work(conn, request, await_copy);
 }
 
-fr_verdict fr_gpu_share_on_export(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_gpu_share_on_export(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     fr_request *request = fr_conn_find(conn, head->exported.id);
     if (!request || request->awaits != FR_AWAITS_DATA ||
         request->head.common.type != FR_FRAME_PULL ||
         request->head.common.flags != FR_WIRE_MAY_IMPORT || request->data.offset ||
-        body.total != sizeof(fr_cuda_export))
+        body->total != sizeof(fr_cuda_export))
         return FR_MALFORMED;
     fr_conn_claim(request);
     request->data.pipe->exported_address = head->exported.address;

@@ -16,6 +16,6 @@ bool fr_gpu_share_is_possible(const fr_conn *conn, const fr_request *request);
 /* Answers a PULL that has either flag. Returns false if the data has to be sent after all. */
 bool fr_gpu_share_answer(fr_conn *conn, fr_request *request, uint8_t pull_flags);
 
-fr_verdict fr_gpu_share_on_export(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_gpu_share_on_export(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

@@ -53,7 +53,7 @@ static void decline(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
     fr_conn_post(conn, &answer, sizeof answer);
 }
 
-fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_get *wish = &head->get;
@@ -76,7 +76,7 @@ fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, fr_body body)
     return FR_TAKEN;
 }
 
-fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     fr_request *request = fr_conn_find(conn, head->pull.id);
@@ -148,7 +148,7 @@ static void finish_access_otherwise(fr_conn *conn, fr_request *request, const fr
     fr_request_complete(request, is_get(request) ? UCS_ERR_INVALID_ADDR : UCS_OK);
 }
 
-fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_loan *loan = &head->loan;

@@ -20,9 +20,9 @@ bool fr_loan_is_worthwhile(const fr_conn *conn, const fr_cursor *access);
 /* Starts a put or a get that has been checked and counted. */
 void fr_loan_borrow(fr_conn *conn, fr_request *request, fr_wire_place place, bool is_put);
 
-fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_loan_on_loan(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 /* A link event. */
 void fr_loan_link_copied(void *owner, void *context);

@@ -51,7 +51,7 @@ static fr_request *claim_offer(fr_conn *conn, uint64_t id)
     return request;
 }
 
-fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     fr_request *request = claim_offer(conn, head->pull.id);
@@ -75,7 +75,7 @@ static fr_step assist(fr_request *request)
     return FR_STEP_FINISHED;
 }
 
-fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     fr_request *request = claim_offer(conn, head->share.id);

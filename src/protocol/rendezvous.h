@@ -24,7 +24,7 @@ void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offe
 void fr_rendezvous_keep(fr_conn *conn, fr_message *message, const fr_wire_offer *offer);
 fr_wire_offer fr_rendezvous_kept(const fr_message *message);
 
-fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

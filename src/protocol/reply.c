@@ -24,19 +24,19 @@ static void data_received(fr_conn *conn, void *target, ucs_status_t status)
         finish_fetch(conn, request, status == UCS_OK ? request->data.status : status);
 }
 
-fr_verdict fr_reply_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_reply_on_data(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     fr_request *request = fr_conn_find(conn, head->reply.id);
     if (!request || request->awaits != FR_AWAITS_DATA ||
-        body.total > request->info.length - request->data.offset)
+        body->total > request->info.length - request->data.offset)
         return FR_MALFORMED;
 
     fr_cursor *data = &request->data;
     if (data->layout == FR_GENERIC && (head->common.flags & FR_WIRE_PACKED)) {
         if (data->stage)
             return FR_MALFORMED;
-        fr_cursor_expect(data, body.total);
-    } else if (data->layout == FR_GENERIC && body.total > data->unit - data->within) {
+        fr_cursor_expect(data, body->total);
+    } else if (data->layout == FR_GENERIC && body->total > data->unit - data->within) {
         return FR_MALFORMED;
     }
     fr_conn_claim(request);
@@ -44,7 +44,7 @@ fr_verdict fr_reply_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
     return FR_TAKEN;
 }
 
-fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     if (head->common.status > UCS_OK || head->common.status <= UCS_ERR_LAST)

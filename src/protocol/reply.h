@@ -4,7 +4,7 @@
 
 #include "core/conn.h"
 
-fr_verdict fr_reply_on_data(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_reply_on_data(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

@@ -51,8 +51,8 @@ void fr_rma_get_in_frames(fr_conn *conn, fr_request *request, fr_wire_place plac
 /* Holds the region if a peer's access is allowed. Otherwise returns null. */
 fr_region *fr_rma_admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot);
 
-fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

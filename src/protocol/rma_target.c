@@ -107,21 +107,21 @@ static bool open_range(fr_cursor *cursor, const fr_region *region, const fr_wire
            fr_gpu_cursor_bind(cursor, region->gpu, &region->place) == UCS_OK;
 }
 
-fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
-    if (!preserve_replies(conn, head->put.place.address, body.total))
+    if (!preserve_replies(conn, head->put.place.address, body->total))
         return FR_LATER;
-    fr_region *region = admit(conn, &head->put.place, body.total, FR_WRITE, 0);
+    fr_region *region = admit(conn, &head->put.place, body->total, FR_WRITE, 0);
     if (!region) {
         fr_conn_receive(conn, body, NULL, NULL, NULL);
         return FR_TAKEN;
     }
-    if (!open_range(&conn->in.span, region, &head->put.place, body.total)) {
+    if (!open_range(&conn->in.span, region, &head->put.place, body->total)) {
         fr_region_drop(region);
         return FR_LATER;
     }
     conn->in.region = region;
-    fr_cursor_expect(&conn->in.span, body.total);
+    fr_cursor_expect(&conn->in.span, body->total);
     fr_conn_receive(conn, body, &conn->in.span, put_received, region);
     return FR_TAKEN;
 }
@@ -146,7 +146,7 @@ static bool next_piece_of_reply(fr_request *reply)
     return true;
 }
 
-fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_get *get = &head->get;
@@ -195,7 +195,7 @@ static ucs_status_t apply_on_device(const fr_region *region, const fr_atomic *at
     return status;
 }
 
-fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_atomic *wire = &head->atomic;

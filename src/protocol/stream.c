@@ -202,34 +202,34 @@ static bool can_take_whole(const fr_request *request, size_t length)
             is_satisfied_by(request, data->offset + length));
 }
 
-fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)head;
-    if (!body.total || body.total > CHUNK_SIZE)
+    if (!body->total || body->total > CHUNK_SIZE)
         return FR_MALFORMED;
     fr_list *receives = conn->ep ? &conn->ep->stream_receives : NULL;
     if (receives && !fr_list_empty(receives) &&
-        can_take_whole(fr_request_at(receives->next), body.total)) {
+        can_take_whole(fr_request_at(receives->next), body->total)) {
         fr_request *request = fr_list_pop(receives, fr_request, node);
-        if (body.have == body.total && request->data.layout == FR_CONTIGUOUS &&
-            fr_conn_refund_is_quiet(conn, FR_BUDGET_STREAM, body.total)) {
-            fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
-            fr_cursor_write(&request->data, body.data, body.total);
+        if (body->have == body->total && request->data.layout == FR_CONTIGUOUS &&
+            fr_conn_refund_is_quiet(conn, FR_BUDGET_STREAM, body->total)) {
+            fr_conn_refund(conn, FR_BUDGET_STREAM, body->total);
+            fr_cursor_write(&request->data, body->data, body->total);
             received_in_place(conn, request, UCS_OK);
             return FR_TAKEN;
         }
-        fr_conn_refund(conn, FR_BUDGET_STREAM, body.total);
+        fr_conn_refund(conn, FR_BUDGET_STREAM, body->total);
         conn->in.for_stream = true;
         fr_cursor_expect(&request->data,
-                         request->flags & FR_REQUEST_WAITALL ? request->data.length : body.total);
+                         request->flags & FR_REQUEST_WAITALL ? request->data.length : body->total);
         fr_conn_receive(conn, body, &request->data, received_in_place, request);
         return FR_TAKEN;
     }
 
-    fr_message *message = fr_message_alloc(&conn->worker->message_cache, MARK_ROOM + body.total);
+    fr_message *message = fr_message_alloc(&conn->worker->message_cache, MARK_ROOM + body->total);
     if (!message)
         return FR_LATER;
-    message->length = body.total;
+    message->length = body->total;
     message->consumed = 0;
     fr_conn_keep(conn, message, 0);
     fr_conn_receive_into(conn, body, unread_bytes(message), received_in_message, message);

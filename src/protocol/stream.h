@@ -40,6 +40,6 @@ void fr_stream_give_back(fr_worker *worker, void *data);
 /* Lists an endpoint for ucp_stream_worker_poll() if it has data and is the application's. */
 void fr_stream_update_readiness(fr_ep *ep);
 
-fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_stream_on_data(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif

@@ -111,24 +111,24 @@ static void received_unexpected(fr_conn *conn, void *target, ucs_status_t status
 }
 
 fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
-                         fr_body body)
+                         const fr_body *body)
 {
     if (request) {
         conn->in.peer_id = peer_id;
-        fr_conn_receive(conn, body, bind_receive(request, tag, body.total), received_expected,
+        fr_conn_receive(conn, body, bind_receive(request, tag, body->total), received_expected,
                         request);
         return FR_TAKEN;
     }
 
-    fr_message *message = fr_message_alloc(&conn->worker->message_cache, body.total);
+    fr_message *message = fr_message_alloc(&conn->worker->message_cache, body->total);
     if (!message)
         return FR_LATER;
     message->type = FR_FRAME_TAG;
     message->tag = tag;
-    message->length = body.total;
+    message->length = body->total;
     fr_conn_keep(conn, message, peer_id);
-    if (body.have == body.total) {
-        fr_copy(message->data, body.data, body.total);
+    if (body->have == body->total) {
+        fr_copy(message->data, body->data, body->total);
         fr_unexpected_add(&conn->worker->unexpected, message);
     } else {
         fr_conn_receive_into(conn, body, message->data, received_unexpected, message);
@@ -136,17 +136,17 @@ fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint
     return FR_TAKEN;
 }
 
-fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     const fr_wire_sync *sync = &head->sync;
     fr_request *request = fr_posted_take(&conn->worker->posted, sync->tag);
-    if (!request || body.have != body.total)
+    if (!request || body->have != body->total)
         return fr_tag_arrive(conn, request, sync->tag, sync->id, body);
-    receive_whole(conn, request, sync->tag, sync->id, body.data, body.total);
+    receive_whole(conn, request, sync->tag, sync->id, body->data, body->total);
     return FR_TAKEN;
 }
 
-fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, fr_body body)
+fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     fr_worker *worker = conn->worker;

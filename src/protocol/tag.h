@@ -73,7 +73,7 @@ FR_INLINE void fr_tag_receive(fr_worker *worker, fr_request *request, ucp_tag_t 
 
 /* Any eager message. `request` is its match or null; `peer_id` is zero unless synchronous. */
 fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
-                         fr_body body);
+                         const fr_body *body);
 
 /*
  * The commonest frame there is: a brief message for the oldest receive, which is a plain one. Fills
@@ -111,21 +111,21 @@ FR_INLINE void fr_tag_call_back(fr_request *request, ucp_tag_t tag, size_t lengt
     callback(fr_request_handle(request), UCS_OK, &(ucp_tag_recv_info_t){tag, length}, user_data);
 }
 
-FR_INLINE fr_verdict fr_tag_on_message(fr_conn *conn, ucp_tag_t tag, fr_body body)
+FR_INLINE fr_verdict fr_tag_on_message(fr_conn *conn, ucp_tag_t tag, const fr_body *body)
 {
     fr_request *request = fr_posted_take(&conn->worker->posted, tag);
-    if (fr_unlikely(!request || body.have != body.total || body.total > request->data.length ||
+    if (fr_unlikely(!request || body->have != body->total || body->total > request->data.length ||
                     request->data.layout != FR_CONTIGUOUS))
         return fr_tag_arrive(conn, request, tag, 0, body);
 
-    fr_copy(request->data.base, body.data, body.total);
-    request->info = (ucp_tag_recv_info_t){tag, body.total};
-    fr_conn_refund(conn, FR_BUDGET_TAGS, body.total);
+    fr_copy(request->data.base, body->data, body->total);
+    request->info = (ucp_tag_recv_info_t){tag, body->total};
+    fr_conn_refund(conn, FR_BUDGET_TAGS, body->total);
     fr_request_complete(request, UCS_OK);
     return FR_TAKEN;
 }
 
-fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, fr_body body);
-fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, fr_body body);
+fr_verdict fr_tag_on_sync(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *body);
 
 #endif
