@@ -37,7 +37,8 @@ typedef struct fr_ring_link {
     fr_ring_reader reader;
     size_t frame_left;        /* of the frame that is part read */
     unsigned read_pass;       /* the last in which a record was read */
-    uint64_t shuttle_came_at; /* the writer's position then */
+    uint64_t shuttle_came_at; /* the writer's position when it last did */
+    unsigned turns;           /* of conversation */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
@@ -125,21 +126,8 @@ void fr_ring_set_init(fr_ring_set *set, fr_home *home);
 /* The busy parts of the next function. */
 unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
 unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
+void fr_ring_link_hold_back(fr_ring_link *link);
 unsigned fr_ring_set_read_out(fr_ring_set *set);
-
-/*
- * Zen gives a line outright to the core that reads it, so the peer can answer in the shuttle at no
- * cost, unless we take the line back first by looking too soon. So when two workers speak strictly
- * by turns, the first look waits, for less time than any answer takes.
- */
-FR_INLINE void fr_ring_link_hold_back(fr_ring_link *link)
-{
-    if (fr_unlikely(link->conversing) && !link->shuttle.held) {
-        link->conversing = false;
-        fr_relax();
-        fr_relax();
-    }
-}
 
 /* Delivers what has arrived on hot links, and counts the records. */
 FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
@@ -148,7 +136,8 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->hot) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
-        fr_ring_link_hold_back(link);
+        if (fr_unlikely(link->conversing) && !link->shuttle.held)
+            fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);
         else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word))

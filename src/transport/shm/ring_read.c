@@ -6,6 +6,7 @@
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
+    TURNS_PER_TIMING = 128,
 };
 
 static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
@@ -147,6 +148,23 @@ FR_INLINE void note_turn(fr_ring_link *link)
                        link->writer.position == link->shuttle_came_at + FR_CACHE_LINE;
     link->set->last_shuttle = &link->shuttle;
     link->shuttle_came_at = link->writer.position;
+}
+
+/*
+ * Zen gives a line outright to the core that reads it, so the peer can answer in the shuttle at no
+ * cost, unless we take the line back first by looking too soon. So when two workers speak strictly
+ * by turns, the first look waits, for about as long as the quickest answer takes. Threads of one
+ * core have no line to fight over.
+ */
+FR_NOINLINE void fr_ring_link_hold_back(fr_ring_link *link)
+{
+    link->conversing = false;
+    if (++link->turns % TURNS_PER_TIMING == 0) {
+        fr_distance_measure(&link->distance, link->writer.reader_position, &link->reader_seen_at);
+    } else if (fr_distance_kind_of(link->distance) != FR_SAME_CORE) {
+        fr_relax();
+        fr_relax();
+    }
 }
 
 FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word)
