@@ -55,4 +55,13 @@ static inline void fr_relax(void)
 #endif
 }
 
+/* The same, and on x86-64 no later load starts until it is over. */
+static inline void fr_stall(void)
+{
+    fr_relax();
+#if defined(__x86_64__)
+    __builtin_ia32_lfence();
+#endif
+}
+
 #endif

@@ -162,8 +162,7 @@ FR_NOINLINE void fr_ring_link_hold_back(fr_ring_link *link)
     if (++link->turns % TURNS_PER_TIMING == 0) {
         fr_distance_measure(&link->distance, link->writer.reader_position, &link->reader_seen_at);
     } else if (fr_distance_kind_of(link->distance) != FR_SAME_CORE) {
-        fr_relax();
-        fr_relax();
+        fr_stall();
     }
 }
 
