@@ -65,11 +65,11 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     if "scale" in args.tables:
         print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
         print_footprints(bench, args.filter)
-    fewer = replace(bench, rounds=math.ceil(bench.rounds / 3), counts={})
     if "fabric" in args.tables:  # fi_pingpong times its connecting too, which must not show
-        fabric.print_table(replace(fewer, seconds=bench.seconds * 25), args.filter)
+        fabric.print_table(replace(bench, seconds=bench.seconds * 25, counts={}), args.filter)
     if "survey" in args.tables:
-        brief = replace(fewer, seconds=bench.seconds / 4, counts={})
+        rounds = math.ceil(bench.rounds / 3)
+        brief = replace(bench, rounds=rounds, seconds=bench.seconds / 4, counts={})
         print_survey(brief, args.filter, bench.build / "bench")
 
 
@@ -107,10 +107,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
     parser.add_argument(
-        "--rounds",
-        type=int,
-        default=21,
-        help="turns for each row; a third in the last two tables (21)",
+        "--rounds", type=int, default=21, help="turns for each row; a third in the survey (21)"
     )
     parser.add_argument(
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"
