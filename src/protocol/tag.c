@@ -2,6 +2,8 @@
 
 #include "protocol/rendezvous.h"
 
+static_assert(sizeof(fr_wire_sync) + FR_BRIEF <= FR_FIRST_LINE, "a brief frame fills one line");
+
 static void send_synchronously(fr_conn *conn, fr_request *request, ucp_tag_t tag, const void *data)
 {
     if (!fr_request_name(request))

@@ -47,6 +47,18 @@ TEST(turns_keep_order_through_the_cache, .shared_memory = true,
     converse(me);
 }
 
+/* One message each way, for long enough that the link notices. */
+TEST(strict_turns_of_every_short_size, .shared_memory = true)
+{
+    for (ucp_tag_t turn = 0; turn < 2000; turn++) {
+        size_t size = turn / 2 % 50;
+        if (turn % 2 == (ucp_tag_t)me->rank)
+            finish_send(me, (turn < 1500 ? start_send : start_sync_send)(me->ep, size, TAG + turn));
+        else
+            finish_receive(me, post_receive(me->worker, size, 0, ANY), size, TAG + turn);
+    }
+}
+
 /* In a row, and in turns. */
 TEST(active_messages_of_every_short_shape, .apart = true, .features = UCP_FEATURE_AM)
 {
