@@ -130,6 +130,8 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
 {
     if (!data_desc)
         return UCS_STATUS_PTR(fr_fail(UCS_ERR_INVALID_PARAM, "a data descriptor is null"));
+    if (fr_worker_inherited(worker))
+        return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
     ucs_status_ptr_t result = receive_data(worker, data_desc, buffer, count, param);
     fr_worker_unlock(worker);
@@ -138,7 +140,7 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
 
 void ucp_am_data_release(ucp_worker_h worker, void *data)
 {
-    if (!data)
+    if (!data || fr_worker_inherited(worker))
         return;
     fr_worker_lock(worker);
     fr_am_release(worker, data);

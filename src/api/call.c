@@ -51,6 +51,11 @@ ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status)
     return UCS_STATUS_PTR(status);
 }
 
+ucs_status_t fr_call_refuse_child(void)
+{
+    return fr_fail(UCS_ERR_INVALID_PARAM, "a worker cannot be used after fork()");
+}
+
 ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features)
 {
     static const char *const names[] = {"TAG", "RMA", "AMO32", "AMO64", "WAKEUP", "STREAM", "AM"};

@@ -168,6 +168,9 @@ FR_INLINE fr_request *fr_call_begin(fr_worker *worker, const ucp_request_param_t
 /* For a request that never got going: there will be no callback. */
 ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status);
 
+/* Logs, and returns the error for a call on a worker that fr_worker_inherited(). */
+ucs_status_t fr_call_refuse_child(void);
+
 /* Logs and returns an error unless the context has one of these features. */
 ucs_status_t fr_call_check_feature(const fr_worker *worker, uint64_t features);
 

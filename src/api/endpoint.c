@@ -50,7 +50,8 @@ static void take_params(fr_ep *ep, const ucp_ep_params_t *params)
 ucs_status_t ucp_ep_create(ucp_worker_h worker, const ucp_ep_params_t *params, ucp_ep_h *ep_p)
 {
     FR_REQUIRE(worker && params && ep_p, "ucp_ep_create was given a null pointer");
-    FR_REQUIRE(!fr_worker_inherited(worker), "a worker cannot be used after fork()");
+    if (fr_worker_inherited(worker))
+        return fr_call_refuse_child();
     fr_worker_lock(worker);
     fr_ep *ep = NULL;
     ucs_status_t status = create(worker, params, &ep);

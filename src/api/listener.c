@@ -6,7 +6,8 @@ ucs_status_t ucp_listener_create(ucp_worker_h worker, const ucp_listener_params_
                                  ucp_listener_h *listener_p)
 {
     FR_REQUIRE(worker && params && listener_p, "ucp_listener_create was given a null pointer");
-    FR_REQUIRE(!fr_worker_inherited(worker), "a worker cannot be used after fork()");
+    if (fr_worker_inherited(worker))
+        return fr_call_refuse_child();
     FR_REQUIRE(params->field_mask & UCP_LISTENER_PARAM_FIELD_SOCK_ADDR,
                "a listener needs UCP_LISTENER_PARAM_FIELD_SOCK_ADDR");
     ucp_listener_conn_handler_t conn_handler =
@@ -54,6 +55,8 @@ ucs_status_t ucp_listener_reject(ucp_listener_h listener, ucp_conn_request_h con
 {
     (void)listener;
     FR_REQUIRE(conn_request, "ucp_listener_reject was given a null pointer");
+    if (fr_worker_inherited(conn_request->origin))
+        return fr_call_refuse_child();
     fr_listener_reject(conn_request);
     return UCS_OK;
 }

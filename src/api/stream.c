@@ -68,6 +68,8 @@ ucs_status_ptr_t ucp_stream_recv_nbx(ucp_ep_h ep, void *buffer, size_t count, si
                                      const ucp_request_param_t *param)
 {
     fr_worker *worker = ep->worker;
+    if (fr_worker_inherited(worker))
+        return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
     ucs_status_ptr_t result = receive_bytes(ep, buffer, count, length, param);
     fr_worker_unlock(worker);
@@ -79,6 +81,8 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
     ucs_status_t status = fr_call_check_feature(ep->worker, UCP_FEATURE_STREAM);
     if (status != UCS_OK)
         return UCS_STATUS_PTR(status);
+    if (fr_worker_inherited(ep->worker))
+        return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(ep->worker);
     ucs_status_ptr_t result = fr_stream_borrow(ep, length);
     if (!result && ep->ended)
@@ -93,6 +97,8 @@ void ucp_stream_data_release(ucp_ep_h ep, void *data)
         return;
     (void)ep; /* it may be closed by now */
     fr_worker *worker = fr_message_marked(data)->conn->worker;
+    if (fr_worker_inherited(worker))
+        return;
     fr_worker_lock(worker);
     fr_stream_give_back(worker, data);
     fr_worker_unlock(worker);

@@ -91,6 +91,8 @@ static FR_NOINLINE ucs_status_ptr_t receive_match(fr_worker *worker, void *buffe
                                                   ucp_tag_t tag, ucp_tag_t mask,
                                                   const ucp_request_param_t *param)
 {
+    if (fr_worker_inherited(worker))
+        return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
     ucs_status_ptr_t result = receive(worker, buffer, count, tag, mask, NULL, param);
     fr_worker_unlock(worker);
@@ -118,6 +120,8 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
 {
     if (!message)
         return UCS_STATUS_PTR(fr_fail(UCS_ERR_INVALID_PARAM, "a message handle is null"));
+    if (fr_worker_inherited(worker))
+        return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
     ucs_status_ptr_t result = receive(worker, buffer, count, 0, 0, message, param);
     fr_worker_unlock(worker);

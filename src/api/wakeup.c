@@ -4,7 +4,8 @@
 
 static ucs_status_t check_wakeup(const fr_worker *worker)
 {
-    FR_REQUIRE(!fr_worker_inherited(worker), "a worker cannot be used after fork()");
+    if (fr_worker_inherited(worker))
+        return fr_call_refuse_child();
     return fr_call_check_feature(worker, UCP_FEATURE_WAKEUP);
 }
 

@@ -1,5 +1,6 @@
 /* The program that links the library is left alone, and may do what programs do. */
 #include "base/hash.h"
+#include "inbox.h"
 #include "measure.h"
 #include "messages.h"
 #include "sandbox.h"
@@ -260,6 +261,50 @@ TEST(a_child_that_uses_an_inherited_endpoint_is_told_why_not, HOSTED)
     await_success(child);
     take_line("fork");
     exchange_typical_messages(me);
+}
+
+static ucs_status_t keep_offer(void *arg, const void *header, size_t header_length, void *data,
+                               size_t length, const ucp_am_recv_param_t *param)
+{
+    (void)header, (void)header_length, (void)length, (void)param;
+    *(void **)arg = data;
+    return UCS_INPROGRESS;
+}
+
+/* Taking any of these would answer the sender, over a link that the child does not have. */
+TEST(a_child_leaves_what_has_arrived_to_its_parent, .apart = true,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_AM | UCP_FEATURE_STREAM)
+{
+    void *offer = NULL;
+    set_handler(me, 1, 0, keep_offer, (void *)&offer);
+    barrier(me);
+    if (me->rank == SENDER) {
+        transfer waiting = start_sync_send(me->ep, SMALL, TAG);
+        await(me, ucp_stream_send_nbx(me->ep, "s", 1, &no_options));
+        await(me, start_letter(me->ep, 1, 0, SMALL, UCP_AM_SEND_FLAG_RNDV));
+        finish_send(me, waiting);
+        return;
+    }
+    progress_until(me, offer);
+    char *room = scratch(SMALL);
+    size_t length;
+    pid_t child = fork_child();
+    if (child == 0) {
+        ucs_status_ptr_t refused = UCS_STATUS_PTR(UCS_ERR_INVALID_PARAM);
+        check(ucp_tag_recv_nbx(me->worker, room, SMALL, TAG, EXACT, &no_options) == refused);
+        check(ucp_am_recv_data_nbx(me->worker, offer, room, SMALL, &no_options) == refused);
+        check(ucp_stream_recv_nbx(me->ep, room, 1, &length, &no_options) == refused);
+        check(ucp_stream_recv_data_nb(me->ep, &length) == refused);
+        ucp_am_data_release(me->worker, offer);
+        _exit(EXIT_SUCCESS);
+    }
+    await_success(child);
+    check_equal(count_occurrences(take_output(), "after fork()"), 4);
+    expect_message(me, SMALL, TAG);
+    await(me, ucp_stream_recv_nbx(me->ep, room, 1, &length, &no_options));
+    check_equal(room[0], 's');
+    await(me, ucp_am_recv_data_nbx(me->worker, offer, room, SMALL, &no_options));
+    check(memcmp(room, pattern(SMALL, SMALL), SMALL) == 0);
 }
 
 /* It outlives its parent, and ends when the survivor has said so or gone. */
