@@ -56,6 +56,7 @@ static bool fails(const char *function, int error)
     X(ioctl, ENOTTY, (int a, unsigned long b, void *c), (a, b, c))                                 \
     X(listen, ENOMEM, (int a, int b), (a, b))                                                      \
     X(madvise, ENOMEM, (void *a, size_t b, int c), (a, b, c))                                      \
+    X(munlock, ENOMEM, (const void *a, size_t b), (a, b))                                          \
     X(memfd_create, EMFILE, (const char *a, unsigned b), (a, b))                                   \
     X(open, EMFILE, (const char *a, int b, mode_t c), (a, b, c))                                   \
     X(poll, ENOMEM, (struct pollfd *a, nfds_t b, int c), (a, b, c))                                \
