@@ -10,10 +10,10 @@
 #include "transport/tcp/tcp.h"
 
 #define BUFFER_SIZE (64 * FR_KIB)
-#define DIRECT_FROM (4 * FR_KIB)   /* a shorter window is not worth a read of its own */
-#define READ_AHEAD ((size_t)256)   /* after a long frame, the next is likely to be long too */
-#define COPY_BELOW ((size_t)512)   /* the kernel takes longer over a vector entry than we to copy */
-#define GATHER_BELOW (32 * FR_KIB) /* above this, the system call is not the main cost */
+#define DIRECT_FROM (4 * FR_KIB) /* a shorter window is not worth a read of its own */
+#define READ_AHEAD ((size_t)256) /* after a long frame, the next is likely to be long too */
+#define COPY_BELOW ((size_t)512) /* the kernel takes longer over a vector entry than we to copy */
+#define GATHER_BELOW (128 * FR_KIB) /* a longer frame gains little from company */
 #define WHOLE_LIMIT (4 * FR_KIB)
 #define BURST_GAP (5 * FR_MICROSECOND)
 #define REVIEW_PERIOD (20 * FR_MILLISECOND)
