@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/compiler.h"
+#include "base/copy.h"
 #include "base/settings.h"
 
 #if defined(__x86_64__)
@@ -44,7 +44,7 @@ FR_INLINE void write_line(char *to, const char *from)
 void fr_bypass_copy(void *to, const void *from, size_t length)
 {
     size_t done = fr_min(length, -(uintptr_t)to % FR_CACHE_LINE);
-    memcpy(to, from, done);
+    fr_copy(to, from, done);
     for (; length - done >= FR_CACHE_LINE; done += FR_CACHE_LINE)
         write_line((char *)to + done, (const char *)from + done);
     if (done < length) {
@@ -53,6 +53,11 @@ void fr_bypass_copy(void *to, const void *from, size_t length)
         write_line((char *)to + done, last);
     }
     _mm_sfence();
+}
+
+void fr_bypass_line(void *to, const void *from)
+{
+    write_line(to, from);
 }
 
 #else
@@ -66,6 +71,11 @@ bool fr_bypass_chosen(uint64_t setting)
 void fr_bypass_copy(void *to, const void *from, size_t length)
 {
     memcpy(to, from, length);
+}
+
+void fr_bypass_line(void *to, const void *from)
+{
+    memcpy(to, from, FR_CACHE_LINE);
 }
 
 #endif

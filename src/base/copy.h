@@ -41,4 +41,7 @@ FR_INLINE void fr_copy(void *to, const void *from, size_t length)
         memcpy(to, from, length);
 }
 
+/* For lines that another core holds, which Zen's `rep movsb` fetches at half the speed. */
+void fr_copy_by_vectors(void *to, const void *from, size_t length);
+
 #endif

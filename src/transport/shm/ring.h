@@ -25,11 +25,11 @@
 #define FR_RING_WIDE (128 * FR_KIB)
 #define FR_RING_VAST (1536 * FR_KIB)
 
-/* The most that one record carries: 8 KiB and room for headers. */
+/* The longest frame that goes as one record: 8 KiB and room for headers. */
 #define FR_RECORD_MAX (8 * FR_KIB + 120)
 
-/* An empty ring must have room for a record on one side or the other of any position. */
-static_assert(2 * (FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW, "could deadlock");
+/* What one record may carry of a longer frame, if the ring is not narrow. */
+#define FR_LONG_PIECE (3 * FR_RECORD_MAX)
 
 typedef enum {
     FR_RECORD_WHOLE, /* a frame */
@@ -37,6 +37,19 @@ typedef enum {
     FR_RECORD_MORE,  /* the next piece */
     FR_RECORD_SKIP,  /* the next record is at the start of the ring */
 } fr_record_kind;
+
+/*
+ * Added to a kind: the data starts with a line's worth of padding, which the length includes. The
+ * stamp's line then holds nothing else, so it does not matter in what order its parts arrive.
+ */
+#define FR_RECORD_PADDED 0x100U
+#define FR_RECORD_PADDING ((size_t)FR_CACHE_LINE)
+
+/* An empty ring must have room for a record on one side or the other of any position. */
+static_assert(2 * (FR_RECORD_PADDING + FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW,
+              "could deadlock");
+static_assert(2 * (FR_RECORD_PADDING + FR_LONG_PIECE + 8 + FR_CACHE_LINE) <= FR_RING_WIDE,
+              "could deadlock");
 
 typedef struct {
     _Atomic uint64_t word; /* from the low end: stamp 32, length 16, kind 16 */
@@ -93,7 +106,7 @@ FR_INLINE char *fr_ring_space(const fr_ring_writer *writer)
     return fr_ring_at(writer->base, writer->position)->data;
 }
 
-FR_INLINE uint64_t fr_record_word(uint64_t position, fr_record_kind kind, size_t length)
+FR_INLINE uint64_t fr_record_word(uint64_t position, unsigned kind, size_t length)
 {
     return fr_ring_stamp(position) | length << 32 | (uint64_t)kind << 48;
 }

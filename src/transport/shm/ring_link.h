@@ -26,12 +26,19 @@ typedef struct {
     const void *last_shuttle; /* the one read last; only ever compared */
 } fr_ring_set;
 
+/* Why the next look at a link is held back: see ring_pace.h. */
+typedef enum {
+    FR_PACE_FREE,
+    FR_PACE_TURNS,
+    FR_PACE_FLOW,
+} fr_ring_pace;
+
 typedef struct fr_ring_link {
     fr_link link;
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
-    bool conversing;    /* see fr_ring_link_hold_back() */
+    uint8_t pace;       /* an fr_ring_pace */
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
@@ -39,6 +46,12 @@ typedef struct fr_ring_link {
     unsigned read_pass;       /* the last in which a record was read */
     uint64_t shuttle_came_at; /* the writer's position when it last did */
     unsigned turns;           /* of conversation */
+    struct {
+        uint64_t written_to; /* the writer's position when it began */
+        uint64_t look_at;    /* the time */
+        unsigned records;    /* so far, up to a limit */
+        unsigned waited;     /* nanoseconds, before the last look */
+    } flow;                  /* of records from the peer, with none in return */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
@@ -136,7 +149,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->hot) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
-        if (fr_unlikely(link->conversing) && !link->shuttle.held)
+        if (fr_unlikely(link->pace != FR_PACE_FREE))
             fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);

@@ -1,12 +1,11 @@
 /* Checking the records that a peer has written, and delivering their frames. */
 #include <string.h>
 
-#include "transport/shm/ring_link.h"
+#include "transport/shm/ring_pace.h"
 
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
-    TURNS_PER_TIMING = 128,
 };
 
 static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
@@ -22,15 +21,29 @@ static void end_as_malformed(fr_ring_link *link)
     end_link(link, UCS_ERR_IO_ERROR, "its shared memory holds a malformed record");
 }
 
-/* Handles any record but a well-formed whole frame. Returns false to stop reading. */
+/* Has the lines after the first on their way while the frame is being matched. */
+FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
+{
+    size_t span = fr_min(fr_record_span(length), FR_KIB);
+    for (size_t at = FR_CACHE_LINE; at < span; at += FR_CACHE_LINE)
+        __builtin_prefetch((const char *)record + at);
+}
+
+/* Handles any record but a plain, well-formed whole frame. Returns false to stop reading. */
 static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
 {
     const fr_link_events *events = &link->set->home->events;
     fr_ring_reader *reader = &link->reader;
-    const char *data = fr_ring_at(reader->base, reader->position)->data;
-    size_t length = fr_record_length(word);
+    const fr_record *record = fr_ring_at(reader->base, reader->position);
+    const char *data = record->data;
+    size_t length = fr_record_length(word), span = fr_record_span(length);
     unsigned kind = fr_record_kind_of(word);
-    bool inside = reader->position % FR_RING_SIZE + fr_record_span(length) < FR_RING_SIZE;
+    bool inside = reader->position % FR_RING_SIZE + span < FR_RING_SIZE;
+    if ((kind & FR_RECORD_PADDED) && length > FR_RECORD_PADDING) {
+        kind &= ~FR_RECORD_PADDED;
+        data += FR_RECORD_PADDING;
+        length -= FR_RECORD_PADDING;
+    }
 
     uint64_t total = 0;
     if (kind == FR_RECORD_FIRST && inside && length >= sizeof total + FR_FIRST_PIECE)
@@ -40,7 +53,10 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
         reader->position = fr_ring_next_lap(reader->position);
         return true;
     }
-    if (total && total > length - sizeof total && !link->frame_left) {
+    if (kind == FR_RECORD_WHOLE && inside && !link->frame_left) {
+        if (!link->deliver(link->link.owner, data, length, length))
+            return false;
+    } else if (total && total > length - sizeof total && !link->frame_left) {
         if (!link->deliver(link->link.owner, data + sizeof total, length - sizeof total, total))
             return false;
         link->frame_left = total - (length - sizeof total);
@@ -51,17 +67,9 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
         end_as_malformed(link);
         return false;
     }
-    reader->position += fr_record_span(length);
+    reader->position += span;
     fr_ring_release(reader); /* the writer of a long frame may be waiting for this room */
     return true;
-}
-
-/* Has the lines after the first on their way while the frame is being matched. */
-FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
-{
-    size_t span = fr_min(fr_record_span(length), FR_KIB);
-    for (size_t at = FR_CACHE_LINE; at < span; at += FR_CACHE_LINE)
-        __builtin_prefetch((const char *)record + at);
 }
 
 static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
@@ -96,12 +104,22 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
     return true;
 }
 
+/* The processor fetches ahead within a long record by itself, and only if that is being read. */
+static FR_NOINLINE unsigned read_long_records(fr_ring_link *link, uint64_t word, unsigned count)
+{
+    while (read_record(link, word) && ++count < READ_BATCH && fr_ring_peek(&link->reader, &word))
+        continue;
+    return count;
+}
+
 static unsigned read_batch(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     unsigned count = read_next(link, word);
     if (!count || !fr_ring_peek(reader, &word))
         return count;
+    if (fr_record_length(word) >= (size_t)READ_AHEAD * FR_CACHE_LINE)
+        return read_long_records(link, word, count);
     for (size_t ahead = 1; ahead < READ_AHEAD; ahead++)
         fr_ring_prefetch(reader, ahead);
     do
@@ -121,6 +139,7 @@ static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
 {
     unsigned count = read_batch(link, word);
     give_back_room(link);
+    fr_ring_pace_flow(link, count);
     return count;
 }
 
@@ -138,32 +157,8 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
     bool taken = read_next(link, word);
     fr_prefetch_to_write(fr_ring_space(&link->writer));
     give_back_room(link);
+    fr_ring_pace_flow(link, 1);
     return taken;
-}
-
-/* Whether only the shuttle has gone out since it last came, and no other link's has come. */
-FR_INLINE void note_turn(fr_ring_link *link)
-{
-    link->conversing = link->minds_distance && link->set->last_shuttle == &link->shuttle &&
-                       link->writer.position == link->shuttle_came_at + FR_CACHE_LINE;
-    link->set->last_shuttle = &link->shuttle;
-    link->shuttle_came_at = link->writer.position;
-}
-
-/*
- * Zen gives a line outright to the core that reads it, so the peer can answer in the shuttle at no
- * cost, unless we take the line back first by looking too soon. So when two workers speak strictly
- * by turns, the first look waits, for about as long as the quickest answer takes. Threads of one
- * core have no line to fight over.
- */
-FR_NOINLINE void fr_ring_link_hold_back(fr_ring_link *link)
-{
-    link->conversing = false;
-    if (++link->turns % TURNS_PER_TIMING == 0) {
-        fr_distance_measure(&link->distance, link->writer.reader_position, &link->reader_seen_at);
-    } else if (fr_distance_kind_of(link->distance) != FR_SAME_CORE) {
-        fr_stall();
-    }
 }
 
 FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word)
@@ -177,7 +172,7 @@ FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word
     if (fr_unlikely(!link->deliver(link->link.owner, link->shuttle.record->data, length, length)))
         return 0;
     fr_shuttle_take(&link->shuttle, &link->reader);
-    note_turn(link);
+    fr_ring_pace_turn(link);
     give_back_room(link);
     return 1;
 }

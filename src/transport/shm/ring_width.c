@@ -13,6 +13,7 @@ enum {
     LINKS_WITH_VAST = 8 /* a worker with more makes no more */
 };
 
+#define BYPASS_ACROSS_DIES_FROM 1536 /* a shorter record crosses sooner than a fence ends */
 #define BYPASS_WITHIN_DIE_FROM (2 * FR_KIB)
 #define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
 #define TIMINGS_BEFORE_VAST 8       /* since touching so many pages must be worth it */
@@ -42,7 +43,7 @@ void fr_ring_link_set_width(fr_ring_link *link, size_t width)
 void fr_ring_link_narrow(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
-    if (writer->width == FR_RING_NARROW ||
+    if (writer->width == FR_RING_NARROW || link->link.blocked /* perhaps on a long piece */ ||
         fr_ring_free_to(writer) != writer->position + FR_RING_SIZE)
         return;
     madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
@@ -86,7 +87,7 @@ static void suit_distance(fr_ring_link *link)
         fr_ring_link_set_width(link, FR_RING_VAST);
 
     if (kind == FR_OTHER_DIE)
-        link->bypass_from = FR_BYPASS_FROM;
+        link->bypass_from = BYPASS_ACROSS_DIES_FROM;
     else if (kind == FR_SAME_DIE && link->writer.width != FR_RING_VAST)
         link->bypass_from = BYPASS_WITHIN_DIE_FROM;
     else

@@ -18,7 +18,7 @@ FR_INLINE bool reserve(fr_ring_link *link, size_t length)
 }
 
 /* The reader keeps taking the first line back, so that is written last, and in one go. */
-FR_INLINE void fill_record(char *space, const fr_frame *frame, bool bypassing)
+FR_INLINE void fill_record(const fr_ring_link *link, char *space, const fr_frame *frame)
 {
     const char *body = frame->body;
     size_t head_length = frame->head_length;
@@ -27,13 +27,58 @@ FR_INLINE void fill_record(char *space, const fr_frame *frame, bool bypassing)
     size_t late = frame->body_length - early;
     if (late) {
         fr_prefetch_to_write(space);
-        if (bypassing)
-            fr_bypass_copy(space + head_length + early, body + early, late);
+        if (late > FR_KIB && link->minds_distance)
+            fr_copy_by_vectors(space + head_length + early, body + early, late);
         else
             fr_copy(space + head_length + early, body + early, late);
     }
     fr_copy(space, frame->head, head_length);
     fr_copy(space + head_length, body, early);
+}
+
+/* What is left of a frame from `offset` on, cut to `length`. */
+static fr_frame piece_of(const fr_frame *frame, size_t offset, size_t length)
+{
+    size_t head_offset = fr_min(offset, frame->head_length);
+    size_t from_head = fr_min(length, frame->head_length - head_offset);
+    const char *body =
+        length > from_head ? (const char *)frame->body + (offset - head_offset) : NULL;
+    return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head};
+}
+
+/*
+ * Writes and publishes a padded record without fetching a line, not even the one that the reader
+ * polls. Only whole lines can be written so, which is why the frame's first is put together here.
+ */
+static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind, fr_frame frame,
+                                         uint64_t total)
+{
+    static const char blank[FR_CACHE_LINE];
+    fr_ring_writer *writer = &link->writer;
+    size_t prefix = kind == FR_RECORD_FIRST ? sizeof total : 0;
+    size_t carried = prefix + frame.head_length + frame.body_length;
+    size_t length = link->room_wanted = FR_RECORD_PADDING + carried;
+    if (!reserve(link, length))
+        return false;
+
+    fr_frame early = piece_of(&frame, 0, FR_FIRST_LINE - prefix);
+    fr_frame late = piece_of(&frame, FR_FIRST_LINE - prefix, carried - FR_FIRST_LINE);
+    uint64_t line[FR_CACHE_LINE / sizeof(uint64_t)] = {0, total};
+    char *staged = (char *)&line[1] + prefix;
+    fr_copy(staged, early.head, early.head_length);
+    fr_copy(staged + early.head_length, early.body, early.body_length);
+
+    char *record = (char *)fr_ring_at(writer->base, writer->position);
+    char *rest = record + FR_RECORD_PADDING + FR_CACHE_LINE;
+    fr_bypass_line(record + fr_record_span(length), blank); /* see fr_ring_clear_lookalike() */
+    fr_bypass_line(record + FR_RECORD_PADDING, line);
+    fr_copy(rest, late.head, late.head_length);
+    fr_bypass_copy(rest + late.head_length, late.body, late.body_length); /* and the fence */
+
+    line[0] = fr_record_word(writer->position, kind | FR_RECORD_PADDED, length);
+    fr_bypass_line(record, line);
+    writer->position += fr_record_span(length);
+    return true;
 }
 
 /* The next record is likely to be as long. Only in a vast ring are its lines nobody else's. */
@@ -55,18 +100,18 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
 {
     size_t length = frame->head_length + frame->body_length;
     bool by_shuttle = link->shuttle.held;
+    if (fr_unlikely(length >= link->bypass_from) && !by_shuttle)
+        return write_past_cache(link, FR_RECORD_WHOLE, *frame, length);
     if (fr_unlikely(!reserve(link, by_shuttle ? 0 : length)))
         return false;
-    bool bypassing = !by_shuttle && length >= link->bypass_from;
-    fill_record(by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer), frame,
-                bypassing);
+    fill_record(link, by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer),
+                frame);
     if (by_shuttle) {
         fr_shuttle_publish(&link->shuttle, &link->writer, length);
         return true;
     }
     fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, fr_record_span(length));
-    if (!bypassing)
-        prepare_next(&link->writer, length);
+    prepare_next(&link->writer, length);
     return true;
 }
 
@@ -82,14 +127,27 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     return true;
 }
 
-/* What is left of a frame from `offset` on, cut to `length`. */
-static fr_frame piece_of(const fr_frame *frame, size_t offset, size_t length)
+/* The first piece of a frame is preceded by its `total` length. */
+static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece, uint64_t total)
 {
-    size_t head_offset = fr_min(offset, frame->head_length);
-    size_t from_head = fr_min(length, frame->head_length - head_offset);
-    const char *body =
-        length > from_head ? (const char *)frame->body + (offset - head_offset) : NULL;
-    return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head};
+    size_t prefix = kind == FR_RECORD_FIRST ? sizeof total : 0;
+    size_t length = link->room_wanted = prefix + piece.head_length + piece.body_length;
+    if (length >= link->bypass_from)
+        return write_past_cache(link, kind, piece, total);
+    if (!reserve(link, length))
+        return false;
+    char *space = fr_ring_space(&link->writer);
+    fill_record(link, space + prefix, &piece);
+    memcpy(space, &total, prefix);
+    fr_ring_publish(&link->writer, kind, length, fr_record_span(length));
+    return true;
+}
+
+/* Past the cache, each piece costs a fence. The last are short, as nothing hides their reading. */
+static size_t longest_piece(const fr_ring_link *link, size_t left)
+{
+    bool few = link->bypass_from != SIZE_MAX && link->writer.width > FR_RING_NARROW;
+    return few && left > FR_LONG_PIECE ? FR_LONG_PIECE : FR_RECORD_MAX;
 }
 
 /* Each piece is published as it is written, so the reader copies out while we copy in. */
@@ -98,19 +156,12 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
     uint64_t total = frame->head_length + frame->body_length;
     size_t *written = &link->link.written;
     do {
-        size_t prefix = *written ? 0 : sizeof total;
-        size_t length = prefix + fr_min(total - *written, FR_RECORD_MAX - prefix);
-        if (!reserve(link, length)) {
-            link->room_wanted = length;
+        fr_record_kind kind = *written ? FR_RECORD_MORE : FR_RECORD_FIRST;
+        size_t left = total - *written;
+        size_t length = fr_min(left, longest_piece(link, left) - (*written ? 0 : sizeof total));
+        if (!write_piece(link, kind, piece_of(frame, *written, length), total))
             return false;
-        }
-        char *space = fr_ring_space(&link->writer);
-        fr_frame piece = piece_of(frame, *written, length - prefix);
-        fill_record(space + prefix, &piece, total >= link->bypass_from);
-        memcpy(space, &total, prefix);
-        fr_ring_publish(&link->writer, prefix ? FR_RECORD_FIRST : FR_RECORD_MORE, length,
-                        fr_record_span(length));
-        *written += length - prefix;
+        *written += length;
     } while (*written < total);
     *written = 0;
     return true;

@@ -1,0 +1,77 @@
+#include "transport/shm/ring_pace.h"
+
+#include "base/clock.h"
+
+enum {
+    TURNS_PER_TIMING = 128,
+    AMPLE_BATCH = 64,    /* records; a reader that finds this many is not in the way */
+    WAIT_PER_RECORD = 2, /* nanoseconds, a small part of what the flow has taken so far */
+    RECORDS_COUNTED = 2048,
+    DENSE_SPACING = 100, /* nanoseconds between records */
+};
+
+static bool shares_our_core(const fr_ring_link *link)
+{
+    return fr_distance_kind_of(link->distance) == FR_SAME_CORE;
+}
+
+/*
+ * The peer can answer in the shuttle at no cost, as long as we leave it there. So the first look
+ * waits for about as long as the quickest answer takes. Threads of one core have no line to fight
+ * over.
+ */
+static void await_answer(fr_ring_link *link)
+{
+    if (++link->turns % TURNS_PER_TIMING == 0)
+        fr_distance_measure(&link->distance, link->writer.reader_position, &link->reader_seen_at);
+    else if (!shares_our_core(link))
+        fr_stall();
+}
+
+static unsigned head_start(const fr_ring_link *link)
+{
+    return link->flow.records * WAIT_PER_RECORD;
+}
+
+/*
+ * A reader on the writer's heels makes it fetch every line twice, so the writer is given a head
+ * start: half a microsecond, and up to four while the flow is dense. If one gathers fewer than two
+ * records, there was no flow after all.
+ */
+void fr_ring_pace_follow(fr_ring_link *link, unsigned count)
+{
+    unsigned most = RECORDS_COUNTED;
+    if (link->flow.waited > count * DENSE_SPACING)
+        most = count < 2 ? 0 : FR_FLOW_FROM;
+    link->flow.records = (unsigned)fr_min(link->flow.records, most);
+    link->flow.waited = 0;
+    if (most && count < AMPLE_BATCH && link->minds_distance) {
+        link->pace = FR_PACE_FLOW;
+        link->flow.look_at = fr_now() + head_start(link);
+    }
+}
+
+/* Time spent elsewhere counts, so the waits for several links do not add up. */
+static void give_head_start(fr_ring_link *link)
+{
+    if (link->writer.position != link->flow.written_to)
+        return; /* we have spoken, and may be waiting for the answer */
+    while (fr_now() < link->flow.look_at)
+        fr_relax();
+    uint64_t word;
+    if (fr_ring_peek(&link->reader, &word))
+        link->flow.waited = head_start(link);
+    else
+        link->flow.records = 0; /* it is over, and the next message may be a lone one */
+}
+
+void fr_ring_link_hold_back(fr_ring_link *link)
+{
+    if (link->pace == FR_PACE_FLOW)
+        give_head_start(link);
+    else if (link->shuttle.held)
+        return; /* it is still our turn */
+    else
+        await_answer(link);
+    link->pace = FR_PACE_FREE;
+}
