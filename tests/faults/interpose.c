@@ -56,8 +56,9 @@ static bool fails(const char *function, int error)
     X(ioctl, ENOTTY, (int a, unsigned long b, void *c), (a, b, c))                                 \
     X(listen, ENOMEM, (int a, int b), (a, b))                                                      \
     X(madvise, ENOMEM, (void *a, size_t b, int c), (a, b, c))                                      \
-    X(munlock, ENOMEM, (const void *a, size_t b), (a, b))                                          \
     X(memfd_create, EMFILE, (const char *a, unsigned b), (a, b))                                   \
+    X(mprotect, ENOMEM, (void *a, size_t b, int c), (a, b, c))                                     \
+    X(munlock, ENOMEM, (const void *a, size_t b), (a, b))                                          \
     X(open, EMFILE, (const char *a, int b, mode_t c), (a, b, c))                                   \
     X(poll, ENOMEM, (struct pollfd *a, nfds_t b, int c), (a, b, c))                                \
     X(process_vm_readv, ENOMEM, COPY_PARAMETERS, (a, b, c, d, e, f))                               \
