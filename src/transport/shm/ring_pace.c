@@ -4,7 +4,6 @@
 
 enum {
     TURNS_PER_TIMING = 128,
-    AMPLE_BATCH = 64,    /* records; a reader that finds this many is not in the way */
     WAIT_PER_RECORD = 2, /* nanoseconds, a small part of what the flow has taken so far */
     RECORDS_COUNTED = 2048,
     DENSE_SPACING = 100, /* nanoseconds between records */
@@ -38,14 +37,14 @@ static unsigned head_start(const fr_ring_link *link)
  * start: half a microsecond, and up to four while the flow is dense. If one gathers fewer than two
  * records, there was no flow after all.
  */
-void fr_ring_pace_follow(fr_ring_link *link, unsigned count)
+void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up)
 {
     unsigned most = RECORDS_COUNTED;
     if (link->flow.waited > count * DENSE_SPACING)
         most = count < 2 ? 0 : FR_FLOW_FROM;
     link->flow.records = (unsigned)fr_min(link->flow.records, most);
     link->flow.waited = 0;
-    if (most && count < AMPLE_BATCH && link->minds_distance) {
+    if (most && caught_up && link->minds_distance) {
         link->pace = FR_PACE_FLOW;
         link->flow.look_at = fr_now() + head_start(link);
     }

@@ -22,16 +22,16 @@ FR_INLINE void fr_ring_pace_turn(fr_ring_link *link)
     link->shuttle_came_at = link->writer.position;
 }
 
-void fr_ring_pace_follow(fr_ring_link *link, unsigned count);
+void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up);
 
 /* After `count` records from the ring. */
-FR_INLINE void fr_ring_pace_flow(fr_ring_link *link, unsigned count)
+FR_INLINE void fr_ring_pace_flow(fr_ring_link *link, unsigned count, bool caught_up)
 {
     if (link->writer.position != link->flow.written_to) {
         link->flow.written_to = link->writer.position;
         link->flow.records = 0;
     } else if ((link->flow.records += count) >= FR_FLOW_FROM) {
-        fr_ring_pace_follow(link, count);
+        fr_ring_pace_follow(link, count, caught_up);
     }
 }
 

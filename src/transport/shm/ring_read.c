@@ -6,7 +6,13 @@
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
+    LONG_BATCH_BYTES = 12 * FR_KIB,
 };
+
+typedef struct {
+    unsigned records;
+    bool caught_up; /* with the writer */
+} batch;
 
 static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
 {
@@ -104,28 +110,39 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
     return true;
 }
 
-/* The processor fetches ahead within a long record by itself, and only if that is being read. */
-static FR_NOINLINE unsigned read_long_records(fr_ring_link *link, uint64_t word, unsigned count)
+/*
+ * The processor fetches ahead within a long record by itself, and only if that is being read. The
+ * batch is short, so that what is put aside for the application is still in the nearest cache when
+ * it asks.
+ */
+static FR_NOINLINE batch read_long_records(fr_ring_link *link, uint64_t word)
 {
-    while (read_record(link, word) && ++count < READ_BATCH && fr_ring_peek(&link->reader, &word))
-        continue;
-    return count;
+    unsigned count = 1;
+    for (size_t bytes = 0; bytes < LONG_BATCH_BYTES || (link->frame_left && count < READ_BATCH);) {
+        bytes += fr_record_length(word);
+        if (!read_record(link, word))
+            return (batch){count, false};
+        count++;
+        if (!fr_ring_peek(&link->reader, &word))
+            return (batch){count, true};
+    }
+    return (batch){count, false};
 }
 
-static unsigned read_batch(fr_ring_link *link, uint64_t word)
+static batch read_batch(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     unsigned count = read_next(link, word);
     if (!count || !fr_ring_peek(reader, &word))
-        return count;
+        return (batch){count, count != 0};
     if (fr_record_length(word) >= (size_t)READ_AHEAD * FR_CACHE_LINE)
-        return read_long_records(link, word, count);
+        return read_long_records(link, word);
     for (size_t ahead = 1; ahead < READ_AHEAD; ahead++)
         fr_ring_prefetch(reader, ahead);
     do
         fr_ring_prefetch(reader, READ_AHEAD);
     while (read_next(link, word) && ++count < READ_BATCH && fr_ring_peek(reader, &word));
-    return count;
+    return (batch){count, count < READ_BATCH};
 }
 
 FR_INLINE void give_back_room(fr_ring_link *link)
@@ -137,10 +154,10 @@ FR_INLINE void give_back_room(fr_ring_link *link)
 
 static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
 {
-    unsigned count = read_batch(link, word);
+    batch taken = read_batch(link, word);
     give_back_room(link);
-    fr_ring_pace_flow(link, count);
-    return count;
+    fr_ring_pace_flow(link, taken.records, taken.caught_up);
+    return taken.records;
 }
 
 /*
@@ -157,7 +174,7 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
     bool taken = read_next(link, word);
     fr_prefetch_to_write(fr_ring_space(&link->writer));
     give_back_room(link);
-    fr_ring_pace_flow(link, 1);
+    fr_ring_pace_flow(link, 1, true);
     return taken;
 }
 
