@@ -34,7 +34,7 @@ static unsigned head_start(const fr_ring_link *link)
 
 /*
  * A reader on the writer's heels makes it fetch every line twice, so the writer is given a head
- * start: half a microsecond, and up to four while the flow is dense. If one gathers fewer than two
+ * start: a microsecond, and up to four while the flow is dense. If one gathers fewer than two
  * records, there was no flow after all.
  */
 void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up)

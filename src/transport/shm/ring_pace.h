@@ -10,7 +10,7 @@
 #include "transport/shm/ring_link.h"
 
 /* So many records with nothing sent in return make a flow. */
-#define FR_FLOW_FROM 256
+#define FR_FLOW_FROM 512
 
 /* After the shuttle: whether only it has gone out since it last came, and no other has come. */
 FR_INLINE void fr_ring_pace_turn(fr_ring_link *link)

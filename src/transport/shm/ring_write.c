@@ -3,6 +3,9 @@
 #include "base/copy.h"
 #include "transport/shm/ring_link.h"
 
+/* A longer record's own stores fetch enough lines at once. */
+#define CLAIM_UP_TO ((size_t)3 * FR_CACHE_LINE)
+
 /* The fence waits for the record's line, so the next record's is fetched in the same wait. */
 void fr_ring_link_announce(fr_link *base)
 {
@@ -85,7 +88,7 @@ static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind
 FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
 {
     size_t span = fr_record_span(length);
-    if (span <= FR_KIB) {
+    if (span <= CLAIM_UP_TO) {
         fr_ring_claim_ahead(writer);
         return;
     }
