@@ -170,11 +170,13 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
     link->read_pass = pass;
     if (flowing)
         return read_flow(link, word);
-    prefetch_rest(fr_ring_at(link->reader.base, link->reader.position), fr_record_length(word));
+    if (fr_unlikely(fr_record_length(word) > FR_FIRST_LINE)) {
+        prefetch_rest(fr_ring_at(link->reader.base, link->reader.position), fr_record_length(word));
+        fr_ring_pace_flow(link, 1, true); /* in a flow, long ones can still come singly */
+    }
     bool taken = read_next(link, word);
     fr_prefetch_to_write(fr_ring_space(&link->writer));
     give_back_room(link);
-    fr_ring_pace_flow(link, 1, true);
     return taken;
 }
 
