@@ -44,4 +44,7 @@ void play_together(role *roles, int ranks);
 void take_turn(void);
 bool give_turn(void); /* false if the caller did not hold it */
 
+/* foreign_leak.c */
+void excuse_foreign_leak(void);
+
 #endif

@@ -86,6 +86,7 @@ static void close_sockets(const role *owner)
 static _Noreturn void become_process(cast *all, int index)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    excuse_foreign_leak();
     dup2(all->processes[index].output, STDOUT_FILENO);
     dup2(all->processes[index].output, STDERR_FILENO);
 
