@@ -13,7 +13,7 @@ enum {
     LINKS_WITH_VAST = 8 /* a worker with more makes no more */
 };
 
-#define BYPASS_ACROSS_DIES_FROM 1536 /* a shorter record crosses sooner than a fence ends */
+#define BYPASS_ACROSS_DIES_FROM FR_KIB /* a shorter record crosses sooner than a fence ends */
 #define BYPASS_WITHIN_DIE_FROM (2 * FR_KIB)
 #define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
 #define TIMINGS_BEFORE_VAST 8       /* since touching so many pages must be worth it */
