@@ -7,9 +7,13 @@ ucs_status_t ucp_request_check_status(void *request)
 
 ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info)
 {
-    ucs_status_t status = ucp_request_check_status(request);
-    if (status != UCS_INPROGRESS && info)
-        *info = fr_request_of(request)->info;
+    ucs_status_t status = fr_request_status(fr_request_of(request));
+    if (status != UCS_INPROGRESS && info) {
+        /* Word by word, as it has just been stored: one wider load would stall the processor. */
+        const volatile ucp_tag_recv_info_t *found = &fr_request_of(request)->info;
+        info->sender_tag = found->sender_tag;
+        info->length = found->length;
+    }
     return status;
 }
 
