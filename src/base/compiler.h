@@ -55,10 +55,16 @@ static inline void fr_relax(void)
 #endif
 }
 
-/* The same, and on x86-64 no later load starts until it is over. */
-static inline void fr_stall(void)
+/*
+ * Waits for less than a clock can measure: each step is one multiplication, or about a nanosecond.
+ * On x86-64 no later load starts until it is over.
+ */
+static inline void fr_stall(unsigned steps)
 {
-    fr_relax();
+    for (uint64_t product = 1; steps; steps--) {
+        product *= product;
+        __asm__ volatile("" : "+r"(product));
+    }
 #if defined(__x86_64__)
     __builtin_ia32_lfence();
 #endif

@@ -42,10 +42,14 @@ typedef struct fr_ring_link {
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
-    size_t frame_left;        /* of the frame that is part read */
-    unsigned read_pass;       /* the last in which a record was read */
-    uint64_t shuttle_came_at; /* the writer's position when it last did */
-    unsigned turns;           /* of conversation */
+    size_t frame_left;  /* of the frame that is part read */
+    unsigned read_pass; /* the last in which a record was read */
+    struct {
+        uint64_t written_to;    /* the writer's position when the shuttle last came */
+        unsigned answered_pass; /* and the pass */
+        unsigned looked_pass;   /* of the first look for it */
+        unsigned wait;          /* before that look, in quarters of a step of fr_stall() */
+    } turn;                     /* of conversation */
     struct {
         uint64_t written_to; /* the writer's position when it began */
         uint64_t look_at;    /* the time */

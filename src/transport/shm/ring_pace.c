@@ -3,28 +3,29 @@
 #include "base/clock.h"
 
 enum {
-    TURNS_PER_TIMING = 128,
+    QUARTERS = 4,
+    LONGEST_STALL = 255,
+    NEAR_MISS = 32,      /* looks */
     WAIT_PER_RECORD = 2, /* nanoseconds, a small part of what the flow has taken so far */
     RECORDS_COUNTED = 2048,
     DENSE_SPACING = 100, /* nanoseconds between records */
 };
 
-static bool shares_our_core(const fr_ring_link *link)
-{
-    return fr_distance_kind_of(link->distance) == FR_SAME_CORE;
-}
-
 /*
  * The peer can answer in the shuttle at no cost, as long as we leave it there. So the first look
- * waits for about as long as the quickest answer takes. Threads of one core have no line to fight
- * over.
+ * waits for as long as answers have been taking, which it learns from how the last one went. If it
+ * came just too soon, the wait grows. If it found the answer, or was nowhere near, the wait shrinks
+ * by a quarter as much: so it settles where four looks in five succeed.
  */
 static void await_answer(fr_ring_link *link)
 {
-    if (++link->turns % TURNS_PER_TIMING == 0)
-        fr_distance_measure(&link->distance, link->writer.reader_position, &link->reader_seen_at);
-    else if (!shares_our_core(link))
-        fr_stall();
+    unsigned looks_in_vain = link->turn.answered_pass - link->turn.looked_pass;
+    if (looks_in_vain && looks_in_vain < NEAR_MISS)
+        link->turn.wait = (unsigned)fr_min(link->turn.wait + QUARTERS, QUARTERS * LONGEST_STALL);
+    else if (link->turn.wait)
+        link->turn.wait--;
+    link->turn.looked_pass = link->set->home->pass;
+    fr_stall(link->turn.wait / QUARTERS);
 }
 
 static unsigned head_start(const fr_ring_link *link)

@@ -16,10 +16,11 @@
 FR_INLINE void fr_ring_pace_turn(fr_ring_link *link)
 {
     bool by_turns = link->minds_distance && link->set->last_shuttle == &link->shuttle &&
-                    link->writer.position == link->shuttle_came_at + FR_CACHE_LINE;
+                    link->writer.position == link->turn.written_to + FR_CACHE_LINE;
     link->pace = by_turns ? FR_PACE_TURNS : FR_PACE_FREE;
     link->set->last_shuttle = &link->shuttle;
-    link->shuttle_came_at = link->writer.position;
+    link->turn.written_to = link->writer.position;
+    link->turn.answered_pass = link->set->home->pass;
 }
 
 void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up);
