@@ -21,6 +21,6 @@ bool fr_bypass_chosen(uint64_t setting);
 void fr_bypass_copy(void *to, const void *from, size_t length);
 
 /* Writes one whole line, and does not wait: it may be seen in parts, and after later stores. */
-void fr_bypass_line(void *to, const void *from);
+void fr_bypass_line(char *to, const char *from);
 
 #endif

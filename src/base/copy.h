@@ -1,4 +1,4 @@
-/* memcpy for hot paths, where the bytes are usually too few to be worth a call. */
+/* memcpy for the application's data: without a call if it is short, and with no slow alignments. */
 #ifndef FR_BASE_COPY_H
 #define FR_BASE_COPY_H
 
@@ -30,6 +30,10 @@ FR_INLINE void fr_copy_brief(void *to, const void *from, size_t length)
         fr_copy_ends(to, from, 1, 1);
 }
 
+/* The parts of the next two functions that need a call. */
+void fr_copy_long(void *to, const void *from, size_t length);
+void fr_copy_by_vectors(void *to, const void *from, size_t length);
+
 /* Unlike memcpy, accepts null pointers when there is nothing to copy. */
 FR_INLINE void fr_copy(void *to, const void *from, size_t length)
 {
@@ -38,10 +42,16 @@ FR_INLINE void fr_copy(void *to, const void *from, size_t length)
     else if (length <= 2 * FR_BRIEF)
         fr_copy_ends(to, from, length, FR_BRIEF);
     else
-        memcpy(to, from, length);
+        fr_copy_long(to, from, length);
 }
 
-/* For lines that another core holds, which Zen's `rep movsb` fetches at half the speed. */
-void fr_copy_by_vectors(void *to, const void *from, size_t length);
+/* The same, where both places are likely to be in a cache: this core's or another's. */
+FR_INLINE void fr_copy_cached(void *to, const void *from, size_t length)
+{
+    if (fr_unlikely(length > FR_KIB))
+        fr_copy_by_vectors(to, from, length);
+    else
+        fr_copy(to, from, length);
+}
 
 #endif

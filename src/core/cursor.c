@@ -131,7 +131,7 @@ static size_t pack(fr_cursor *cursor, char *to, size_t length)
         const void *from;
         if (!fr_gpu_cursor_take(cursor, &from, &length))
             return 0;
-        memcpy(to, from, length);
+        fr_copy(to, from, length);
         if (!fr_cursor_left(cursor))
             fr_gpu_cursor_rest(cursor); /* pinned memory is too scarce to wait in a queue */
         return length;
@@ -214,7 +214,7 @@ static void collect(fr_cursor *cursor, const void *data, size_t length)
     }
     char *window = generic_window(cursor);
     if (window && data)
-        memcpy(window, data, length);
+        fr_copy(window, data, length);
     cursor->offset += length;
     cursor->within += length;
     if (cursor->within >= cursor->unit) {

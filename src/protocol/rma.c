@@ -152,7 +152,7 @@ static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint6
         }
         ucs_status_t status = UCS_OK;
         if (mapped)
-            memcpy(fr_key_pointer(key, address), data, length);
+            fr_copy(fr_key_pointer(key, address), data, length);
         else
             status = fr_direct_put(conn->link, address, data, length, &key->guard);
         if (status != UCS_OK && settle_copy(request, key, status))

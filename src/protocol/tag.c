@@ -130,10 +130,7 @@ fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint
     message->length = body->total;
     fr_conn_keep(conn, message, peer_id);
     if (body->have == body->total) {
-        if (fr_unlikely(body->total > FR_KIB))
-            fr_copy_by_vectors(message->data, body->data, body->total);
-        else
-            fr_copy(message->data, body->data, body->total);
+        fr_copy_cached(message->data, body->data, body->total);
         fr_unexpected_add(&conn->worker->unexpected, message);
     } else {
         fr_conn_receive_into(conn, body, message->data, received_unexpected, message);

@@ -1,5 +1,6 @@
 /* Messages that alternate in direction, which shared memory carries differently from a flow. */
 #include "inbox.h"
+#include "sleep.h"
 
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
@@ -104,5 +105,47 @@ TEST(a_long_flow_then_an_answer, .shared_memory = true)
             else
                 finish_receive(me, post_receive(me->worker, size, 0, ANY), size, TAG + number);
         }
+    }
+}
+
+/* An answer is cut into even pieces, and the messages that follow it into long ones. */
+TEST(long_answers_of_any_length, .shared_memory = true,
+     .settings = {"FERRULE_SHM_BYPASS=y", "UCX_RNDV_THRESH=inf"})
+{
+    uint64_t script = 3;
+    for (ucp_tag_t turn = 0; turn < 300; turn++) {
+        for (size_t left = 1 + random_below(&script, 2); left > 0; left--) {
+            size_t size = 8 * KIB + random_below(&script, 130 * KIB);
+            if (turn % 2 == (ucp_tag_t)me->rank)
+                send_message(me, size, TAG + turn);
+            else
+                expect_message(me, size, TAG + turn);
+        }
+    }
+}
+
+/*
+ * A reader that catches up with a flow holds back its next look, and a writer that is far ahead
+ * waits for room. Neither may keep the other asleep, however the flow stops and starts.
+ */
+TEST(a_flow_that_stops_and_starts_reaches_a_sleeper, .shared_memory = true,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
+{
+    static const struct {
+        size_t count, size;
+    } bursts[] = {{3000, 8}, {1, 8}, {600, 8}, {2, 100}, {2000, 4 * KIB}, {1, 8}, {700, 2 * KIB}};
+    ucp_tag_t tag = TAG;
+    for (size_t i = 0; i < LENGTH(bursts); i++) {
+        note("burst %zu", i);
+        for (size_t size = bursts[i].size, left = bursts[i].count; left > 0; left--, tag++) {
+            transfer next = me->rank == SENDER ? start_send(me->ep, size, tag)
+                                               : post_receive(me->worker, size, 0, ANY);
+            sleep_until(me, !is_pending(next.request));
+            if (me->rank == SENDER)
+                finish_send(me, next);
+            else
+                finish_receive(me, next, size, tag);
+        }
+        idle_barrier(me);
     }
 }

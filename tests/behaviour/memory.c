@@ -46,6 +46,32 @@ TEST(sizes, RMA)
     }
 }
 
+/* A copy is made differently when its target lies just past its source, modulo a page. */
+TEST(buffers_may_lie_at_any_offset_from_the_window, RMA)
+{
+    enum {
+        PAGE = 4096,
+        LONGEST = 3 * PAGE
+    };
+    window shared = open_window(me, ALLOCATED, LONGEST);
+    char *memory = scratch(LONGEST + 3 * PAGE);
+    char *level = memory + PAGE + (shared.remote - (uintptr_t)memory) % PAGE;
+    uint64_t script = 4;
+    for (int lead = 0; lead <= 40 && me->rank == ORIGIN; lead++) {
+        size_t size = 1 + random_below(&script, LONGEST);
+        note("%zu bytes, %d ahead", size, lead);
+        fill_pattern(level - lead, size, lead);
+        await(me, start_put(me, &shared, 0, level - lead, size));
+        flush_endpoint(me);
+        memset(level + lead, UNTOUCHED, size + 1);
+        await(me, start_get(me, &shared, 0, level + lead, size));
+        check_pattern(level + lead, size, lead);
+        check_untouched(level + lead + size, 1);
+    }
+    barrier(me);
+    close_window(me, &shared);
+}
+
 TEST(any_memory_can_be_mapped, RMA)
 {
     enum {

@@ -87,11 +87,15 @@ static void seed_frame(const void *head, size_t head_length, size_t body_length)
 
     uint64_t total = head_length + body_length;
     size_t more = total / FR_RECORD_MAX, prefix = more ? sizeof total : 0;
-    record_plan plan = {more ? FR_RECORD_FIRST : FR_RECORD_WHOLE,
-                        (uint16_t)(prefix + total % FR_RECORD_MAX), (uint8_t)(prefix + head_length),
-                        (uint8_t)more};
+    static const char padding[FR_RECORD_PADDING];
+    size_t padded = body_length % 3 ? sizeof padding : 0;
+    record_plan plan = {(more ? FR_RECORD_FIRST : FR_RECORD_WHOLE) |
+                            (padded ? FR_RECORD_PADDED : 0),
+                        (uint16_t)(padded + prefix + total % FR_RECORD_MAX),
+                        (uint8_t)(padded + prefix + head_length), (uint8_t)more};
     seed_add_byte(WRITE_RECORD);
     seed_add(&plan, sizeof plan);
+    seed_add(padding, padded);
     seed_add(&total, prefix);
     seed_add(head, head_length);
 }

@@ -5,6 +5,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/copy.h"
 #include "base/clock.h"
 #include "base/system.h"
 #include "transport/shm/shm.h"
@@ -174,7 +175,7 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
         const fr_direct_guard proof = {shm->ring.theirs->proof_address, shm->ring.theirs->proof};
         return read_guarded(shm, to + offset, from + offset, size, &proof) == UCS_OK;
     }
-    memmove(to + offset, (const char *)from + offset, size);
+    fr_copy_long(to + offset, (const char *)from + offset, size);
     return true;
 }
 

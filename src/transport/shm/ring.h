@@ -25,6 +25,9 @@
 #define FR_RING_WIDE (128 * FR_KIB)
 #define FR_RING_VAST (1536 * FR_KIB)
 
+/* How far the writer of a vast ring may be ahead of its reader, counting what it skips. */
+#define FR_RING_VAST_LEAD FR_MIB
+
 /* The longest frame that goes as one record: 8 KiB and room for headers. */
 #define FR_RECORD_MAX (8 * FR_KIB + 120)
 
@@ -50,6 +53,7 @@ static_assert(2 * (FR_RECORD_PADDING + FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_
               "could deadlock");
 static_assert(2 * (FR_RECORD_PADDING + FR_LONG_PIECE + 8 + FR_CACHE_LINE) <= FR_RING_WIDE,
               "could deadlock");
+static_assert(FR_RING_SIZE - FR_RING_VAST + FR_RING_WIDE <= FR_RING_VAST_LEAD, "could deadlock");
 
 typedef struct {
     _Atomic uint64_t word; /* from the low end: stamp 32, length 16, kind 16 */
@@ -155,11 +159,20 @@ FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size
     writer->position = next;
 }
 
-/* Everything before the returned position may be overwritten. */
-FR_INLINE uint64_t fr_ring_free_to(const fr_ring_writer *writer)
+FR_INLINE uint64_t fr_ring_read_to(const fr_ring_writer *writer)
 {
     /* Acquire: pairs with the release in fr_ring_release(). */
-    return atomic_load_explicit(writer->reader_position, memory_order_acquire) + FR_RING_SIZE;
+    return atomic_load_explicit(writer->reader_position, memory_order_acquire);
+}
+
+/*
+ * Everything before the returned position may be overwritten. A vast ring is never filled, or its
+ * writer would be on the heels of a slow reader, and the lines still in that one's own cache.
+ */
+FR_INLINE uint64_t fr_ring_free_to(const fr_ring_writer *writer)
+{
+    return fr_ring_read_to(writer) +
+           (writer->width == FR_RING_VAST ? FR_RING_VAST_LEAD : FR_RING_SIZE);
 }
 
 /* Whether a record of this length would run past the part of the ring that is in use. */

@@ -60,8 +60,9 @@ typedef struct fr_ring_link {
     fr_ring_set *set;
     fr_segment *segment;
     fr_segment_side *mine, *theirs;
-    size_t room_wanted;     /* by the write that blocked */
-    uint64_t reviewed_read; /* the positions at the last review */
+    size_t room_wanted;           /* by the last write that lacked it */
+    uint64_t read_by_last_pieces; /* the reader's position when a long frame last went out */
+    uint64_t reviewed_read;       /* the positions at the last review */
     uint64_t reviewed_write;
     bool minds_distance;
     fr_distance distance;

@@ -6,7 +6,7 @@
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
-    LONG_BATCH_BYTES = 12 * FR_KIB,
+    LONG_BATCH_BYTES = 8 * FR_KIB,
 };
 
 typedef struct {
@@ -40,8 +40,7 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
 {
     const fr_link_events *events = &link->set->home->events;
     fr_ring_reader *reader = &link->reader;
-    const fr_record *record = fr_ring_at(reader->base, reader->position);
-    const char *data = record->data;
+    const char *data = fr_ring_at(reader->base, reader->position)->data;
     size_t length = fr_record_length(word), span = fr_record_span(length);
     unsigned kind = fr_record_kind_of(word);
     bool inside = reader->position % FR_RING_SIZE + span < FR_RING_SIZE;

@@ -44,7 +44,7 @@ void fr_ring_link_narrow(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
     if (writer->width == FR_RING_NARROW || link->link.blocked /* perhaps on a long piece */ ||
-        fr_ring_free_to(writer) != writer->position + FR_RING_SIZE)
+        fr_ring_read_to(writer) != writer->position)
         return;
     madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
     fr_ring_link_set_width(link, FR_RING_NARROW);
@@ -55,7 +55,7 @@ void fr_ring_link_narrow(fr_ring_link *link)
 static void widen_if_busy(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
-    bool reader_behind = writer->position + FR_RING_SIZE - fr_ring_free_to(writer) > FR_KIB;
+    bool reader_behind = writer->position - fr_ring_read_to(writer) > FR_KIB;
     if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link))
         fr_ring_link_set_width(link, FR_RING_WIDE);
 }
@@ -97,6 +97,7 @@ static void suit_distance(fr_ring_link *link)
 FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
+    link->room_wanted = length;
     if (link->link.connecting || link->hung_up)
         return false;
     if (link->minds_distance && length >= FR_BYPASS_FROM) {

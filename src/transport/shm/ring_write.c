@@ -6,6 +6,8 @@
 /* A longer record's own stores fetch enough lines at once. */
 #define CLAIM_UP_TO ((size_t)3 * FR_CACHE_LINE)
 
+#define PIECES_IF_AWAITED 5
+
 /* The fence waits for the record's line, so the next record's is fetched in the same wait. */
 void fr_ring_link_announce(fr_link *base)
 {
@@ -21,7 +23,7 @@ FR_INLINE bool reserve(fr_ring_link *link, size_t length)
 }
 
 /* The reader keeps taking the first line back, so that is written last, and in one go. */
-FR_INLINE void fill_record(const fr_ring_link *link, char *space, const fr_frame *frame)
+FR_INLINE void fill_record(char *space, const fr_frame *frame)
 {
     const char *body = frame->body;
     size_t head_length = frame->head_length;
@@ -30,10 +32,7 @@ FR_INLINE void fill_record(const fr_ring_link *link, char *space, const fr_frame
     size_t late = frame->body_length - early;
     if (late) {
         fr_prefetch_to_write(space);
-        if (late > FR_KIB && link->minds_distance)
-            fr_copy_by_vectors(space + head_length + early, body + early, late);
-        else
-            fr_copy(space + head_length + early, body + early, late);
+        fr_copy_cached(space + head_length + early, body + early, late);
     }
     fr_copy(space, frame->head, head_length);
     fr_copy(space + head_length, body, early);
@@ -60,7 +59,7 @@ static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind
     fr_ring_writer *writer = &link->writer;
     size_t prefix = kind == FR_RECORD_FIRST ? sizeof total : 0;
     size_t carried = prefix + frame.head_length + frame.body_length;
-    size_t length = link->room_wanted = FR_RECORD_PADDING + carried;
+    size_t length = FR_RECORD_PADDING + carried;
     if (!reserve(link, length))
         return false;
 
@@ -74,12 +73,12 @@ static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind
     char *record = (char *)fr_ring_at(writer->base, writer->position);
     char *rest = record + FR_RECORD_PADDING + FR_CACHE_LINE;
     fr_bypass_line(record + fr_record_span(length), blank); /* see fr_ring_clear_lookalike() */
-    fr_bypass_line(record + FR_RECORD_PADDING, line);
+    fr_bypass_line(record + FR_RECORD_PADDING, (char *)line);
     fr_copy(rest, late.head, late.head_length);
     fr_bypass_copy(rest + late.head_length, late.body, late.body_length); /* and the fence */
 
     line[0] = fr_record_word(writer->position, kind | FR_RECORD_PADDED, length);
-    fr_bypass_line(record, line);
+    fr_bypass_line(record, (char *)line);
     writer->position += fr_record_span(length);
     return true;
 }
@@ -107,8 +106,7 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
         return write_past_cache(link, FR_RECORD_WHOLE, *frame, length);
     if (fr_unlikely(!reserve(link, by_shuttle ? 0 : length)))
         return false;
-    fill_record(link, by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer),
-                frame);
+    fill_record(by_shuttle ? link->shuttle.record->data : fr_ring_space(&link->writer), frame);
     if (by_shuttle) {
         fr_shuttle_publish(&link->shuttle, &link->writer, length);
         return true;
@@ -134,23 +132,32 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
 static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece, uint64_t total)
 {
     size_t prefix = kind == FR_RECORD_FIRST ? sizeof total : 0;
-    size_t length = link->room_wanted = prefix + piece.head_length + piece.body_length;
+    size_t length = prefix + piece.head_length + piece.body_length;
     if (length >= link->bypass_from)
         return write_past_cache(link, kind, piece, total);
     if (!reserve(link, length))
         return false;
     char *space = fr_ring_space(&link->writer);
-    fill_record(link, space + prefix, &piece);
+    fill_record(space + prefix, &piece);
     memcpy(space, &total, prefix);
     fr_ring_publish(&link->writer, kind, length, fr_record_span(length));
     return true;
 }
 
-/* Past the cache, each piece costs a fence. The last are short, as nothing hides their reading. */
-static size_t longest_piece(const fr_ring_link *link, size_t left)
+/*
+ * Past the cache, each piece costs a fence, so a flow has long ones. But the reader is idle during
+ * the first and the writer during the last, so a frame that may be awaited is cut finer.
+ */
+static size_t longest_piece(const fr_ring_link *link, size_t total)
 {
-    bool few = link->bypass_from != SIZE_MAX && link->writer.width > FR_RING_NARROW;
-    return few && left > FR_LONG_PIECE ? FR_LONG_PIECE : FR_RECORD_MAX;
+    if (link->bypass_from == SIZE_MAX || link->writer.width == FR_RING_NARROW ||
+        total <= FR_LONG_PIECE /* a first piece is never the last */)
+        return FR_RECORD_MAX;
+    if (link->reader.position == link->read_by_last_pieces)
+        return FR_LONG_PIECE;
+    size_t even_share =
+        fr_record_span(total / PIECES_IF_AWAITED + sizeof total) - sizeof(fr_record);
+    return fr_max(FR_RECORD_MAX, fr_min(even_share, FR_LONG_PIECE));
 }
 
 /* Each piece is published as it is written, so the reader copies out while we copy in. */
@@ -161,22 +168,20 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
     do {
         fr_record_kind kind = *written ? FR_RECORD_MORE : FR_RECORD_FIRST;
         size_t left = total - *written;
-        size_t length = fr_min(left, longest_piece(link, left) - (*written ? 0 : sizeof total));
+        size_t length = fr_min(left, longest_piece(link, total) - (*written ? 0 : sizeof total));
         if (!write_piece(link, kind, piece_of(frame, *written, length), total))
             return false;
         *written += length;
     } while (*written < total);
     *written = 0;
+    link->read_by_last_pieces = link->reader.position;
     return true;
 }
 
 static bool write_frame(fr_ring_link *link, const fr_frame *frame)
 {
-    size_t length = frame->head_length + frame->body_length;
-    if (length > FR_RECORD_MAX)
-        return write_pieces(link, frame);
-    link->room_wanted = length;
-    return write_whole(link, frame);
+    bool whole = frame->head_length + frame->body_length <= FR_RECORD_MAX;
+    return whole ? write_whole(link, frame) : write_pieces(link, frame);
 }
 
 unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather)

@@ -1,0 +1,10 @@
+/* Which kind of processor this is, for tuning that suits only some. */
+#ifndef FR_BASE_PROCESSOR_H
+#define FR_BASE_PROCESSOR_H
+
+#include <stdbool.h>
+
+/* AMD's, of any generation. */
+bool fr_processor_is_zen(void);
+
+#endif
