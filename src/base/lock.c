@@ -5,13 +5,13 @@
 #include "base/clock.h"
 
 enum {
-    SPINS = 8,
-    LONGEST_PAUSE = 7, /* as a power of two */
+    SPINS = 5,
+    LONGEST_PAUSE = 256,
     YIELDS = 1000,
 };
 
 /* Each look takes the lock's line from its owner, and each handover takes all that it guards. */
-static void pause_for(unsigned pauses)
+static void pause_for(size_t pauses)
 {
     while (pauses--)
         fr_relax();
@@ -24,8 +24,8 @@ static bool take_if_free(fr_lock *lock, uintptr_t self)
 
 static bool spin(fr_lock *lock, uintptr_t self)
 {
-    for (size_t tries = 0; tries < SPINS; tries++) {
-        pause_for(1U << fr_min(tries + 2, LONGEST_PAUSE));
+    for (size_t tries = 0, pauses = 4; tries < SPINS; tries++, pauses *= 4) {
+        pause_for(fr_min(pauses, LONGEST_PAUSE));
         if (take_if_free(lock, self))
             return true;
     }
