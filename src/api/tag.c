@@ -62,9 +62,10 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
 }
 
 /* Takes `message` if there is one, and otherwise whatever matches. */
-FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count, ucp_tag_t tag,
-                                   ucp_tag_t mask, fr_message *message,
-                                   const ucp_request_param_t *param)
+static FR_NOINLINE ucs_status_ptr_t receive_by_request(fr_worker *worker, void *buffer,
+                                                       size_t count, ucp_tag_t tag, ucp_tag_t mask,
+                                                       fr_message *message,
+                                                       const ucp_request_param_t *param)
 {
     fr_request *request = fr_call_begin(worker, param, FR_REQUEST_TAG_RECV);
     if (fr_unlikely(!request))
@@ -87,16 +88,47 @@ FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count
     return fr_call_end(request, param);
 }
 
-static FR_NOINLINE ucs_status_ptr_t receive_match(fr_worker *worker, void *buffer, size_t count,
-                                                  ucp_tag_t tag, ucp_tag_t mask,
-                                                  const ucp_request_param_t *param)
+/* A caller that brings a request of its own will look for the result there. */
+FR_INLINE bool needs_no_request(const fr_worker *worker, const fr_message *message,
+                                const void *buffer, size_t count, const ucp_request_param_t *param)
+{
+    size_t length;
+    return fr_tag_completes_at_once(message) &&
+           !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
+           fr_call_may_finish_at_once(worker, UCP_FEATURE_TAG, param) &&
+           fr_call_is_plain(param, buffer, count, &length) && message->length <= length;
+}
+
+/* `probed` is as `message` above. */
+FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count, ucp_tag_t tag,
+                                   ucp_tag_t mask, fr_message *probed,
+                                   const ucp_request_param_t *param)
 {
     if (fr_worker_inherited(worker))
         return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
-    ucs_status_ptr_t result = receive(worker, buffer, count, tag, mask, NULL, param);
+    ucs_status_ptr_t result = NULL;
+    fr_message *message = probed ? probed : fr_unexpected_oldest_if(&worker->unexpected, tag, mask);
+    if (needs_no_request(worker, message, buffer, count, param)) {
+        if (probed)
+            fr_list_remove(&message->node);
+        else
+            fr_unexpected_remove(&worker->unexpected, message);
+        if (FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_RECV_INFO, recv_info.tag_info, NULL))
+            *param->recv_info.tag_info = (ucp_tag_recv_info_t){message->tag, message->length};
+        fr_tag_collect(worker, message, buffer);
+    } else {
+        result = receive_by_request(worker, buffer, count, tag, mask, probed, param);
+    }
     fr_worker_unlock(worker);
     return result;
+}
+
+static FR_NOINLINE ucs_status_ptr_t receive_match(fr_worker *worker, void *buffer, size_t count,
+                                                  ucp_tag_t tag, ucp_tag_t mask,
+                                                  const ucp_request_param_t *param)
+{
+    return receive(worker, buffer, count, tag, mask, NULL, param);
 }
 
 ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t count, ucp_tag_t tag,
@@ -120,12 +152,7 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
 {
     if (!message)
         return UCS_STATUS_PTR(fr_fail(UCS_ERR_INVALID_PARAM, "a message handle is null"));
-    if (fr_worker_inherited(worker))
-        return UCS_STATUS_PTR(fr_call_refuse_child());
-    fr_worker_lock(worker);
-    ucs_status_ptr_t result = receive(worker, buffer, count, 0, 0, message, param);
-    fr_worker_unlock(worker);
-    return result;
+    return receive(worker, buffer, count, 0, 0, message, param);
 }
 
 ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t tag_mask,

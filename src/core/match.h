@@ -106,14 +106,22 @@ FR_INLINE void fr_unexpected_remove(fr_unexpected *unexpected, fr_message *messa
     unexpected->count--;
 }
 
-/* The oldest message that satisfies such a receive, or null. */
-FR_INLINE fr_message *fr_unexpected_find(fr_unexpected *unexpected, ucp_tag_t tag, ucp_tag_t mask)
+/* The oldest message of all, if it satisfies such a receive; or null. */
+FR_INLINE fr_message *fr_unexpected_oldest_if(fr_unexpected *unexpected, ucp_tag_t tag,
+                                              ucp_tag_t mask)
 {
     if (fr_list_empty(&unexpected->list))
         return NULL;
     fr_message *oldest = fr_message_at(unexpected->list.next);
-    return fr_tags_match(oldest->tag, tag, mask) ? oldest
-                                                 : fr_unexpected_search(unexpected, tag, mask);
+    return fr_tags_match(oldest->tag, tag, mask) ? oldest : NULL;
+}
+
+/* The oldest message that satisfies such a receive, or null. */
+FR_INLINE fr_message *fr_unexpected_find(fr_unexpected *unexpected, ucp_tag_t tag, ucp_tag_t mask)
+{
+    fr_message *oldest = fr_unexpected_oldest_if(unexpected, tag, mask);
+    return oldest || fr_list_empty(&unexpected->list) ? oldest
+                                                      : fr_unexpected_search(unexpected, tag, mask);
 }
 
 #endif

@@ -54,11 +54,19 @@ void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchro
 /* Whether receiving this message, which may be null, needs nothing from its sender. */
 static inline bool fr_tag_completes_at_once(const fr_message *message)
 {
-    return message && !message->peer_id;
+    return message && message->type == FR_FRAME_TAG && !message->peer_id;
 }
 
 /* Gives the request a message that is on no list, and frees the message. */
 void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request);
+
+/* The same without a request, for a message that completes at once and fits in `buffer`. */
+FR_INLINE void fr_tag_collect(fr_worker *worker, fr_message *message, void *buffer)
+{
+    fr_copy_cached(buffer, message->data, message->length);
+    fr_conn_refund(message->conn, FR_BUDGET_TAGS, message->length);
+    fr_conn_discard(worker, message);
+}
 
 FR_INLINE void fr_tag_receive(fr_worker *worker, fr_request *request, ucp_tag_t tag, ucp_tag_t mask)
 {

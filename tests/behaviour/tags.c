@@ -416,6 +416,48 @@ TEST(removed_message_can_be_truncated)
     receive_by_handle(me, start_send, 1);
 }
 
+static void receive_at_once(role *me, size_t size, size_t capacity, ucp_tag_t tag, bool by_handle)
+{
+    ucp_tag_recv_info_t info;
+    ucp_tag_message_h handle;
+    progress_until(me, handle = ucp_tag_probe_nb(me->worker, tag, EXACT, by_handle, &info));
+
+    info = (ucp_tag_recv_info_t){0, SIZE_MAX};
+    const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_RECV_INFO,
+                                       .recv_info.tag_info = &info};
+    char *buffer = blank(capacity + 1);
+    ucs_status_ptr_t result =
+        by_handle ? ucp_tag_msg_recv_nbx(me->worker, buffer, capacity, handle, &param)
+                  : ucp_tag_recv_nbx(me->worker, buffer, capacity, tag, EXACT, &param);
+    check_status(UCS_PTR_STATUS(result), size <= capacity ? UCS_OK : UCS_ERR_MESSAGE_TRUNCATED);
+    check_equal(info.sender_tag, tag);
+    check_equal(info.length, size);
+    size_t written = size <= capacity ? size : 0;
+    check_pattern(buffer, written, tag);
+    check_untouched(buffer + written, capacity + 1 - written);
+    check(!ucp_tag_probe_nb(me->worker, tag, EXACT, 0, &info));
+}
+
+/* Many budgets' worth: unless each receive gives its share back, the data stops coming along. */
+TEST(a_waiting_message_is_received_at_once, .settings = {"FERRULE_UNEXPECTED_BUDGET=64K"})
+{
+    uint64_t script = 3;
+    for (ucp_tag_t tag = TAG; tag < TAG + 400; tag += 2) {
+        size_t size = 1 + random_below(&script, tag % 4 ? 70 : 7 * KIB);
+        size_t capacity = size + random_below(&script, 3) - 1;
+        bool by_handle = random_below(&script, 2), in_order = random_below(&script, 2);
+        if (me->rank == SENDER) {
+            send_message(me, size, tag);
+            send_message(me, size, tag + 1);
+            expect_message(me, 0, TAG - 1);
+        } else {
+            receive_at_once(me, size, capacity, tag + !in_order, by_handle);
+            receive_at_once(me, size, capacity, tag + in_order, by_handle);
+            send_message(me, 0, TAG - 1);
+        }
+    }
+}
+
 TEST(removed_message_may_still_be_arriving, .settings = {"UCX_RNDV_THRESH=inf"})
 {
     receive_by_handle(me, start_send, 0);

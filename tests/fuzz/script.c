@@ -131,6 +131,8 @@ static void seed_offers(void)
     SAY(fr_wire_reply, 200, {FR_FRAME_DATA, FR_WIRE_PACKED, 0, 0}, id_of(BUSY_IDS + 2));
     SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), 2, 8, 70000, 64);
     act(ACT_TAG_PROBE, SIZE_70000);
+    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), 2, 0, 9000, 0); /* with no id, yet it has no data */
+    act(ACT_TAG_PROBE, SIZE_9000);
 }
 
 static void seed_active_messages(void)

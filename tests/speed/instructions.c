@@ -277,7 +277,7 @@ static void unexpected_tags(void **state)
 {
     (void)state;
     check_costs({"send", send_tag, {125, 0}, was_sent}, {"keep", progress_receiver, {315, 0}, NULL},
-                {"receive what was kept", post_tag, {350, 0}, was_received});
+                {"receive what was kept", post_tag, {235, 0}, was_received});
 }
 
 static void active_messages(void **state)
