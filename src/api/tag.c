@@ -61,7 +61,6 @@ ucs_status_ptr_t ucp_tag_send_sync_nbx(ucp_ep_h ep, const void *buffer, size_t c
     return result;
 }
 
-/* Takes `message` if there is one, and otherwise whatever matches. */
 static FR_NOINLINE ucs_status_ptr_t receive_by_request(fr_worker *worker, void *buffer,
                                                        size_t count, ucp_tag_t tag, ucp_tag_t mask,
                                                        fr_message *message,
@@ -99,7 +98,7 @@ FR_INLINE bool needs_no_request(const fr_worker *worker, const fr_message *messa
            fr_call_is_plain(param, buffer, count, &length) && message->length <= length;
 }
 
-/* `probed` is as `message` above. */
+/* Takes the `probed` message if there is one, and otherwise whatever matches. */
 FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count, ucp_tag_t tag,
                                    ucp_tag_t mask, fr_message *probed,
                                    const ucp_request_param_t *param)

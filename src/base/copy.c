@@ -14,6 +14,7 @@
 
 FR_NOINLINE void fr_copy_by_vectors(void *to, const void *from, size_t length)
 {
+    /* memmove, since the compiler would turn a memcpy of bounded length into `rep movs` itself. */
     size_t most = fr_processor_is_zen() ? VECTORS_UP_TO : length;
     for (size_t done = 0; done < length; done += most)
         memmove((char *)to + done, (const char *)from + done, fr_min(length - done, most));
@@ -21,8 +22,8 @@ FR_NOINLINE void fr_copy_by_vectors(void *to, const void *from, size_t length)
 
 FR_NOINLINE void fr_copy_long(void *to, const void *from, size_t length)
 {
-    size_t lead = ((uintptr_t)to - (uintptr_t)from) % ALIAS_PERIOD;
-    if (fr_unlikely(lead - 1 < ALIAS_REACH - 1) && length <= MOVSB_UP_TO)
+    size_t distance = (uintptr_t)to - (uintptr_t)from, lead = distance % ALIAS_PERIOD;
+    if (fr_unlikely(lead && lead < ALIAS_REACH) && length <= MOVSB_UP_TO && distance >= length)
         fr_copy_by_vectors(to, from, length);
     else
         memmove(to, from, length);

@@ -30,8 +30,10 @@ FR_INLINE void fr_copy_brief(void *to, const void *from, size_t length)
         fr_copy_ends(to, from, 1, 1);
 }
 
-/* The parts of the next two functions that need a call. */
+/* Like memmove. */
 void fr_copy_long(void *to, const void *from, size_t length);
+
+/* The part of fr_copy_cached() that needs a call. */
 void fr_copy_by_vectors(void *to, const void *from, size_t length);
 
 /* Unlike memcpy, accepts null pointers when there is nothing to copy. */

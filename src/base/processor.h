@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-/* AMD's, of any generation. */
+/* Any generation of AMD's Zen. */
 bool fr_processor_is_zen(void);
 
 #endif

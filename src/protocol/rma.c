@@ -218,7 +218,7 @@ void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
     if (!check_access(request, key, address, length, FR_WRITE))
         return;
     if (key->memory && !conn->fenced) {
-        memmove(fr_key_pointer(key, address), data, length);
+        fr_copy_long(fr_key_pointer(key, address), data, length);
         fr_request_complete(request, UCS_OK);
         return;
     }

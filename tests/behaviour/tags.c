@@ -112,6 +112,17 @@ TEST(buffers_may_end_at_a_page_boundary)
     }
 }
 
+TEST(a_worker_may_receive_over_what_it_is_sending, .ranks = 1)
+{
+    const size_t size = 64 * KIB, shift = 8;
+    char *buffer = pattern(size + shift, TAG);
+    ucs_status_ptr_t receiving =
+        ucp_tag_recv_nbx(me->worker, buffer + shift, size, TAG, EXACT, &no_options);
+    await(me, ucp_tag_send_nbx(me->ep, buffer, size, TAG, &no_options));
+    await(me, receiving);
+    check_pattern(buffer + shift, size, TAG);
+}
+
 TEST(roomy_buffer_keeps_its_tail)
 {
     for (size_t i = 0; i < TYPICAL_SIZES; i++)

@@ -5,8 +5,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "base/copy.h"
 #include "base/clock.h"
+#include "base/copy.h"
 #include "base/system.h"
 #include "transport/shm/shm.h"
 

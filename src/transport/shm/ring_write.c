@@ -153,7 +153,8 @@ static size_t longest_piece(const fr_ring_link *link, size_t total)
     if (link->bypass_from == SIZE_MAX || link->writer.width == FR_RING_NARROW ||
         total <= FR_LONG_PIECE /* a first piece is never the last */)
         return FR_RECORD_MAX;
-    if (link->reader.position == link->read_by_last_pieces)
+    bool peer_has_spoken = link->reader.position != link->read_by_last_pieces;
+    if (!peer_has_spoken)
         return FR_LONG_PIECE;
     size_t even_share =
         fr_record_span(total / PIECES_IF_AWAITED + sizeof total) - sizeof(fr_record);
