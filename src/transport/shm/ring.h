@@ -28,6 +28,9 @@
 /* How far the writer of a vast ring may be ahead of its reader, counting what it skips. */
 #define FR_RING_VAST_LEAD FR_MIB
 
+/* How much a writer takes from the reader's cache at a time: see fr_ring_claim_ahead(). */
+#define FR_RING_CLAIM FR_KIB
+
 /* The longest frame that goes as one record: 8 KiB and room for headers. */
 #define FR_RECORD_MAX (8 * FR_KIB + 120)
 
@@ -134,20 +137,30 @@ FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t po
         atomic_store_explicit(stale, 0, memory_order_relaxed);
 }
 
+/* Asks for the free lines among `length` bytes from `start`, without waiting for them. */
+FR_INLINE void fr_ring_ask_for_lines(const fr_ring_writer *writer, uint64_t start, size_t length)
+{
+    uint64_t end = fr_min(start + length, writer->clear_to);
+    for (uint64_t at = start; at < end; at += FR_CACHE_LINE)
+        fr_prefetch_to_write(fr_ring_at(writer->base, at));
+}
+
 /*
  * After a short record: takes the next lines from the reader's cache all at once. Left to the
  * records, each line would be waited for in turn, as few fit among a processor's pending stores. It
- * takes a store, since AMD's ignore a prefetch of a line that they can already read.
+ * takes a store, since AMD's ignore a prefetch of a line that they can already read. Further on,
+ * where neither side has looked yet, a prefetch is enough to shorten the next claim.
  */
 FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
 {
     if (fr_likely(writer->position < writer->claimed_to))
         return;
-    uint64_t end = fr_min(writer->position + FR_KIB, writer->clear_to);
+    uint64_t end = fr_min(writer->position + FR_RING_CLAIM, writer->clear_to);
     char *base = writer->base;
     for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
         atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
     writer->claimed_to = end;
+    fr_ring_ask_for_lines(writer, end + FR_RING_CLAIM / 2, FR_RING_CLAIM);
 }
 
 FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length,

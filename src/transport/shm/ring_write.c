@@ -8,6 +8,9 @@
 
 #define PIECES_IF_AWAITED 5
 
+#define SHORTEST_BURST (2 * FR_RING_CLAIM)
+#define LONGEST_BURST (8 * FR_KIB)
+
 /* The fence waits for the record's line, so the next record's is fetched in the same wait. */
 void fr_ring_link_announce(fr_link *base)
 {
@@ -95,6 +98,20 @@ FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
     size_t end = writer->width == FR_RING_VAST ? span : (size_t)2 * FR_CACHE_LINE;
     for (size_t at = FR_CACHE_LINE; at < end; at += FR_CACHE_LINE)
         fr_prefetch_to_write(next + at);
+}
+
+/*
+ * A burst of short records that is followed by a poll is probably waiting to be acknowledged, and
+ * another like it will follow. The wait is the time to fetch its lines. The reader polls the first.
+ */
+FR_NOINLINE void fr_ring_link_expect_burst(fr_ring_link *link)
+{
+    const fr_ring_writer *writer = &link->writer;
+    size_t burst = writer->claimed_to - link->claimed_by_last_poll;
+    link->claimed_by_last_poll = writer->claimed_to;
+    if (burst >= SHORTEST_BURST && link->minds_distance)
+        fr_ring_ask_for_lines(writer, writer->position + FR_CACHE_LINE,
+                              fr_min(burst, LONGEST_BURST));
 }
 
 /* Writes a frame as one record, or returns false for lack of room. */
