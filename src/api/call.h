@@ -113,12 +113,6 @@ FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_conn *conn)
     return fr_ring_link_peer_sleeps(conn->link) ? fr_call_announce(conn) : NULL;
 }
 
-/* Whether fr_call_begin() will succeed without growing the pool. */
-FR_INLINE bool fr_call_has_request(const fr_worker *worker, const ucp_request_param_t *param)
-{
-    return fr_likely((param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) || worker->requests.free);
-}
-
 /* The same for a caller that cannot take a request, which is worth connecting and asking for. */
 fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
                                  const ucp_request_param_t *param, size_t *length);
@@ -134,18 +128,20 @@ FR_INLINE fr_conn *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void
     return fr_call_forced_shortcut(ep, feature, buffer, count, param, length);
 }
 
-/* Only if fr_call_has_request(). Without FR_REQUEST_STARTING, the call must leave it waiting. */
+/* Null if the pool must grow first. Without FR_REQUEST_STARTING, the call must leave it waiting. */
 FR_INLINE fr_request *fr_call_take_request(fr_worker *worker, const ucp_request_param_t *param,
                                            fr_request_kind kind, unsigned flags)
 {
     uint32_t attributes = param->op_attr_mask;
     fr_request *request;
-    if (attributes & UCP_OP_ATTR_FIELD_REQUEST) {
+    if (fr_unlikely(attributes & UCP_OP_ATTR_FIELD_REQUEST)) {
         request = fr_request_of(param->request);
         request->pool = &worker->requests;
         flags |= FR_REQUEST_EXTERNAL;
-    } else {
+    } else if (fr_likely(worker->requests.free)) {
         request = fr_request_pop(&worker->requests);
+    } else {
+        return NULL;
     }
     if ((attributes & UCP_OP_ATTR_FIELD_CALLBACK) && param->cb.send) {
         flags |= FR_REQUEST_CALLBACK | (attributes & FR_OP_ATTR_LEGACY ? FR_REQUEST_LEGACY : 0);
@@ -160,7 +156,8 @@ FR_INLINE fr_request *fr_call_take_request(fr_worker *worker, const ucp_request_
 FR_INLINE fr_request *fr_call_begin(fr_worker *worker, const ucp_request_param_t *param,
                                     fr_request_kind kind)
 {
-    if (!fr_call_has_request(worker, param) && !fr_request_pool_grow(&worker->requests))
+    if (fr_unlikely(!worker->requests.free) && !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
+        !fr_request_pool_grow(&worker->requests))
         return NULL;
     return fr_call_take_request(worker, param, kind, FR_REQUEST_STARTING);
 }

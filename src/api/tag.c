@@ -134,13 +134,14 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
                                   ucp_tag_t tag_mask, const ucp_request_param_t *param)
 {
     size_t length;
-    if (fr_unlikely(!fr_call_is_simple(worker, UCP_FEATURE_TAG, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL,
-                                       buffer, count, param, &length) ||
-                    !fr_list_empty(&worker->unexpected.list) ||
-                    !fr_call_has_request(worker, param)))
+    fr_request *request = NULL;
+    if (fr_call_is_simple(worker, UCP_FEATURE_TAG, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL, buffer, count,
+                          param, &length) &&
+        fr_likely(fr_list_empty(&worker->unexpected.list)))
+        request = fr_call_take_request(worker, param, FR_REQUEST_TAG_RECV, 0);
+    if (fr_unlikely(!request))
         return receive_match(worker, buffer, count, tag, tag_mask, param);
 
-    fr_request *request = fr_call_take_request(worker, param, FR_REQUEST_TAG_RECV, 0);
     fr_cursor_span(&request->data, buffer, length);
     fr_posted_add(&worker->posted, request, tag, tag_mask);
     return fr_request_handle(request);

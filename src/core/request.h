@@ -91,11 +91,11 @@ struct fr_request {
     void (*callback)(void);
     void *user_data;
     ucp_tag_recv_info_t info; /* `length` serves every kind of receive */
+    ucp_tag_t tag, mask;      /* of a posted receive, which then touches only two cache lines */
     fr_cursor data;
 
     union {
         struct { /* a posted receive */
-            ucp_tag_t tag, mask;
             uint64_t sequence;
             fr_list chain;
             unsigned group;
