@@ -6,15 +6,18 @@
 
 #include "base/compiler.h"
 
-/* Copies between `width` and twice `width` bytes, as two moves that may overlap. */
-FR_INLINE void fr_copy_ends(char *to, const char *from, size_t length, size_t width)
-{
-    memcpy(to, from, width);
-    memcpy(to + length - width, from + length - width, width);
-}
-
 /* The most that is copied without a call. A path with no calls needs to save no registers. */
 #define FR_BRIEF ((size_t)32)
+
+/* Moves between `width` and twice `width` bytes. Both ends are loaded before either is stored. */
+FR_INLINE void fr_copy_ends(char *to, const char *from, size_t length, size_t width)
+{
+    char first[FR_BRIEF], last[FR_BRIEF];
+    memcpy(first, from, width);
+    memcpy(last, from + length - width, width);
+    memcpy(to, first, width);
+    memcpy(to + length - width, last, width);
+}
 
 FR_INLINE void fr_copy_brief(void *to, const void *from, size_t length)
 {
@@ -36,7 +39,7 @@ void fr_copy_long(void *to, const void *from, size_t length);
 /* The part of fr_copy_cached() that needs a call. */
 void fr_copy_by_vectors(void *to, const void *from, size_t length);
 
-/* Unlike memcpy, accepts null pointers when there is nothing to copy. */
+/* Like memmove, but accepts null pointers when there is nothing to copy. */
 FR_INLINE void fr_copy(void *to, const void *from, size_t length)
 {
     if (length <= FR_BRIEF)
@@ -47,7 +50,7 @@ FR_INLINE void fr_copy(void *to, const void *from, size_t length)
         fr_copy_long(to, from, length);
 }
 
-/* The same, where both places are likely to be in a cache: this core's or another's. */
+/* For places that do not overlap, and are likely to be in a cache: this core's or another's. */
 FR_INLINE void fr_copy_cached(void *to, const void *from, size_t length)
 {
     if (fr_unlikely(length > FR_KIB))

@@ -72,6 +72,25 @@ TEST(buffers_may_lie_at_any_offset_from_the_window, RMA)
     close_window(me, &shared);
 }
 
+TEST(a_put_within_one_window_may_overlap, RMA, .ranks = 1)
+{
+    enum {
+        SHIFT = 8,
+        LONGEST = 200
+    };
+    window own = open_window(me, ALLOCATED, LONGEST + SHIFT);
+    char *local = own.local;
+    for (size_t size = 1; size <= LONGEST; size++)
+        for (size_t from = 0, to = SHIFT; from <= SHIFT; from += SHIFT, to -= SHIFT) {
+            note("%zu bytes from %zu", size, from);
+            fill_pattern(local + from, size, size);
+            await(me, start_put(me, &own, to, local + from, size));
+            flush_endpoint(me);
+            check_pattern(local + to, size, size);
+        }
+    close_window(me, &own);
+}
+
 TEST(any_memory_can_be_mapped, RMA)
 {
     enum {

@@ -112,15 +112,23 @@ TEST(buffers_may_end_at_a_page_boundary)
     }
 }
 
-TEST(a_worker_may_receive_over_what_it_is_sending, .ranks = 1)
+static void move_by_message(role *me, size_t size, size_t from, size_t to)
 {
-    const size_t size = 64 * KIB, shift = 8;
-    char *buffer = pattern(size + shift, TAG);
+    char *buffer = pattern(size + from + to, 0);
+    fill_pattern(buffer + from, size, TAG);
     ucs_status_ptr_t receiving =
-        ucp_tag_recv_nbx(me->worker, buffer + shift, size, TAG, EXACT, &no_options);
-    await(me, ucp_tag_send_nbx(me->ep, buffer, size, TAG, &no_options));
+        ucp_tag_recv_nbx(me->worker, buffer + to, size, TAG, EXACT, &no_options);
+    await(me, ucp_tag_send_nbx(me->ep, buffer + from, size, TAG, &no_options));
     await(me, receiving);
-    check_pattern(buffer + shift, size, TAG);
+    check_pattern(buffer + to, size, TAG);
+}
+
+TEST(a_single_copy_within_a_worker_may_overlap, .ranks = 1)
+{
+    for (size_t size = 64 * KIB; size < 2 * MIB; size = 5 * size + 1) {
+        move_by_message(me, size, 0, 8);
+        move_by_message(me, size, 8, 0);
+    }
 }
 
 TEST(roomy_buffer_keeps_its_tail)

@@ -188,11 +188,15 @@ static fr_copy_state conclude(fr_link *link)
 
 static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
 {
-    size_t offset = copy->chunks_read++ * LARGEST_CHUNK;
+    size_t passed = copy->chunks_read++ * LARGEST_CHUNK;
+    size_t size = fr_min(LARGEST_CHUNK, copy->length - passed);
+    /* Within a process the target may start inside the source, whose end must then move first. */
+    bool backwards = !as_shm(link) && (uintptr_t)to - from < copy->length;
+    size_t offset = backwards ? copy->length - passed - size : passed;
     if (((fr_ring_link *)link)->theirs->withdrawn ||
-        !read_chunk(link, copy, to, from, offset, LARGEST_CHUNK))
+        !read_chunk(link, copy, to, from, offset, size))
         return FR_COPY_FAILED;
-    return offset + LARGEST_CHUNK < copy->length ? FR_COPY_GOING : conclude(link);
+    return passed + size < copy->length ? FR_COPY_GOING : conclude(link);
 }
 
 fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
