@@ -113,7 +113,7 @@ FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_conn *conn)
     return fr_ring_link_peer_sleeps(conn->link) ? fr_call_announce(conn) : NULL;
 }
 
-/* The same for a caller that cannot take a request, which is worth connecting and asking for. */
+/* fr_call_shortcut() for a caller that cannot take a request, so that connecting is worth a try. */
 fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
                                  const ucp_request_param_t *param, size_t *length);
 

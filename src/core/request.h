@@ -12,6 +12,7 @@
 #ifndef FR_CORE_REQUEST_H
 #define FR_CORE_REQUEST_H
 
+#include <assert.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 
@@ -91,7 +92,7 @@ struct fr_request {
     void (*callback)(void);
     void *user_data;
     ucp_tag_recv_info_t info; /* `length` serves every kind of receive */
-    ucp_tag_t tag, mask;      /* of a posted receive, which then touches only two cache lines */
+    ucp_tag_t tag, mask;      /* here, so that a plain posted receive touches two cache lines */
     fr_cursor data;
 
     union {
@@ -132,6 +133,8 @@ struct fr_request {
         size_t element_size; /* a stream receive */
     };
 };
+
+static_assert(offsetof(fr_request, data.entry) <= (size_t)2 * FR_CACHE_LINE, "see `tag`");
 
 void fr_request_pool_init(fr_request_pool *pool, size_t user_size, ucp_request_init_callback_t init,
                           ucp_request_cleanup_callback_t cleanup);

@@ -71,6 +71,7 @@ typedef struct {
     uint64_t position;   /* the line here is always free, so a skip can always be written */
     uint64_t clear_to;   /* lines before this position are known to be free and within `width` */
     uint64_t claimed_to; /* see fr_ring_claim_ahead() */
+    size_t claims;       /* made since the owner last set this to zero */
     size_t width;        /* how much of the ring is in use */
     const _Atomic uint64_t *reader_position;
 } fr_ring_writer;
@@ -149,7 +150,7 @@ FR_INLINE void fr_ring_ask_for_lines(const fr_ring_writer *writer, uint64_t star
  * After a short record: takes the next lines from the reader's cache all at once. Left to the
  * records, each line would be waited for in turn, as few fit among a processor's pending stores. It
  * takes a store, since AMD's ignore a prefetch of a line that they can already read. Further on,
- * where neither side has looked yet, a prefetch is enough to shorten the next claim.
+ * where neither side has looked in this lap, a prefetch is enough to shorten the next claim.
  */
 FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
 {
@@ -160,6 +161,7 @@ FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
     for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
         atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
     writer->claimed_to = end;
+    writer->claims++;
     fr_ring_ask_for_lines(writer, end + FR_RING_CLAIM / 2, FR_RING_CLAIM);
 }
 

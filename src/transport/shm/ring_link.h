@@ -38,9 +38,8 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
-    uint8_t pace;                  /* an fr_ring_pace */
-    size_t bypass_from;            /* records this long are written past the cache */
-    uint64_t claimed_by_last_poll; /* see fr_ring_link_expect_burst() */
+    uint8_t pace;       /* an fr_ring_pace */
+    size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
     size_t frame_left;  /* of the frame that is part read */
@@ -156,7 +155,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->hot) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
-        if (fr_unlikely(link->writer.claimed_to != link->claimed_by_last_poll))
+        if (fr_unlikely(link->writer.claims))
             fr_ring_link_expect_burst(link);
         if (fr_unlikely(link->pace != FR_PACE_FREE))
             fr_ring_link_hold_back(link);

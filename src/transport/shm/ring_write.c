@@ -102,13 +102,14 @@ FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
 
 /*
  * A burst of short records that is followed by a poll is probably waiting to be acknowledged, and
- * another like it will follow. The wait is the time to fetch its lines. The reader polls the first.
+ * another like it will follow. The wait is the time to fetch its lines, all but the first, which
+ * the reader is polling.
  */
 FR_NOINLINE void fr_ring_link_expect_burst(fr_ring_link *link)
 {
-    const fr_ring_writer *writer = &link->writer;
-    size_t burst = writer->claimed_to - link->claimed_by_last_poll;
-    link->claimed_by_last_poll = writer->claimed_to;
+    fr_ring_writer *writer = &link->writer;
+    size_t burst = writer->claims * FR_RING_CLAIM;
+    writer->claims = 0;
     if (burst >= SHORTEST_BURST && link->minds_distance)
         fr_ring_ask_for_lines(writer, writer->position + FR_CACHE_LINE,
                               fr_min(burst, LONGEST_BURST));
