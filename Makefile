@@ -20,7 +20,7 @@ deps:
 	@scripts/deps.sh build test lint clients bench wheel
 
 demo: all
-	@bench/demo.sh "$(BUILD)"
+	@scripts/demo.sh "$(BUILD)"
 
 test:
 	@scripts/test.sh "$(BUILD)"

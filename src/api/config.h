@@ -2,7 +2,7 @@
 #ifndef FR_API_CONFIG_H
 #define FR_API_CONFIG_H
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 struct ucp_config {
     fr_settings settings;

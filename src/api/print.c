@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "api/call.h"
-#include "base/settings_types.h"
+#include "base/settings/types.h"
 
 typedef struct {
     FILE *stream;

@@ -9,8 +9,8 @@
 #include "base/log.h"
 #include "base/module.h"
 #include "base/module_stamps.h"
-#include "base/settings_text.h"
-#include "base/settings_types.h"
+#include "base/settings/text.h"
+#include "base/settings/types.h"
 #include "bootstrap/tcp.h"
 
 /* Launchers run inside one another, as torchrun under srun does, so the innermost comes first. */

@@ -4,7 +4,7 @@
 
 #include <ferrule/bootstrap_plugin.h>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 /* Loads the method if need be. `name` may point into `settings`. Failures are logged. */
 ucs_status_t fr_method_choose(const fr_settings *settings,

@@ -6,7 +6,7 @@
 #include <ferrule/bootstrap_plugin.h>
 
 #include "base/compiler.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 typedef struct ferrule_bootstrap {
     ferrule_bootstrap_session_t session;

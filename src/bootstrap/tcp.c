@@ -12,7 +12,7 @@
 #include "base/descriptor.h"
 #include "base/hash.h"
 #include "base/log.h"
-#include "base/settings_types.h"
+#include "base/settings/types.h"
 #include "base/system.h"
 #include "bootstrap/choice.h"
 

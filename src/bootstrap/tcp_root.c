@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "base/settings_names.h"
+#include "base/settings/names.h"
 #include "base/system.h"
 #include "bootstrap/tcp.h"
 

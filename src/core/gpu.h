@@ -6,7 +6,7 @@
 
 #include "base/lock.h"
 #include "base/module.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "core/driver.h"
 
 typedef struct {

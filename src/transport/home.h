@@ -3,7 +3,7 @@
 #define FR_TRANSPORT_HOME_H
 
 #include "base/poller.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "transport/greeting.h"
 #include "transport/link.h"
 

@@ -10,7 +10,7 @@ import unittest
 from contextlib import suppress
 from pathlib import Path
 
-TOOLS = Path(__file__).resolve().parents[1] / "tools"
+HARNESS = Path(__file__).resolve().parents[1] / "harness"
 BUILD = Path(os.environ["BUILD_DIR"]).resolve()
 FIXTURES = BUILD / "tests/bootstrap"
 RANK = FIXTURES / "bootstrap_rank"
@@ -90,7 +90,7 @@ class JobTest(unittest.TestCase):
 def main():
     if os.environ.get("ISOLATED"):
         unittest.main()
-    isolate = TOOLS / "isolate.sh"
+    isolate = HARNESS / "isolate.sh"
     if subprocess.run([isolate, "true"]).returncode != 0:
         print("Skipped: cannot make namespaces")
         sys.exit(77)

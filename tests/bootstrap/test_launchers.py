@@ -4,9 +4,9 @@ import os
 import shutil
 import unittest
 
-from support import BUILD, FERRULE, FIXTURES, MODULES, RANK, TOOLS, WORK, JobTest, main
+from support import BUILD, FERRULE, FIXTURES, HARNESS, MODULES, RANK, WORK, JobTest, main
 
-FAR_HOST = TOOLS / "far-host.sh"
+FAR_HOST = HARNESS / "far-host.sh"
 MPI_PROGRAM = FIXTURES / "bootstrap_mpi_program"
 
 ENVIRONMENT = {

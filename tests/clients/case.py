@@ -10,7 +10,7 @@ from pathlib import Path
 
 from installs import ROOT
 
-ISOLATE = ROOT / "tests/tools/isolate.sh"
+ISOLATE = ROOT / "tests/harness/isolate.sh"
 
 # Clients leave segments behind when they are killed, and MPICH's names can collide between jobs.
 WITH_PRIVATE_SHM = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]

@@ -8,7 +8,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 if [ "$1" = --enter ]; then
     while [ "${1#-}" != "$1" ]; do shift; done
-    exec nsenter --net="/run/netns/$1" "$(dirname "$0")/../tools/far-host.sh" "$@"
+    exec nsenter --net="/run/netns/$1" "$(dirname "$0")/../harness/far-host.sh" "$@"
 fi
 
 mount -t tmpfs tmpfs /run

@@ -46,7 +46,7 @@ def open_mpi(name: str, mpiexec: Path, python: Path) -> Mpi:
         # With no other one-sided layer on offer, every window goes through UCP.
         environment={"OMPI_MCA_osc": "ucx"},
         choose_ucx="--mca pml ucx --mca pml_ucx_tls any --mca pml_ucx_devices any".split(),
-        two_hosts=["--mca", "plm_rsh_agent", ROOT / "tests/tools/far-host.sh"]
+        two_hosts=["--mca", "plm_rsh_agent", ROOT / "tests/harness/far-host.sh"]
         + "--host far1,far2 --map-by node -x UCX_LOG_LEVEL -x UCX_LOG_FILE".split(),
         programs=mpiexec.parent,
     )

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/compiler.h"
-#include "base/settings_table.h"
+#include "base/settings/table.h"
 #include "input.h"
 
 typedef enum {

@@ -10,7 +10,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 BUILD = Path(os.environ["FERRULE_BUILD_DIR"]).resolve()
-ISOLATE = ROOT / "tests/tools/isolate.sh"
+ISOLATE = ROOT / "tests/harness/isolate.sh"
 
 sys.path.append(str(ROOT / "tests/clients"))
 from installs import CACHE, output_of  # noqa: E402

@@ -16,6 +16,6 @@ endfunction()
 add_perf_test(tool Output Batches Mistakes Server Sweeps)
 add_perf_test(tags Tags)
 
-add_test(NAME perf_demo COMMAND ${PROJECT_SOURCE_DIR}/bench/demo.sh ${PROJECT_BINARY_DIR} 100)
+add_test(NAME perf_demo COMMAND ${PROJECT_SOURCE_DIR}/scripts/demo.sh ${PROJECT_BINARY_DIR} 100)
 set_tests_properties(perf_demo PROPERTIES TIMEOUT 300)
 add_perf_test(others ActiveMessages Streams RemoteMemory)

@@ -5,7 +5,7 @@ add_test(NAME settings COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DI
                                $<TARGET_FILE:settings_probe>)
 
 # The public interface shows a value only as it was typed, so what it means is tested directly.
-file(GLOB settings_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/settings*.c)
+file(GLOB settings_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/base/settings/*.c)
 add_executable(test_settings_values test_values.c ${settings_sources}
                                     ${PROJECT_SOURCE_DIR}/src/base/log.c)
 target_include_directories(test_settings_values PRIVATE ${PROJECT_SOURCE_DIR}/src

@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-MARKER = "<!-- Generated from src/base/settings_table.c: build the target settings-reference. -->\n"
+MARKER = "<!-- Generated from src/base/settings/table.c: build the target settings-reference. -->\n"
 CONFIG_WITH_DOC = "5"
 
 

@@ -1,5 +1,5 @@
 /* What each spelling of a value means. */
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

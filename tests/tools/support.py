@@ -16,7 +16,7 @@ LIBDIR = BUILD / "lib/ferrule"
 PROBE = BUILD / "tests/tools/probe"
 FOREIGN = BUILD / "tests/tools/foreign"
 UNRELATED = FOREIGN / "libunrelated.so.0"
-ISOLATE = HERE / "isolate.sh"
+ISOLATE = HERE.parent / "harness/isolate.sh"
 COMPANIONS = ["libucs.so.0", "libuct.so.0", "libucm.so.0", "libucs_signal.so.0"]
 
 

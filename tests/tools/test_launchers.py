@@ -5,7 +5,7 @@ import shutil
 from support import FERRULE, HERE, ISOLATE, PROBE, UNRELATED, CommandTest
 
 RUN = [FERRULE, "run"]
-FAR_HOST = HERE / "far-host.sh"
+FAR_HOST = HERE.parent / "harness/far-host.sh"
 
 
 class AnyLauncher:

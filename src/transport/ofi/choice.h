@@ -3,7 +3,7 @@
 #define FR_TRANSPORT_OFI_CHOICE_H
 
 #include "base/module.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "transport/ofi/fabric.h"
 
 typedef struct {

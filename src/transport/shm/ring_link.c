@@ -1,6 +1,6 @@
 #include "transport/shm/ring_link.h"
 
-#include "base/bypass.h"
+#include "transport/shm/bypass.h"
 
 /*
  * The sleeper sets its flag and then looks at the ring; we changed the ring and now look at the

@@ -8,8 +8,8 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
-#include "base/distance.h"
 #include "transport/home.h"
+#include "transport/shm/distance.h"
 #include "transport/shm/segment.h"
 
 /* No shorter record is worth the wait for memory. */

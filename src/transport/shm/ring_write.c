@@ -1,6 +1,6 @@
 /* Putting frames into a link's ring or its shuttle. */
-#include "base/bypass.h"
 #include "base/copy.h"
+#include "transport/shm/bypass.h"
 #include "transport/shm/ring_link.h"
 
 /* A longer record's own stores fetch enough lines at once. */

@@ -4,7 +4,7 @@
 
 #include <net/if.h>
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 #include "transport/tcp/route.h"
 
 /* One address of one interface. */

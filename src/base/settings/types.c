@@ -1,7 +1,7 @@
-#include "base/settings_types.h"
+#include "base/settings/types.h"
 
-#include "base/settings.h"
-#include "base/settings_text.h"
+#include "base/settings/settings.h"
+#include "base/settings/text.h"
 
 #include <limits.h>
 #include <string.h>

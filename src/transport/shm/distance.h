@@ -4,8 +4,8 @@
  *
  * The limits are those of AMD's Zen. A wrong answer costs speed, and nothing else.
  */
-#ifndef FR_BASE_DISTANCE_H
-#define FR_BASE_DISTANCE_H
+#ifndef FR_TRANSPORT_SHM_DISTANCE_H
+#define FR_TRANSPORT_SHM_DISTANCE_H
 
 #include <stdatomic.h>
 #include <stdbool.h>

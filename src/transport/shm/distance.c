@@ -1,4 +1,4 @@
-#include "base/distance.h"
+#include "transport/shm/distance.h"
 
 #if defined(__x86_64__)
 #include <x86intrin.h>

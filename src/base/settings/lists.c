@@ -1,8 +1,8 @@
 /* Lists that admit transports and devices, or, after a leading ^, exclude them. */
-#include "base/settings.h"
-#include "base/settings_names.h"
-#include "base/settings_text.h"
-#include "base/settings_types.h"
+#include "base/settings/names.h"
+#include "base/settings/settings.h"
+#include "base/settings/text.h"
+#include "base/settings/types.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "base/settings_text.h"
+#include "base/settings/text.h"
 
 #include <string.h>
 

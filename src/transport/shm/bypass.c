@@ -1,10 +1,10 @@
-#include "base/bypass.h"
+#include "transport/shm/bypass.h"
 
 #include <string.h>
 
 #include "base/copy.h"
 #include "base/processor.h"
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 #if defined(__x86_64__)
 

@@ -1,4 +1,4 @@
-#include "base/settings_machine.h"
+#include "base/settings/machine.h"
 
 #include <fcntl.h>
 #include <pthread.h>

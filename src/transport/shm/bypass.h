@@ -4,8 +4,8 @@
  * On AMD's Zen, taking a line back from the core that read it is slower than memory is, and several
  * times slower if that core is on another die.
  */
-#ifndef FR_BASE_BYPASS_H
-#define FR_BASE_BYPASS_H
+#ifndef FR_TRANSPORT_SHM_BYPASS_H
+#define FR_TRANSPORT_SHM_BYPASS_H
 
 #include <stdbool.h>
 #include <stddef.h>

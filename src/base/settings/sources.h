@@ -2,7 +2,7 @@
 #ifndef FR_BASE_SETTINGS_SOURCES_H
 #define FR_BASE_SETTINGS_SOURCES_H
 
-#include "base/settings_text.h"
+#include "base/settings/text.h"
 
 /* Something that a source says. It lasts until the visitor returns. */
 typedef struct {

@@ -2,7 +2,7 @@
 #ifndef FR_BASE_SETTINGS_NAMES_H
 #define FR_BASE_SETTINGS_NAMES_H
 
-#include "base/settings_text.h"
+#include "base/settings/text.h"
 
 typedef enum {
     FR_NAME_IGNORED,   /* a setting of UCX's that means nothing here */

@@ -1,6 +1,6 @@
-#include "base/settings_table.h"
+#include "base/settings/table.h"
 
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 #define FIELD(name) offsetof(fr_settings, name)
 

@@ -1,7 +1,7 @@
-#include "base/settings_names.h"
+#include "base/settings/names.h"
 
 #include "base/log.h"
-#include "base/settings_table.h"
+#include "base/settings/table.h"
 
 #include <limits.h>
 #include <stdarg.h>

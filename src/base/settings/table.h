@@ -2,8 +2,8 @@
 #ifndef FR_BASE_SETTINGS_TABLE_H
 #define FR_BASE_SETTINGS_TABLE_H
 
-#include "base/settings_text.h"
-#include "base/settings_types.h"
+#include "base/settings/text.h"
+#include "base/settings/types.h"
 
 typedef struct {
     const char *name; /* as the environment spells it */

@@ -1,6 +1,6 @@
 /* Settings: read from ucx.conf, the environment and ucp_config_modify(), and kept parsed. */
-#ifndef FR_BASE_SETTINGS_H
-#define FR_BASE_SETTINGS_H
+#ifndef FR_BASE_SETTINGS_SETTINGS_H
+#define FR_BASE_SETTINGS_SETTINGS_H
 
 #include <stdbool.h>
 #include <stdint.h>

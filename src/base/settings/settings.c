@@ -1,9 +1,9 @@
-#include "base/settings.h"
+#include "base/settings/settings.h"
 
 #include "base/log.h"
-#include "base/settings_names.h"
-#include "base/settings_sources.h"
-#include "base/settings_table.h"
+#include "base/settings/names.h"
+#include "base/settings/sources.h"
+#include "base/settings/table.h"
 
 #include <stdlib.h>
 #include <string.h>

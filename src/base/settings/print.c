@@ -1,6 +1,6 @@
 /* Prints settings in the form of a ucx.conf. */
-#include "base/settings.h"
-#include "base/settings_table.h"
+#include "base/settings/settings.h"
+#include "base/settings/table.h"
 
 #include <string.h>
 

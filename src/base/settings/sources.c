@@ -1,7 +1,7 @@
-#include "base/settings_sources.h"
+#include "base/settings/sources.h"
 
-#include "base/settings_machine.h"
-#include "base/settings_table.h"
+#include "base/settings/machine.h"
+#include "base/settings/table.h"
 
 #include <dlfcn.h>
 #include <errno.h>
