@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include <pmix.h>
 
@@ -15,6 +16,9 @@ static const ferrule_host_t *ferrule;
 
 /* PMIx's store belongs to the process and forgets nothing, so no key is ever used twice. */
 static atomic_ullong rounds;
+
+/* The process that has stay_until_exit()'s reference, which a forked child must not give back. */
+static _Atomic pid_t resident;
 
 typedef struct {
     atomic_bool over;
@@ -120,6 +124,26 @@ static void leave(ferrule_bootstrap_session_t *session)
     free(session->state);
 }
 
+static void move_out(void)
+{
+    if (resident == getpid())
+        PMIx_Finalize(NULL, 0);
+}
+
+/*
+ * A rank that hangs up on the launcher breaks any fence that the others have begun, even if it
+ * calls again at once. So the connection outlasts the job, for the next one or for MPI. A job that
+ * is never destroyed keeps its own reference, and the launcher still sees an unclean end.
+ */
+static void stay_until_exit(void)
+{
+    pid_t nobody = 0;
+    pmix_proc_t unused;
+    if (atomic_compare_exchange_strong(&resident, &nobody, getpid()) &&
+        (atexit(move_out) != 0 || PMIx_Init(&unused, NULL, 0) != PMIX_SUCCESS))
+        resident = -1;
+}
+
 static ucs_status_t join(ferrule_bootstrap_session_t *session)
 {
     if (!getenv("PMIX_NAMESPACE")) {
@@ -134,6 +158,7 @@ static ucs_status_t join(ferrule_bootstrap_session_t *session)
         free(everyone);
         return fail("reach the launcher", result);
     }
+    stay_until_exit();
     session->rank = everyone->rank;
     everyone->rank = PMIX_RANK_WILDCARD;
 

@@ -104,6 +104,18 @@ class OpenMpi(AnyLauncher, JobTest):
         process = self.launch(2, RANK, *["join", "gather=4", "leave"] * 2)
         self.assert_prints(process, *ranks(2, "pmix") * 2)
 
+    def test_a_rank_may_leave_one_job_while_the_others_wait_in_the_next(self):
+        first, late = ["join", "gather=4"], ["join", "gather=4", "nap=300"]
+        then = ["leave", "join", "gather=4"]
+        process = self.launch(1, RANK, *first, *then, ":", "-n", "1", RANK, *late, *then)
+        self.assert_prints(process, *ranks(2, "pmix") * 2)
+
+    def test_mpi_may_start_after_a_job(self):
+        first, late = ["join", "gather=4"], ["join", "gather=4", "nap=300"]
+        then = ["leave", f"start-mpi={self.library}", f"end-mpi={self.library}"]
+        process = self.launch(1, RANK, *first, *then, ":", "-n", "1", RANK, *late, *then)
+        self.assert_prints(process, *ranks(2, "pmix"))
+
     def test_calls_that_differ(self):
         second = [":", "-n", "1", RANK, "join", "gather=5"]
         process = self.launch(1, RANK, "join", "gather=4", *second)
