@@ -78,8 +78,12 @@ TEST(a_put_within_one_window_may_overlap, RMA, .ranks = 1)
         SHIFT = 8,
         LONGEST = 200
     };
-    window own = open_window(me, ALLOCATED, LONGEST + SHIFT);
-    char *local = own.local;
+    char *local = scratch(LONGEST + SHIFT);
+    window own = {.handle = map_memory(me, local, LONGEST + SHIFT, 0), .remote = (uintptr_t)local};
+    void *packed;
+    check_ok(ucp_rkey_pack(me->context, own.handle, &packed, &own.packed_length));
+    check_ok(ucp_ep_rkey_unpack(me->ep, packed, &own.rkey));
+    ucp_rkey_buffer_release(packed);
     for (size_t size = 1; size <= LONGEST; size++)
         for (size_t from = 0, to = SHIFT; from <= SHIFT; from += SHIFT, to -= SHIFT) {
             note("%zu bytes from %zu", size, from);
