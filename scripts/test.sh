@@ -28,5 +28,6 @@ run_tests "$1/sanitized" \
 cmake -S "$scripts/.." -B "$1/threads" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COMPILER=clang \
     -DCMAKE_BUILD_TYPE=Debug -DCMAKE_C_FLAGS=-O1 -DFERRULE_SANITIZE=thread >/dev/null
 cmake --build "$1/threads" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" \
-    --target behaviour_threads behaviour_wakeup behaviour_clients module_ofi
-run_tests "$1/threads" -R '^behaviour\.(threads|wakeup|clients)\.' -E ofi-strict
+    --target behaviour_threads behaviour_wakeup behaviour_clients cuda_messages module_ofi
+run_tests "$1/threads" -R '^(behaviour\.(threads|wakeup|clients)\.|cuda\.messages\.self$)' \
+    -E ofi-strict
