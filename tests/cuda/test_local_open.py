@@ -1,5 +1,5 @@
-"""A plug-in that leaned on its opener's symbols failed to load under RTLD_LOCAL, quietly, and the
-first device buffer then crashed the program. Here the module loads, or the send says why not."""
+"""A plug-in that leans on its opener's symbols cannot load under RTLD_LOCAL, and without it a
+device buffer would crash the program. The module must load, or the send must say why not."""
 
 import sys
 from pathlib import Path
