@@ -13,7 +13,7 @@
 #include "transport/shm/segment.h"
 
 /* No shorter record is worth the wait for memory. */
-#define FR_BYPASS_FROM 512
+#define FR_BYPASS_FROM ((size_t)5 * FR_CACHE_LINE)
 
 typedef struct {
     fr_list hot;
@@ -66,9 +66,9 @@ typedef struct fr_ring_link {
     uint64_t reviewed_write;
     bool minds_distance;
     fr_distance distance;
-    unsigned timings;        /* of that, since the ring was last narrowed */
-    uint64_t timed_at;       /* the writer's position at the last of them */
-    uint64_t reader_seen_at; /* its reader's, when that was last loaded */
+    unsigned timings_within_die; /* in a row, since the ring was last narrowed */
+    uint64_t timed_at;           /* the writer's position at the last timing */
+    uint64_t reader_seen_at;     /* its reader's, when that was last loaded */
     bool hung_up;
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;

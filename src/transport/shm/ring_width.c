@@ -13,10 +13,10 @@ enum {
     LINKS_WITH_VAST = 8 /* a worker with more makes no more */
 };
 
-#define BYPASS_ACROSS_DIES_FROM FR_KIB /* a shorter record crosses sooner than a fence ends */
+#define TIMED_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
 #define BYPASS_WITHIN_DIE_FROM (2 * FR_KIB)
 #define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
-#define TIMINGS_BEFORE_VAST 8       /* since touching so many pages must be worth it */
+#define TIMINGS_BEFORE_VAST 12      /* a run that noise seldom makes, since it touches many pages */
 
 bool fr_ring_link_ask_width(fr_link *base)
 {
@@ -49,7 +49,7 @@ void fr_ring_link_narrow(fr_ring_link *link)
     madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
     fr_ring_link_set_width(link, FR_RING_NARROW);
     writer->clear_to = 0; /* it may lie beyond the new edge */
-    link->timings = 0;
+    link->timings_within_die = 0;
 }
 
 static void widen_if_busy(fr_ring_link *link, size_t length)
@@ -69,7 +69,8 @@ static void time_reader(fr_ring_link *link)
     } else if (fr_distance_measure(&link->distance, writer->reader_position,
                                    &link->reader_seen_at)) {
         link->timed_at = writer->position;
-        link->timings++;
+        bool within_die = fr_distance_kind_of(link->distance) == FR_SAME_DIE;
+        link->timings_within_die = within_die ? link->timings_within_die + 1 : 0;
     }
 }
 
@@ -81,13 +82,12 @@ static void suit_distance(fr_ring_link *link)
 {
     const fr_ring_set *set = link->set;
     fr_distance_kind kind = fr_distance_kind_of(link->distance);
-    if (kind == FR_SAME_DIE && link->writer.width == FR_RING_WIDE &&
-        link->timings >= TIMINGS_BEFORE_VAST && set->vast_rings < VAST_RINGS &&
-        set->link_count <= LINKS_WITH_VAST)
+    if (link->timings_within_die >= TIMINGS_BEFORE_VAST && link->writer.width == FR_RING_WIDE &&
+        set->vast_rings < VAST_RINGS && set->link_count <= LINKS_WITH_VAST)
         fr_ring_link_set_width(link, FR_RING_VAST);
 
     if (kind == FR_OTHER_DIE)
-        link->bypass_from = BYPASS_ACROSS_DIES_FROM;
+        link->bypass_from = FR_BYPASS_FROM;
     else if (kind == FR_SAME_DIE && link->writer.width != FR_RING_VAST)
         link->bypass_from = BYPASS_WITHIN_DIE_FROM;
     else
@@ -100,7 +100,7 @@ FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
     link->room_wanted = length;
     if (link->link.connecting || link->hung_up)
         return false;
-    if (link->minds_distance && length >= FR_BYPASS_FROM) {
+    if (link->minds_distance && length >= TIMED_FROM) {
         time_reader(link);
         suit_distance(link);
     }

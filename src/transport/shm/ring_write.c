@@ -4,7 +4,7 @@
 #include "transport/shm/ring_link.h"
 
 /* A longer record's own stores fetch enough lines at once. */
-#define CLAIM_UP_TO ((size_t)3 * FR_CACHE_LINE)
+#define CLAIM_UP_TO ((size_t)6 * FR_CACHE_LINE)
 
 #define PIECES_IF_AWAITED 5
 
