@@ -106,8 +106,20 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                : send_briefly_if_possible(ep, id, NULL, 0, buffer, count, param);
 }
 
-static ucs_status_ptr_t receive_data(fr_worker *worker, void *data, void *buffer, size_t count,
-                                     const ucp_request_param_t *param)
+static bool receive_at_once(fr_worker *worker, void *data, void *buffer, size_t count,
+                            const ucp_request_param_t *param)
+{
+    size_t length;
+    if (!fr_call_may_receive_at_once(worker, UCP_FEATURE_AM, buffer, count, param, &length) ||
+        !fr_am_collect(worker, data, buffer, &length))
+        return false;
+    if (FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_RECV_INFO, recv_info.length, NULL))
+        *param->recv_info.length = length;
+    return true;
+}
+
+static ucs_status_ptr_t receive_by_request(fr_worker *worker, void *data, void *buffer,
+                                           size_t count, const ucp_request_param_t *param)
 {
     fr_request *request = fr_call_begin(worker, param, FR_REQUEST_AM_RECV);
     if (!request)
@@ -133,7 +145,9 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
     if (fr_worker_inherited(worker))
         return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
-    ucs_status_ptr_t result = receive_data(worker, data_desc, buffer, count, param);
+    ucs_status_ptr_t result = NULL;
+    if (!receive_at_once(worker, data_desc, buffer, count, param))
+        result = receive_by_request(worker, data_desc, buffer, count, param);
     fr_worker_unlock(worker);
     return result;
 }

@@ -66,6 +66,19 @@ FR_INLINE bool fr_call_may_finish_at_once(const fr_worker *worker, uint64_t feat
 }
 
 /*
+ * Whether data that has arrived may be copied to this buffer without a request. Sets `*length`. A
+ * caller that brings a request of its own will look for the result there.
+ */
+FR_INLINE bool fr_call_may_receive_at_once(const fr_worker *worker, uint64_t feature,
+                                           const void *buffer, size_t count,
+                                           const ucp_request_param_t *param, size_t *length)
+{
+    return !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
+           fr_call_may_finish_at_once(worker, feature, param) &&
+           fr_call_is_plain(param, buffer, count, length);
+}
+
+/*
  * The endpoint's connection, if this call may be finished on it without a request: it is there,
  * the data is plain, and the caller does not insist on a request. Sets `*length`.
  */

@@ -87,15 +87,13 @@ static FR_NOINLINE ucs_status_ptr_t receive_by_request(fr_worker *worker, void *
     return fr_call_end(request, param);
 }
 
-/* A caller that brings a request of its own will look for the result there. */
 FR_INLINE bool needs_no_request(const fr_worker *worker, const fr_message *message,
                                 const void *buffer, size_t count, const ucp_request_param_t *param)
 {
     size_t length;
     return fr_tag_completes_at_once(message) &&
-           !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
-           fr_call_may_finish_at_once(worker, UCP_FEATURE_TAG, param) &&
-           fr_call_is_plain(param, buffer, count, &length) && message->length <= length;
+           fr_call_may_receive_at_once(worker, UCP_FEATURE_TAG, buffer, count, param, &length) &&
+           message->length <= length;
 }
 
 /* Takes the `probed` message if there is one, and otherwise whatever matches. */

@@ -200,6 +200,17 @@ void fr_am_release(fr_worker *worker, void *data)
     give_back(worker, message);
 }
 
+bool fr_am_collect(fr_worker *worker, void *data, void *buffer, size_t *length)
+{
+    fr_message *message = fr_message_marked(data);
+    if (message->given_back || is_offer(message) || message->length > *length)
+        return false;
+    *length = message->length;
+    fr_copy(buffer, data, message->length);
+    give_back(worker, message);
+    return true;
+}
+
 void fr_am_receive(fr_worker *worker, void *data, fr_request *request)
 {
     fr_message *message = fr_message_marked(data);
@@ -250,7 +261,14 @@ static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, const f
     message->tag = am.id;
     message->length = length;
     message->header_length = am.header_length;
-    receive_body(conn, body, message, received);
+    if (body->have != body->total) {
+        receive_body(conn, body, message, received);
+        return FR_TAKEN;
+    }
+    am_layout *layout = layout_of(message);
+    fr_copy(layout->header, body->data, header_room);
+    fr_copy_cached(layout->parts[1].buffer, body->data + header_room, length);
+    present(conn, message);
     return FR_TAKEN;
 }
 

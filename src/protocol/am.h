@@ -73,6 +73,9 @@ void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelo
 void fr_am_receive(fr_worker *worker, void *data, fr_request *request);
 void fr_am_release(fr_worker *worker, void *data);
 
+/* Receives it with no request, if it is all here and fits `*length`, which is then set. */
+bool fr_am_collect(fr_worker *worker, void *data, void *buffer, size_t *length);
+
 /* Whether that `data` stands for a rendezvous. */
 bool fr_am_is_offer(const void *data);
 

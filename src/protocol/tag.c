@@ -11,7 +11,8 @@ static void send_synchronously(fr_conn *conn, fr_request *request, ucp_tag_t tag
     size_t length = request->data.length;
     fr_wire_sync head = {{.type = FR_FRAME_TAG_SYNC}, tag, request->id};
     fr_tag_spend(conn, length);
-    if (fr_conn_try_brief(conn, &head, sizeof head, data, length)) {
+    if (fr_conn_try_brief(conn, &head, sizeof head, data, length) ||
+        (length < conn->quick_limit && fr_conn_send_now(conn, &head, sizeof head, data, length))) {
         request->conn = conn;
         fr_conn_await_done(request);
         return;
