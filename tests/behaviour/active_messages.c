@@ -246,6 +246,20 @@ TEST(kept_eager_data_can_be_received_into_a_buffer, AM)
     check_pattern(buffer, MEDIUM, MEDIUM);
 }
 
+TEST(kept_eager_data_does_not_overrun_a_short_buffer, AM)
+{
+    shelf *kept =
+        receiver_shelf(me, UCP_AM_FLAG_PERSISTENT_DATA, UCP_AM_RECV_ATTR_FLAG_DATA, UCS_INPROGRESS);
+    if (!kept) {
+        await(me, start_letter(me->ep, ID, HEADER, SMALL, UCP_AM_SEND_FLAG_EAGER));
+        return;
+    }
+    progress_until(me, kept->count == 1);
+    void *result =
+        ucp_am_recv_data_nbx(me->worker, kept->data[0], guarded(SMALL - 1), SMALL - 1, &no_options);
+    check_equal(finish(me, result), UCS_ERR_MESSAGE_TRUNCATED);
+}
+
 /* MPICH 5 crashes if this completes at once, or calls back before it returns. */
 TEST(deferred_rendezvous_always_returns_a_request, AM)
 {
