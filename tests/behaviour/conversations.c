@@ -133,7 +133,8 @@ TEST(a_flow_that_stops_and_starts_reaches_a_sleeper, .shared_memory = true,
 {
     static const struct {
         size_t count, size;
-    } bursts[] = {{3000, 8}, {1, 8}, {600, 8}, {2, 100}, {2000, 4 * KIB}, {1, 8}, {700, 2 * KIB}};
+    } bursts[] = {{3000, 8}, {1, 8},         {600, 8},    {2, 100}, {2000, 4 * KIB},
+                  {1, 8},    {700, 2 * KIB}, {3000, 300}, {1, 500}, {3000, 500}};
     ucp_tag_t tag = TAG;
     for (size_t i = 0; i < LENGTH(bursts); i++) {
         note("burst %zu", i);

@@ -89,13 +89,12 @@ static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind
 /* The next record is likely to be as long. Only in a vast ring are its lines nobody else's. */
 FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
 {
-    size_t span = fr_record_span(length);
-    if (span <= CLAIM_UP_TO) {
+    if (length <= CLAIM_UP_TO) {
         fr_ring_claim_ahead(writer);
         return;
     }
     const char *next = (const char *)fr_ring_at(writer->base, writer->position);
-    size_t end = writer->width == FR_RING_VAST ? span : (size_t)2 * FR_CACHE_LINE;
+    size_t end = writer->width == FR_RING_VAST ? fr_record_span(length) : (size_t)2 * FR_CACHE_LINE;
     for (size_t at = FR_CACHE_LINE; at < end; at += FR_CACHE_LINE)
         fr_prefetch_to_write(next + at);
 }
@@ -138,10 +137,13 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
                        size_t body_length)
 {
     fr_ring_link *link = (fr_ring_link *)base;
-    if (fr_unlikely(head_length + body_length > FR_RECORD_MAX ||
+    size_t length = head_length + body_length;
+    if (fr_unlikely(length > FR_RECORD_MAX ||
                     !write_whole(link, &(fr_frame){head, head_length, body, body_length})))
         return false;
-    if (link->peer_sleeps)
+    if (link->peer_sleeps && length >= link->bypass_from)
+        fr_ring_link_wake(link, FR_WAKE_ON_DATA); /* the next line is best left out of the cache */
+    else if (link->peer_sleeps)
         fr_ring_link_announce(base);
     return true;
 }
