@@ -8,6 +8,9 @@
 
 #define PIECES_IF_AWAITED 5
 
+/* So long a frame is probably cut from a buffer that is too large for the cache. */
+#define FROM_MEMORY (256 * FR_KIB)
+
 #define SHORTEST_BURST (2 * FR_RING_CLAIM)
 #define LONGEST_BURST (8 * FR_KIB)
 
@@ -39,6 +42,12 @@ FR_INLINE void fill_record(char *space, const fr_frame *frame)
     }
     fr_copy(space, frame->head, head_length);
     fr_copy(space + head_length, body, early);
+}
+
+static void fill_record_from_memory(char *space, const fr_frame *frame)
+{
+    fr_copy(space, frame->head, frame->head_length);
+    fr_copy(space + frame->head_length, frame->body, frame->body_length);
 }
 
 /* What is left of a frame from `offset` on, cut to `length`. */
@@ -158,7 +167,10 @@ static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece,
     if (!reserve(link, length))
         return false;
     char *space = fr_ring_space(&link->writer);
-    fill_record(space + prefix, &piece);
+    if (total >= FROM_MEMORY)
+        fill_record_from_memory(space + prefix, &piece);
+    else
+        fill_record(space + prefix, &piece);
     memcpy(space, &total, prefix);
     fr_ring_publish(&link->writer, kind, length, fr_record_span(length));
     return true;
