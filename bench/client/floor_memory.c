@@ -15,6 +15,7 @@ enum {
     RING_SIZE = 256 << 10,
     PIECE = 8 << 10,
     STAMP = sizeof(uint64_t),
+    ALIGNED_BEYOND = 1 << 10,
 };
 
 /* What one end writes. A cell of the ring is a stamp, which counts cells, and then a piece. */
@@ -35,6 +36,12 @@ typedef struct {
     } peer;
 } channel;
 
+/* A long piece starts on a line: some processors copy very slowly to just past such a boundary. */
+static inline size_t piece_offset(const floor_buffers *buffers)
+{
+    return buffers->size > ALIGNED_BEYOND ? LINE : STAMP;
+}
+
 static channel open_channel(const bench_end *end, floor_buffers buffers)
 {
     const size_t size = 2 * sizeof(shared_side);
@@ -54,7 +61,8 @@ static channel open_channel(const bench_end *end, floor_buffers buffers)
     close(fd);
     close(self.memfd);
 
-    size_t cell_size = (STAMP + (buffers.size < PIECE ? buffers.size : PIECE) + LINE - 1) & -LINE;
+    size_t piece = buffers.size < PIECE ? buffers.size : PIECE;
+    size_t cell_size = (piece_offset(&buffers) + piece + LINE - 1) & -LINE;
     return (channel){.mine = &sides[end->is_client],
                      .theirs = &sides[!end->is_client],
                      .cell_size = cell_size,
@@ -100,7 +108,7 @@ static inline void write_ring(void *state, const floor_buffers *buffers)
         while (self->sent == self->room)
             self->room = self->theirs->taken + self->cells;
         char *cell = next_cell(self, self->mine->ring, &self->write_at);
-        copy_piece(cell + STAMP, buffers->out + done, buffers->size - done);
+        copy_piece(cell + piece_offset(buffers), buffers->out + done, buffers->size - done);
         advance((_Atomic uint64_t *)cell, ++self->sent);
     }
 }
@@ -111,7 +119,7 @@ static inline void read_ring(void *state, const floor_buffers *buffers)
     for (size_t done = 0; done < buffers->size; done += PIECE) {
         char *cell = next_cell(self, self->theirs->ring, &self->read_at);
         await((_Atomic uint64_t *)cell, ++self->received);
-        copy_piece(buffers->in + done, cell + STAMP, buffers->size - done);
+        copy_piece(buffers->in + done, cell + piece_offset(buffers), buffers->size - done);
         if (self->received % 4 == 0)
             advance(&self->mine->taken, self->received);
     }
@@ -135,7 +143,7 @@ static char *common_cell(const channel *self)
 static inline void write_cell(void *state, const floor_buffers *buffers)
 {
     channel *self = state;
-    copy_piece(common_cell(self) + STAMP, buffers->out, buffers->size);
+    copy_piece(common_cell(self) + piece_offset(buffers), buffers->out, buffers->size);
     advance((_Atomic uint64_t *)common_cell(self), ++self->sent);
 }
 
@@ -143,7 +151,7 @@ static inline void read_cell(void *state, const floor_buffers *buffers)
 {
     channel *self = state;
     await((_Atomic uint64_t *)common_cell(self), ++self->sent);
-    copy_piece(buffers->in, common_cell(self) + STAMP, buffers->size);
+    copy_piece(buffers->in, common_cell(self) + piece_offset(buffers), buffers->size);
 }
 
 /* floor-cell: two copies through one place, which only ends that take turns can share. */
