@@ -35,6 +35,17 @@ FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
         __builtin_prefetch((const char *)record + at);
 }
 
+/*
+ * A piece that was written past the cache comes from memory, and a copy asks for too few lines at
+ * once. The last line asked for is the next record's first.
+ */
+static void prefetch_piece(const fr_ring_reader *reader, size_t span)
+{
+    const char *record = (const char *)fr_ring_at(reader->base, reader->position);
+    for (size_t at = FR_CACHE_LINE; at <= span; at += FR_CACHE_LINE)
+        __builtin_prefetch(record + at, 0, 2 /* into the second-level cache, which queues more */);
+}
+
 /* Handles any record but a plain, well-formed whole frame. Returns false to stop reading. */
 static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
 {
@@ -48,6 +59,8 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
         kind &= ~FR_RECORD_PADDED;
         data += FR_RECORD_PADDING;
         length -= FR_RECORD_PADDING;
+        if (kind != FR_RECORD_WHOLE && inside)
+            prefetch_piece(reader, span);
     }
 
     uint64_t total = 0;

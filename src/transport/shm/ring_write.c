@@ -6,8 +6,6 @@
 /* A longer record's own stores fetch enough lines at once. */
 #define CLAIM_UP_TO ((size_t)6 * FR_CACHE_LINE)
 
-#define PIECES_IF_AWAITED 5
-
 /* So long a frame is probably cut from a buffer that is too large for the cache. */
 #define FROM_MEMORY (256 * FR_KIB)
 
@@ -186,11 +184,7 @@ static size_t longest_piece(const fr_ring_link *link, size_t total)
         total <= FR_LONG_PIECE /* a first piece is never the last */)
         return FR_RECORD_MAX;
     bool peer_has_spoken = link->reader.position != link->read_by_last_pieces;
-    if (!peer_has_spoken)
-        return FR_LONG_PIECE;
-    size_t even_share =
-        fr_record_span(total / PIECES_IF_AWAITED + sizeof total) - sizeof(fr_record);
-    return fr_max(FR_RECORD_MAX, fr_min(even_share, FR_LONG_PIECE));
+    return peer_has_spoken ? FR_RECORD_MAX : FR_LONG_PIECE;
 }
 
 /* Each piece is published as it is written, so the reader copies out while we copy in. */
