@@ -21,6 +21,7 @@ enum {
     PASSES_PER_LOOK = 16,
     BUSY_FOR_PASSES = 128,        /* after a delivery: longer than an answer takes */
     BUSY_PASSES_PER_SWEEP = 1024, /* a cold link is likely to miss the cache */
+    BUSY_SWEEPS_PER_TICK = 512,   /* roughly; so with more links, the tick finds most news first */
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
     LOOKS_WITH_HOT_TCP = 32,
@@ -292,7 +293,8 @@ static FR_NOINLINE unsigned look_around(fr_site *site)
         if (rings_busy && !site->tcp.link_count && site->poll_countdown > 1)
             site->poll_countdown = LOOKS_WITHOUT_TCP;
     }
-    if (!rings_busy || pass - site->sweep_pass >= BUSY_PASSES_PER_SWEEP) {
+    if (!rings_busy || (pass - site->sweep_pass >= BUSY_PASSES_PER_SWEEP &&
+                        site->rings.link_count <= BUSY_SWEEPS_PER_TICK)) {
         site->sweep_pass = pass;
         fr_ring_set_sweep(&site->rings);
     }
