@@ -114,12 +114,22 @@ static ucs_status_t dial(fr_ep *ep)
     return UCS_OK;
 }
 
-/* A first send to a worker that has gone fails, even if no progress has been made since. */
-static ucs_status_t try_conn(fr_conn *conn)
+/* A peer's leaving is not logged, so without an error callback this is all that explains it. */
+static ucs_status_t refuse_use(fr_ep *ep, ucs_status_t status)
 {
+    if (!ep->reported && !ep->err_handler.cb)
+        fr_error("cannot use endpoint %s: its peer has closed the connection or exited", ep->name);
+    ep->reported = true;
+    return status;
+}
+
+/* A first send to a worker that has gone fails, even if no progress has been made since. */
+static ucs_status_t try_conn(fr_ep *ep)
+{
+    fr_conn *conn = ep->conn;
     if (conn->link->ops->peer_has_gone(conn->link)) {
         fr_site_look_everywhere(&conn->worker->site);
-        return UCS_ERR_ENDPOINT_TIMEOUT;
+        return refuse_use(ep, UCS_ERR_ENDPOINT_TIMEOUT);
     }
     fr_conn_set_untried(conn, false);
     return UCS_OK;
@@ -130,15 +140,10 @@ ucs_status_t fr_ep_connect(fr_ep *ep)
     if (fr_worker_inherited(ep->worker))
         return fr_fail(UCS_ERR_NOT_CONNECTED, "an endpoint cannot be used after fork(); the child "
                                               "must create a context and a worker of its own");
-    if (ep->status != UCS_OK) {
-        if (!ep->reported && !ep->err_handler.cb)
-            fr_error("cannot use endpoint %s: its peer has closed the connection or exited",
-                     ep->name);
-        ep->reported = true;
-        return ep->status;
-    }
+    if (ep->status != UCS_OK)
+        return refuse_use(ep, ep->status);
     if (ep->conn)
-        return try_conn(ep->conn);
+        return try_conn(ep);
     ucs_status_t status = dial(ep);
     if (status == UCS_ERR_UNREACHABLE) {
         ep->lost_work = true;

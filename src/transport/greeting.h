@@ -72,6 +72,12 @@ static inline fr_greeting fr_greeting_make(fr_greeting_kind kind, const fr_ident
     return (fr_greeting){FR_MAGIC, FR_WIRE_VERSION, kind, *from, 0, 0, 0};
 }
 
+/* A stranger learns nothing from being refused. */
+static inline fr_greeting fr_greeting_refusal(void)
+{
+    return fr_greeting_make(FR_GREET_REFUSE, &(fr_identity){0});
+}
+
 static inline bool fr_greeting_is(const fr_greeting *greeting, fr_greeting_kind kind)
 {
     return greeting->magic == FR_MAGIC && greeting->version == FR_WIRE_VERSION &&

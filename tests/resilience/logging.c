@@ -97,6 +97,27 @@ TEST(a_peer_that_leaves_in_good_order_takes_none, .apart = true, .peer_errors = 
     check_text(take_output(), "");
 }
 
+/* With no error callback, nothing else would say why. */
+TEST(a_first_send_to_a_peer_that_has_left_takes_one, .apart = true, .unconnected = true)
+{
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_REMOTE_ADDRESS |
+                                            UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE,
+                              .address = me->addresses[me->peer],
+                              .err_mode = UCP_ERR_HANDLING_MODE_PEER};
+    ucp_ep_h ep = NULL;
+    if (me->rank == SENDER)
+        check_ok(ucp_ep_create(me->worker, &params, &ep));
+    barrier(me);
+    idle_barrier(me);
+    if (me->rank == RECEIVER)
+        leave(me);
+    await_exit(RECEIVER);
+    check(finish(me, ucp_tag_send_nbx(ep, "", 1, TAG, &no_options)) != UCS_OK);
+    take_line("closed the connection or exited");
+    settle(me);
+    check(finish(me, ucp_tag_send_nbx(ep, "", 1, TAG, &no_options)) != UCS_OK);
+}
+
 TEST(a_call_to_nobody_names_the_address_and_what_to_check, .apart = true, .unconnected = true)
 {
     if (me->rank != CLIENT)

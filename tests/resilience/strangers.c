@@ -240,23 +240,61 @@ TEST(a_greeting_at_the_wrong_door, AT_THE_DOORS)
     receive_visit(me, use_wrong_door);
 }
 
-TEST(an_address_with_a_wrong_secret, AT_THE_DOORS)
+typedef enum {
+    SEND_COMPLETED,
+    SEND_OUTSTANDING,
+    SEND_TO_COME
+} moment;
+
+/* The host makes no progress, and so refuses nothing, until the chosen moment. */
+static void use_wrong_secret(role *me, moment when)
 {
     open_doors(me);
+    idle_barrier(me);
+    ucp_ep_h ep = NULL;
+    void *request = NULL;
     if (me->rank == VISITOR) {
         fr_contact *contact = contact_in(me->addresses[HOST]);
         contact->secret++;
         me->addresses[HOST] = address_of(contact);
-        ucp_ep_h ep = connect_to(me, HOST);
-        check(finish(me, ucp_tag_send_sync_nbx(ep, "", 1, TAG, &no_options)) != UCS_OK);
+        ep = connect_to(me, HOST);
+        if (when == SEND_COMPLETED)
+            await(me, ucp_tag_send_nbx(ep, "", 1, TAG, &no_options));
+        if (when == SEND_OUTSTANDING)
+            request = ucp_tag_send_sync_nbx(ep, "", 1, TAG, &no_options);
+    }
+    idle_barrier(me);
+    if (me->rank == HOST)
+        progress_for(me, 0.1);
+    idle_barrier(me);
+    if (me->rank == VISITOR) {
+        if (when == SEND_TO_COME)
+            request = ucp_tag_send_sync_nbx(ep, "", 1, TAG, &no_options);
+        check(when == SEND_COMPLETED || finish(me, request) != UCS_OK);
         progress_until(me, me->failure.calls);
         char name[32];
         snprintf(name, sizeof name, "process %d", pid_of(HOST));
-        take_line(name);
+        check_contains(take_line(name), "refused");
+        check_status(me->failure.status, UCS_ERR_UNREACHABLE);
     }
     barrier(me);
     if (me->rank == HOST)
         check_nothing_got_in(me);
+}
+
+TEST(an_address_with_a_wrong_secret_before_any_send, AT_THE_DOORS)
+{
+    use_wrong_secret(me, SEND_TO_COME);
+}
+
+TEST(an_address_with_a_wrong_secret_during_a_send, AT_THE_DOORS)
+{
+    use_wrong_secret(me, SEND_OUTSTANDING);
+}
+
+TEST(an_address_with_a_wrong_secret_after_a_send, AT_THE_DOORS)
+{
+    use_wrong_secret(me, SEND_COMPLETED);
 }
 
 static void break_off(role *me)

@@ -70,6 +70,7 @@ typedef struct fr_ring_link {
     uint64_t timed_at;           /* the writer's position at the last timing */
     uint64_t reader_seen_at;     /* its reader's, when that was last loaded */
     bool hung_up;
+    bool refused; /* the peer never took the link, and so read none of it */
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;
 

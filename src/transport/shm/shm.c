@@ -74,17 +74,20 @@ static void wake_peer(fr_ring_link *ring)
     send(((fr_shm_link *)ring)->socket.fd, "", 1, MSG_NOSIGNAL);
 }
 
+/* Wake-ups are zero bytes. The only other thing ever said is a refusal, first and whole. */
 static void socket_ready(fr_watch *watch, uint32_t events)
 {
     fr_shm_link *link = fr_container_of(watch, fr_shm_link, socket);
+    fr_greeting said;
+    if (recv(watch->fd, &said, sizeof said, 0) == sizeof said &&
+        fr_greeting_is(&said, FR_GREET_REFUSE))
+        link->ring.refused = true;
     if (events & (EPOLLHUP | EPOLLRDHUP | EPOLLERR)) {
         fr_poller_watch(poller_of(link), watch, 0);
         fr_ring_link_hang_up(&link->ring);
-        return;
+    } else {
+        fr_ring_link_heat(&link->ring);
     }
-    char wake_ups[64];
-    recv(watch->fd, wake_ups, sizeof wake_ups, 0);
-    fr_ring_link_heat(&link->ring);
 }
 
 static void drop_introduction(fr_shm_link *link)
@@ -298,6 +301,13 @@ static fr_visit admit(fr_shm *shm, fr_visitor *visitor, int memfd)
     return admission == FR_LINK_LATER ? FR_VISITOR_POSTPONED : FR_VISITOR_LEAVES;
 }
 
+/* The dialler may have sent already, and would take a bare hang-up for an orderly leaving. */
+static void refuse(const fr_visitor *visitor)
+{
+    fr_greeting refusal = fr_greeting_refusal();
+    send(visitor->watch.fd, &refusal, sizeof refusal, MSG_NOSIGNAL);
+}
+
 static fr_visit greet(fr_visitor *visitor)
 {
     fr_shm *shm = fr_container_of(visitor->lobby, fr_shm_door, lobby)->shm;
@@ -314,7 +324,9 @@ static fr_visit greet(fr_visitor *visitor)
         visit = admit(shm, visitor, memfd);
     else if (trusted && (length < 0 || memfd >= 0) && fr_errno_is_shortage(errno))
         visit = FR_VISITOR_POSTPONED;
-    else if (trusted && memfd >= 0)
+    else if (!trusted && memfd >= 0)
+        refuse(visitor);
+    else if (memfd >= 0)
         fr_error("refused process %u: what it sent is not sealed shared memory",
                  visitor->greeting.from.pid);
     fr_fd_close(memfd);

@@ -3,7 +3,8 @@
  *
  * The dialler connects to the worker's Unix socket, passes a sealed memfd with its greeting, and
  * starts writing at once: none of that waits for the other side. The socket then carries only
- * wake-ups and, by closing, the news of a death. No name or file outlives the two processes.
+ * wake-ups or a refusal and, by closing, the news of a death. No name or file outlives the two
+ * processes.
  */
 #ifndef FR_TRANSPORT_SHM_SHM_H
 #define FR_TRANSPORT_SHM_SHM_H

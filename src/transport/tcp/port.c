@@ -22,9 +22,8 @@ bool fr_tcp_say(int fd, const fr_greeting *greeting)
 
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
 {
-    const fr_identity nobody = {0}; /* a stranger learns nothing from being refused */
     fr_greeting answer =
-        fr_greeting_make(kind, kind == FR_GREET_REFUSE ? &nobody : &tcp->home->self);
+        kind == FR_GREET_REFUSE ? fr_greeting_refusal() : fr_greeting_make(kind, &tcp->home->self);
     if (fr_tcp_say(fd, &answer))
         return;
     if (fr_errno_is_shortage(errno))
