@@ -66,6 +66,7 @@ struct fr_conn {
     uint64_t exporter;     /* the peer's process, if device memory of its has been imported */
     fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
     fr_list node, busy_node, unflushed_node, parting_node;
+    char unreported_peer[FR_PEER_NAME_SIZE]; /* its name, if it has left and that was not logged */
 };
 
 /*
@@ -102,6 +103,9 @@ void fr_conn_set_untried(fr_conn *conn, bool untried);
 
 /* Ends every operation with `status`. `cause` is null if this worker chose to end it. */
 void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause);
+
+/* For a receive that fails because the peer left earlier, when that seemed to harm nothing. */
+void fr_conn_report_lost_offer(fr_conn *conn);
 
 /* Ends the connection if neither side has any more use for it. */
 void fr_conn_settle(fr_conn *conn);

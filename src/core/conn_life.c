@@ -1,4 +1,5 @@
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/log.h"
 #include "core/endpoint.h"
@@ -116,10 +117,12 @@ bool fr_conn_loses_work(const fr_conn *conn)
 }
 
 /* A peer that simply leaves, with nothing unfinished, is not news. Returns whether it logged. */
-static bool report(const fr_link *link, ucs_status_t status, const char *cause, bool lossy)
+static bool report(fr_conn *conn, ucs_status_t status, const char *cause, bool lossy)
 {
+    const fr_link *link = conn->link;
     if (status == UCS_ERR_CONNECTION_RESET && !lossy) {
         fr_debug("the peer (%s) has left", link->peer_name);
+        memcpy(conn->unreported_peer, link->peer_name, sizeof link->peer_name);
         return false;
     }
     fr_log(status == UCS_ERR_REJECTED ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
@@ -128,6 +131,15 @@ static bool report(const fr_link *link, ucs_status_t status, const char *cause, 
            link->connecting ? "check that it is running, any firewall, and UCX_NET_DEVICES"
                             : "its outstanding operations fail, and its own output may say more");
     return true;
+}
+
+void fr_conn_report_lost_offer(fr_conn *conn)
+{
+    if (conn->unreported_peer[0])
+        fr_error("lost the peer (%s): it has closed the connection or exited; messages that it had "
+                 "only offered cannot be received, and its own output may say more",
+                 conn->unreported_peer);
+    conn->unreported_peer[0] = '\0';
 }
 
 /* The statuses are the ones that clients of UCX tell apart. */
@@ -191,7 +203,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     if (conn->status != UCS_OK)
         return;
     bool lossy = fr_conn_loses_work(conn);
-    bool reported = cause && report(conn->link, status, cause, lossy);
+    bool reported = cause && report(conn, status, cause, lossy);
     conn->status = status = status_for_application(conn, status);
     conn->quick_limit = conn->brief_limit = 0;
     fr_list_detach(&conn->node);

@@ -171,6 +171,7 @@ void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offe
     if (request->result != UCS_OK || !offer->length) {
         fr_conn_answer(conn, request, offer->id);
     } else if (conn->status != UCS_OK) {
+        fr_conn_report_lost_offer(conn);
         fr_request_complete(request, conn->status);
     } else if (offer->address && request->data.layout == FR_CONTIGUOUS &&
                fr_direct_available(conn->link)) {

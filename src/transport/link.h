@@ -21,6 +21,8 @@
 /* The most frames that one write is given. */
 #define FR_WRITE_BATCH 128
 
+#define FR_PEER_NAME_SIZE 56
+
 typedef enum {
     FR_LINK_SELF,
     FR_LINK_SHM,
@@ -87,7 +89,7 @@ struct fr_link {
     bool barred;     /* set by the owner, on a link that lends memory: `send` must refuse */
     bool local;      /* the peer is on this host */
     const char *device;
-    char peer_name[56]; /* for messages */
+    char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
 
 /* What a link tells its owner, always from inside fr_site_progress(). */

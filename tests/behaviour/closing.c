@@ -1,4 +1,5 @@
 /* Flushing, closing and shutting down, mostly while the peer is idle or gone. */
+#include "measure.h"
 #include "messages.h"
 #include "server.h"
 
@@ -404,6 +405,7 @@ static void force_close_with_sends_pending(role *me)
         void *request =
             ucp_tag_recv_nbx(me->worker, blank(LARGE), LARGE, TAG + 1, EXACT, &no_options);
         check(finish(me, request) != UCS_OK);
+        take_line("lost the peer");
     }
     close_with(me, force_nb);
 }

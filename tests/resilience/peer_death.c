@@ -332,18 +332,35 @@ TEST(without_error_handling_requests_fail_and_the_cause_is_logged, .apart = true
     close_endpoint(me, me->ep, 0);
 }
 
-TEST(a_receive_of_a_dead_senders_offer_fails, .apart = true, .peer_errors = true)
+static void receive_dead_senders_offers(role *me, bool after_noticing)
 {
     if (me->rank == SENDER) {
         start_send(me->ep, LARGE, TAG);
+        start_send(me->ep, LARGE, TAG + 1);
         barrier(me);
+        idle_barrier(me);
         kill_role(SENDER);
     }
-    await_arrival(me, TAG);
+    await_arrival(me, TAG + 1);
     barrier(me);
+    idle_barrier(me);
     await_exit(SENDER);
-    void *request = ucp_tag_recv_nbx(me->worker, blank(LARGE), LARGE, TAG, EXACT, &no_options);
-    check_is_disconnection(finish(me, request));
+    if (after_noticing)
+        progress_until(me, me->failure.calls);
+    for (ucp_tag_t tag = TAG; tag <= TAG + 1; tag++) {
+        void *request = ucp_tag_recv_nbx(me->worker, blank(LARGE), LARGE, tag, EXACT, &no_options);
+        check_is_disconnection(finish(me, request));
+    }
     progress_until(me, me->failure.calls);
     take_line("lost the peer");
+}
+
+TEST(a_receive_of_a_dead_senders_offer_fails, .apart = true, .peer_errors = true)
+{
+    receive_dead_senders_offers(me, false);
+}
+
+TEST(so_does_one_posted_after_the_death_is_known, .apart = true, .peer_errors = true)
+{
+    receive_dead_senders_offers(me, true);
 }
