@@ -146,6 +146,17 @@ static void commit(attempt *try)
         link->events->answered(link->link.owner, &peer);
 }
 
+static bool needs_no_answer(const tcp_dial *dial)
+{
+    return !is_call(dial) && dial->count == 1;
+}
+
+/* The peer may have turned out an older connection, and a hello cannot be said twice. */
+static bool is_fresh(const attempt *try)
+{
+    return fr_now() - try->started < FR_LOBBY_GRACE / 3;
+}
+
 static void connected(attempt *try)
 {
     tcp_dial *dial = try->dial;
@@ -157,7 +168,7 @@ static void connected(attempt *try)
         return;
     }
     fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
-    if (!is_call(dial) && dial->count == 1 && fr_now() - try->started < FR_LOBBY_GRACE / 3) {
+    if (needs_no_answer(dial) && is_fresh(try)) {
         commit(try);
         return;
     }
@@ -269,6 +280,21 @@ static tcp_dial *create_dial(fr_tcp *tcp, unsigned count, const fr_greeting *gre
     return dial;
 }
 
+/*
+ * On one host a connection is made at once, and is stale only if this thread lost the processor.
+ * Making another is then quicker than asking a peer that may be idle.
+ */
+static void carry_on_if_connected(attempt *try)
+{
+    while (try->watch.fd >= 0 && fr_fd_poll(try->watch.fd, POLLOUT, 0)) {
+        if (try->redials || !needs_no_answer(try->dial) || is_fresh(try)) {
+            connected(try);
+            return;
+        }
+        redial(try);
+    }
+}
+
 static ucs_status_t launch(tcp_dial *dial, fr_sockaddr *local, fr_link **link_p)
 {
     fr_link *link = &dial->link->link;
@@ -290,8 +316,7 @@ static ucs_status_t launch(tcp_dial *dial, fr_sockaddr *local, fr_link **link_p)
         link->device = interface ? interface->name : "unknown";
         if (local)
             *local = fr_route_sockaddr(&route);
-        if (fr_fd_poll(first->watch.fd, POLLOUT, 0)) /* on one host, it has finished already */
-            connected(first);
+        carry_on_if_connected(first);
     }
     *link_p = link;
     return UCS_OK;
