@@ -109,11 +109,20 @@ static void shut_door(fr_lobby *lobby)
     review_soon(lobby);
 }
 
+/* True peers may be queued behind a crowd, and would pay for every delay in turning it out. */
+static void review_when_grace_ends(fr_lobby *lobby)
+{
+    const fr_visitor *oldest = fr_container_of(lobby->strangers.next, fr_visitor, node);
+    uint64_t age = fr_min(fr_now() - oldest->arrived, FR_LOBBY_GRACE);
+    fr_timer_start(lobby->poller, &lobby->timer, fr_min(FR_LOBBY_GRACE - age, REVIEW_PERIOD));
+}
+
 static bool accept_one(fr_lobby *lobby)
 {
     turn_out_strangers(lobby, FR_LOBBY_GRACE, lobby->stranger_limit - 1);
     if (lobby->stranger_count >= lobby->stranger_limit) {
         shut_door(lobby);
+        review_when_grace_ends(lobby);
         return false;
     }
 
