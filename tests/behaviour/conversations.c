@@ -5,7 +5,8 @@
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
 {
-    static const size_t boundaries[] = {64, 64, 64, 512, KIB, 2 * KIB, 8 * KIB + 128, 16 * KIB};
+    static const size_t boundaries[] = {64,      64, 64, 384, 512, KIB, 2 * KIB, 8 * KIB + 128,
+                                        16 * KIB};
     return boundaries[random_below(script, LENGTH(boundaries))] + 64 - random_below(script, 129);
 }
 
@@ -108,7 +109,7 @@ TEST(a_long_flow_then_an_answer, .shared_memory = true)
     }
 }
 
-/* An answer is cut into even pieces, and the messages that follow it into long ones. */
+/* Each is cut into pieces, the last of any length. */
 TEST(long_answers_of_any_length, .shared_memory = true,
      .settings = {"FERRULE_SHM_BYPASS=y", "UCX_RNDV_THRESH=inf"})
 {

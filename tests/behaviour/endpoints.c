@@ -393,11 +393,14 @@ TEST(unused_endpoints_hold_no_descriptor, .apart = true, .unconnected = true)
 
 TEST(idle_progress_returns_zero)
 {
+    enum {
+        MERGE_HOPS = 4 /* the invitation, the release, the close, and the hang-up that it causes */
+    };
     greet_each_other(me);
-    barrier(me);
-    settle(me);
-    barrier(me);
-    settle(me);
+    for (int hop = 0; hop < MERGE_HOPS; hop++) {
+        barrier(me);
+        settle(me);
+    }
     idle_barrier(me);
     for (int i = 0; i < 5000; i++)
         check_equal(ucp_worker_progress(me->worker), 0);

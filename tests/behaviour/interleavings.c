@@ -4,6 +4,7 @@
 
 #include <dirent.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define TWO_WORKERS              \
@@ -310,6 +311,15 @@ TEST(first_send_to_a_watched_worker_that_has_gone_fails, TWO_WORKERS, .peer_erro
         check_status(outcome(send_word(watched, TAG, &no_options)), UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
+/* No fixed pause will do: a guest's clock stands still while its processor is taken away. */
+static void sleep_until_tick(void)
+{
+    struct timespec then, now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &then);
+    for (now = then; now.tv_nsec == then.tv_nsec; clock_gettime(CLOCK_MONOTONIC_COARSE, &now))
+        usleep(1000);
+}
+
 /* A worker that is spun looks around on only some passes, but the clock overrules that. */
 SCENE(newcomer_is_heard_at_once_after_a_spin_and_a_pause)
 {
@@ -318,7 +328,7 @@ SCENE(newcomer_is_heard_at_once_after_a_spin_and_a_pause)
         for (int pass = 0; pass < 20000 + 3 * extra; pass++)
             ucp_worker_progress(far);
         check_ok(outcome(ucp_tag_send_nbx(join(near, far), NULL, 0, TAG, &no_options)));
-        usleep(12000); /* longer than a tick of any kernel's clock */
+        sleep_until_tick();
         while (ucp_worker_progress(far))
             continue;
         check(!is_pending(receiving.request));

@@ -97,7 +97,8 @@ TEST(a_buffer_is_not_handed_back_until_its_writer_has_finished, COPYING)
         return;
     }
     transfer receiving = close_under_writer(me);
-    check(kill(pid_of(SENDER), SIGCONT) == 0);
+    for (; is_pending(receiving.request); progress_for(me, 0.001)) /* repeated, as in revive() */
+        check(kill(pid_of(SENDER), SIGCONT) == 0);
     check(finish(me, receiving.request) != UCS_OK);
     memset(receiving.buffer, UNTOUCHED, SIZE);
     hear_value(me, SENDER);
