@@ -1,5 +1,6 @@
 /* A worker's endpoint: opening it, addressing, messages and completions. */
 #include <assert.h>
+#include <errno.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_errno.h>
@@ -148,9 +149,14 @@ static unsigned take_failure(fr_fabric *fabric, fr_fabric_completion *completion
     return 1;
 }
 
+/*
+ * The tcp provider consults errno when a peer hangs up while connecting. An EAGAIN left there makes
+ * it keep the socket, readable for ever, so that its worker can never sleep.
+ */
 unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most)
 {
     struct fi_cq_msg_entry entries[FR_FABRIC_MOST_COMPLETIONS];
+    errno = 0;
     ssize_t count = fi_cq_read(fabric->cq, entries, most);
     if (count < 0)
         return count == -FI_EAVAIL ? take_failure(fabric, completions) : 0;

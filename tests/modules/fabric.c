@@ -7,6 +7,8 @@
 #include "surroundings.h"
 #include "window.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -38,6 +40,35 @@ TEST(an_unknown_provider_is_an_error, BY_HAND, .settings = {"UCX_TLS=ofi", "FI_P
     ucp_params_t params = {.field_mask = UCP_PARAM_FIELD_FEATURES, .features = UCP_FEATURE_TAG};
     check_status(ucp_init(&params, NULL, &me->context), UCS_ERR_NO_DEVICE);
     take_line("no usable provider with FI_PROVIDER=absent");
+}
+
+/* Ferrule's own descriptors are close-on-exec, which tells the provider's from them. */
+static int call_provider(void)
+{
+    for (int fd = 0; fd < 1024; fd++) {
+        struct sockaddr_storage address;
+        socklen_t length = sizeof address;
+        int listening = 0;
+        getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening});
+        if (!listening || fcntl(fd, F_GETFD) == FD_CLOEXEC)
+            continue;
+        check(getsockname(fd, (void *)&address, &length) == 0);
+        int caller = socket(address.ss_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+        check(connect(caller, (void *)&address, length) == 0);
+        return caller;
+    }
+    fail_test("the provider has no listening socket");
+}
+
+/* As a peer does that is killed while the provider connects. */
+TEST(the_provider_sees_a_hang_up_whatever_errno_holds, BY_HAND, .settings = {"UCX_TLS=ofi"})
+{
+    connect_and_exchange(me, "ofi");
+    int caller = call_provider();
+    check(shutdown(caller, SHUT_WR) == 0);
+    repeat_until(is_readable(caller, 0), (errno = EAGAIN, progress(me)));
+    check(recv(caller, &(char){0}, 1, 0) <= 0);
+    close(caller);
 }
 
 /* Falling back */
