@@ -46,7 +46,7 @@ TEST(an_unknown_provider_is_an_error, BY_HAND, .settings = {"UCX_TLS=ofi", "FI_P
 static int call_provider(void)
 {
     for (int fd = 0; fd < 1024; fd++) {
-        struct sockaddr_storage address;
+        struct sockaddr_storage address = {0};
         socklen_t length = sizeof address;
         int listening = 0;
         getsockopt(fd, SOL_SOCKET, SO_ACCEPTCONN, &listening, &(socklen_t){sizeof listening});
