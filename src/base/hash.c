@@ -22,7 +22,7 @@ bool fr_hash_reset(fr_hash *hash, size_t entries)
     for (size_t i = 0; i < size; i++)
         fr_list_init(&chains[i]);
     free(hash->chains);
-    *hash = (fr_hash){chains, size};
+    *hash = (fr_hash){.chains = chains, .size = size};
     return true;
 }
 

@@ -22,6 +22,7 @@ uint64_t fr_checksum(const void *data, size_t length);
 typedef struct {
     fr_list *chains;
     size_t size;
+    unsigned counter_shift; /* where in a key the field lies that counts up */
 } fr_hash;
 
 /* Replaces the chains by enough empty ones for `entries`. Without memory, changes nothing. */
@@ -29,9 +30,21 @@ bool fr_hash_reset(fr_hash *hash, size_t entries);
 
 void fr_hash_fini(fr_hash *hash);
 
+/* Only while the table is empty. Two successive keys show where a counter is, if there is one. */
+static inline void fr_hash_find_counter(fr_hash *hash, uint64_t key, uint64_t next_key)
+{
+    hash->counter_shift = key == next_key ? 0 : (unsigned)__builtin_ctzll(key ^ next_key);
+}
+
+/*
+ * Keys that differ only in the counter's low bits get neighbouring chains, so that a run of them
+ * through a large table does not miss the cache at every step. Such keys never collide, and others
+ * do so by chance alone: a wrong guess at the counter costs nothing but that.
+ */
 static inline fr_list *fr_hash_chain(const fr_hash *hash, uint64_t key)
 {
-    return &hash->chains[fr_mix(key) & (hash->size - 1)];
+    uint64_t last = hash->size - 1, count = key >> hash->counter_shift & last;
+    return &hash->chains[(fr_mix(key ^ count << hash->counter_shift) + count) & last];
 }
 
 #endif

@@ -51,6 +51,9 @@ static bool index_posted(fr_posted *posted)
     for (fr_list *at = posted->indexed_to->next; at != &posted->list; at = at->next)
         count++;
     if (count > posted->hash.size && fr_hash_reset(&posted->hash, count)) {
+        fr_list *oldest = posted->list.next;
+        fr_hash_find_counter(&posted->hash, fr_request_at(oldest)->tag,
+                             fr_request_at(oldest->next)->tag);
         posted->indexed_to = &posted->list;
         posted->groups_used = 0;
         fr_list_init(&posted->ungrouped);
@@ -107,6 +110,9 @@ static fr_request *look_up_posted(fr_posted *posted, ucp_tag_t tag)
 
 fr_request *fr_posted_search(fr_posted *posted, ucp_tag_t tag)
 {
+    if (posted->indexed > SHALLOW && posted->indexed_to == posted->list.prev)
+        return look_up_posted(posted, tag);
+
     unsigned depth = 0;
     fr_list_each (at, &posted->list) {
         fr_request *request = fr_request_at(at);
@@ -150,6 +156,9 @@ static bool index_messages(fr_unexpected *unexpected, unsigned slot, ucp_tag_t m
     struct fr_message_index *index = &unexpected->indexes[slot];
     if ((index->mask != mask || unexpected->count > index->hash.size) &&
         fr_hash_reset(&index->hash, unexpected->count)) {
+        fr_list *oldest = unexpected->list.next;
+        fr_hash_find_counter(&index->hash, fr_message_at(oldest)->tag & mask,
+                             fr_message_at(oldest->next)->tag & mask);
         index->mask = mask;
         index->indexed_to = &unexpected->list;
     }
