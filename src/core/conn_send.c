@@ -327,6 +327,8 @@ static unsigned step_working(fr_conn *conn)
     unsigned count = 0;
     for (fr_list *at = conn->working.next; at != &conn->working && count < STEPS_PER_TURN;) {
         fr_step step = fr_request_at(at)->step(fr_request_at(at));
+        if (step == FR_STEP_HOLDING)
+            break;
         count += step != FR_STEP_WAITING;
         if (step == FR_STEP_WORKED)
             break;

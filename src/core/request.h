@@ -76,6 +76,7 @@ typedef enum {
 
 typedef enum {
     FR_STEP_WAITING,  /* nothing could be done */
+    FR_STEP_HOLDING,  /* likewise, and those behind it must not overtake */
     FR_STEP_WORKED,   /* enough for this turn */
     FR_STEP_FINISHED, /* it has left the list, and anything else may have too */
 } fr_step;

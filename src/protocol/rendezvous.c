@@ -147,6 +147,8 @@ static fr_step copy_directly(fr_request *request)
 static fr_step start_copying(fr_request *request)
 {
     fr_conn *conn = request->conn;
+    if (fr_direct_sender_lags(conn->link))
+        return FR_STEP_HOLDING;
     request->copy = (fr_direct_copy){.length = request->info.length};
     if (fr_direct_share(conn->link, &request->copy)) {
         fr_wire_share share = {{.type = FR_FRAME_SHARE},

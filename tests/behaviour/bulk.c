@@ -124,3 +124,29 @@ TEST(read_only_memory_can_be_sent_and_put, BULK)
     check(munmap(constant, WINDOW) == 0);
     close_window(me, &shared);
 }
+
+/* More than can be shared at once, so that the two ends overtake each other in every way. */
+TEST(a_flow_of_long_messages_of_odd_sizes_arrives_whole, BULK)
+{
+    enum {
+        COUNT = 24
+    };
+    uint64_t random = 1;
+    for (unsigned round = 0; round < 3; round++) {
+        transfer flow[COUNT];
+        for (unsigned i = 0; i < COUNT; i++) {
+            size_t size = 32 * KIB + random_below(&random, i % 3 ? MIB : 3 * MIB);
+            flow[i] = me->rank == SENDER ? start_send(me->ep, size, TAG + i)
+                                         : post_receive(me->worker, size, TAG + i, EXACT);
+        }
+        idle_barrier(me);
+        for (unsigned i = 0; i < COUNT; i++) /* checking one now would put the receiver behind */
+            progress_until(me, !is_pending(flow[i].request));
+        for (unsigned i = 0; i < COUNT; i++) {
+            if (me->rank == SENDER)
+                finish_send(me, flow[i]);
+            else
+                finish_receive(me, flow[i], flow[i].size, TAG + i);
+        }
+    }
+}

@@ -69,8 +69,8 @@ static void send_and_stop(role *me)
     tell_value(me, RECEIVER, 0);
 }
 
-/* The receiver dawdles so that the sender gets to help, and then closes by force. */
-static transfer close_under_writer(role *me)
+/* The receiver is slow, so that the sender gets to help. */
+static transfer dawdle_until_writer_stops(role *me)
 {
     transfer receiving = post_receive(me->worker, SIZE, TAG, EXACT);
     for (; !has_news(me, SENDER); usleep(20000)) {
@@ -78,6 +78,19 @@ static transfer close_under_writer(role *me)
         check(is_pending(receiving.request));
     }
     hear_value(me, SENDER);
+    return receiving;
+}
+
+/* The signal is repeated, as in revive(). */
+static void resume_writer(role *me, transfer receiving)
+{
+    for (; is_pending(receiving.request); progress_for(me, 0.001))
+        check(kill(pid_of(SENDER), SIGCONT) == 0);
+}
+
+static transfer close_under_writer(role *me)
+{
+    transfer receiving = dawdle_until_writer_stops(me);
     close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
 
     ucp_ep_h other = connect_to(me, RECEIVER);
@@ -97,8 +110,7 @@ TEST(a_buffer_is_not_handed_back_until_its_writer_has_finished, COPYING)
         return;
     }
     transfer receiving = close_under_writer(me);
-    for (; is_pending(receiving.request); progress_for(me, 0.001)) /* repeated, as in revive() */
-        check(kill(pid_of(SENDER), SIGCONT) == 0);
+    resume_writer(me, receiving);
     check(finish(me, receiving.request) != UCS_OK);
     memset(receiving.buffer, UNTOUCHED, SIZE);
     hear_value(me, SENDER);
@@ -117,6 +129,29 @@ TEST(or_has_died, COPYING)
     check(finish(me, receiving.request) != UCS_OK);
     check_within(1, since);
     free(receiving.buffer);
+}
+
+TEST(later_messages_do_not_wait_for_a_stopped_writer, COPYING)
+{
+    enum {
+        COUNT = 4
+    };
+    prepare(me, SENDER);
+    if (me->rank == SENDER) {
+        transfer sending[COUNT];
+        for (unsigned i = 0; i < COUNT; i++)
+            sending[i] = start_send(me->ep, SIZE, TAG + i);
+        for (unsigned i = 0; i < COUNT; i++)
+            finish_send(me, sending[i]);
+        return;
+    }
+    await_arrival(me, TAG + COUNT - 1);
+    transfer first = dawdle_until_writer_stops(me);
+    for (unsigned i = 1; i < COUNT; i++)
+        expect_message(me, SIZE, TAG + i);
+    check(is_pending(first.request));
+    resume_writer(me, first);
+    finish_receive(me, first, SIZE, TAG);
 }
 
 TEST(a_late_reader_does_not_report_success, COPYING)

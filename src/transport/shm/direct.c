@@ -13,6 +13,7 @@
 #define SHARE_FROM (32 * FR_KIB)
 #define LARGEST_CHUNK (512 * FR_KIB)
 #define JUST_NOW (50 * FR_MICROSECOND)
+#define PATIENCE (500 * FR_MICROSECOND) /* for the sender's next chunk */
 
 /* The kernel copies a little under 2 GiB at most in one call. */
 #define LARGEST_CALL (1024 * FR_MIB)
@@ -133,16 +134,41 @@ static uint64_t chunk_count(size_t length)
     return (length + chunk_size(length) - 1) / chunk_size(length);
 }
 
-static bool claim_chunk(fr_copy_slot *slot, uint32_t ticket, size_t length, size_t *offset)
+/*
+ * Returns how many chunks were unclaimed, the caller's included; or zero. The receiver takes its
+ * chunks from the front and the sender from the back, so that the lines of a buffer that is used
+ * again stay in the same caches.
+ */
+static uint64_t claim_chunk(fr_copy_slot *slot, uint32_t ticket, size_t length)
 {
     uint64_t claims = slot->claims;
     while (claims >> 32 == ticket && (uint32_t)claims < chunk_count(length)) {
-        if (atomic_compare_exchange_weak(&slot->claims, &claims, claims + 1)) {
-            *offset = (uint32_t)claims * chunk_size(length);
-            return true;
-        }
+        if (atomic_compare_exchange_weak(&slot->claims, &claims, claims + 1))
+            return chunk_count(length) - (uint32_t)claims;
     }
-    return false;
+    return 0;
+}
+
+static unsigned slot_bit(uint32_t ticket)
+{
+    return 1U << ticket % FR_COPY_SLOTS;
+}
+
+/*
+ * A chunk that the receiver takes over moves its lines to the receiver's cache. If the buffer is
+ * used again that slows the sender, so that it loses the next chunk too, and so on for good. So the
+ * receiver waits for a sender that is still at the copy before, unless it seems to have stalled.
+ */
+static bool sender_is_coming(const fr_shm_link *shm, uint32_t ticket)
+{
+    return (shm->busy_slots & slot_bit(ticket - 1)) && shm->ring.theirs->writing &&
+           fr_now() - shm->helped_at < PATIENCE;
+}
+
+bool fr_direct_sender_lags(fr_link *link)
+{
+    const fr_shm_link *shm = as_shm(link);
+    return shm && sender_is_coming(shm, shm->last_ticket);
 }
 
 bool fr_direct_share(fr_link *link, fr_direct_copy *copy)
@@ -152,11 +178,10 @@ bool fr_direct_share(fr_link *link, fr_direct_copy *copy)
         return false;
     uint32_t ticket = shm->last_ticket == UINT32_MAX ? 1 : shm->last_ticket + 1;
     shm->last_ticket = ticket;
-    unsigned bit = 1U << ticket % FR_COPY_SLOTS;
-    if (shm->busy_slots & bit)
+    if (shm->busy_slots & slot_bit(ticket))
         return false;
 
-    shm->busy_slots |= bit;
+    shm->busy_slots |= slot_bit(ticket);
     copy->ticket = ticket;
     fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
     atomic_store_explicit(&slot->assisted, 0, memory_order_relaxed);
@@ -206,8 +231,9 @@ fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint
 
     fr_shm_link *shm = as_shm(link);
     fr_copy_slot *slot = &shm->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
-    size_t offset = 0;
-    bool claimed = !copy->chunks_read || claim_chunk(slot, copy->ticket, copy->length, &offset);
+    size_t offset = copy->chunks_read * chunk_size(copy->length);
+    bool claimed = !offset || (offset < copy->length && !sender_is_coming(shm, copy->ticket) &&
+                               claim_chunk(slot, copy->ticket, copy->length));
     if (claimed) {
         if (slot->spoilt || !read_chunk(link, copy, to, from, offset, chunk_size(copy->length)))
             slot->spoilt = true;
@@ -217,7 +243,9 @@ fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint
     if (copy->chunks_read + (uint64_t)slot->assisted < chunk_count(copy->length))
         return claimed ? FR_COPY_GOING : FR_COPY_WAITING;
 
-    shm->busy_slots &= ~(1U << copy->ticket % FR_COPY_SLOTS);
+    if (copy->chunks_read < chunk_count(copy->length))
+        shm->helped_at = fr_now();
+    shm->busy_slots &= ~slot_bit(copy->ticket);
     *copy = (fr_direct_copy){.length = copy->length};
     return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(link);
 }
@@ -233,10 +261,12 @@ bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *f
     /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */
     fr_copy_slot *slot = &shm->ring.theirs->copies[ticket % FR_COPY_SLOTS];
     shm->ring.mine->writing = true;
-    size_t offset;
-    bool claimed = !shm->ring.theirs->withdrawn && claim_chunk(slot, ticket, length, &offset);
-    bool last = !claimed || offset + chunk_size(length) >= length;
+    uint64_t unclaimed = shm->ring.theirs->withdrawn ? 0 : claim_chunk(slot, ticket, length);
+    /* The slot cannot pass to another copy while we hold a claim. */
+    uint64_t written = unclaimed ? slot->assisted : 0;
+    bool claimed = unclaimed && written < chunk_count(length);
     if (claimed) {
+        size_t offset = (chunk_count(length) - 1 - written) * chunk_size(length);
         size_t size = fr_min(chunk_size(length), length - offset);
         if (!copy_across(process_vm_writev, shm->pid, (const char *)from + offset, to + offset,
                          size)) {
@@ -246,7 +276,7 @@ bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *f
         slot->assisted++;
     }
     atomic_store_explicit(&shm->ring.mine->writing, false, memory_order_release);
-    return !last;
+    return claimed && unclaimed > 1;
 }
 
 void fr_direct_withdraw(fr_link *link)

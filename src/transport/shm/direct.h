@@ -34,6 +34,9 @@ typedef enum {
     FR_COPY_FAILED,  /* nobody is writing the buffer, and its content is undefined */
 } fr_copy_state;
 
+/* While this holds, the receiver should begin no further copy. */
+bool fr_direct_sender_lags(fr_link *link);
+
 /* Gives the copy a ticket to send to the peer, if sharing is worthwhile and possible. */
 bool fr_direct_share(fr_link *link, fr_direct_copy *copy);
 

@@ -50,6 +50,7 @@ typedef struct {
     fr_access reading, writing;
     unsigned busy_slots;
     uint32_t last_ticket;
+    uint64_t helped_at; /* when a copy last ended of which the peer had made a part */
 } fr_shm_link;
 
 /* Why this process cannot use shared memory, or null. */
