@@ -51,9 +51,11 @@ static bool index_posted(fr_posted *posted)
     for (fr_list *at = posted->indexed_to->next; at != &posted->list; at = at->next)
         count++;
     if (count > posted->hash.size && fr_hash_reset(&posted->hash, count)) {
-        fr_list *oldest = posted->list.next;
-        fr_hash_find_counter(&posted->hash, fr_request_at(oldest)->tag,
-                             fr_request_at(oldest->next)->tag);
+        /* Not the oldest two: a wildcard receive may stand there for good. */
+        const fr_request *last = fr_request_at(posted->list.prev);
+        const fr_request *before = fr_request_at(last->node.prev);
+        ucp_tag_t mask = last->mask & before->mask;
+        fr_hash_find_counter(&posted->hash, before->tag & mask, last->tag & mask);
         posted->indexed_to = &posted->list;
         posted->groups_used = 0;
         fr_list_init(&posted->ungrouped);
