@@ -13,7 +13,10 @@
 #define SHARE_FROM (32 * FR_KIB)
 #define LARGEST_CHUNK (512 * FR_KIB)
 #define JUST_NOW (50 * FR_MICROSECOND)
-#define PATIENCE (500 * FR_MICROSECOND) /* for the sender's next chunk */
+
+/* How long the receiver expects more help, counted from the end of the last copy that had some. */
+#define BETWEEN_COPIES (4 * FR_MICROSECOND)
+#define STALLED (500 * FR_MICROSECOND)
 
 /* The kernel copies a little under 2 GiB at most in one call. */
 #define LARGEST_CALL (1024 * FR_MIB)
@@ -154,21 +157,25 @@ static unsigned slot_bit(uint32_t ticket)
     return 1U << ticket % FR_COPY_SLOTS;
 }
 
+/* A copy that is still open when the next has begun is waiting for the sender's chunk. */
+static bool sender_is_behind(const fr_shm_link *shm, uint32_t ticket)
+{
+    return (shm->busy_slots & slot_bit(ticket - 1)) && fr_now() - shm->helped_at < STALLED;
+}
+
 /*
  * A chunk that the receiver takes over moves its lines to the receiver's cache. If the buffer is
- * used again that slows the sender, so that it loses the next chunk too, and so on for good. So the
- * receiver waits for a sender that is still at the copy before, unless it seems to have stalled.
+ * used again that slows the sender, so that it loses the next chunk too, and so on for good.
  */
 static bool sender_is_coming(const fr_shm_link *shm, uint32_t ticket)
 {
-    return (shm->busy_slots & slot_bit(ticket - 1)) && shm->ring.theirs->writing &&
-           fr_now() - shm->helped_at < PATIENCE;
+    return sender_is_behind(shm, ticket) || fr_now() - shm->helped_at < BETWEEN_COPIES;
 }
 
 bool fr_direct_sender_lags(fr_link *link)
 {
     const fr_shm_link *shm = as_shm(link);
-    return shm && sender_is_coming(shm, shm->last_ticket);
+    return shm && sender_is_behind(shm, shm->last_ticket);
 }
 
 bool fr_direct_share(fr_link *link, fr_direct_copy *copy)

@@ -22,9 +22,9 @@ enum {
     FR_WAKE_ON_ROOM = 1 << 1,
 };
 
-/* The state of one large copy that both processes work on. */
+/* One large copy. The receiver takes its chunks from the front, and the sender from the back. */
 typedef struct {
-    alignas(FR_APART) _Atomic uint64_t claims; /* ticket in the high half, next chunk in the low */
+    alignas(FR_APART) _Atomic uint64_t claims; /* high half: ticket; low half: chunks claimed */
     atomic_uint assisted;                      /* chunks that the sender has finished with */
     atomic_uint spoilt;                        /* some of which it could not write */
 } fr_copy_slot;
