@@ -5,8 +5,8 @@
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
 {
-    static const size_t boundaries[] = {64,      64, 64, 384, 512, KIB, 2 * KIB, 8 * KIB + 128,
-                                        16 * KIB};
+    static const size_t boundaries[] = {64,  64,        64,      384,           512,
+                                        KIB, KIB + 128, 2 * KIB, 8 * KIB + 128, 16 * KIB};
     return boundaries[random_below(script, LENGTH(boundaries))] + 64 - random_below(script, 129);
 }
 

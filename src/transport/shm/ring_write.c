@@ -93,15 +93,20 @@ static FR_NOINLINE bool write_past_cache(fr_ring_link *link, fr_record_kind kind
     return true;
 }
 
-/* The next record is likely to be as long. Only in a vast ring are its lines nobody else's. */
-FR_INLINE void prepare_next(fr_ring_writer *writer, size_t length)
+/*
+ * The next record is likely to be as long. All of its lines are worth asking for in a vast ring,
+ * where they are nobody else's, and where it is too short to go past the cache instead.
+ */
+FR_INLINE void prepare_next(fr_ring_link *link, size_t length)
 {
+    fr_ring_writer *writer = &link->writer;
     if (length <= CLAIM_UP_TO) {
         fr_ring_claim_ahead(writer);
         return;
     }
     const char *next = (const char *)fr_ring_at(writer->base, writer->position);
-    size_t end = writer->width == FR_RING_VAST ? fr_record_span(length) : (size_t)2 * FR_CACHE_LINE;
+    bool whole = writer->width == FR_RING_VAST || (length < FR_BYPASS_FROM && link->minds_distance);
+    size_t end = whole ? fr_record_span(length) : (size_t)2 * FR_CACHE_LINE;
     for (size_t at = FR_CACHE_LINE; at < end; at += FR_CACHE_LINE)
         fr_prefetch_to_write(next + at);
 }
@@ -136,7 +141,7 @@ FR_INLINE bool write_whole(fr_ring_link *link, const fr_frame *frame)
         return true;
     }
     fr_ring_publish(&link->writer, FR_RECORD_WHOLE, length, fr_record_span(length));
-    prepare_next(&link->writer, length);
+    prepare_next(link, length);
     return true;
 }
 
