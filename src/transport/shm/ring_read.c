@@ -6,6 +6,7 @@
 enum {
     READ_BATCH = 64,
     READ_AHEAD = 8, /* lines */
+    PIECE_LEAD = 2 * FR_KIB,
     LONG_BATCH_BYTES = 8 * FR_KIB,
 };
 
@@ -44,13 +45,13 @@ FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
 }
 
 /*
- * A piece that was written past the cache comes from memory, and a copy asks for too few lines at
- * once. The last line asked for is the next record's first.
+ * A piece that was written past the cache comes from memory, and the processor takes a while to
+ * start fetching ahead. Asking for more than this would only hold up the copy.
  */
 static void prefetch_piece(const fr_ring_reader *reader, size_t span)
 {
     const char *record = (const char *)fr_ring_at(reader->base, reader->position);
-    for (size_t at = FR_CACHE_LINE; at <= span; at += FR_CACHE_LINE)
+    for (size_t at = FR_CACHE_LINE; at <= fr_min(span, PIECE_LEAD); at += FR_CACHE_LINE)
         __builtin_prefetch(record + at, 0, 2 /* into the second-level cache, which queues more */);
 }
 

@@ -9,6 +9,9 @@
 /* So long a frame is probably cut from a buffer that is too large for the cache. */
 #define FROM_MEMORY (256 * FR_KIB)
 
+/* What one more piece past the cache costs, as the bytes that could be moved in that time. */
+#define BYTES_PER_FENCE (3 * FR_KIB)
+
 #define SHORTEST_BURST (2 * FR_RING_CLAIM)
 #define LONGEST_BURST (8 * FR_KIB)
 
@@ -180,16 +183,29 @@ static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece,
 }
 
 /*
- * Past the cache, each piece costs a fence, so a flow has long ones. But the reader is idle during
- * the first and the writer during the last, so a frame that may be awaited is cut finer.
+ * The reader is idle during the first piece and the writer during the last, and each piece costs a
+ * fence. The sum is least with even pieces, as many as the square root of the length in fences.
  */
+static size_t piece_for_latency(size_t total)
+{
+    if (total >= FR_LONG_PIECE * FR_LONG_PIECE / BYTES_PER_FENCE)
+        return FR_LONG_PIECE;
+    size_t pieces = 2;
+    while (pieces * (pieces + 1) * BYTES_PER_FENCE < total)
+        pieces++;
+    size_t even = fr_align_up((sizeof(uint64_t) + total) / pieces + 1, FR_CACHE_LINE);
+    return fr_min(even, FR_LONG_PIECE);
+}
+
+/* Past the cache, a flow has the longest pieces, and a frame that may be awaited is cut finer. */
 static size_t longest_piece(const fr_ring_link *link, size_t total)
 {
-    if (link->bypass_from == SIZE_MAX || link->writer.width == FR_RING_NARROW ||
-        total <= FR_LONG_PIECE /* a first piece is never the last */)
+    if (link->bypass_from == SIZE_MAX || link->writer.width == FR_RING_NARROW)
         return FR_RECORD_MAX;
     bool peer_has_spoken = link->reader.position != link->read_by_last_pieces;
-    return peer_has_spoken ? FR_RECORD_MAX : FR_LONG_PIECE;
+    if (peer_has_spoken || total <= FR_LONG_PIECE /* a first piece is never the last */)
+        return piece_for_latency(total);
+    return FR_LONG_PIECE;
 }
 
 /* Each piece is published as it is written, so the reader copies out while we copy in. */
