@@ -13,6 +13,7 @@
 #include <stdint.h>
 #include <ucs/type/status.h>
 
+#include "base/compiler.h"
 #include "transport/greeting.h"
 
 /* A frame arrives in pieces, of which the first holds this much of it, or all of it. */
@@ -56,6 +57,16 @@ typedef struct {
     const void *body;
     size_t body_length;
 } fr_frame;
+
+/* What is left of a frame from `offset` on, cut to `length`. */
+static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size_t length)
+{
+    size_t head_offset = fr_min(offset, frame->head_length);
+    size_t from_head = fr_min(length, frame->head_length - head_offset);
+    const char *body =
+        length > from_head ? (const char *)frame->body + (offset - head_offset) : NULL;
+    return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head};
+}
 
 typedef struct fr_link fr_link;
 

@@ -1,4 +1,6 @@
 /* Messages that alternate in direction, which shared memory carries differently from a flow. */
+#include <unistd.h>
+
 #include "inbox.h"
 #include "sleep.h"
 
@@ -150,4 +152,65 @@ TEST(a_flow_that_stops_and_starts_reaches_a_sleeper, .shared_memory = true,
         }
         idle_barrier(me);
     }
+}
+
+#define PAST_CACHE .shared_memory = true, .settings = {"FERRULE_SHM_BYPASS=y"}
+
+/* The messages are ready beforehand, so that the sends come quickly enough to be gathered. */
+TEST(dense_bursts_of_mixed_sizes_keep_order, PAST_CACHE)
+{
+    enum {
+        BURST = 300,
+        SPREAD = 9 * KIB
+    };
+    const char *source = pattern(SPREAD, TAG);
+    uint64_t script = 4;
+    for (int round = 0; round < 20; round++) {
+        ucs_status_ptr_t sends[BURST];
+        note("round %d", round);
+        for (size_t i = 0; i < BURST; i++) {
+            size_t size = i > 100 && random_below(&script, 4) == 0
+                              ? random_below(&script, SPREAD)
+                              : 1200 + random_below(&script, 300);
+            if (me->rank == SENDER)
+                sends[i] = ucp_tag_send_nbx(me->ep, source, size, TAG, &no_options);
+            else
+                expect_message(me, size, TAG);
+        }
+        for (size_t i = 0; i < BURST && me->rank == SENDER; i++)
+            await(me, sends[i]);
+        barrier(me);
+    }
+}
+
+/* Each leaves at once, though the sender never calls progress. All fit in the ring together. */
+static void send_without_progress(role *me, size_t count, useconds_t gap)
+{
+    const size_t size = 1200;
+    const char *source = pattern(size, TAG);
+    if (me->rank == SENDER)
+        send_message(me, SMALL, TAG);
+    else
+        expect_message(me, SMALL, TAG);
+    barrier(me);
+    for (size_t i = 0; i < count; i++) {
+        note("message %zu", i);
+        if (me->rank == SENDER)
+            check(ucp_tag_send_nbx(me->ep, source, size, TAG, &no_options) == NULL);
+        else
+            expect_message(me, size, TAG);
+        if (gap)
+            usleep(gap);
+    }
+    idle_barrier(me);
+}
+
+TEST(a_short_burst_is_not_gathered, PAST_CACHE)
+{
+    send_without_progress(me, 64, 0);
+}
+
+TEST(a_slow_sender_is_never_gathered, PAST_CACHE)
+{
+    send_without_progress(me, 90, 50);
 }

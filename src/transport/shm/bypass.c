@@ -1,5 +1,6 @@
 #include "transport/shm/bypass.h"
 
+#include <stdatomic.h>
 #include <string.h>
 
 #include "base/copy.h"
@@ -34,6 +35,10 @@ void fr_bypass_copy(void *to, const void *from, size_t length)
         memcpy(last, (const char *)from + done, length - done);
         fr_bypass_line((char *)to + done, last);
     }
+}
+
+void fr_bypass_fence(void)
+{
     _mm_sfence();
 }
 
@@ -53,6 +58,11 @@ void fr_bypass_copy(void *to, const void *from, size_t length)
 void fr_bypass_line(char *to, const char *from)
 {
     memcpy(to, from, FR_CACHE_LINE);
+}
+
+void fr_bypass_fence(void)
+{
+    atomic_thread_fence(memory_order_release);
 }
 
 #endif

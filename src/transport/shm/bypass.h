@@ -14,13 +14,12 @@
 /* Given FERRULE_SHM_BYPASS. Whether fr_bypass_copy() may be used. */
 bool fr_bypass_chosen(uint64_t setting);
 
-/*
- * Like memcpy, but it may also write zeros up to the end of the last cache line.
- * Later stores are seen after it.
- */
+/* Like memcpy, but it may also write zeros up to the end of the last cache line. */
 void fr_bypass_copy(void *to, const void *from, size_t length);
 
-/* Writes one whole line, and does not wait: it may be seen in parts, and after later stores. */
 void fr_bypass_line(char *to, const char *from);
+
+/* Until this, what those two wrote may be seen in any parts, and after later stores. */
+void fr_bypass_fence(void);
 
 #endif

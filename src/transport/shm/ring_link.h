@@ -69,6 +69,10 @@ typedef struct fr_ring_link {
     unsigned timings_within_die; /* in a row, since the ring was last narrowed */
     uint64_t timed_at;           /* the writer's position at the last timing */
     uint64_t reader_seen_at;     /* its reader's, when that was last loaded */
+    struct {
+        uint64_t halfway; /* the time */
+        unsigned pass, records;
+    } burst; /* of records written past the cache */
     bool hung_up;
     bool refused; /* the peer never took the link, and so read none of it */
     void (*wake_peer)(struct fr_ring_link *link);
@@ -125,8 +129,15 @@ void fr_ring_link_announce(fr_link *base);
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
 bool fr_ring_link_ask_width(fr_link *base);
 
-/* The slow half of reserving a record. */
+/* The slow half of the next function. */
 bool fr_ring_link_make_room(fr_ring_link *link, size_t length);
+
+/* Whether a record of this length may be written at the writer's position, which may move. */
+FR_INLINE bool fr_ring_link_reserve(fr_ring_link *link, size_t length)
+{
+    return fr_likely(fr_ring_has_room(&link->writer, length)) ||
+           fr_ring_link_make_room(link, length);
+}
 
 /* Only keeps the accounts. */
 void fr_ring_link_set_width(fr_ring_link *link, size_t width);

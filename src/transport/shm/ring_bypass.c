@@ -1,0 +1,134 @@
+#include "transport/shm/ring_bypass.h"
+
+#include "base/clock.h"
+#include "base/copy.h"
+#include "transport/shm/bypass.h"
+
+/* What one more fence costs, as the bytes that could be moved in that time. */
+#define BYTES_PER_FENCE (3 * FR_KIB)
+
+#define GROUP_BYTES (16 * FR_KIB) /* the reader can start on none of them until all are written */
+
+/* About what a wide ring holds, and so all that a sender could count on leaving without progress.
+ */
+#define BURST_AT_ONCE 64
+
+static size_t prefix_of(fr_record_kind kind)
+{
+    return kind == FR_RECORD_FIRST ? sizeof(uint64_t) : 0;
+}
+
+static size_t padded_length(fr_record_kind kind, const fr_frame *frame)
+{
+    return FR_RECORD_PADDING + prefix_of(kind) + frame->head_length + frame->body_length;
+}
+
+/*
+ * Writes all of a record but its stamp's line, and moves past it. Returns the word for that line.
+ * Only whole lines can be written so, which is why the frame's first is put together here.
+ */
+static uint64_t lay_record(fr_ring_writer *writer, fr_record_kind kind, const fr_frame *frame,
+                           uint64_t total)
+{
+    size_t prefix = prefix_of(kind), in_first_line = FR_FIRST_LINE - prefix;
+    fr_frame early = fr_frame_piece(frame, 0, in_first_line);
+    fr_frame late = fr_frame_piece(frame, in_first_line,
+                                   frame->head_length + frame->body_length - in_first_line);
+    uint64_t line[FR_CACHE_LINE / sizeof(uint64_t)] = {0, total};
+    char *staged = (char *)&line[1] + prefix;
+    fr_copy(staged, early.head, early.head_length);
+    fr_copy(staged + early.head_length, early.body, early.body_length);
+
+    char *first = (char *)fr_ring_at(writer->base, writer->position) + FR_RECORD_PADDING;
+    char *rest = first + FR_CACHE_LINE;
+    fr_bypass_line(first, (char *)line);
+    fr_copy(rest, late.head, late.head_length);
+    fr_bypass_copy(rest + late.head_length, late.body, late.body_length);
+
+    size_t length = padded_length(kind, frame);
+    uint64_t word = fr_record_word(writer->position, kind | FR_RECORD_PADDED, length);
+    writer->position += fr_record_span(length);
+    return word;
+}
+
+static void write_stamp_line(const fr_ring_writer *writer, uint64_t position, uint64_t word)
+{
+    uint64_t line[FR_CACHE_LINE / sizeof(uint64_t)] = {word};
+    fr_bypass_line((char *)fr_ring_at(writer->base, position), (char *)line);
+}
+
+/* Lets the reader at all that has been laid from `start` on. */
+static void publish(const fr_ring_writer *writer, uint64_t start, uint64_t word)
+{
+    write_stamp_line(writer, writer->position, 0); /* see fr_ring_clear_lookalike() */
+    fr_bypass_fence();
+    write_stamp_line(writer, start, word);
+}
+
+FR_NOINLINE bool fr_ring_bypass_write(fr_ring_link *link, fr_record_kind kind, fr_frame frame,
+                                      uint64_t total)
+{
+    if (!fr_ring_link_reserve(link, padded_length(kind, &frame)))
+        return false;
+    uint64_t start = link->writer.position;
+    uint64_t word = lay_record(&link->writer, kind, &frame, total);
+    publish(&link->writer, start, word);
+    return true;
+}
+
+/* The reader cannot pass the first record's stamp, so the others' need not wait for the fence. */
+FR_NOINLINE unsigned fr_ring_bypass_write_group(fr_ring_link *link, const fr_frame *frames,
+                                                unsigned count)
+{
+    fr_ring_writer *writer = &link->writer;
+    if (!fr_ring_link_reserve(link, padded_length(FR_RECORD_WHOLE, frames)))
+        return 0;
+    uint64_t start = writer->position;
+    uint64_t first_word = lay_record(writer, FR_RECORD_WHOLE, frames, 0);
+    unsigned done = 1;
+    for (; done < count && writer->position - start < GROUP_BYTES; done++) {
+        const fr_frame *frame = &frames[done];
+        if (!fr_ring_bypass_suits(link, frame) ||
+            !fr_ring_has_room(writer, padded_length(FR_RECORD_WHOLE, frame)))
+            break;
+        uint64_t position = writer->position;
+        write_stamp_line(writer, position, lay_record(writer, FR_RECORD_WHOLE, frame, 0));
+    }
+    publish(writer, start, first_word);
+    return done;
+}
+
+/*
+ * Only the rest of a long burst waits: one with no progress call in it, and whose second half came
+ * at more than a record a microsecond. A slower sender is not held up by its fences.
+ */
+FR_NOINLINE bool fr_ring_bypass_gathers(fr_ring_link *link)
+{
+    if (link->burst.pass != link->set->home->pass) {
+        link->burst.pass = link->set->home->pass;
+        link->burst.records = 0;
+    }
+    if (++link->burst.records == BURST_AT_ONCE / 2)
+        link->burst.halfway = fr_now();
+    if (link->burst.records <= BURST_AT_ONCE)
+        return false;
+    if (fr_now() - link->burst.halfway < BURST_AT_ONCE / 2 * FR_MICROSECOND)
+        return true;
+    link->burst.records = 0;
+    return false;
+}
+
+/*
+ * The reader is idle during the first piece and the writer during the last, and each piece costs a
+ * fence. The sum is least with even pieces, as many as the square root of the length in fences.
+ */
+size_t fr_ring_bypass_awaited_piece(size_t total)
+{
+    if (total >= FR_LONG_PIECE * FR_LONG_PIECE / BYTES_PER_FENCE)
+        return FR_LONG_PIECE;
+    size_t pieces = 2;
+    while (pieces * (pieces + 1) * BYTES_PER_FENCE < total)
+        pieces++;
+    size_t even = fr_align_up((sizeof(uint64_t) + total) / pieces + 1, FR_CACHE_LINE);
+    return fr_min(even, FR_LONG_PIECE);
+}
