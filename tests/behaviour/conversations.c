@@ -188,13 +188,11 @@ static void send_without_progress(role *me, size_t count, useconds_t gap)
 {
     const size_t size = 1200;
     const char *source = pattern(size, TAG);
-    if (me->rank == SENDER)
-        send_message(me, SMALL, TAG);
-    else
-        expect_message(me, SMALL, TAG);
+    for (int i = 0; i < 300; i++) /* or page faults would slow the burst */
+        (me->rank == SENDER ? send_message : expect_message)(me, size, TAG);
     barrier(me);
+    progress(me);
     for (size_t i = 0; i < count; i++) {
-        note("message %zu", i);
         if (me->rank == SENDER)
             check(ucp_tag_send_nbx(me->ep, source, size, TAG, &no_options) == NULL);
         else
