@@ -9,6 +9,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -100,6 +101,15 @@ def default_cpus() -> str:
     return f"{first},{next((cpu for cpu in others if core(cpu) != core(first)), others[0])}"
 
 
+def cell_within(nanoseconds: str) -> Callable[[Bench], bool]:
+    """The time of a bare shared cell tells how far apart the two CPUs are at this moment."""
+    bounds = re.fullmatch(r"(\d+)-(\d*)", nanoseconds)
+    if not bounds or float(bounds[1]) >= float(bounds[2] or math.inf):
+        raise argparse.ArgumentTypeError("it takes a range of nanoseconds, as in 25-90 or 90-")
+    least, most = float(bounds[1]), float(bounds[2] or math.inf)
+    return lambda bench: least <= bench.take(measures.CELL) * 1e9 < most
+
+
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(TABLES)} (all)")
@@ -113,6 +123,11 @@ def parse_arguments() -> argparse.Namespace:
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"
     )
     parser.add_argument("--cpus", help="the client's and the server's CPU, as in 0,2")
+    parser.add_argument(
+        "--cell",
+        type=cell_within,
+        help="keep only rounds in which a bare shared cell takes so many ns, as in 25-90 or 90-",
+    )
     parser.add_argument(
         "--no-namespace", action="store_true", help="stay in this network namespace"
     )
@@ -142,6 +157,7 @@ def main() -> None:
     if not args.no_namespace:
         enter_network_namespace()
     bench = Bench(build, folders, args.cpus or default_cpus(), args.rounds, args.seconds)
+    bench.placed = args.cell or bench.placed
     with contextlib.closing(bench):
         print_tables(bench, args)
 

@@ -84,6 +84,7 @@ def silent_peers(title: str, route: Route, count: int) -> Measure:
     return Measure(f"{title}, 1,000 silent peers", MICROSECONDS, 1.1, crowded, alone)
 
 
+CELL = Probe("Ferrule", SHM, "floor-cell bounce 8 20000")
 PLAIN, WATCHED = perf(SHM, "tag_lat", 8), perf(SHM, "tag_lat", 8, "-e")
 
 AGAINST_UCX = [

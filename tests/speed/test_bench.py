@@ -23,12 +23,12 @@ class Bench(unittest.TestCase):
         for name in "lib", "bench/bench_client":
             (self.build / name).symlink_to(BUILD / name)
 
-    def compare(self, table, rows):
+    def compare(self, table, rows, *options, status=0):
         command = [sys.executable, "-B", SCRIPT, "--build", self.build, "--ucx", self.other, table]
-        command += ["--filter", rows, "--rounds", "1", "--seconds", "0.002"]
+        command += ["--filter", rows, "--rounds", "1", "--seconds", "0.002", *options]
         done = subprocess.run(command, capture_output=True, text=True, timeout=180)
-        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
-        return done.stdout
+        self.assertEqual(done.returncode, status, done.stdout + done.stderr)
+        return done.stdout + done.stderr
 
     def test_footprints_are_within_their_limits(self):
         output = self.compare("scale", "^Bytes|^Descriptors")
@@ -37,6 +37,12 @@ class Bench(unittest.TestCase):
     def test_every_target_gets_a_verdict(self):
         output = self.compare("targets", "")
         self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 16, output)
+
+    def test_rounds_can_be_kept_to_a_placement(self):
+        output = self.compare("targets", "4 KiB latency", "--cell", "0-")
+        self.assertRegex(output, r"4 KiB latency.*: (met|MISSED)")
+        refusal = self.compare("targets", "", "--cell", "90-25", status=2)
+        self.assertIn("a range of nanoseconds", refusal)
 
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
