@@ -7,7 +7,7 @@
 /* Each is where the way of writing a message changes, give or take its headers. */
 static size_t size_near_a_boundary(uint64_t *script)
 {
-    static const size_t boundaries[] = {64,  64,        64,      384,           512,
+    static const size_t boundaries[] = {64,  64,        64,      384,           512,     KIB - 128,
                                         KIB, KIB + 128, 2 * KIB, 8 * KIB + 128, 16 * KIB};
     return boundaries[random_below(script, LENGTH(boundaries))] + 64 - random_below(script, 129);
 }
@@ -211,4 +211,26 @@ TEST(a_short_burst_is_not_gathered, PAST_CACHE)
 TEST(a_slow_sender_is_never_gathered, PAST_CACHE)
 {
     send_without_progress(me, 90, 50);
+}
+
+/* The receiver finds them all waiting, and makes no call once it has seen the last. */
+TEST(a_batch_of_synchronous_sends_is_answered_with_it, .shared_memory = true)
+{
+    enum {
+        BATCH = 40
+    };
+    transfer transfers[BATCH + 1];
+    exchange_typical_messages(me);
+    for (size_t i = 0; i <= BATCH; i++)
+        transfers[i] = me->rank == SENDER
+                           ? (i < BATCH ? start_sync_send : start_send)(me->ep, i, TAG + i)
+                           : post_receive(me->worker, i, 0, ANY);
+    idle_barrier(me);
+    for (size_t i = 0; i <= BATCH && me->rank == SENDER; i++)
+        finish_send(me, transfers[i]);
+    if (me->rank == RECEIVER)
+        progress_until(me, !is_pending(transfers[BATCH].request));
+    idle_barrier(me);
+    for (size_t i = 0; i <= BATCH && me->rank == RECEIVER; i++)
+        finish_receive(me, transfers[i], i, TAG + i);
 }

@@ -13,7 +13,7 @@
 #include "transport/shm/segment.h"
 
 /* No shorter record is worth the wait for memory. */
-#define FR_BYPASS_FROM ((size_t)18 * FR_CACHE_LINE)
+#define FR_BYPASS_FROM ((size_t)14 * FR_CACHE_LINE)
 
 typedef struct {
     fr_list hot;
