@@ -1,7 +1,16 @@
-/* Flips one bit in the fifth tagged message that a process sends: bit 0 of byte 70. */
+/* Preloaded into `ferrule perf`, this makes the library misbehave. */
 #include <dlfcn.h>
 #include <ucp/api/ucp.h>
 
+/* Like a libucp that predates the fields asked for. */
+ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
+{
+    (void)ep;
+    (void)attr;
+    return UCS_OK;
+}
+
+/* Flips one bit in the fifth tagged message that a process sends: bit 0 of byte 70. */
 ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count, ucp_tag_t tag,
                                   const ucp_request_param_t *param)
 {

@@ -135,6 +135,11 @@ class Tags(Case):
                 self.assertIn("message 4 is corrupt: byte 70", complaint)
                 self.perf(f"{options} --touch", **env)
 
+    def test_a_library_that_names_no_transport(self):
+        env = {"LD_PRELOAD": ARGS.saboteur, "ASAN_OPTIONS": "verify_asan_link_order=0"}
+        output = self.perf("--pair -t tag_lat -n 20 -v -f -X", **env)
+        self.assertEqual(output.splitlines()[-1].split(",")[-1], "unknown")
+
 
 class ActiveMessages(Case):
     def test_sizes_layouts_and_modes(self):

@@ -82,14 +82,14 @@ void perf_lane_close(perf_lane *lane)
 
 void perf_lane_transports(const perf_lane *lane, char *text, size_t size)
 {
-    ucp_transport_entry_t entries[16];
+    ucp_transport_entry_t entries[16] = {0}; /* an older libucp leaves them alone */
     ucp_ep_attr_t attr = {
         .field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
         .transports = {entries, sizeof entries / sizeof *entries, sizeof *entries}};
     perf_check(ucp_ep_query(lane->ep, &attr), "query the endpoint");
 
-    text[0] = '\0';
-    for (unsigned i = 0; i < attr.transports.num_entries; i++) {
+    snprintf(text, size, "%s", entries->transport_name ? "" : "unknown");
+    for (unsigned i = 0; i < attr.transports.num_entries && entries[i].transport_name; i++) {
         size_t used = strlen(text);
         if (!strstr(text, entries[i].transport_name))
             snprintf(text + used, size - used, "%s%s", used ? "+" : "", entries[i].transport_name);
