@@ -55,11 +55,10 @@ struct fr_conn {
     fr_list working;  /* requests with a `step` for each turn */
     int64_t full_credit;
     uint64_t rma_sent, rma_done;
-    unsigned get_replies;   /* in `queue` */
-    unsigned copies;        /* in `awaiting`, which the fabric is making for this end */
-    unsigned debts;         /* messages whose senders await an answer */
-    unsigned answered_pass; /* of progress, in which the last was given */
-    unsigned holders;       /* of its memory; an open link counts as one */
+    unsigned get_replies; /* in `queue` */
+    unsigned copies;      /* in `awaiting`, which the fabric is making for this end */
+    unsigned debts;       /* messages whose senders await an answer */
+    unsigned holders;     /* of its memory; an open link counts as one */
 
     fr_region_watcher watcher;
     struct ucp_ep *ep;
@@ -202,9 +201,6 @@ void fr_conn_post_done(fr_conn *conn, uint64_t peer_id, ucs_status_t status);
 
 /* The same with UCS_OK, completing `request` with its `result` only when that is on its way. */
 void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id);
-
-/* The same for a message short enough that its answer can wait for the rest of its batch. */
-void fr_conn_answer_with_others(fr_conn *conn, fr_request *request, uint64_t peer_id);
 
 /* Each fits `next`: the request then waits for the peer. */
 void fr_conn_await_done(fr_request *request);

@@ -150,37 +150,18 @@ void fr_conn_post_done(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
     fr_conn_post(conn, &done, sizeof done);
 }
 
-static void submit_answer(fr_conn *conn, fr_request *request, uint64_t peer_id, fr_urgency urgency)
-{
-    request->flags |= FR_REQUEST_SETTLED;
-    request->head.reply = (fr_wire_reply){{.type = FR_FRAME_DONE}, peer_id};
-    fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
-    fr_conn_submit(conn, request, urgency);
-}
-
 /* An application that sees its receive complete may never call progress again. */
 void fr_conn_answer(fr_conn *conn, fr_request *request, uint64_t peer_id)
 {
     fr_wire_reply done = {{.type = FR_FRAME_DONE}, peer_id};
-    if (fr_conn_try_brief(conn, &done, sizeof done, NULL, 0))
+    if (fr_conn_try_brief(conn, &done, sizeof done, NULL, 0)) {
         fr_request_finish(request);
-    else
-        submit_answer(conn, request, peer_id, FR_SEND_SOON);
-}
-
-/*
- * A ring's answers after the first in a pass wait for its end. Written one by one between copies,
- * each would hold up the next copy until its line had come from the peer.
- */
-void fr_conn_answer_with_others(fr_conn *conn, fr_request *request, uint64_t peer_id)
-{
-    unsigned pass = conn->worker->site.home.pass;
-    bool follows_another = conn->answered_pass == pass;
-    conn->answered_pass = pass;
-    if (follows_another && conn->worker->depth && conn->link->kind == FR_LINK_SHM)
-        submit_answer(conn, request, peer_id, FR_SEND_IN_TURN);
-    else
-        fr_conn_answer(conn, request, peer_id);
+        return;
+    }
+    request->flags |= FR_REQUEST_SETTLED;
+    request->head.reply = done;
+    fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
 }
 
 /* Waiting for the peer */

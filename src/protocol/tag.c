@@ -64,7 +64,7 @@ static void finish_receive(fr_conn *conn, fr_request *request, uint64_t peer_id)
         request->result = request->data.status;
     fr_conn_refund(conn, FR_BUDGET_TAGS, request->info.length);
     if (peer_id)
-        fr_conn_answer_with_others(conn, request, peer_id);
+        fr_conn_answer(conn, request, peer_id);
     else
         fr_request_finish(request);
 }

@@ -191,3 +191,86 @@ TEST(callback_may_close_an_endpoint)
     await(me, job.request);
     expect_message(me, SMALL, TAG + 1);
 }
+
+enum {
+    SYNCHRONOUS = 6
+};
+
+typedef struct {
+    role *me;
+    size_t seen;
+} batch;
+
+static void see_in_order(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                         void *user_data)
+{
+    batch *all = user_data;
+    check_ok(status);
+    check(info->sender_tag == TAG + all->seen);
+    if (++all->seen > SYNCHRONOUS) {
+        ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
+        ucs_status_ptr_t closing = ucp_ep_close_nbx(all->me->ep, &force);
+        if (UCS_PTR_IS_PTR(closing))
+            ucp_request_free(closing);
+        all->me->ep = NULL;
+    }
+    ucp_request_free(request);
+}
+
+/* All are waiting when the receiver first looks. It hangs up from the plain one's callback. */
+TEST(synchronous_sends_are_answered_before_a_later_callback, .shared_memory = true,
+     .peer_errors = true)
+{
+    batch all = {.me = me};
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.recv = see_in_order,
+                                 .user_data = &all};
+    transfer sends[SYNCHRONOUS + 1];
+    uint64_t words[SYNCHRONOUS + 1];
+    exchange_typical_messages(me);
+    barrier(me);
+    idle_barrier(me); /* neither is still making progress in the first */
+    for (size_t i = 0; i <= SYNCHRONOUS; i++) {
+        if (me->rank == SENDER)
+            sends[i] =
+                (i < SYNCHRONOUS ? start_sync_send : start_send)(me->ep, sizeof *words, TAG + i);
+        else
+            check(UCS_PTR_IS_PTR(
+                ucp_tag_recv_nbx(me->worker, &words[i], sizeof *words, 0, ANY, &param)));
+    }
+    idle_barrier(me);
+    for (size_t i = 0; i <= SYNCHRONOUS && me->rank == SENDER; i++)
+        finish_send(me, sends[i]);
+    progress_until(me, me->rank == SENDER ? me->failure.calls : all.seen > SYNCHRONOUS);
+    take_output();
+}
+
+static void receive_two(errand *job)
+{
+    for (size_t i = 0; i < 2; i++)
+        job->transfers[i] = post_receive(job->me->worker, SMALL, TAG + 1 + i, EXACT);
+}
+
+TEST(callback_may_receive_what_a_dead_peer_sent_synchronously, .apart = true, .peer_errors = true)
+{
+    exchange_typical_messages(me);
+    if (me->rank == SENDER) {
+        start_sync_send(me->ep, SMALL, TAG + 1);
+        start_sync_send(me->ep, SMALL, TAG + 2);
+        barrier(me);
+        leave(me);
+    }
+    await_arrival(me, TAG + 2);
+    barrier(me);
+    progress_until(me, me->failure.calls);
+    settle(me);
+    errand job = {me, .act = receive_two};
+    post_errand(&job, SMALL);
+    finish_send(me, start_send(connect_to(me, me->rank), SMALL, TAG));
+    progress_until(me, job.done);
+    for (size_t i = 0; i < 2; i++)
+        finish_receive(me, job.transfers[i], SMALL, TAG + 1 + i);
+    take_output();
+}
