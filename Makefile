@@ -74,7 +74,7 @@ test-aarch64:
 	@scripts/test-aarch64.sh "$(BUILD)"
 
 install: all
-	cmake --install "$(BUILD)" --prefix "$(PREFIX)"
+	cmake --install "$(BUILD)" --prefix "$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 
 clean:
 	rm -rf "$(BUILD)"

@@ -1,7 +1,8 @@
 install(FILES ferrule.bash DESTINATION share/bash-completion/completions RENAME ferrule)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/ferrule RENAME copyright)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/ferrule)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs DESTINATION share/doc/ferrule)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
+        DESTINATION share/doc/ferrule)
 
 # The manual pages are made from the command's own help, so the two cannot disagree.
 find_program(AWK awk)

@@ -71,7 +71,10 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
 typedef struct fr_link fr_link;
 
 typedef struct {
-    /* Sends a small frame whole or not at all. Not to be called while a frame is part written. */
+    /*
+     * Sends a small frame whole or not at all. A ring may decline one that it has room for, to
+     * gather the rest of a long burst. Not to be called while a frame is part written.
+     */
     bool (*send)(fr_link *link, const void *head, size_t head_length, const void *body,
                  size_t body_length);
 

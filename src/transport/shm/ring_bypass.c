@@ -9,8 +9,7 @@
 
 #define GROUP_BYTES (16 * FR_KIB) /* the reader can start on none of them until all are written */
 
-/* About what a wide ring holds, and so all that a sender could count on leaving without progress.
- */
+/* A sender cannot count on many more leaving without progress: a wide ring holds 15 to 128. */
 #define BURST_AT_ONCE 64
 
 static size_t prefix_of(fr_record_kind kind)
