@@ -23,6 +23,14 @@ void fr_bypass_line(char *to, const char *from)
         _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
 }
 
+/* From registers: a line put together on the stack could not be loaded until the fence was over. */
+void fr_bypass_word(char *to, uint64_t word)
+{
+#pragma GCC unroll 4
+    for (size_t at = 0; at < FR_CACHE_LINE; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + at), _mm_cvtsi64_si128(at ? 0 : (long long)word));
+}
+
 /* Only a whole line gets past the cache at full speed, hence the zeros. */
 void fr_bypass_copy(void *to, const void *from, size_t length)
 {
@@ -58,6 +66,12 @@ void fr_bypass_copy(void *to, const void *from, size_t length)
 void fr_bypass_line(char *to, const char *from)
 {
     memcpy(to, from, FR_CACHE_LINE);
+}
+
+void fr_bypass_word(char *to, uint64_t word)
+{
+    uint64_t line[FR_CACHE_LINE / sizeof word] = {word};
+    memcpy(to, line, sizeof line);
 }
 
 void fr_bypass_fence(void)

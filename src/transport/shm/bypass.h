@@ -19,7 +19,10 @@ void fr_bypass_copy(void *to, const void *from, size_t length);
 
 void fr_bypass_line(char *to, const char *from);
 
-/* Until this, what those two wrote may be seen in any parts, and after later stores. */
+/* A line of `word` and then zeros. */
+void fr_bypass_word(char *to, uint64_t word);
+
+/* Until this, what those three wrote may be seen in any parts, and after later stores. */
 void fr_bypass_fence(void);
 
 #endif

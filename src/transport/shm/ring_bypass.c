@@ -52,8 +52,7 @@ static uint64_t lay_record(fr_ring_writer *writer, fr_record_kind kind, const fr
 
 static void write_stamp_line(const fr_ring_writer *writer, uint64_t position, uint64_t word)
 {
-    uint64_t line[FR_CACHE_LINE / sizeof(uint64_t)] = {word};
-    fr_bypass_line((char *)fr_ring_at(writer->base, position), (char *)line);
+    fr_bypass_word((char *)fr_ring_at(writer->base, position), word);
 }
 
 /* Lets the reader at all that has been laid from `start` on. */
