@@ -207,14 +207,8 @@ static void see_in_order(void *request, ucs_status_t status, const ucp_tag_recv_
     batch *all = user_data;
     check_ok(status);
     check(info->sender_tag == TAG + all->seen);
-    if (++all->seen > SYNCHRONOUS) {
-        ucp_request_param_t force = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
-                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
-        ucs_status_ptr_t closing = ucp_ep_close_nbx(all->me->ep, &force);
-        if (UCS_PTR_IS_PTR(closing))
-            ucp_request_free(closing);
-        all->me->ep = NULL;
-    }
+    if (++all->seen > SYNCHRONOUS)
+        close_endpoint(all->me, all->me->ep, UCP_EP_CLOSE_FLAG_FORCE);
     ucp_request_free(request);
 }
 

@@ -88,8 +88,12 @@ void perf_lane_transports(const perf_lane *lane, char *text, size_t size)
         .transports = {entries, sizeof entries / sizeof *entries, sizeof *entries}};
     perf_check(ucp_ep_query(lane->ep, &attr), "query the endpoint");
 
-    snprintf(text, size, "%s", entries->transport_name ? "" : "unknown");
-    for (unsigned i = 0; i < attr.transports.num_entries && entries[i].transport_name; i++) {
+    if (!entries->transport_name) {
+        snprintf(text, size, "unknown");
+        return;
+    }
+    text[0] = '\0';
+    for (unsigned i = 0; i < attr.transports.num_entries; i++) {
         size_t used = strlen(text);
         if (!strstr(text, entries[i].transport_name))
             snprintf(text + used, size - used, "%s%s", used ? "+" : "", entries[i].transport_name);
