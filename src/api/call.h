@@ -109,11 +109,11 @@ FR_INLINE fr_conn *fr_call_brief_send(const fr_ep *ep, uint64_t feature, const v
                                       size_t count, const ucp_request_param_t *param,
                                       size_t *length)
 {
-    fr_conn *conn = ep->conn;
-    return fr_likely(conn &&
-                     fr_call_is_simple(ep->worker, feature, UCP_OP_ATTR_FLAG_NO_IMM_CMPL, buffer,
-                                       count, param, length) &&
-                     *length < conn->brief_limit && !fr_worker_inherited(ep->worker))
+    if (!fr_call_is_simple(ep->worker, feature, UCP_OP_ATTR_FLAG_NO_IMM_CMPL, buffer, count, param,
+                           length))
+        return NULL;
+    fr_conn *conn = ep->conn; /* only now is it known that no other thread can change this */
+    return fr_likely(conn && *length < conn->brief_limit && !fr_worker_inherited(ep->worker))
                ? conn
                : NULL;
 }

@@ -16,7 +16,7 @@ struct fr_request_chunk {
     alignas(FR_CACHE_LINE) char requests[];
 };
 
-static_assert(sizeof(fr_request) % 16 == 0, "clients put the request just below an aligned handle");
+static_assert(sizeof(fr_request) % 16 == 0, "the client's area follows, aligned as by malloc");
 
 static fr_request *request_in(const fr_request_pool *pool, struct fr_request_chunk *chunk, size_t i)
 {

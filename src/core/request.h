@@ -2,8 +2,8 @@
  * A request: one operation, from the call that starts it to its completion.
  *
  * The application's handle points just past this structure, at its own area. The memory is the
- * pool's or the application's; in the second case it starts uninitialised, and may be gone the
- * moment the status is published.
+ * pool's or the application's. In the second case it starts uninitialised, is aligned only as a
+ * pointer is, and may be gone the moment the status is published.
  *
  * While the starting call is still running, completing a request only records its status. That
  * call then decides whether to report it by return value or by callback, so no protocol needs to
@@ -82,7 +82,7 @@ typedef enum {
 } fr_step;
 
 struct fr_request {
-    alignas(16) _Atomic ucs_status_t status;
+    _Atomic ucs_status_t status;
     uint16_t flags;
     ucs_status_t result; /* a status not yet published */
     uint8_t kind;
@@ -135,6 +135,7 @@ struct fr_request {
     };
 };
 
+static_assert(alignof(fr_request) == alignof(void *), "Realm aligns its requests no better");
 static_assert(offsetof(fr_request, data.entry) <= (size_t)2 * FR_CACHE_LINE, "see `tag`");
 
 void fr_request_pool_init(fr_request_pool *pool, size_t user_size, ucp_request_init_callback_t init,
