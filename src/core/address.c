@@ -49,7 +49,8 @@ size_t fr_address_pack(const fr_contact *contact, fr_address_header *address)
         previous = *route;
     }
     memcpy(body, &fixed, sizeof fixed);
-    *address = (fr_address_header){FR_MAGIC, FR_WIRE_VERSION, (uint16_t)length, 0, 0};
+    *address =
+        (fr_address_header){FR_ADDRESS_MAGIC, FR_WIRE_VERSION, (uint16_t)length, UINT32_MAX, 0, 0};
     fr_address_seal(address);
     return sizeof *address + length;
 }
@@ -78,9 +79,10 @@ static ucs_status_t read_header(const void *address, fr_address_header *header)
     if (!address)
         return fr_fail(UCS_ERR_INVALID_PARAM, "a worker's address is a null pointer");
     memcpy(&header->magic, address, sizeof header->magic);
-    if (header->magic != FR_MAGIC)
-        return fr_fail(UCS_ERR_INVALID_ADDR, "a worker's address is damaged, or comes from UCX; "
-                                             "both ends must run Ferrule");
+    if (header->magic != FR_ADDRESS_MAGIC)
+        return fr_fail(UCS_ERR_INVALID_ADDR,
+                       "a worker's address is damaged, or comes from UCX or another release; "
+                       "both ends must run the same release of Ferrule");
     memcpy(header, address, sizeof *header);
     if (header->header_check != check_header(header))
         return report_damage();

@@ -15,11 +15,19 @@
 /* MPICH refuses a longer address, and copies this much from a shorter one. */
 #define FR_ADDRESS_ROOM 4096
 
-/* The length has a check of its own, so that a garbled one is never followed. */
+#define FR_ADDRESS_MAGIC UINT32_C(0x4c524600) /* "\0FRL" */
+
+/*
+ * UCX aborts on an address whose first byte names no format of its own. It reads a zero, any eight
+ * bytes and 0xff as a worker without devices, and returns an error; so this header begins that way.
+ *
+ * The length has a check of its own, so that a garbled one is never followed.
+ */
 typedef struct {
     uint32_t magic;
     uint16_t version;
     uint16_t body_length;
+    uint32_t all_ones;
     uint32_t header_check;
     uint32_t body_check;
 } fr_address_header;

@@ -23,9 +23,9 @@ ucs_status_t fr_key_pack(fr_region *region, void **packed_p, size_t *size_p)
     fr_packed_key *packed = malloc(size);
     if (!packed)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
-    *packed = (fr_packed_key){.magic = FR_KEY_MAGIC,
+    *packed = (fr_packed_key){.preface = FR_KEY_PREFACE,
                               .version = FR_WIRE_VERSION,
-                              .prot = (uint16_t)region->prot,
+                              .prot = region->prot,
                               .address = (uintptr_t)region->address,
                               .length = region->length,
                               .region = region->id,
@@ -94,9 +94,10 @@ static void shorten_path(fr_key *key, const fr_packed_key *packed, fr_ep *ep)
 /* Reads no further than what it has checked says that the key goes. */
 static bool read_packed(const char *bytes, fr_packed_key *packed, fr_packed_export *device)
 {
-    memcpy(&packed->magic, bytes, sizeof packed->magic);
-    if (packed->magic != FR_KEY_MAGIC)
-        return false;
+    for (size_t i = 0; i < FR_KEY_PREFACE_SIZE; i++) {
+        if (bytes[i] != FR_KEY_PREFACE[i])
+            return false;
+    }
     memcpy(packed, bytes, sizeof *packed);
     if (packed->check != fr_packed_key_check(packed) || packed->version != FR_WIRE_VERSION ||
         !packed->token)

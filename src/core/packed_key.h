@@ -7,15 +7,22 @@
 #include "base/hash.h"
 #include "core/cuda_module.h"
 
-#define FR_KEY_MAGIC UINT32_C(0x4b525246) /* "FRRK" */
+/*
+ * What a key begins with, chosen for the sake of a process on UCX that is handed one. That reads a
+ * bitmap of memory domains, a memory type, and for each domain a length and a key of its own. Here
+ * it finds only its second domain, with a key that names nothing, and returns an error. Naming any
+ * other as well would crash UCX 1.13 as it cleans up.
+ */
+#define FR_KEY_PREFACE "\2\0\0\0\0\0\0\0\0\4\xff\xff\xff\xff\xff\xff"
+#define FR_KEY_PREFACE_SIZE (sizeof FR_KEY_PREFACE - 1)
 
 /* In place of a descriptor: the memory is on a device, and an fr_packed_export follows the key. */
 #define FR_KEY_ON_DEVICE (-2)
 
 typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t prot;
+    char preface[FR_KEY_PREFACE_SIZE];
+    uint32_t version;
+    uint32_t prot;
     uint64_t address;
     uint64_t length;
     uint64_t region;
@@ -31,7 +38,7 @@ typedef struct {
     uint64_t check;
 } fr_packed_export;
 
-static_assert(sizeof(fr_packed_key) == 64 && sizeof(fr_packed_export) == 104, "wire format");
+static_assert(sizeof(fr_packed_key) == 80 && sizeof(fr_packed_export) == 104, "wire format");
 
 static inline uint32_t fr_packed_key_check(const fr_packed_key *packed)
 {

@@ -9,7 +9,7 @@
 #define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
 
 /* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
-#define FR_WIRE_VERSION 2
+#define FR_WIRE_VERSION 3
 
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
@@ -48,9 +48,12 @@ typedef enum {
     FR_GREET_PROBE,     /* asks whether this is worker `target`; `secret` is only its knock */
     FR_GREET_WELCOME,   /* yes to a probe or a call */
     FR_GREET_REFUSE,    /* no to anything */
-    FR_GREET_CALL,      /* asks a listener for a link on behalf of the worker with `secret` */
+    FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `channel` */
     FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
 } fr_greeting_kind;
+
+/* Set in the channel of a call to a listener. The other bits are random. */
+#define FR_CLIENT_CHANNEL (UINT64_C(1) << 63)
 
 /* The first six bytes keep their meaning in every version, so that a mismatch can be named. */
 typedef struct {
