@@ -17,7 +17,6 @@ typedef struct ucp_ep {
     bool exposed; /* the application has seen it as a reply endpoint */
     bool closing;
     bool ended;          /* it has failed, and everything that its peer sent has arrived */
-    bool unclaimable;    /* its pair here was closed before the peer connected */
     bool reported;       /* its failure has been logged */
     bool lost_work;      /* it failed with operations unfinished */
     uint8_t patience;    /* passes to wait before the error callback */

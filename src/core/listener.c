@@ -155,7 +155,7 @@ ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
 
     fr_greeting call = fr_greeting_make(FR_GREET_CALL, &home->self);
     call.target = client_id;
-    call.secret = home->secret;
+    call.secret = home->call_secret;
     call.channel = conn->call_channel = fr_pairing_client_channel();
     fr_link *link = NULL;
     ucs_status_t status = fr_site_call(&worker->site, server, &ep->local, &call, &link);

@@ -5,8 +5,6 @@
 #include "base/log.h"
 #include "base/system.h"
 
-#define CLIENT_CHANNEL (UINT64_C(1) << 63)
-
 enum {
     LATE_REPLY_CONNS = 8
 };
@@ -111,9 +109,14 @@ void fr_pairing_unclaim(fr_ep *ep)
     ep->peer->next_channel--;
 }
 
+bool fr_pairing_is_claimable(const fr_ep *ep)
+{
+    return ep->peer && ep->channel >= ep->peer->next_channel;
+}
+
 uint64_t fr_pairing_client_channel(void)
 {
-    return fr_random() | CLIENT_CHANNEL;
+    return fr_random() | FR_CLIENT_CHANNEL;
 }
 
 void fr_pairing_forget(fr_ep *ep)
@@ -165,7 +168,7 @@ static void invite_to_merge(fr_ep *ep)
 fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *hello)
 {
     fr_worker *worker = fr_container_of(home, fr_worker, site.home);
-    if (hello->channel & CLIENT_CHANNEL)
+    if (hello->channel & FR_CLIENT_CHANNEL)
         return move_client(worker, link, hello);
 
     fr_conn *conn = fr_conn_create(worker);
@@ -175,7 +178,6 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
         return FR_LINK_LATER;
     }
     fr_conn_attach(conn, link, hello->from.budget);
-    ep->unclaimable = !ep->owned && ep->channel < ep->peer->next_channel;
 
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->conn && ep->status == UCS_OK) {

@@ -20,6 +20,9 @@ ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopb
 /* Undoes the latest claim, so that a failed creation does not put the two sides out of step. */
 void fr_pairing_unclaim(fr_ep *ep);
 
+/* Whether the application has yet to create this endpoint, rather than having closed it. */
+bool fr_pairing_is_claimable(const fr_ep *ep);
+
 /* A new channel by which a server may connect to its client through shared memory. */
 uint64_t fr_pairing_client_channel(void);
 

@@ -1,5 +1,7 @@
 #include "protocol/stream.h"
 
+#include "core/pairing.h"
+
 #define CHUNK_SIZE (256 * FR_KIB)
 
 /* Before a message's bytes, for fr_message_mark(). */
@@ -172,9 +174,10 @@ static void serve_receives(fr_ep *ep)
 static void received_in_message(fr_conn *conn, void *target, ucs_status_t status)
 {
     fr_message *message = target;
-    if (status == UCS_OK && conn->ep && (!conn->ep->unclaimable || conn->ep->exposed)) {
-        fr_list_append(&conn->ep->stream_data, &message->node);
-        serve_receives(conn->ep);
+    fr_ep *ep = conn->ep;
+    if (status == UCS_OK && ep && (ep->owned || ep->exposed || fr_pairing_is_claimable(ep))) {
+        fr_list_append(&ep->stream_data, &message->node);
+        serve_receives(ep);
     } else {
         take_from_queue(message);
         fr_conn_discard(conn->worker, message);

@@ -18,6 +18,7 @@ fr_greeting fr_home_hello(const fr_home *home, const fr_contact *peer, uint64_t 
 
 bool fr_home_trusts(const fr_home *home, const fr_greeting *greeting)
 {
+    uint64_t secret = greeting->channel & FR_CLIENT_CHANNEL ? home->call_secret : home->secret;
     return fr_greeting_is(greeting, FR_GREET_HELLO) &&
-           ((greeting->target ^ home->self.id) | (greeting->secret ^ home->secret)) == 0;
+           ((greeting->target ^ home->self.id) | (greeting->secret ^ secret)) == 0;
 }

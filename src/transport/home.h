@@ -22,6 +22,7 @@ typedef struct fr_home {
     const fr_settings *settings;
     fr_identity self;
     uint64_t secret;
+    uint64_t call_secret; /* told to listeners: it opens only the channel of a call under way */
     uint32_t knock;
     fr_watch bell;    /* an eventfd that ends a sleep, if the worker can sleep */
     bool woke_itself; /* the self transport has rung that */

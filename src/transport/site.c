@@ -53,6 +53,7 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
                                .flags = sleeps ? FR_WORKER_SLEEPS : 0,
                                .pid = (uint32_t)getpid()};
     home->secret = fr_random();
+    home->call_secret = fr_random();
     home->knock = (uint32_t)fr_random();
     home->bell = (fr_watch){.fd = -1};
     site->resources = resources;
