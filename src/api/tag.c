@@ -83,6 +83,13 @@ static FR_NOINLINE ucs_status_ptr_t receive_by_request(fr_worker *worker, void *
         fr_tag_deliver(worker, message, request);
     } else {
         fr_tag_receive(worker, request, tag, mask);
+        /*
+         * MPICH finishes setting up an any-source receive only after this call, and loses a
+         * callback that comes sooner. A receive without wildcards is called back as on UCX.
+         */
+        if (fr_unlikely(mask != UINT64_MAX) && (request->flags & FR_REQUEST_CALLBACK) &&
+            (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
+            fr_call_postpone(request);
     }
     return fr_call_end(request, param);
 }

@@ -50,16 +50,23 @@ bool fr_flush_is_needless(const fr_conn *conn)
     return !has_unfinished_work(conn) && !conn->link->connecting;
 }
 
+/*
+ * A fixed interval would fall in step with the caller's loop, and so always come at the same point
+ * in it, perhaps one at which the caller holds the lock that its peer wants.
+ */
 bool fr_flush_should_yield(fr_worker *worker)
 {
     enum {
-        FLUSHES_PER_PASS = 64
+        SHORTEST_INTERVAL = 32,
+        SPREAD = 64
     };
-    if (worker->flush_pass != worker->site.home.pass) {
-        worker->flush_pass = worker->site.home.pass;
-        worker->flushes = 0;
+    unsigned pass = worker->site.home.pass;
+    if (worker->flush_pass != pass || !worker->flushes_left) {
+        worker->flush_pass = pass;
+        worker->flush_seed = fr_mix(worker->flush_seed + 1);
+        worker->flushes_left = SHORTEST_INTERVAL + (unsigned)(worker->flush_seed % SPREAD);
     }
-    return ++worker->flushes % FLUSHES_PER_PASS == 0 && !worker->depth;
+    return --worker->flushes_left == 0 && !worker->depth;
 }
 
 void fr_flush_answered(fr_request *request)

@@ -9,6 +9,7 @@
 #include "core/pairing.h"
 
 #define IDLE_BEFORE_ARMING (200 * FR_MICROSECOND)
+#define NESTED_PATIENCE FR_SECOND
 #define LONGEST_SPIN FR_MILLISECOND /* new and silent peers go unheard meanwhile */
 
 enum {
@@ -81,16 +82,39 @@ void fr_worker_reap(fr_worker *worker)
         close_ended(worker);
 }
 
+/*
+ * No link is being read here, and no connection is held across a callback. So these callbacks may
+ * wait, by calling progress themselves, as a listener's handler often does.
+ */
 static FR_NOINLINE unsigned do_chores(fr_worker *worker)
 {
     unsigned count = 0;
-    worker->has_chores = false;
     for (; !fr_list_empty(&worker->deferred); count++)
         fr_request_finish(fr_list_pop(&worker->deferred, fr_request, node));
     for (; !fr_list_empty(&worker->calls); count++)
         fr_listener_announce(fr_list_pop(&worker->calls, fr_conn_request, node));
     count += fr_ep_report_failures(worker);
     close_ended(worker);
+    worker->has_chores = !fr_list_empty(&worker->deferred) || !fr_list_empty(&worker->calls) ||
+                         !fr_list_empty(&worker->failed);
+    return count;
+}
+
+/*
+ * Any other callback has interrupted a link or a connection, so nothing can be received until it
+ * returns. One that calls progress in passing comes to no harm; one that keeps on is waiting.
+ */
+static FR_NOINLINE unsigned progress_in_callback(fr_worker *worker)
+{
+    unsigned pass = worker->site.home.pass, count = advance_busy(worker);
+    if (count || !worker->nested_deadline || worker->nested_pass != pass) {
+        worker->nested_pass = pass;
+        worker->nested_deadline = fr_time_after(NESTED_PATIENCE);
+    } else if (fr_now() > worker->nested_deadline) {
+        worker->nested_deadline = UINT64_MAX;
+        fr_error("a completion callback or an active message's handler is waiting in "
+                 "ucp_worker_progress, which cannot receive anything until that returns");
+    }
     return count;
 }
 
@@ -140,17 +164,16 @@ unsigned fr_worker_progress(fr_worker *worker)
 {
     if (fr_worker_inherited(worker))
         return 0;
-    /* Inside a callback, the links are in the middle of delivering and cannot be read. */
     if (fr_unlikely(worker->depth))
-        return advance_busy(worker);
+        return progress_in_callback(worker);
 
     worker->depth = 1;
     unsigned count = fr_site_progress(&worker->site);
     if (!fr_list_empty(&worker->busy))
         count += advance_busy(worker);
+    worker->depth = 0;
     if (fr_unlikely(worker->has_chores))
         count += do_chores(worker);
-    worker->depth = 0;
     if (fr_unlikely(worker->armed | worker->site.bell_rung))
         keep_descriptor_true(worker, count);
     return count;

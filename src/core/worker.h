@@ -54,10 +54,13 @@ typedef struct ucp_worker {
     fr_list ready_streams;
 
     fr_list conns;
-    fr_list unflushed;            /* connections with remote accesses not yet known to be done */
-    ucs_status_t lost_accesses;   /* why some never will be, for the next flush to report */
-    unsigned flush_pass, flushes; /* how many flushes have followed that pass of progress */
-    fr_list parting;              /* connections kept only for late replies, oldest first */
+    fr_list unflushed;          /* connections with remote accesses not yet known to be done */
+    ucs_status_t lost_accesses; /* why some never will be, for the next flush to report */
+    unsigned flush_pass, flushes_left; /* after that pass of progress, until one yields */
+    uint64_t flush_seed;
+    unsigned nested_pass;     /* in which a callback last called progress */
+    uint64_t nested_deadline; /* when that counts as waiting in vain */
+    fr_list parting;          /* connections kept only for late replies, oldest first */
     unsigned parting_count;
     fr_list endpoints;
     fr_peer_table peers;
