@@ -83,7 +83,7 @@ ucs_status_t fr_resources_check(const fr_resources *resources, const fr_settings
                 resources->tcp_obstacle ? "other hosts are out of reach" : "falling back to TCP",
                 resources->ofi_obstacle);
     if (resources->tcp_obstacle && resources->tcp_obstacle != not_listed &&
-        resources->network.restricted)
+        resources->network.restricted && settings->net_devices[0])
         fr_warn("UCX_NET_DEVICES=%s names no usable network interface, so other hosts are out of "
                 "reach; `ferrule info` lists them",
                 settings->net_devices);

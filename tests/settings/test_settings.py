@@ -141,7 +141,7 @@ class Mistakes(Case):
             ("UCX_SEG_SIZE", "invalid-size", "K, M, G"),
             ("UCX_LOG_LEVEL", "loud", "debug"),
             ("UCX_TCP_NODELAY", "perhaps", "yes"),
-            ("UCX_TLS", "tcp,^shm", "leading ^"),
+            ("UCX_RNDV_THRESH", "near:1", "intra:SIZE"),
             ("FERRULE_LINGER", "1,5s", "ms"),
         ]:
             with self.subTest(name):
@@ -150,8 +150,8 @@ class Mistakes(Case):
                 self.assert_one_line(result.stderr, "ERROR", name, f"'{value}'", allowed)
 
     def test_an_error_in_a_file_gives_the_line(self):
-        self.write("# one\nUCX_TCP_PORT_RANGE=9-1\n")
-        self.assert_one_line(self.probe().stderr, "ucx.conf line 2", "9-1")
+        self.write("# one\nUCX_TCP_PORT_RANGE=9-x\n")
+        self.assert_one_line(self.probe().stderr, "ucx.conf line 2", "9-x")
 
     def test_a_failed_change_keeps_the_old_value(self):
         result = self.probe("SEG_SIZE", "2M", "SEG_SIZE", "big")
@@ -177,6 +177,19 @@ class Mistakes(Case):
         result = self.probe("$READ", "again", UCX_TLS="tpc,self")
         self.assertEqual(result.returncode, 0)
         self.assert_one_line(result.stderr, "'tpc'", "did you mean tcp?")
+
+    def test_a_doubtful_value_that_ucx_takes_is_taken_with_a_warning(self):
+        for name, value, taken in [
+            ("UCX_RNDV_THRESH", "8,192", "only the last, 192, counts"),
+            ("UCX_TCP_PORT_RANGE", "5000:6000", "for 5000-5000"),
+            ("UCX_TCP_PORT_RANGE", "70000", "any port"),
+            ("UCX_TCP_AF_PRIO", "inet,ib", "unknown family 'ib'"),
+            ("UCX_TLS", "tcp:fast,self", "unknown transport 'tcp:fast'"),
+        ]:
+            with self.subTest(value):
+                result = self.probe("$READ", "again", **{name: value})
+                self.assertEqual(result.returncode, 0)
+                self.assert_one_line(result.stderr, "WARN", name, taken)
 
     def test_modify_refuses_unknown_names(self):
         for name in ["UNKNOWN_OPTION", "HOME", "", "X" * 1000]:
@@ -207,6 +220,18 @@ class Clients(Case):
             (values["UCX_TLS"], values["UCX_RNDV_THRESH"], values["FERRULE_LINGER"]),
             (tls, "inf", "2s"),
         )
+
+    def test_ucxs_spellings_pass_quietly(self):
+        given = {
+            "UCX_RNDV_THRESH": "-1",
+            "UCX_RNDV_SEND_NBR_THRESH": "+64kbytes",
+            "UCX_KEEPALIVE_INTERVAL": "auto",
+            "UCX_TCP_SNDBUF": "inf",
+            "UCX_TCP_RCVBUF": "2G",
+            "UCX_TLS": "tcp,^sm",
+            "UCX_SHM_DEVICES": "",
+        }
+        self.assertLessEqual(given.items(), self.quiet(**given).items())
 
     def test_variables_that_are_not_settings_pass_quietly(self):
         names = "UCX_HOME UCX_ROOT UCX_DIR UCX_VERSION FERRULE_RUN_X UCXX_LOG_LEVEL ucx_src"

@@ -10,11 +10,22 @@ enum {
     SAME_HOST = FR_TLS_SHM | FR_TLS_CMA,
     DEVICE = FR_TLS_CUDA | FR_TLS_CUDA_IPC,
     EVERYTHING = FR_TLS_SELF | SAME_HOST | FR_TLS_TCP | FR_TLS_FABRIC | DEVICE,
+
+    /* UCX has several transports for shared memory and for RDMA. These bits follow FR_TLS_'s. */
+    POSIX = 1 << 16,
+    SYSV = 1 << 17,
+    RC_VERBS = 1 << 18,
+    RC_MLX5 = 1 << 19,
+    UD_VERBS = 1 << 20,
+    UD_MLX5 = 1 << 21,
+    DC = 1 << 22,
+    ALL_SHM = POSIX | SYSV,
+    ALL_RDMA = RC_VERBS | RC_MLX5 | UD_VERBS | UD_MLX5 | DC,
 };
 
 /*
- * Asking for one of UCX's transports admits whichever of Ferrule's does the same job, but only
- * excluding Ferrule's own name excludes it: "^xpmem" must leave shared memory alone.
+ * Asking for one of UCX's transports admits whichever of Ferrule's does the same job. That one is
+ * excluded only when UCX would have nothing left for the job: "^posix" leaves it "sysv".
  */
 typedef struct {
     const char *name;
@@ -25,61 +36,60 @@ static const transport_name transport_names[] = {{"tcp", FR_TLS_TCP, FR_TLS_TCP}
                                                  {"self", FR_TLS_SELF, FR_TLS_SELF},
                                                  {"shm", SAME_HOST, SAME_HOST},
                                                  {"sm", SAME_HOST, SAME_HOST},
-                                                 {"posix", FR_TLS_SHM, FR_TLS_SHM},
+                                                 {"posix", FR_TLS_SHM, POSIX},
                                                  {"mm", FR_TLS_SHM, FR_TLS_SHM},
                                                  {"cma", FR_TLS_CMA, FR_TLS_CMA},
-                                                 {"sysv", FR_TLS_SHM, 0},
+                                                 {"sysv", FR_TLS_SHM, SYSV},
                                                  {"xpmem", FR_TLS_SHM, 0},
                                                  {"knem", FR_TLS_CMA, 0},
                                                  {"ofi", FR_TLS_FABRIC | FR_TLS_OFI, FR_TLS_FABRIC},
                                                  {"ib", FR_TLS_FABRIC, FR_TLS_FABRIC},
-                                                 {"rc", FR_TLS_FABRIC, 0},
+                                                 {"rc", FR_TLS_FABRIC, RC_VERBS | RC_MLX5},
+                                                 {"rc_v*", FR_TLS_FABRIC, RC_VERBS},
+                                                 {"rc_x", FR_TLS_FABRIC, RC_MLX5},
+                                                 {"rc_mlx5", FR_TLS_FABRIC, RC_MLX5},
                                                  {"rc_*", FR_TLS_FABRIC, 0},
-                                                 {"ud", FR_TLS_FABRIC, 0},
-                                                 {"ud_*", FR_TLS_FABRIC, 0},
-                                                 {"dc", FR_TLS_FABRIC, 0},
-                                                 {"dc_*", FR_TLS_FABRIC, 0},
+                                                 {"ud", FR_TLS_FABRIC, UD_VERBS | UD_MLX5},
+                                                 {"ud_v*", FR_TLS_FABRIC, UD_VERBS},
+                                                 {"ud_*", FR_TLS_FABRIC, UD_MLX5},
+                                                 {"dc", FR_TLS_FABRIC, DC},
+                                                 {"dc_*", FR_TLS_FABRIC, DC},
                                                  {"srd", FR_TLS_FABRIC, 0},
                                                  {"cuda", DEVICE, DEVICE},
                                                  {"cuda_copy", FR_TLS_CUDA, DEVICE},
                                                  {"cuda_ipc", FR_TLS_CUDA_IPC, FR_TLS_CUDA_IPC},
                                                  {"gdr_copy", FR_TLS_CUDA, 0},
-                                                 {"all", EVERYTHING, EVERYTHING},
+                                                 {"all", EVERYTHING, 0},
                                                  {NULL, 0, 0}};
 
 /* Job scripts name these for hardware that Ferrule does not drive. */
 static const char absent_transports[] =
     "gga gga_* cm rdmacm sockcm rocm rocm_* ze ze_* gaudi gaudi_* ugni ugni_*";
 
-/* Takes the next name. The ^ that negates a list may be repeated before each name. */
-static bool next_name(fr_text *list, fr_text *name)
+static bool is_negated(const char *list)
 {
-    while (fr_text_next_item(list, name)) {
-        fr_text_skip(name, "^");
+    return list[0] == '^';
+}
+
+/* A ^ at the start of the list excludes every name. Further on, it excludes the one that follows.
+ */
+static bool next_name(const char *whole, fr_text *rest, fr_text *name, bool *excluded)
+{
+    *excluded = is_negated(whole);
+    while (fr_text_next_item(rest, name)) {
+        *excluded |= fr_text_skip(name, "^");
         if (name->length > 0)
             return true;
     }
     return false;
 }
 
-static bool is_negated(const char *list)
-{
-    return list[0] == '^';
-}
-
-/* A list such as "tcp,^shm" has no single meaning. */
-static bool is_well_formed(const char *text)
-{
-    fr_text list = fr_text_of(text), name;
-    return (is_negated(text) || !strchr(text, '^')) && next_name(&list, &name);
-}
-
 static void warn_unknown_transport(fr_text name)
 {
     const transport_name *nearest = transport_names;
     for (const transport_name *known = transport_names; known->name; known++) {
-        if (fr_text_distance(name, fr_text_of(known->name)) <
-            fr_text_distance(name, fr_text_of(nearest->name)))
+        if (!strchr(known->name, '*') && fr_text_distance(name, fr_text_of(known->name)) <
+                                             fr_text_distance(name, fr_text_of(nearest->name)))
             nearest = known;
     }
     fr_warn_once("UCX_TLS names the unknown transport '%.*s'; did you mean %s?", FR_TEXT_ARGS(name),
@@ -99,61 +109,58 @@ static const transport_name *find_transport(fr_text name)
 
 static bool parse_transports(const char *text, void *field)
 {
-    if (!is_well_formed(text))
-        return false;
-
-    unsigned admitted = 0, excluded = 0;
-    for (fr_text list = fr_text_of(text), name, use; next_name(&list, &name);) {
+    unsigned admitted = is_negated(text) ? EVERYTHING : 0, excluded = 0;
+    bool excludes;
+    for (fr_text rest = fr_text_of(text), name; next_name(text, &rest, &name, &excludes);) {
         fr_text_skip(&name, "\\");
-        bool wireup_only = fr_text_split(name, ':', &name, &use);
-        if (wireup_only && !fr_text_is(use, "aux"))
-            return false;
         /* Ferrule's transports need no other to connect, so ":aux" selects nothing. */
+        if (fr_text_matches(fr_text_of("*:aux"), name))
+            continue;
         const transport_name *known = find_transport(name);
-        if (known && !wireup_only) {
-            admitted |= known->admits;
+        if (known && excludes)
             excluded |= known->excludes;
-        }
+        else if (known)
+            admitted |= known->admits;
     }
-    *(unsigned *)field = is_negated(text) ? EVERYTHING & ~excluded : admitted;
+    if ((excluded & ALL_SHM) == ALL_SHM)
+        excluded |= FR_TLS_SHM;
+    if ((excluded & ALL_RDMA) == ALL_RDMA)
+        excluded |= FR_TLS_FABRIC;
+    *(unsigned *)field = admitted & ~excluded;
     return true;
 }
 
 static bool parse_devices(const char *text, void *field)
 {
     *(const char **)field = text;
-    return is_well_formed(text);
+    return true;
 }
 
 const fr_setting_type fr_type_transports = {
     parse_transports, "all, or a list of self, shm, posix, cma, tcp, ofi, cuda and UCX's other "
                       "transport names; a leading ^ excludes the whole list"};
 const fr_setting_type fr_type_devices = {
-    parse_devices, "all, or a list of names, which may hold * or a range such as [0-3]; a leading "
-                   "^ excludes the whole list"};
+    parse_devices,
+    "all, or a list of names, which may hold * or a range such as [0-3]; a leading ^ excludes the "
+    "whole list; empty for none"};
 
 /* Some programs append a port, as in "eth0:1", to every device name. */
-static bool mentions(const char *text, const char *device)
+static bool is_named(const char *device, fr_text name)
 {
-    for (fr_text list = fr_text_of(text), name, portless, port; next_name(&list, &name);) {
-        fr_text_split(name, ':', &portless, &port);
-        if (fr_text_matches(name, fr_text_of(device)) ||
-            fr_text_matches(portless, fr_text_of(device)))
-            return true;
-    }
-    return false;
+    fr_text portless, port;
+    fr_text_split(name, ':', &portless, &port);
+    return fr_text_matches(name, fr_text_of(device)) ||
+           fr_text_matches(portless, fr_text_of(device));
 }
 
-static bool mentions_all(const char *text)
-{
-    for (fr_text list = fr_text_of(text), name; next_name(&list, &name);) {
-        if (fr_text_is(name, "all"))
-            return true;
-    }
-    return false;
-}
-
+/* As in UCX, "all" cannot be excluded. */
 bool fr_settings_allow_device(const char *list, const char *device)
 {
-    return (mentions_all(list) || mentions(list, device)) != is_negated(list);
+    bool admitted = is_negated(list), excludes;
+    for (fr_text rest = fr_text_of(list), name; next_name(list, &rest, &name, &excludes);) {
+        if (excludes && is_named(device, name))
+            return false;
+        admitted |= !excludes && (fr_text_is(name, "all") || is_named(device, name));
+    }
+    return admitted;
 }

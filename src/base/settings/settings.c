@@ -34,12 +34,14 @@ static const char *text_of(const fr_settings *settings, size_t row)
     return settings->texts[row] ? settings->texts[row] : fr_setting_table[row].default_text;
 }
 
-/* Copies a value without its quotes. An empty one yields null, which stands for the default. */
-static bool copy_value(fr_text value, char **text)
+/* Copies a value without its quotes. An empty one yields null, which stands for the default. The
+ * exception is an empty list of devices, which is how UCX is told to use none. */
+static bool copy_value(size_t row, fr_text value, char **text)
 {
     value = fr_text_unquote(value);
-    *text = value.length > 0 ? strndup(value.at, value.length) : NULL;
-    return *text || value.length == 0;
+    bool is_default = value.length == 0 && fr_setting_table[row].type != &fr_type_devices;
+    *text = is_default ? NULL : strndup(value.at, value.length);
+    return *text || is_default;
 }
 
 static ucs_status_t parse_row(fr_settings *settings, size_t row, const char *place)
@@ -78,7 +80,7 @@ static bool keep_value(gathering *gathered, size_t row, const fr_assignment *ass
     free(gathered->texts[row]);
     free(gathered->places[row]);
     gathered->places[row] = strdup(assignment->place);
-    return copy_value(assignment->value, &gathered->texts[row]) && gathered->places[row];
+    return copy_value(row, assignment->value, &gathered->texts[row]) && gathered->places[row];
 }
 
 static void gather(const fr_assignment *assignment, void *arg)
@@ -157,7 +159,7 @@ static fr_text full_name(const char *name, char buffer[NAME_SIZE])
 static ucs_status_t modify_row(fr_settings *settings, size_t row, const char *value)
 {
     fr_settings changed = *settings;
-    if (!copy_value(fr_text_of(value), &changed.texts[row]))
+    if (!copy_value(row, fr_text_of(value), &changed.texts[row]))
         return no_memory();
     ucs_status_t status = parse_row(&changed, row, "ucp_config_modify");
     if (status != UCS_OK) {

@@ -46,6 +46,7 @@ typedef struct fr_settings {
     ucs_log_level_t log_level;
     const char *log_file;
     fr_by_distance rndv_thresh;
+    uint64_t rndv_send_nbr_thresh; /* may be FR_INF or FR_AUTO */
     uint64_t unexpected_budget;
     uint64_t keepalive_interval;
     uint64_t connect_timeout;

@@ -26,19 +26,24 @@ const fr_setting fr_setting_table[] = {
     {"UCX_RNDV_THRESH", "auto", &fr_type_threshold, FIELD(rndv_thresh),
      "The size from which a message waits for its receive and then moves straight into it. intra "
      "applies to peers on this host and inter to the others; auto leaves it to the transport."},
+    {"UCX_RNDV_SEND_NBR_THRESH", "256K", &fr_type_size, FIELD(rndv_send_nbr_thresh),
+     "The same threshold for the sends that ask to complete quickly, such as those of "
+     "ucp_tag_send_nbr and of Open MPI's MPI_Send. It applies where UCX_RNDV_THRESH is auto."},
     {"UCX_SEG_SIZE", "8K", &fr_type_size, FIELD(seg_size),
      "Checked and reported for the programs that set it and read it back. It has no effect."},
-    {"UCX_KEEPALIVE_INTERVAL", "20s", &fr_type_period, FIELD(keepalive_interval),
+    {"UCX_KEEPALIVE_INTERVAL", FR_DEFAULT_KEEPALIVE, &fr_type_keepalive, FIELD(keepalive_interval),
      "How long a TCP connection may be silent before the kernel checks that the peer's host is "
      "still there."},
     {"UCX_TCP_PORT_RANGE", "0", &fr_type_ports, FIELD(tcp_port_range),
      "The ports on which workers accept TCP connections. Each worker needs one."},
     {"UCX_TCP_AF_PRIO", "inet,inet6", &fr_type_families, FIELD(tcp_families),
      "The address families that TCP may use, the preferred one first."},
-    {"UCX_TCP_SNDBUF", "auto", &fr_type_buffer, FIELD(tcp_sndbuf),
-     "The size of each socket's send buffer; auto lets the kernel adjust it."},
-    {"UCX_TCP_RCVBUF", "auto", &fr_type_buffer, FIELD(tcp_rcvbuf),
-     "The size of each socket's receive buffer; auto lets the kernel adjust it."},
+    {"UCX_TCP_SNDBUF", "auto", &fr_type_size, FIELD(tcp_sndbuf),
+     "The size of each socket's send buffer, up to the kernel's limit; auto lets the kernel adjust "
+     "it."},
+    {"UCX_TCP_RCVBUF", "auto", &fr_type_size, FIELD(tcp_rcvbuf),
+     "The size of each socket's receive buffer, up to the kernel's limit; auto lets the kernel "
+     "adjust it."},
     {"UCX_TCP_NODELAY", "y", &fr_type_bool, FIELD(tcp_nodelay),
      "Whether the kernel sends small segments at once, instead of waiting to combine them."},
 

@@ -1,5 +1,6 @@
 #include "base/settings/types.h"
 
+#include "base/settings/names.h"
 #include "base/settings/settings.h"
 #include "base/settings/text.h"
 
@@ -23,63 +24,6 @@ static bool look_up(fr_text text, const meaning *meanings, size_t count, int64_t
         }
     }
     return false;
-}
-
-/* Takes a number such as 12, 0.5 or 1e-3. strtod() would follow the locale's decimal mark. */
-static bool take_number(fr_text *text, double *number)
-{
-    bool has_digits = fr_text_take_digits(text, number);
-    if (fr_text_skip(text, ".")) {
-        size_t places = text->length;
-        double fraction, scale = 1;
-        has_digits |= fr_text_take_digits(text, &fraction);
-        for (places -= text->length; places > 0; places--)
-            scale *= 10;
-        *number += fraction / scale;
-    }
-    if (fr_text_skip(text, "e")) {
-        bool negative = !fr_text_skip(text, "+") && fr_text_skip(text, "-");
-        double exponent;
-        if (!fr_text_take_digits(text, &exponent) || exponent > 99)
-            return false;
-        for (int i = 0; i < (int)exponent; i++)
-            *number = negative ? *number / 10 : *number * 10;
-    }
-    return has_digits;
-}
-
-/* A number and its unit, or "inf". Amounts that no clock or memory can reach count as infinite. */
-static bool parse_amount(fr_text text, const meaning *units, size_t count, uint64_t *amount)
-{
-    if (fr_text_is(text, "inf")) {
-        *amount = FR_INF;
-        return true;
-    }
-    double number;
-    int64_t unit;
-    if (!take_number(&text, &number) || !look_up(fr_text_trim(text), units, count, &unit))
-        return false;
-    double rounded = number * (double)unit + 0.5;
-    *amount = rounded < 0x1p62 ? (uint64_t)rounded : FR_INF;
-    return true;
-}
-
-static bool parse_bytes(fr_text text, uint64_t *bytes)
-{
-    static const meaning units[] = {{"", 1},           {"b", 1},           {"k", 1LL << 10},
-                                    {"kb", 1LL << 10}, {"kib", 1LL << 10}, {"m", 1LL << 20},
-                                    {"mb", 1LL << 20}, {"mib", 1LL << 20}, {"g", 1LL << 30},
-                                    {"gb", 1LL << 30}, {"gib", 1LL << 30}, {"t", 1LL << 40},
-                                    {"tb", 1LL << 40}, {"tib", 1LL << 40}};
-
-    if (fr_text_is(text, "auto")) {
-        *bytes = FR_AUTO;
-        return true;
-    }
-    /* Sizes have no fractions, so "8.192" is refused rather than taken for eight bytes. */
-    fr_text whole, fraction;
-    return !fr_text_split(text, '.', &whole, &fraction) &&
-           parse_amount(text, units, COUNT(units), bytes);
 }
 
 static bool parse_string(const char *text, void *field)
@@ -145,82 +89,33 @@ static bool parse_log_level(const char *text, void *field)
     return true;
 }
 
-static bool parse_size(const char *text, void *field)
+static bool take_port(fr_text *text, double *port)
 {
-    return parse_bytes(fr_text_of(text), field);
+    fr_text_skip(text, "+");
+    return fr_text_take_digits(text, port);
 }
 
-static bool parse_size_limit(const char *text, void *field)
-{
-    return parse_size(text, field) && *(uint64_t *)field != FR_AUTO;
-}
-
-static bool parse_buffer(const char *text, void *field)
-{
-    const uint64_t *size = field;
-    return parse_size(text, field) && (*size == FR_AUTO || *size <= INT_MAX);
-}
-
-/* "SIZE", "intra:SIZE,inter:SIZE" or a mixture, in which a bare size covers what is not named. */
-static bool parse_threshold(const char *text, void *field)
-{
-    fr_text intra = {NULL, 0}, inter = {NULL, 0}, bare = {NULL, 0};
-    for (fr_text rest = fr_text_of(text), item, key, size; rest.length > 0;) {
-        fr_text_split(rest, ',', &item, &rest);
-        bool named = fr_text_split(item, ':', &key, &size);
-        if (!named && !bare.at)
-            bare = item;
-        else if (named && fr_text_is(key, "intra"))
-            intra = size;
-        else if (named && fr_text_is(key, "inter"))
-            inter = size;
-        else
-            return false;
-    }
-
-    fr_by_distance *threshold = field;
-    if (!parse_bytes(bare.at ? bare : fr_text_of("auto"), &threshold->intra))
-        return false;
-    threshold->inter = threshold->intra;
-    return (!intra.at || parse_bytes(intra, &threshold->intra)) &&
-           (!inter.at || parse_bytes(inter, &threshold->inter));
-}
-
-static bool parse_time(const char *text, void *field)
-{
-    static const meaning units[] = {{"ns", 1},          {"us", 1000},         {"ms", 1000000},
-                                    {"", 1000000000},   {"s", 1000000000},    {"sec", 1000000000},
-                                    {"m", 60000000000}, {"min", 60000000000}, {"h", 3600000000000}};
-    return parse_amount(fr_text_of(text), units, COUNT(units), field);
-}
-
-static bool parse_period(const char *text, void *field)
-{
-    uint64_t *period = field;
-    if (!parse_time(text, period))
-        return false;
-    if (*period == 0)
-        *period = FR_INF;
-    return true;
-}
-
-static bool parse_port(fr_text text, uint16_t *port)
-{
-    double number;
-    if (!fr_text_take_digits(&text, &number) || text.length > 0 || number > UINT16_MAX)
-        return false;
-    *port = (uint16_t)number;
-    return true;
-}
-
+/* UCX takes any text with a number at its start, and another after its first dash, if it has one.
+ */
 static bool parse_ports(const char *text, void *field)
 {
-    fr_port_range *range = field;
     fr_text first, last;
     if (!fr_text_split(fr_text_of(text), '-', &first, &last))
         last = first;
-    return parse_port(first, &range->first) && parse_port(last, &range->last) &&
-           range->first <= range->last;
+    double one, other;
+    if (!take_port(&first, &one) || !take_port(&last, &other))
+        return false;
+
+    double low = one < other ? one : other, high = one < other ? other : one;
+    fr_port_range *range = field;
+    if (other == 0 || low > UINT16_MAX)
+        *range = (fr_port_range){0, 0};
+    else
+        *range = (fr_port_range){(uint16_t)low, high < UINT16_MAX ? (uint16_t)high : UINT16_MAX};
+    if (first.length > 0 || last.length > 0 || one != range->first || other != range->last)
+        fr_warn_once("taking UCX_TCP_PORT_RANGE=%s for %u-%u%s", text, range->first, range->last,
+                     range->last ? "" : ", which means any port");
+    return true;
 }
 
 static bool parse_families(const char *text, void *field)
@@ -232,15 +127,13 @@ static bool parse_families(const char *text, void *field)
     for (fr_text list = fr_text_of(text), item; fr_text_next_item(&list, &item);) {
         int64_t family;
         if (!look_up(item, names, COUNT(names), &family))
-            return false;
-        if (family != families[0])
+            fr_warn_once("UCX_TCP_AF_PRIO names the unknown family '%.*s'; expected inet or inet6",
+                         FR_TEXT_ARGS(item));
+        else if (family != families[0])
             families[families[0] != AF_UNSPEC] = (int)family;
     }
-    return families[0] != AF_UNSPEC;
+    return true;
 }
-
-#define SIZE "a whole number of bytes with an optional K, M, G or T"
-#define TIME "a number of seconds, or a number with ns, us, ms, s, m or h"
 
 const fr_setting_type fr_type_string = {parse_string, "a path"};
 const fr_setting_type fr_type_name = {parse_string, "any text"};
@@ -254,14 +147,6 @@ const fr_setting_type fr_type_switch = {parse_switch,
 const fr_setting_type fr_type_log_level = {
     parse_log_level,
     "fatal, error, warn, diag, info, debug, trace, req, data, async, func or poll"};
-const fr_setting_type fr_type_size = {parse_size, SIZE "; inf; auto"};
-const fr_setting_type fr_type_size_limit = {parse_size_limit, SIZE "; inf"};
-const fr_setting_type fr_type_buffer = {
-    parse_buffer, "a whole number of bytes with an optional K, M or G, below 2G; auto"};
-const fr_setting_type fr_type_threshold = {parse_threshold,
-                                           SIZE "; inf; auto; intra:SIZE,inter:SIZE"};
-const fr_setting_type fr_type_time = {parse_time, TIME "; inf"};
-const fr_setting_type fr_type_period = {parse_period, TIME "; 0 or inf for never"};
 const fr_setting_type fr_type_ports = {parse_ports,
                                        "a port or LOW-HIGH, up to 65535; 0 for any port"};
 const fr_setting_type fr_type_families = {parse_families, "a list of inet and inet6"};

@@ -4,6 +4,8 @@
 
 #include <stdbool.h>
 
+#define FR_DEFAULT_KEEPALIVE "20s"
+
 typedef struct {
     /* Stores the meaning of `text` in `field`, which may go on pointing into `text`. */
     bool (*parse)(const char *text, void *field);
@@ -20,10 +22,10 @@ extern const fr_setting_type fr_type_switch;     /* uint64_t: 0, 1 or FR_AUTO */
 extern const fr_setting_type fr_type_log_level;  /* ucs_log_level_t */
 extern const fr_setting_type fr_type_size;       /* uint64_t, FR_INF or FR_AUTO */
 extern const fr_setting_type fr_type_size_limit; /* uint64_t or FR_INF */
-extern const fr_setting_type fr_type_buffer;     /* uint64_t that fits an int, or FR_AUTO */
 extern const fr_setting_type fr_type_threshold;  /* fr_by_distance of fr_type_size */
 extern const fr_setting_type fr_type_time;       /* uint64_t or FR_INF */
 extern const fr_setting_type fr_type_period;     /* the same, with zero stored as FR_INF */
+extern const fr_setting_type fr_type_keepalive;  /* the same, with the default for "auto" */
 extern const fr_setting_type fr_type_ports;      /* fr_port_range */
 extern const fr_setting_type fr_type_families;   /* int[2] */
 extern const fr_setting_type fr_type_transports; /* unsigned, of FR_TLS_ bits */
