@@ -50,7 +50,7 @@ static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
     return UCS_OK;
 }
 
-static ucs_status_ptr_t send_message(fr_ep *ep, const fr_am_envelope *envelope, const void *buffer,
+static ucs_status_ptr_t send_message(fr_ep *ep, fr_am_envelope *envelope, const void *buffer,
                                      size_t count, const ucp_request_param_t *param)
 {
     size_t length;
@@ -63,6 +63,7 @@ static ucs_status_ptr_t send_message(fr_ep *ep, const fr_am_envelope *envelope, 
         fr_call_begin_on(ep, UCP_FEATURE_AM, buffer, count, param, false, &failure);
     if (!request)
         return failure;
+    envelope->quickly = fr_call_wants_quick_end(request, param);
     fr_am_send(ep->conn, request, envelope);
     return fr_call_end(request, param);
 }
@@ -72,7 +73,8 @@ static FR_NOINLINE ucs_status_ptr_t check_and_send(fr_ep *ep, unsigned id, const
                                                    size_t count, const ucp_request_param_t *param)
 {
     fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
-                               header, header_length};
+                               header, header_length,
+                               param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL};
     ucs_status_t status = check_envelope(id, &envelope);
     if (status != UCS_OK)
         return UCS_STATUS_PTR(status);
@@ -90,7 +92,7 @@ FR_INLINE ucs_status_ptr_t send_briefly_if_possible(fr_ep *ep, unsigned id, cons
     size_t length = 0;
     fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
     fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
-                               header, header_length};
+                               header, header_length, false};
     bool sound = id <= UINT16_MAX && (!header_length || (header && fr_driver_surely_absent()));
     if (conn && sound && fr_am_send_brief(conn, &envelope, buffer, length))
         return fr_call_end_brief(conn);

@@ -207,6 +207,13 @@ fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, si
                              const ucp_request_param_t *param, bool receiving,
                              ucs_status_ptr_t *failure);
 
+/* Whether UCX_RNDV_SEND_NBR_THRESH applies to a send. As on UCX, it never does to device memory. */
+static inline bool fr_call_wants_quick_end(const fr_request *request,
+                                           const ucp_request_param_t *param)
+{
+    return (param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL) && request->data.layout != FR_DEVICE;
+}
+
 /* If the starting request is complete already, has it complete at the next progress instead. */
 void fr_call_postpone(fr_request *request);
 

@@ -103,7 +103,8 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     fr_fd_watch_forks();
     context->generation = fr_fork_generation;
     context->holders = 1;
-    fr_region_table_init(&context->regions);
+    fr_region_table_init(&context->regions,
+                         (features & UCP_FEATURE_RMA) && !context->resources.shm_obstacle);
     *context_p = context;
     return UCS_OK;
 }
@@ -129,7 +130,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
 {
     FR_REQUIRE(context && attr, "ucp_context_query was given a null pointer");
     if (attr->field_mask & UCP_ATTR_FIELD_REQUEST_SIZE)
-        attr->request_size = sizeof(fr_request);
+        attr->request_size = FR_REQUEST_SIZE;
     if (attr->field_mask & UCP_ATTR_FIELD_THREAD_MODE)
         attr->thread_mode =
             context->shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;

@@ -120,7 +120,7 @@ ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
 ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
                               ucp_datatype_t datatype, ucp_tag_t tag, void *req)
 {
-    ucp_request_param_t param = with_request(datatype, req, 0);
+    ucp_request_param_t param = with_request(datatype, req, UCP_OP_ATTR_FLAG_FAST_CMPL);
     ucs_status_ptr_t result = ucp_tag_send_nbx(ep, buffer, count, tag, &param);
     return UCS_PTR_STATUS(result);
 }
@@ -249,7 +249,9 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t 
     FR_REQUIRE((unsigned)opcode < fr_count_of(operations), "there is no atomic operation %d",
                opcode);
     ucp_request_param_t param = for_send(ucp_dt_make_contig(op_size), NULL);
-    return let_run(ucp_atomic_op_nbx(ep, operations[opcode], &value, 1, remote_addr, rkey, &param));
+    ucs_status_t status =
+        let_run(ucp_atomic_op_nbx(ep, operations[opcode], &value, 1, remote_addr, rkey, &param));
+    return status == UCS_INPROGRESS ? UCS_OK : status;
 }
 
 /* The two lists of operations are in the same order. */

@@ -54,7 +54,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
         fr_ep_connect(ep);
     if (ep->conn) {
         const fr_link *link = ep->conn->link;
-        size_t threshold = fr_conn_rendezvous_from(ep->conn);
+        size_t threshold = fr_conn_rendezvous_from(ep->conn, false);
         fprintf(stream, "#               peer: %s\n#            lane[0]: %s/%s\n", link->peer_name,
                 fr_link_kind_name(link->kind), link->device);
         if (threshold != FR_INF)

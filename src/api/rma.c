@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "api/call.h"
+#include "core/flush.h"
 #include "core/gpu_cursor.h"
 
 /* Where the access can be made with loads and stores, with no request; or null. */
@@ -12,6 +13,25 @@ FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint
 {
     const fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, length);
     return conn && key ? fr_rma_pointer(conn, key, address, *length, prot) : NULL;
+}
+
+static FR_NOINLINE ucs_status_ptr_t refuse_stale(void)
+{
+    return UCS_STATUS_PTR(fr_rma_report_stale());
+}
+
+/*
+ * Ends the call that starts an access. A failure that the call does not return itself is held by a
+ * request, which the application may free unseen; so the next flush must report it too.
+ */
+static ucs_status_ptr_t end_access(fr_ep *ep, fr_request *request, ucs_status_t failure,
+                                   const ucp_request_param_t *param)
+{
+    bool gives_request = fr_request_status(request) == UCS_INPROGRESS ||
+                         (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
+    if (fr_unlikely(UCS_STATUS_IS_ERR(failure)) && gives_request && ep->conn)
+        fr_flush_note_failure(ep->conn, failure);
+    return fr_call_end(request, param);
 }
 
 static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
@@ -67,7 +87,7 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
             fr_request_complete(part, status);
     }
     fr_request_end_parts(whole);
-    return fr_call_end(whole, param);
+    return end_access(ep, whole, whole->result, param);
 }
 
 static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size_t count,
@@ -94,7 +114,7 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
         fr_rma_get(ep->conn, request, key, address);
     else
         fr_rma_put(ep->conn, request, key, address);
-    return fr_call_end(request, param);
+    return end_access(ep, request, fr_request_status(request), param);
 }
 
 FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t count, uint64_t address,
@@ -106,7 +126,7 @@ FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t coun
     if (fr_unlikely(!there))
         return transfer(ep, buffer, count, address, key, param, is_get);
     fr_copy(is_get ? (void *)buffer : there, is_get ? there : buffer, length);
-    return NULL;
+    return is_get && fr_unlikely(!fr_key_stood(key)) ? refuse_stale() : NULL;
 }
 
 /* Apart, because saving registers around the lock would be a fifth of an access without one. */
@@ -179,6 +199,18 @@ static ucs_status_t fetch_operand(fr_gpu *gpu, const void *buffer, size_t size, 
     return status;
 }
 
+/*
+ * An atomic that fetches nothing and cannot leave at once must return a request, or a program would
+ * take it for done. But OpenSHMEM neither waits for that nor frees it. So a caller that has no use
+ * for a request of its own is given the endpoint's ticket, which cannot leak.
+ */
+static bool wants_own_request(const fr_request *request, const ucp_request_param_t *param)
+{
+    return (request->flags & (FR_REQUEST_CALLBACK | FR_REQUEST_EXTERNAL)) ||
+           (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL) ||
+           fr_worker_of(request)->context->request_size;
+}
+
 /* `conn` is set if the call may finish at once, with a reply that is on the host. */
 FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr_atomic *atomic,
                                         uint64_t address, const fr_key *key, void *reply,
@@ -187,9 +219,10 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr
     void *word = conn ? fr_rma_pointer(conn, key, address, atomic->size, FR_READ | FR_WRITE) : NULL;
     if (fr_likely(word)) {
         uint64_t old = fr_atomic_apply(atomic, word);
-        if (reply)
-            fr_atomic_store(reply, old, atomic->size);
-        return NULL;
+        if (!reply)
+            return NULL;
+        fr_atomic_store(reply, old, atomic->size);
+        return fr_likely(fr_key_stood(key)) ? NULL : refuse_stale();
     }
 
     ucs_status_ptr_t failure;
@@ -197,8 +230,12 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr
         fr_call_begin_on(ep, atomic_feature(atomic), reply, reply ? 1 : 0, param, true, &failure);
     if (!request)
         return failure;
-    fr_rma_atomic(ep->conn, request, key, address, atomic);
-    return fr_call_end(request, param);
+    fr_rma_atomic(ep->conn, request, key, address, atomic,
+                  param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+    if (reply || fr_request_status(request) != UCS_INPROGRESS || wants_own_request(request, param))
+        return end_access(ep, request, fr_request_status(request), param);
+    fr_call_end(request, param);
+    return fr_request_handle(fr_ep_ticket(ep, request));
 }
 
 FR_INLINE const fr_conn *atomic_shortcut(const fr_ep *ep, const fr_atomic *atomic,

@@ -7,7 +7,9 @@ static bool send_forced(fr_ep *ep, const void *buffer, size_t count, ucp_tag_t t
 {
     size_t length;
     fr_conn *conn = fr_call_forced_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
-    return conn && length < fr_conn_rendezvous_from(conn) &&
+    return conn &&
+           length <
+               fr_conn_rendezvous_from(conn, param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL) &&
            fr_tag_send_now(conn, buffer, length, tag);
 }
 
@@ -22,7 +24,8 @@ static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffe
         fr_call_begin_on(ep, UCP_FEATURE_TAG, buffer, count, param, false, &failure);
     if (!request)
         return failure;
-    fr_tag_send(ep->conn, request, tag, synchronous);
+    fr_send_mode mode = fr_call_wants_quick_end(request, param) ? FR_MODE_QUICK : FR_MODE_PLAIN;
+    fr_tag_send(ep->conn, request, tag, synchronous ? FR_MODE_SYNC : mode);
     return fr_call_end(request, param);
 }
 
@@ -165,6 +168,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
 {
     fr_worker_lock(worker);
     fr_message *message = fr_unexpected_find(&worker->unexpected, tag, tag_mask);
+    worker->failed_probes += !message;
     if (message && info)
         *info = (ucp_tag_recv_info_t){message->tag, message->length};
     if (message && remove) {

@@ -5,8 +5,12 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdint.h>
+#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
+
+#include "base/lock.h"
 
 /* The kernel's default ceiling. The pages of the bitmap cost nothing until they are written. */
 #define TRACKED (1 << 20)
@@ -16,10 +20,21 @@ unsigned fr_fork_generation;
 static _Atomic uint64_t owned[TRACKED / 64];
 static atomic_int words_used;
 
+enum {
+    RESERVE = 2 /* a socket, and the shared memory that comes by it */
+};
+
+static struct reserve {
+    fr_lock lock;
+    unsigned holders, count;
+    int fds[RESERVE];
+} reserve;
+
 static void close_in_child(void)
 {
     int saved_errno = errno;
     fr_fork_generation++;
+    reserve = (struct reserve){0};
     for (int word = 0; word < words_used; word++) {
         for (uint64_t bits = atomic_exchange(&owned[word], 0); bits; bits &= bits - 1)
             close(word * 64 + __builtin_ctzll(bits));
@@ -57,6 +72,52 @@ void fr_fd_close(int fd)
         owned[fd / 64] &= ~(UINT64_C(1) << fd % 64);
     close(fd);
     errno = saved_errno;
+}
+
+bool fr_fd_is_scarce(int fd)
+{
+    struct rlimit files;
+    return getrlimit(RLIMIT_NOFILE, &files) == 0 && (rlim_t)fd > files.rlim_cur / 2;
+}
+
+bool fr_fd_refill_reserve(void)
+{
+    int saved_errno = errno, fd;
+    fr_lock_acquire(&reserve.lock);
+    while (reserve.count < RESERVE && (fd = fr_fd_own(eventfd(0, EFD_CLOEXEC))) >= 0)
+        reserve.fds[reserve.count++] = fd;
+    bool whole = reserve.count == RESERVE;
+    fr_lock_release(&reserve.lock);
+    errno = saved_errno;
+    return whole;
+}
+
+bool fr_fd_spend_reserve(void)
+{
+    int saved_errno = errno;
+    fr_lock_acquire(&reserve.lock);
+    bool any = reserve.count;
+    if (any)
+        fr_fd_close(reserve.fds[--reserve.count]);
+    fr_lock_release(&reserve.lock);
+    errno = saved_errno;
+    return any;
+}
+
+void fr_fd_hold_reserve(void)
+{
+    fr_lock_acquire(&reserve.lock);
+    reserve.holders++;
+    fr_fd_refill_reserve();
+    fr_lock_release(&reserve.lock);
+}
+
+void fr_fd_release_reserve(void)
+{
+    fr_lock_acquire(&reserve.lock);
+    for (reserve.holders--; !reserve.holders && fr_fd_spend_reserve();)
+        continue;
+    fr_lock_release(&reserve.lock);
 }
 
 int fr_socket(int family, int type)

@@ -7,6 +7,8 @@
 #ifndef FR_BASE_DESCRIPTOR_H
 #define FR_BASE_DESCRIPTOR_H
 
+#include <stdbool.h>
+
 /* Grows in each forked child. An object made in an earlier generation belongs to an ancestor. */
 extern unsigned fr_fork_generation __attribute__((visibility("hidden")));
 
@@ -18,6 +20,20 @@ int fr_fd_own(int fd);
 
 /* Closes a registered descriptor, if it is not negative, and leaves errno as it was. */
 void fr_fd_close(int fd);
+
+/* Whether a new descriptor is past half of `ulimit -n`. The rest are left to the application. */
+bool fr_fd_is_scarce(int fd);
+
+/*
+ * A peer's sends can complete before its connection is accepted, so a worker must be able to accept
+ * even when the process has run out. For that, the process's workers keep two descriptors between
+ * them. Spending closes one, and says whether there was one. Refilling says whether both are back.
+ * Neither changes errno.
+ */
+void fr_fd_hold_reserve(void);
+void fr_fd_release_reserve(void);
+bool fr_fd_spend_reserve(void);
+bool fr_fd_refill_reserve(void);
 
 /* A registered, non-blocking, close-on-exec socket. */
 int fr_socket(int family, int type);

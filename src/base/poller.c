@@ -58,6 +58,24 @@ void fr_timer_start(fr_poller *poller, fr_timer *timer, uint64_t delay)
         set_alarm(poller);
 }
 
+void fr_backoff_start(fr_poller *poller, fr_backoff *backoff, uint64_t first,
+                      void (*expired)(fr_timer *timer))
+{
+    if (fr_timer_running(&backoff->timer) && backoff->period <= 2 * first)
+        return;
+    backoff->timer.expired = expired;
+    backoff->period = first;
+    fr_timer_start(poller, &backoff->timer, first);
+}
+
+void fr_backoff_repeat(fr_poller *poller, fr_backoff *backoff, uint64_t longest)
+{
+    if (fr_timer_running(&backoff->timer))
+        return;
+    backoff->period = fr_min(2 * backoff->period, longest);
+    fr_timer_start(poller, &backoff->timer, backoff->period);
+}
+
 bool fr_poller_watch(fr_poller *poller, fr_watch *watch, uint32_t events)
 {
     if (events == watch->events)

@@ -54,4 +54,17 @@ static inline bool fr_timer_running(const fr_timer *timer)
     return fr_list_linked(&timer->node);
 }
 
+/* A timer for looking at something that no event announces: soon at first, then less often. */
+typedef struct {
+    fr_timer timer;
+    uint64_t period; /* that ended when it last fired */
+} fr_backoff;
+
+/* Has `expired` called after `first`. Costs no system call if it is due about then anyway. */
+void fr_backoff_start(fr_poller *poller, fr_backoff *backoff, uint64_t first,
+                      void (*expired)(fr_timer *timer));
+
+/* From `expired`: calls it again after twice the period, or after `longest`. */
+void fr_backoff_repeat(fr_poller *poller, fr_backoff *backoff, uint64_t longest);
+
 #endif

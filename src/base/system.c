@@ -73,7 +73,10 @@ ucs_status_t fr_errno_status(int error)
 const char *fr_errno_text(int error)
 {
     if (error == EMFILE)
-        return "Too many open files (each connected peer takes one; raise `ulimit -n`)";
+        return "Too many open files (each peer over TCP takes one; raise `ulimit -n`)";
+    if (error == ETOOMANYREFS)
+        return "this user has too many descriptors on their way to busy processes; raise `ulimit "
+               "-n`";
     return strerror(error);
 }
 

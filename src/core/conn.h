@@ -10,6 +10,7 @@
 #ifndef FR_CORE_CONN_H
 #define FR_CORE_CONN_H
 
+#include "core/budget.h"
 #include "core/worker.h"
 
 typedef struct fr_conn fr_conn;
@@ -24,18 +25,17 @@ struct fr_conn {
     fr_list queue;      /* frames to write, in order */
     int64_t credit[FR_BUDGETS];
     fr_worker *worker;
-    uint64_t owed[FR_BUDGETS];
+    int64_t owed[FR_BUDGETS]; /* credit not yet returned; negative after an extension */
     uint64_t frames_received;
     ucs_status_t status; /* why it ended; UCS_OK until then */
     bool untried; /* opened only to watch the peer, perhaps long ago; no shortcut is taken yet */
     bool dialled; /* by this worker */
-    bool via_listener;    /* made through a listener, and ends when either endpoint closes */
-    bool peer_released;   /* the peer will start nothing more on it */
-    bool replies_over;    /* and a reply endpoint no longer keeps it */
-    bool merge_invited;   /* the peer wants our endpoint to move here */
-    bool held_busy;       /* the request at the front of the stream is in `queue` */
-    bool fenced;          /* accesses must not overtake those that went as messages */
-    ucs_status_t refusal; /* of a put or an atomic, for the next flush to report */
+    bool via_listener;     /* made through a listener, and ends when either endpoint closes */
+    bool peer_released;    /* the peer will start nothing more on it */
+    bool merge_invited;    /* the peer wants our endpoint to move here */
+    bool held_busy;        /* the request at the front of the stream is in `queue` */
+    bool fenced;           /* accesses must not overtake those that went as messages */
+    bool asked_for_credit; /* for the stream, and none has come since */
 
     struct { /* the body of the frame that is part received */
         size_t left;
@@ -53,19 +53,33 @@ struct fr_conn {
     fr_list barred;   /* what must follow the access that went alone */
     fr_list awaiting; /* requests that wait for the peer */
     fr_list working;  /* requests with a `step` for each turn */
+    fr_list flushes;  /* that wait for offers to be taken, or for the link to deliver */
     int64_t full_credit;
+    fr_backlog backlog;
+
+    fr_list offers; /* sends whose data has yet to leave, by their `offer_node`, oldest first */
+    uint64_t offers_made;
     uint64_t rma_sent, rma_done;
+    struct { /* accesses that have failed, for flushes to report */
+        uint64_t count, reported;
+        uint64_t latest;     /* `rma_sent` when the last one did */
+        ucs_status_t status; /* and how */
+    } failures;
+
+    unsigned queued;      /* the length of `queue` */
     unsigned get_replies; /* in `queue` */
     unsigned copies;      /* in `awaiting`, which the fabric is making for this end */
     unsigned debts;       /* messages whose senders await an answer */
+    unsigned repliers;    /* the reply endpoints that share it, if any do: see pairing.h */
     unsigned holders;     /* of its memory; an open link counts as one */
 
-    fr_region_watcher watcher;
     struct ucp_ep *ep;
     uint64_t call_channel; /* a client's */
     uint64_t exporter;     /* the peer's process, if device memory of its has been imported */
     fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
-    fr_list node, busy_node, unflushed_node, parting_node;
+    fr_conn *former;       /* held; the one that our endpoint has left for this */
+    uint64_t peer_id;      /* its worker's, or zero while that is unknown */
+    fr_list node, busy_node, unflushed_node, flushing_node;
     char unreported_peer[FR_PEER_NAME_SIZE]; /* its name, if it has left and that was not logged */
 };
 
@@ -97,7 +111,7 @@ static inline int64_t fr_usable_budget(uint64_t budget)
 fr_conn *fr_conn_create(fr_worker *worker);
 
 /* Replaces a link that is still connecting, if there is one. */
-void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget);
+void fr_conn_attach(fr_conn *conn, fr_link *link, const fr_identity *peer);
 
 void fr_conn_set_untried(fr_conn *conn, bool untried);
 
@@ -125,11 +139,11 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
 
 /* Sending: conn_send.c */
 
-/* The length from which messages are offered rather than sent. */
-size_t fr_conn_rendezvous_from(const fr_conn *conn);
-
-/* Whether a message is that long, or had better be offered all the same. */
-bool fr_conn_should_offer(fr_conn *conn, size_t length);
+/*
+ * The length from which messages are offered rather than sent. `quickly` is the caller's wish that
+ * the send should finish soon, rather than that the data should arrive soon.
+ */
+size_t fr_conn_rendezvous_from(const fr_conn *conn, bool quickly);
 
 /* Sends a small frame now or not at all. */
 FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_length,
@@ -172,15 +186,18 @@ FR_INLINE bool fr_conn_try_brief(fr_conn *conn, const void *head, size_t head_le
 
 typedef enum {
     FR_SEND_NOW,
-    FR_SEND_SOON,    /* may be gathered with the rest of a burst */
+    FR_SEND_SOON,    /* as part of a burst, perhaps: see `in_burst` in link.h */
     FR_SEND_IN_TURN, /* from progress, so that `next` is never called before this returns */
 } fr_urgency;
 
 /* Writes the request's frame, and then calls its `next`. A frame of no bytes is a marker. */
 void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency);
 
+/* Writes the request's frame now if nothing is ahead of it. False leaves it to be submitted. */
+bool fr_conn_write_now(fr_conn *conn, fr_request *request, bool in_burst);
+
 /*
- * The same for a run of frames that nothing may come between, while the request's data lasts. The
+ * Submits a run of frames that nothing may come between, while the request's data lasts. The
  * first may be a marker. When one is written, `refill` sets the next and updates `continues`, or
  * returns false to stop short. It must not run the application.
  */
@@ -253,13 +270,16 @@ void fr_conn_abandon_body(fr_conn *conn, ucs_status_t status);
 /* If the body is going into a stream receive, cancels that and discards the rest. */
 void fr_conn_cancel_stream_body(fr_conn *conn);
 
-/* Ties a message to the connection that brought it, until fr_conn_discard(). */
+/* Ties a message to the connection that brought it, until fr_conn_discard(). Needs its length. */
 static inline void fr_conn_keep(fr_conn *conn, fr_message *message, uint64_t peer_id)
 {
     message->conn = conn;
     message->peer_id = peer_id;
+    message->review = conn->backlog.reviews;
     conn->holders++;
     conn->debts += peer_id != 0;
+    if (!message->offered)
+        conn->backlog.bytes += message->length + FR_MESSAGE_OVERHEAD;
 }
 
 /* Frees a message that is on no list. Its sender has been answered, if it was waiting. */
@@ -270,12 +290,13 @@ void fr_conn_send_credit(fr_conn *conn, fr_budget budget);
 /* Whether fr_conn_refund() would only count. */
 FR_INLINE bool fr_conn_refund_is_quiet(const fr_conn *conn, fr_budget budget, size_t length)
 {
-    return fr_likely(conn->owed[budget] + length + FR_MESSAGE_OVERHEAD < conn->worker->refund_at);
+    return fr_likely(conn->owed[budget] + (int64_t)length + FR_MESSAGE_OVERHEAD <
+                     conn->worker->refund_at);
 }
 
 FR_INLINE void fr_conn_refund_quietly(fr_conn *conn, fr_budget budget, size_t length)
 {
-    conn->owed[budget] += length + FR_MESSAGE_OVERHEAD;
+    conn->owed[budget] += (int64_t)length + FR_MESSAGE_OVERHEAD;
 }
 
 /* Notes that a message no longer weighs on the budget. The sender is told in large steps. */

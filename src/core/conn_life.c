@@ -2,7 +2,8 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "core/endpoint.h"
+#include "core/flush.h"
+#include "core/obituary.h"
 #include "core/pairing.h"
 
 fr_conn *fr_conn_create(fr_worker *worker)
@@ -12,9 +13,21 @@ fr_conn *fr_conn_create(fr_worker *worker)
         return NULL;
     conn->worker = worker;
     conn->holders = 1;
-    fr_list *lists[] = {&conn->queue,          &conn->written, &conn->held, &conn->awaiting,
-                        &conn->parting_node,   &conn->working, &conn->node, &conn->busy_node,
-                        &conn->unflushed_node, &conn->barred};
+    fr_list *lists[] = {&conn->queue,
+                        &conn->written,
+                        &conn->held,
+                        &conn->awaiting,
+                        &conn->working,
+                        &conn->barred,
+                        &conn->flushes,
+                        &conn->offers,
+                        &conn->node,
+                        &conn->busy_node,
+                        &conn->unflushed_node,
+                        &conn->flushing_node,
+                        &conn->backlog.buffered,
+                        &conn->backlog.others,
+                        &conn->backlog.node};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     return conn;
@@ -27,11 +40,12 @@ void fr_conn_drop(fr_conn *conn)
 }
 
 /* Until a listener answers, its budget is taken to be the same as ours. */
-static void learn_budget(fr_conn *conn, uint64_t peer_budget)
+static void learn_peer(fr_conn *conn, const fr_identity *peer)
 {
+    conn->peer_id = peer->id;
     for (int budget = 0; budget < FR_BUDGETS; budget++)
-        conn->credit[budget] += fr_usable_budget(peer_budget) - conn->full_credit;
-    conn->full_credit = fr_usable_budget(peer_budget);
+        conn->credit[budget] += fr_usable_budget(peer->budget) - conn->full_credit;
+    conn->full_credit = fr_usable_budget(peer->budget);
 }
 
 void fr_conn_link_answered(void *owner, const fr_identity *peer)
@@ -41,37 +55,30 @@ void fr_conn_link_answered(void *owner, const fr_identity *peer)
     fr_info("endpoint to server process %u uses %s (shm: %s)", peer->pid,
             fr_link_kind_label(conn->link->kind),
             why_not_shm ? why_not_shm : "the server could not reach this worker that way");
-    learn_budget(conn, peer->budget);
+    learn_peer(conn, peer);
     fr_conn_resume_held(conn);
 }
 
 void fr_conn_set_untried(fr_conn *conn, bool untried)
 {
     conn->untried = untried;
-    conn->quick_limit =
-        untried ? 0 : fr_min(conn->link->quick_limit, fr_conn_rendezvous_from(conn));
+    size_t surely_eager =
+        fr_min(fr_conn_rendezvous_from(conn, false), fr_conn_rendezvous_from(conn, true));
+    conn->quick_limit = untried ? 0 : fr_min(conn->link->quick_limit, surely_eager);
     conn->brief_limit =
         !fr_link_kind_is_network(conn->link->kind) ? fr_min(conn->quick_limit, FR_BRIEF + 1) : 0;
 }
 
-static void close_link(fr_conn *conn)
-{
-    fr_region_unwatch(&conn->worker->context->regions, &conn->watcher);
-    conn->link->ops->close(conn->link);
-}
-
-void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
+void fr_conn_attach(fr_conn *conn, fr_link *link, const fr_identity *peer)
 {
     fr_worker *worker = conn->worker;
     if (conn->link)
-        close_link(conn);
+        conn->link->ops->close(conn->link);
     else
         fr_list_append(&worker->conns, &conn->node);
-    learn_budget(conn, peer_budget);
+    learn_peer(conn, peer);
     conn->link = link;
     link->owner = conn;
-    if (worker->features & UCP_FEATURE_RMA)
-        fr_region_watch(&worker->context->regions, &conn->watcher, fr_direct_era(link));
     fr_conn_set_untried(conn, false);
     fr_worker_nudge(worker); /* a sleeper has not armed this link */
 }
@@ -79,8 +86,8 @@ void fr_conn_attach(fr_conn *conn, fr_link *link, uint64_t peer_budget)
 void fr_conn_link_settled(void *owner, fr_link *link)
 {
     fr_conn *conn = owner;
-    if (link != conn->link) { /* a network's, which has no use for the watcher */
-        close_link(conn);
+    if (link != conn->link) {
+        conn->link->ops->close(conn->link);
         conn->link = link;
         link->owner = conn;
     }
@@ -93,7 +100,7 @@ void fr_conn_link_settled(void *owner, fr_link *link)
 void fr_conn_close_link(fr_conn *conn)
 {
     conn->worker->frames_received[conn->link->kind] += conn->frames_received;
-    close_link(conn);
+    conn->link->ops->close(conn->link);
     conn->link = NULL;
     if (conn->exporter)
         conn->worker->context->gpu.module->forget(conn->exporter);
@@ -113,18 +120,19 @@ bool fr_conn_loses_work(const fr_conn *conn)
                 return true;
         }
     }
-    return conn->in.left || conn->rma_done < conn->rma_sent;
+    return conn->in.left || conn->rma_done < conn->rma_sent || fr_flush_is_unmet(conn);
 }
 
-/* A peer that simply leaves, with nothing unfinished, is not news. Returns whether it logged. */
+/* A peer that goes with nothing unfinished may be no news. Returns whether it logged. */
 static bool report(fr_conn *conn, ucs_status_t status, const char *cause, bool lossy)
 {
     const fr_link *link = conn->link;
     if (status == UCS_ERR_CONNECTION_RESET && !lossy) {
         fr_debug("the peer (%s) has left", link->peer_name);
         memcpy(conn->unreported_peer, link->peer_name, sizeof link->peer_name);
-        return false;
+        return !link->peer_left && !conn->peer_released && fr_obituary_note(conn);
     }
+    fr_obituary_dismiss(conn);
     fr_log(status == UCS_ERR_REJECTED ? UCS_LOG_LEVEL_DIAG : UCS_LOG_LEVEL_ERROR,
            "%s the peer (%s): %s; %s", link->connecting ? "cannot reach" : "lost", link->peer_name,
            cause,
@@ -135,10 +143,12 @@ static bool report(fr_conn *conn, ucs_status_t status, const char *cause, bool l
 
 void fr_conn_report_lost_offer(fr_conn *conn)
 {
-    if (conn->unreported_peer[0])
-        fr_error("lost the peer (%s): it has closed the connection or exited; messages that it had "
-                 "only offered cannot be received, and its own output may say more",
-                 conn->unreported_peer);
+    if (!conn->unreported_peer[0])
+        return;
+    fr_obituary_dismiss(conn);
+    fr_error("lost the peer (%s): it has closed the connection or exited; messages that it had "
+             "only offered cannot be received, and its own output may say more",
+             conn->unreported_peer);
     conn->unreported_peer[0] = '\0';
 }
 
@@ -197,6 +207,13 @@ static void set_aside_pinned(fr_conn *conn, fr_list *list)
     }
 }
 
+static void let_go(fr_conn **other)
+{
+    if (*other)
+        fr_conn_drop(*other);
+    *other = NULL;
+}
+
 void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
 {
     fr_worker *worker = conn->worker;
@@ -204,6 +221,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
         return;
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn, status, cause, lossy);
+    lossy |= conn->failures.reported != conn->failures.count; /* which was logged at the time */
     conn->status = status = status_for_application(conn, status);
     conn->quick_limit = conn->brief_limit = 0;
     fr_list_detach(&conn->node);
@@ -211,11 +229,10 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     if (cause && fr_list_linked(&conn->unflushed_node))
         worker->lost_accesses = status;
     fr_list_detach(&conn->unflushed_node);
-    worker->parting_count -= fr_list_linked(&conn->parting_node);
-    fr_list_detach(&conn->parting_node);
-    if (conn->predecessor)
-        fr_conn_drop(conn->predecessor);
-    conn->predecessor = NULL;
+    fr_list_detach(&conn->backlog.node);
+    fr_flush_judge_all(conn, status);
+    let_go(&conn->predecessor);
+    let_go(&conn->former);
 
     fr_list doomed;
     set_aside_working(conn, &doomed);
@@ -231,7 +248,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
         fr_conn_mark_busy(conn);
 
     worker->depth++;
-    if (conn->ep)
+    while (conn->ep)
         fr_ep_conn_ended(conn->ep, conn, lossy, reported);
     fr_conn_abandon_body(conn, status);
     fail_all(&doomed, status, lossy);
@@ -239,6 +256,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     fail_all(&conn->queue, status, lossy);
     fail_all(&conn->barred, status, lossy);
     fail_all(&conn->held, status, lossy);
+    fail_all(&conn->flushes, status, lossy);
     worker->depth--;
 }
 
@@ -256,7 +274,8 @@ bool fr_conn_is_sending(const fr_conn *conn)
 bool fr_conn_is_idle(const fr_conn *conn)
 {
     return !fr_conn_is_sending(conn) && fr_list_empty(&conn->awaiting) &&
-           fr_list_empty(&conn->working) && !fr_list_linked(&conn->unflushed_node);
+           fr_list_empty(&conn->working) && fr_list_empty(&conn->flushes) &&
+           !fr_list_linked(&conn->unflushed_node);
 }
 
 void fr_conn_settle(fr_conn *conn)
@@ -265,7 +284,10 @@ void fr_conn_settle(fr_conn *conn)
         return;
     if (conn->ep && conn->ep->inbound)
         fr_pairing_try_merge(conn->ep);
-    bool ours_over = !conn->ep || !fr_ep_sends_on(conn->ep, conn);
-    if (conn->peer_released && ours_over && fr_conn_is_idle(conn) && !conn->debts && !conn->in.left)
+    if (!conn->peer_released || !fr_conn_is_idle(conn) || conn->debts || conn->in.left)
+        return;
+    if (!conn->ep || !fr_ep_sends_on(conn->ep, conn))
         fr_conn_end(conn, UCS_ERR_NOT_CONNECTED, NULL);
+    else if (!conn->ep->owned && !conn->repliers)
+        fr_pairing_keep_for_replies(conn);
 }

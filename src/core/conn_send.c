@@ -1,4 +1,5 @@
-#include "core/conn.h"
+#include "core/flush.h"
+#include "core/get_reply.h"
 
 enum {
     RING_BATCH = 16, /* a ring gains nothing from a long batch */
@@ -6,12 +7,15 @@ enum {
     STEPS_PER_TURN = 16,
 };
 
-size_t fr_conn_rendezvous_from(const fr_conn *conn)
+size_t fr_conn_rendezvous_from(const fr_conn *conn, bool quickly)
 {
-    const fr_by_distance *setting = &conn->worker->context->settings.rndv_thresh;
-    uint64_t threshold = conn->link->local ? setting->intra : setting->inter;
+    const fr_settings *settings = &conn->worker->context->settings;
+    uint64_t threshold =
+        conn->link->local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter;
+    if (threshold == FR_AUTO && quickly)
+        threshold = settings->rndv_send_nbr_thresh;
     if (threshold != FR_AUTO)
-        return threshold;
+        return fr_max(threshold, 1); /* an empty message has nothing to wait for */
     /* Where a round trip and a system call begin to cost less than a second copy. */
     static const size_t by_kind[FR_LINK_KINDS] = {[FR_LINK_SELF] = 48 * FR_KIB,
                                                   [FR_LINK_SHM] = 48 * FR_KIB,
@@ -20,15 +24,6 @@ size_t fr_conn_rendezvous_from(const fr_conn *conn)
     if (conn->link->kind == FR_LINK_SHM && fr_ring_link_minds_distance(conn->link))
         return 96 * FR_KIB; /* its copies are cheaper */
     return by_kind[conn->link->kind];
-}
-
-/* With so many busy peers that a ring must stay narrow, what arrives unexpected would add up. */
-bool fr_conn_should_offer(fr_conn *conn, size_t length)
-{
-    return length >= fr_conn_rendezvous_from(conn) ||
-           (length > FR_RECORD_MAX && conn->link->kind == FR_LINK_SHM &&
-            conn->worker->context->settings.rndv_thresh.intra == FR_AUTO &&
-            !fr_ring_link_ask_width(conn->link));
 }
 
 void fr_conn_mark_busy(fr_conn *conn)
@@ -82,23 +77,33 @@ static FR_NOINLINE bool is_answer(const fr_request *request)
     }
 }
 
+bool fr_conn_write_now(fr_conn *conn, fr_request *request, bool in_burst)
+{
+    fr_link *link = conn->link;
+    if (conn->status != UCS_OK || !fr_list_empty(&conn->queue) ||
+        (fr_unlikely(link->barred) && !is_answer(request)))
+        return false;
+    return is_marker(request) ? marker_may_pass(conn, request)
+                              : link->ops->write(link, &request->frame, 1, in_burst);
+}
+
 void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
 {
     if (!adopt(conn, request))
         return;
-    fr_link *link = conn->link;
-    if (fr_unlikely(link->barred) && !is_answer(request)) {
-        fr_list_append(&conn->barred, &request->node);
-        return;
-    }
-    bool may_gather = urgency == FR_SEND_SOON && !conn->worker->armed;
-    if (urgency != FR_SEND_IN_TURN && fr_list_empty(&conn->queue) &&
-        (is_marker(request) ? marker_may_pass(conn, request)
-                            : link->ops->write(link, &request->frame, 1, may_gather))) {
+    if (urgency != FR_SEND_IN_TURN && fr_conn_write_now(conn, request, urgency == FR_SEND_SOON)) {
         request->next(request);
         return;
     }
+    if (fr_unlikely(conn->link->barred) && !is_answer(request)) {
+        fr_list_append(&conn->barred, &request->node);
+        return;
+    }
+    if (urgency != FR_SEND_IN_TURN && conn->queued && conn->queued == conn->link->taken &&
+        !is_marker(request))
+        conn->link->ops->write_ahead(conn->link, &request->frame);
     fr_list_append(&conn->queue, &request->node);
+    conn->queued++;
     fr_conn_mark_busy(conn);
 }
 
@@ -124,6 +129,7 @@ void fr_conn_unbar(fr_conn *conn)
     while (!conn->link->barred && !fr_list_empty(&conn->barred)) {
         fr_request *request = fr_request_at(conn->barred.next);
         fr_list_move(&conn->queue, &request->node);
+        conn->queued++;
         conn->link->barred = !is_marker(request) && type_of(request) == FR_FRAME_BORROW;
     }
     fr_conn_mark_busy(conn);
@@ -237,13 +243,24 @@ void fr_conn_hold(fr_conn *conn, fr_request *request, void (*start)(fr_request *
     fr_conn_resume_held(conn);
 }
 
+static void ask_for_credit(fr_conn *conn)
+{
+    if (conn->asked_for_credit)
+        return;
+    conn->asked_for_credit = true;
+    const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_CREDIT};
+    fr_conn_post(conn, &waiting, sizeof waiting);
+}
+
 /* Only stream sends, which are the ones with data, need credit. The last may overdraw it. */
 void fr_conn_resume_held(fr_conn *conn)
 {
     while (!fr_list_empty(&conn->held) && !conn->held_busy && conn->status == UCS_OK) {
         fr_request *request = fr_request_at(conn->held.next);
-        if (conn->credit[FR_BUDGET_STREAM] <= 0 && fr_cursor_left(&request->data))
+        if (conn->credit[FR_BUDGET_STREAM] <= 0 && fr_cursor_left(&request->data)) {
+            ask_for_credit(conn);
             break;
+        }
         fr_list_remove(&request->node);
         request->next(request);
     }
@@ -251,43 +268,63 @@ void fr_conn_resume_held(fr_conn *conn)
 
 /* A turn */
 
-/* A reply to a GET points into a region. Returns false if that is gone and it is too late. */
-static bool check_region(fr_conn *conn, fr_request *request)
+/* The frames at the front of the queue, with the regions that they point into entered. */
+typedef struct {
+    fr_frame frames[FR_WRITE_BATCH];
+    unsigned count;
+    unsigned taken; /* the link has its own copy of so many, and needs no region for them */
+} batch;
+
+static bool is_part_written(const fr_link *link, unsigned index)
 {
-    if (!(request->flags & FR_REQUEST_HAS_REGION) || fr_region_live(request->region) ||
-        request->data.layout ==
-            FR_DEVICE) /* its frame is a staged copy, and `refill` will refuse */
-        return true;
-    if (conn->queue.next == &request->node && conn->link->written) {
-        fr_conn_end(conn, UCS_ERR_INVALID_ADDR, "memory was unmapped here while it was reading it");
-        return false;
+    return link->written && index == link->taken;
+}
+
+/* Returns false if it stops short at a reply that cannot be finished. */
+static bool open_batch(fr_conn *conn, batch *out, unsigned limit)
+{
+    out->count = 0;
+    out->taken = conn->link->taken;
+    for (fr_list *at = conn->queue.next; at != &conn->queue && out->count < limit; at = at->next) {
+        fr_request *request = fr_request_at(at);
+        if (is_marker(request))
+            break;
+        if (fr_get_reply_needs_region(request) && out->count >= out->taken &&
+            !fr_get_reply_enter(request, is_part_written(conn->link, out->count)))
+            return false;
+        out->frames[out->count++] = request->frame;
+        if (fr_unlikely(request->continues))
+            break;
     }
-    request->head.reply.common =
-        (fr_wire_common){.type = FR_FRAME_DONE, .status = UCS_ERR_INVALID_ADDR};
-    request->frame.body_length = 0;
     return true;
+}
+
+/* The link has finished with the first `done` frames. */
+static void close_batch(fr_conn *conn, const batch *out, unsigned done)
+{
+    fr_list *at = conn->queue.next;
+    for (unsigned i = 0; conn->get_replies && i < out->count; i++, at = at->next) {
+        if (fr_get_reply_needs_region(fr_request_at(at)) && i >= out->taken)
+            fr_get_reply_leave(fr_request_at(at),
+                               i >= done && is_part_written(conn->link, i - done));
+    }
 }
 
 /* Returns how many requests at the front of the queue are finished with, and if any more can be. */
 static unsigned write_front(fr_conn *conn, bool *stuck)
 {
     fr_link *link = conn->link;
-    fr_frame frames[FR_WRITE_BATCH];
-    unsigned limit = link->blocked ? 1 : link->quick_limit ? RING_BATCH : FR_WRITE_BATCH;
-    unsigned count = 0;
-    for (fr_list *at = conn->queue.next; at != &conn->queue && count < limit; at = at->next) {
-        fr_request *request = fr_request_at(at);
-        if (is_marker(request))
-            break;
-        if (!check_region(conn, request))
-            return 0;
-        frames[count++] = request->frame;
-        if (fr_unlikely(request->continues))
-            break;
+    batch out;
+    size_t limit = link->blocked ? link->taken + 1 : link->quick_limit ? RING_BATCH : SIZE_MAX;
+    bool sound = open_batch(conn, &out, (unsigned)fr_min(limit, FR_WRITE_BATCH));
+    if (!sound && !out.count) {
+        fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to finish answering it");
+        return 0;
     }
-    unsigned done = count ? link->ops->write(link, frames, count, false)
-                          : marker_may_pass(conn, fr_request_at(conn->queue.next));
-    *stuck = done < fr_max(count, 1);
+    unsigned done = out.count ? link->ops->write(link, out.frames, out.count, false)
+                              : marker_may_pass(conn, fr_request_at(conn->queue.next));
+    close_batch(conn, &out, done);
+    *stuck = done < fr_max(out.count, 1);
     return done;
 }
 
@@ -304,8 +341,10 @@ static unsigned write_queue(fr_conn *conn)
         /* They all leave the queue before any callback can look at it. */
         while (done--) {
             fr_request *request = fr_request_at(conn->queue.next);
-            if (fr_likely(!request->continues) || !request->refill(request))
-                fr_list_move(&conn->written, &request->node);
+            if (fr_unlikely(request->continues) && request->refill(request))
+                continue;
+            fr_list_move(&conn->written, &request->node);
+            conn->queued--;
         }
         while (!fr_list_empty(&conn->written)) {
             fr_request *request = fr_list_pop(&conn->written, fr_request, node);
@@ -343,6 +382,8 @@ unsigned fr_conn_advance(fr_conn *conn)
     if (conn->status == UCS_OK)
         count += write_queue(conn);
     fr_conn_resume_held(conn); /* a client's credit can grow as its link is replaced */
+    if (fr_unlikely(!fr_list_empty(&conn->flushes)))
+        count += fr_flush_advance(conn);
     if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working)) {
         if (!fr_list_linked(&conn->busy_node))
             fr_list_append(&conn->worker->busy, &conn->busy_node);

@@ -40,7 +40,7 @@ static fr_conn *let_go(fr_conn **slot)
     fr_conn *conn = *slot;
     *slot = NULL;
     if (conn)
-        conn->ep = NULL;
+        conn->ep = conn->repliers ? fr_pairing_next_replier(conn) : NULL;
     return conn;
 }
 
@@ -67,6 +67,8 @@ static void destroy(fr_ep *ep)
         fr_conn_discard(ep->worker, message);
     }
     end_receives(&ep->stream_receives, UCS_ERR_CANCELED);
+    if (ep->ticket) /* its handle may still be looked at, so it can only become another ticket */
+        fr_list_append(&ep->worker->spare_tickets, &ep->ticket->node);
     free(ep->contact);
     free(ep);
 }
@@ -109,7 +111,7 @@ static ucs_status_t dial(fr_ep *ep)
         fr_conn_drop(conn);
         return status;
     }
-    fr_conn_attach(conn, link, ep->contact->who.budget);
+    fr_conn_attach(conn, link, &ep->contact->who);
     fr_ep_use(ep, conn);
     return UCS_OK;
 }
@@ -177,6 +179,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
     if (watched)
         fr_conn_set_untried(ep->conn, true);
     ep->owned = true;
+    ep->watched = watched;
     *ep_p = ep;
     return UCS_OK;
 }
@@ -194,6 +197,42 @@ fr_ep *fr_ep_for_reply(fr_conn *conn)
     return ep;
 }
 
+/* Tickets */
+
+static void ticket_part_completed(void *part, ucs_status_t status, void *arg)
+{
+    (void)part;
+    fr_request *ticket = arg;
+    if (ticket->result == UCS_OK)
+        ticket->result = status;
+    if (--ticket->parts_left == 0)
+        fr_request_publish(ticket, ticket->result);
+}
+
+static fr_request *take_ticket(fr_worker *worker)
+{
+    fr_list *spares = &worker->spare_tickets;
+    if (!fr_list_empty(spares) && !fr_request_at(spares->next)->parts_left)
+        return fr_list_pop(spares, fr_request, node);
+    fr_request *ticket = fr_request_get(&worker->requests, FR_REQUEST_SEND, FR_REQUEST_RELEASED);
+    if (ticket)
+        ticket->parts_left = 0;
+    return ticket;
+}
+
+fr_request *fr_ep_ticket(fr_ep *ep, fr_request *request)
+{
+    if (!ep->ticket && !(ep->ticket = take_ticket(ep->worker)))
+        return request;
+    if (ep->ticket->parts_left++ == 0) {
+        ep->ticket->result = UCS_OK;
+        fr_request_publish(ep->ticket, UCS_INPROGRESS);
+    }
+    request->flags |= FR_REQUEST_INTERNAL | FR_REQUEST_RELEASED;
+    fr_request_on_completion(request, ticket_part_completed, ep->ticket);
+    return ep->ticket;
+}
+
 /* Closing */
 
 void fr_ep_abort(fr_ep *ep)
@@ -205,7 +244,7 @@ void fr_ep_abort(fr_ep *ep)
     shut(ep);
     worker->depth++;
     for (size_t i = 0; i < fr_count_of(conns); i++) {
-        if (conns[i])
+        if (conns[i] && !conns[i]->ep)
             fr_conn_end(conns[i], UCS_ERR_CANCELED, NULL);
     }
     destroy(ep);
@@ -226,7 +265,7 @@ static void close_conn(fr_conn *conn, fr_request *request)
     }
     request->flags |= FR_REQUEST_CLOSING;
     fr_flush_conn(conn, request);
-    if (!conn->via_listener)
+    if (!conn->via_listener && !conn->ep)
         fr_pairing_release(conn);
 }
 

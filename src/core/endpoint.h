@@ -15,6 +15,7 @@ typedef struct ucp_ep {
     ucs_status_t status;
     bool owned;   /* the application created it */
     bool exposed; /* the application has seen it as a reply endpoint */
+    bool watched; /* the application asked for error handling */
     bool closing;
     bool ended;          /* it has failed, and everything that its peer sent has arrived */
     bool reported;       /* its failure has been logged */
@@ -32,6 +33,7 @@ typedef struct ucp_ep {
     fr_list stream_receives;
     fr_list ready_node;
 
+    fr_request *ticket; /* see fr_ep_ticket() */
     ucp_err_handler_t err_handler;
     void *user_data;
     fr_link_kind link_kind; /* these two outlast the link */
@@ -63,11 +65,18 @@ FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
 /* Whether the application could still start something on `conn` through this endpoint. */
 static inline bool fr_ep_sends_on(const fr_ep *ep, const fr_conn *conn)
 {
-    return ep->conn == conn && (ep->owned || (ep->exposed && !conn->replies_over));
+    return ep->conn == conn && (ep->owned || ep->exposed);
 }
 
 /* The endpoint by which to reply to a message that came on `conn`. Null without memory. */
 fr_ep *fr_ep_for_reply(fr_conn *conn);
+
+/*
+ * Takes over a request that its caller may neither wait for nor free, and returns one to give out
+ * in its place: the endpoint's own, which is complete whenever all that it stands for are, and
+ * which freeing leaves alone. Without memory, that is the request itself.
+ */
+fr_request *fr_ep_ticket(fr_ep *ep, fr_request *request);
 
 /* Both free the endpoint at once. The first completes `request` when its sends have gone. */
 void fr_ep_close(fr_ep *ep, fr_request *request);

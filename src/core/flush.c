@@ -2,9 +2,18 @@
 
 #include "base/log.h"
 
+#define FIRST_LOOK (100 * FR_MICROSECOND)
+#define RAREST_LOOK (20 * FR_MILLISECOND)
+
+/* In `flush.bytes`, until its offers have been taken. */
+#define NOT_YET UINT64_MAX
+
+/* Accesses */
+
 static void track(fr_conn *conn)
 {
-    bool unflushed = conn->status == UCS_OK && (conn->rma_done < conn->rma_sent || conn->refusal);
+    bool unflushed = conn->status == UCS_OK && (conn->rma_done < conn->rma_sent ||
+                                                conn->failures.reported != conn->failures.count);
     if (!unflushed)
         fr_list_detach(&conn->unflushed_node);
     else if (!fr_list_linked(&conn->unflushed_node))
@@ -25,23 +34,49 @@ void fr_flush_note_done(fr_conn *conn, uint64_t sequence)
     track(conn);
 }
 
-void fr_flush_report_refusal(const fr_conn *conn)
+void fr_flush_note_failure(fr_conn *conn, ucs_status_t status)
 {
-    fr_error("the peer (%s) refused access to its memory: the key is stale, or does not cover it",
-             conn->link->peer_name);
+    conn->failures.count++;
+    conn->failures.latest = conn->rma_sent;
+    conn->failures.status = status;
+    track(conn);
 }
 
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status)
 {
-    if (conn->refusal == UCS_OK)
-        fr_flush_report_refusal(conn);
-    conn->refusal = status;
+    if (conn->failures.reported == conn->failures.count)
+        fr_error(
+            "the peer (%s) refused access to its memory: the key is stale, or does not cover it",
+            conn->link->peer_name);
+    fr_flush_note_failure(conn, status);
+}
+
+/* Which access failed is not always known, so only a flush that covers them all settles it. */
+static ucs_status_t report_failures(fr_conn *conn, const fr_request *request)
+{
+    if (request->flush.reported == conn->failures.count)
+        return UCS_OK;
+    if (request->flush.covers >= conn->failures.latest)
+        conn->failures.reported = conn->failures.count;
     track(conn);
+    return conn->failures.status;
+}
+
+/* Whether to flush */
+
+/* What went by the connection that the endpoint has left counts too. */
+static bool has_delivered(const fr_conn *conn, uint64_t bytes)
+{
+    const fr_conn *former = conn->former;
+    return fr_link_has_delivered(conn->link, bytes) &&
+           (!former || former->status != UCS_OK ||
+            fr_link_has_delivered(former->link, former->link->sent));
 }
 
 static bool has_unfinished_work(const fr_conn *conn)
 {
-    return fr_conn_is_sending(conn) || fr_list_linked(&conn->unflushed_node);
+    return fr_conn_is_sending(conn) || fr_list_linked(&conn->unflushed_node) ||
+           !fr_list_empty(&conn->offers) || !has_delivered(conn, conn->link->sent);
 }
 
 /* Clients flush a new endpoint to wait for its connection. A worker's flush does not wait so. */
@@ -69,36 +104,154 @@ bool fr_flush_should_yield(fr_worker *worker)
     return --worker->flushes_left == 0 && !worker->depth;
 }
 
-void fr_flush_answered(fr_request *request)
+/* The later stages */
+
+static bool awaits_offers(const fr_conn *conn, const fr_request *request)
+{
+    return !fr_list_empty(&conn->offers) &&
+           fr_list_first(&conn->offers, fr_request, offer_node)->offer_number <=
+               request->flush.last_offer;
+}
+
+static bool ends_connection(const fr_conn *conn, const fr_request *request)
+{
+    return (request->flags & FR_REQUEST_CLOSING) && conn->via_listener;
+}
+
+/* Whether ending the connection would cut short a transfer in either direction. */
+static bool is_transferring(const fr_conn *conn)
+{
+    fr_list_each (at, &conn->awaiting) {
+        if (fr_request_at(at)->awaits == FR_AWAITS_DATA)
+            return true;
+    }
+    return fr_conn_is_sending(conn) || !fr_list_empty(&conn->working) ||
+           (conn->in.left && conn->in.cursor) || !fr_list_empty(&conn->backlog.buffered);
+}
+
+/* The peer's kernel delays its acknowledgement by 40 ms, unless it has an answer to send. */
+static void draw_acknowledgement(fr_conn *conn)
+{
+    const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, 0};
+    fr_conn_post(conn, &question, sizeof question);
+}
+
+/* May end the connection, and so complete the request, if memory is short. */
+static bool is_over(fr_conn *conn, fr_request *request)
+{
+    if (awaits_offers(conn, request))
+        return false;
+    if (ends_connection(conn, request) && is_transferring(conn)) {
+        request->flush.bytes = NOT_YET;
+        return false;
+    }
+    if (request->flush.bytes != NOT_YET)
+        return has_delivered(conn, request->flush.bytes);
+    request->flush.bytes = conn->link->sent;
+    if (has_delivered(conn, request->flush.bytes))
+        return true;
+    draw_acknowledgement(conn);
+    return false;
+}
+
+unsigned fr_flush_advance(fr_conn *conn)
+{
+    unsigned count = 0;
+    for (; !fr_list_empty(&conn->flushes) && conn->status == UCS_OK; count++) {
+        fr_request *request = fr_request_at(conn->flushes.next);
+        if (!is_over(conn, request))
+            return count;
+        fr_list_remove(&request->node);
+        ucs_status_t status = report_failures(conn, request);
+        if (ends_connection(conn, request))
+            fr_conn_end(conn, UCS_ERR_CANCELED, NULL);
+        fr_request_complete(request, status);
+    }
+    return count;
+}
+
+/* No event says that a socket's bytes have been acknowledged. */
+static void look_again(fr_timer *timer)
+{
+    fr_worker *worker = fr_container_of(timer, fr_worker, flush_timer.timer);
+    fr_list_each_safe (at, &worker->flushing) {
+        fr_conn *conn = fr_container_of(at, fr_conn, flushing_node);
+        if (fr_list_empty(&conn->flushes))
+            fr_list_detach(at);
+        else
+            fr_conn_mark_busy(conn);
+    }
+    if (!fr_list_empty(&worker->flushing))
+        fr_backoff_repeat(&worker->site.home.poller, &worker->flush_timer, RAREST_LOOK);
+}
+
+static void enter_later_stages(fr_request *request)
 {
     fr_conn *conn = request->conn;
-    ucs_status_t status = conn->refusal;
-    conn->refusal = UCS_OK;
-    fr_flush_note_done(conn, request->rma_sequence);
-
-    /* A listener's connection ends with the close, once the transfers under way have been sent. */
-    if ((request->flags & FR_REQUEST_CLOSING) && conn->via_listener) {
-        if (fr_conn_is_sending(conn) || !fr_list_empty(&conn->working)) {
-            conn->refusal = status;
-            fr_request_set_frame(request, 0, NULL, 0, fr_flush_answered);
-            fr_conn_submit(conn, request, FR_SEND_IN_TURN);
-            return;
-        }
-        fr_conn_end(conn, UCS_ERR_CANCELED, NULL);
+    fr_worker *worker = conn->worker;
+    bool first = fr_list_empty(&conn->flushes);
+    if (conn->status != UCS_OK) {
+        fr_request_complete(request, conn->status);
+        return;
     }
-    fr_request_complete(request, status);
+    fr_list_append(&conn->flushes, &request->node);
+    if (first) /* earlier ones are left to progress, where their callbacks belong */
+        fr_flush_advance(conn);
+    if (fr_list_empty(&conn->flushes))
+        return;
+    if (!fr_list_linked(&conn->flushing_node))
+        fr_list_append(&worker->flushing, &conn->flushing_node);
+    fr_backoff_start(&worker->site.home.poller, &worker->flush_timer, FIRST_LOOK, look_again);
+}
+
+static bool is_met(const fr_conn *conn, const fr_request *request)
+{
+    uint64_t bytes = request->flush.bytes;
+    return bytes == NOT_YET ? !awaits_offers(conn, request) && has_delivered(conn, conn->link->sent)
+                            : has_delivered(conn, bytes);
+}
+
+bool fr_flush_is_unmet(const fr_conn *conn)
+{
+    return !fr_list_empty(&conn->flushes) && !is_met(conn, fr_request_at(conn->flushes.prev));
+}
+
+void fr_flush_judge_all(fr_conn *conn, ucs_status_t status)
+{
+    fr_list_detach(&conn->flushing_node);
+    fr_list_each (at, &conn->flushes) {
+        fr_request *request = fr_request_at(at);
+        request->flags |= FR_REQUEST_SETTLED;
+        request->result = is_met(conn, request) ? report_failures(conn, request) : status;
+    }
+}
+
+/* The first stage */
+
+void fr_flush_answered(fr_request *request)
+{
+    fr_flush_note_done(request->conn, request->flush.confirms);
+    enter_later_stages(request);
 }
 
 static void start_flush(fr_request *request)
 {
     fr_conn *conn = request->conn;
-    request->rma_sequence = conn->rma_sent;
+    bool has_offers = awaits_offers(conn, request);
+    if (has_offers) {
+        const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_OFFERS};
+        fr_conn_post(conn, &waiting, sizeof waiting);
+    }
+    request->flush.bytes = NOT_YET;
     if (conn->rma_done == conn->rma_sent) {
-        fr_request_set_frame(request, 0, NULL, 0, fr_flush_answered);
+        fr_request_set_frame(request, 0, NULL, 0, enter_later_stages);
     } else {
         if (!fr_request_name(request))
             return;
         request->flags |= FR_REQUEST_FLUSH;
+        request->flush.confirms = conn->rma_sent;
+        if (!has_offers && !ends_connection(conn, request))
+            request->flush.bytes = 0; /* the answer will show that all before it has arrived */
         request->head.reply = (fr_wire_reply){{.type = FR_FRAME_FLUSH}, request->id};
         fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_conn_await_done);
     }
@@ -107,6 +260,9 @@ static void start_flush(fr_request *request)
 
 void fr_flush_conn(fr_conn *conn, fr_request *request)
 {
+    request->flush.covers = conn->rma_sent;
+    request->flush.reported = conn->failures.reported;
+    request->flush.last_offer = conn->offers_made;
     fr_conn_hold(conn, request, start_flush);
 }
 
@@ -115,12 +271,17 @@ void fr_flush_worker(fr_worker *worker, fr_request *request)
     request->result = worker->lost_accesses;
     worker->lost_accesses = UCS_OK;
     fr_request_begin_parts(request);
-    fr_list_each (at, &worker->conns) {
-        fr_conn *conn = fr_container_of(at, fr_conn, node);
+    fr_list turn; /* flushing a connection may end it, or others, if memory is short */
+    fr_list_take(&turn, &worker->conns);
+    worker->depth++;
+    while (!fr_list_empty(&turn)) {
+        fr_conn *conn = fr_list_first(&turn, fr_conn, node);
+        fr_list_move(&worker->conns, &conn->node);
         fr_request *part = has_unfinished_work(conn) ? fr_request_add_part(request) : NULL;
         if (part)
             fr_flush_conn(conn, part);
     }
+    worker->depth--;
     fr_request_end_parts(request);
 }
 

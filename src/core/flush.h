@@ -1,8 +1,13 @@
 /*
  * Flushes and fences.
  *
- * Sends are done once they are written. Only remote accesses that went as messages need the
- * peer's word, and any reply to a later one gives it, since the peer works in order.
+ * A flush is over when all that was started before it would take effect even if this process then
+ * exited. That has three stages:
+ *
+ *   1. Frames are written. Remote accesses that went as messages also need the peer's word, and
+ *      any reply to a later one gives it, since the peer works in order.
+ *   2. The data of offered messages leaves. The peer is asked to fetch what it has no receive for.
+ *   3. The link delivers: over TCP, the peer's kernel has acknowledged every byte.
  */
 #ifndef FR_CORE_FLUSH_H
 #define FR_CORE_FLUSH_H
@@ -15,8 +20,10 @@ uint64_t fr_flush_note_access(fr_conn *conn);
 /* The peer has carried out every access up to this one. */
 void fr_flush_note_done(fr_conn *conn, uint64_t sequence);
 
-/* The first only logs. The second is for an access with no reply: the next flush fails. */
-void fr_flush_report_refusal(const fr_conn *conn);
+/* An access has failed. Flushes fail until one that was started after it has said so. */
+void fr_flush_note_failure(fr_conn *conn, ucs_status_t status);
+
+/* The same for one that the peer has refused, which is also logged. */
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 
 /* Whether a flush would have nothing to wait for or report. */
@@ -32,8 +39,17 @@ bool fr_flush_should_yield(fr_worker *worker);
 void fr_flush_conn(fr_conn *conn, fr_request *request);
 void fr_flush_worker(fr_worker *worker, fr_request *request);
 
-/* Completes a flush that was waiting for the peer's DONE. */
+/* Takes a flush that was waiting for the peer's DONE to its next stage. */
 void fr_flush_answered(fr_request *request);
+
+/* Completes the flushes that are past the first stage and have nothing to wait for. Counts them. */
+unsigned fr_flush_advance(fr_conn *conn);
+
+/* Whether one of those would fail if the connection ended now. */
+bool fr_flush_is_unmet(const fr_conn *conn);
+
+/* The connection has ended with `status`: gives each of them the `result` that it has earned. */
+void fr_flush_judge_all(fr_conn *conn, ucs_status_t status);
 
 void fr_flush_fence(fr_worker *worker);
 

@@ -18,19 +18,21 @@ static void pack_export(const fr_region *region, fr_packed_export *packed)
 
 ucs_status_t fr_key_pack(fr_region *region, void **packed_p, size_t *size_p)
 {
-    region->has_keys = true;
     size_t size = sizeof(fr_packed_key) + (region->gpu ? sizeof(fr_packed_export) : 0);
     fr_packed_key *packed = malloc(size);
     if (!packed)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
+    fr_direct_guard guard = fr_region_publish(region);
     *packed = (fr_packed_key){.preface = FR_KEY_PREFACE,
                               .version = FR_WIRE_VERSION,
-                              .prot = region->prot,
+                              .prot = (uint16_t)region->prot,
                               .address = (uintptr_t)region->address,
                               .length = region->length,
                               .region = region->id,
-                              .token_address = (uintptr_t)&region->token,
-                              .token = region->token,
+                              .token_address = guard.address,
+                              .token = guard.value,
+                              .gate = guard.gate,
+                              .gate_memfd = guard.gate_memfd,
                               .allocated = region->allocated,
                               .memfd = region->gpu ? FR_KEY_ON_DEVICE : region->memfd};
     packed->check = fr_packed_key_check(packed);
@@ -52,6 +54,8 @@ static void borrow_own_region(fr_key *key, fr_worker *worker)
     key->prot = region->prot;
     key->memory = region->gpu ? NULL : region->address;
     key->token = &region->token;
+    if (!worker->threaded && !worker->context->shared_by_threads)
+        key->unguarded = key->memory;
 }
 
 static void map_peer_region(fr_key *key, const fr_packed_key *packed, pid_t owner)
@@ -72,7 +76,7 @@ static void map_peer_region(fr_key *key, const fr_packed_key *packed, pid_t owne
         munmap(memory, size);
         return;
     }
-    key->memory = memory;
+    key->memory = key->unguarded = memory;
     key->token = token;
     key->mapping_size = size;
 }
@@ -124,7 +128,7 @@ ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p)
                     .length = packed.length,
                     .prot = packed.prot,
                     .region = packed.region,
-                    .guard = {packed.token_address, packed.token},
+                    .guard = {packed.token_address, packed.token, packed.gate, packed.gate_memfd},
                     .try_direct = true,
                     .on_device = packed.memfd == FR_KEY_ON_DEVICE,
                     .exported = device.exported};

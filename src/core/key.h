@@ -15,6 +15,7 @@ typedef struct ucp_rkey {
 
     char *memory;                  /* the region, if loads and stores reach it */
     const _Atomic uint64_t *token; /* and then its token */
+    char *unguarded; /* the same as `memory`, unless another thread could take that away */
     size_t mapping_size;
     fr_region *own_region; /* held, if it is this worker's */
 
@@ -28,13 +29,27 @@ ucs_status_t fr_key_pack(fr_region *region, void **packed_p, size_t *size_p);
 ucs_status_t fr_key_unpack(fr_ep *ep, const void *bytes, fr_key **key_p);
 void fr_key_destroy(fr_key *key);
 
+/* Only if `memory` is set. */
+FR_INLINE bool fr_key_stands(const fr_key *key)
+{
+    return atomic_load_explicit(key->token, memory_order_relaxed) == key->guard.value;
+}
+
+/*
+ * The same, after reading the memory. A peer's pages turn to zeros when it unmaps them, but only
+ * once the token is wiped; so what was read counts if the key stood afterwards.
+ */
+FR_INLINE bool fr_key_stood(const fr_key *key)
+{
+    atomic_thread_fence(memory_order_acquire);
+    return fr_key_stands(key);
+}
+
 /* Whether the key allows such an access, as far as can be told here. */
 FR_INLINE bool fr_key_allows(const fr_key *key, uint64_t address, size_t length, unsigned prot)
 {
     return fr_range_within(address, length, key->address, key->length) &&
-           (key->prot & prot) == prot &&
-           (!key->memory ||
-            atomic_load_explicit(key->token, memory_order_relaxed) == key->guard.value);
+           (key->prot & prot) == prot && (!key->memory || fr_key_stands(key));
 }
 
 /* Only if `memory` is set. */

@@ -106,19 +106,19 @@ static fr_ep *create_endpoint(fr_worker *worker, fr_conn **conn_p)
         fr_error("no memory for an endpoint");
         return NULL;
     }
-    conn->via_listener = ep->owned = ep->has_sockets = true;
+    conn->via_listener = ep->owned = ep->has_sockets = ep->watched = true;
     return ep;
 }
 
 static ucs_status_t finish_endpoint(fr_ep *ep, fr_conn *conn, ucs_status_t status, fr_link *link,
-                                    uint64_t peer_budget)
+                                    const fr_identity *peer)
 {
     if (status != UCS_OK) {
         fr_conn_drop(conn);
         fr_ep_abort(ep);
         return status;
     }
-    fr_conn_attach(conn, link, peer_budget);
+    fr_conn_attach(conn, link, peer);
     fr_ep_use(ep, conn);
     return UCS_OK;
 }
@@ -139,7 +139,7 @@ ucs_status_t fr_listener_accept(fr_worker *worker, fr_conn_request *request, fr_
     ep->remote = fr_route_sockaddr(&caller.remote);
     fr_link *link = NULL;
     ucs_status_t status = fr_site_accept(&worker->site, &caller, &link);
-    return finish_endpoint(ep, conn, status, link, caller.greeting.from.budget);
+    return finish_endpoint(ep, conn, status, link, &caller.greeting.from);
 }
 
 ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
@@ -159,5 +159,5 @@ ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
     call.channel = conn->call_channel = fr_pairing_client_channel();
     fr_link *link = NULL;
     ucs_status_t status = fr_site_call(&worker->site, server, &ep->local, &call, &link);
-    return finish_endpoint(ep, conn, status, link, home->self.budget);
+    return finish_endpoint(ep, conn, status, link, &(fr_identity){.budget = home->self.budget});
 }

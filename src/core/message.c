@@ -42,6 +42,7 @@ fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity)
     message->peer_id = 0;
     message->size_class = (uint8_t)size_class;
     message->indexed = 0;
+    message->offered = false;
     return message;
 }
 

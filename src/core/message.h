@@ -24,6 +24,8 @@ typedef struct ucp_recv_desc {
     uint8_t wire_flags;
     uint8_t size_class;
     uint8_t indexed; /* a bit for each of `chains` in use */
+    bool offered;    /* its data is still the sender's, and `data` begins with an fr_kept_offer */
+    uint16_t review; /* of its connection's backlog, when it arrived */
     union {
         fr_list chains[FR_MESSAGE_INDEXES];
         size_t consumed; /* of a stream's bytes */
@@ -34,6 +36,27 @@ typedef struct ucp_recv_desc {
     };
     alignas(16) char data[];
 } fr_message;
+
+/* An offer's data, fetched before the application has asked for it: see protocol/backlog.h. */
+typedef struct {
+    ucs_status_t status;        /* of the fetch */
+    bool kept;                  /* by its message. If not, it is freed when the fetch ends. */
+    struct fr_request *receive; /* that matched the message during the fetch, or null */
+    struct fr_conn *conn;
+    uint64_t sync_id; /* of a sender that waits to hear of the match, or zero */
+    size_t length;
+    char data[];
+} fr_prefetch;
+
+typedef struct {
+    fr_list node;          /* in its connection's backlog, until it is taken up or fetched */
+    fr_prefetch *prefetch; /* or null */
+} fr_kept_offer;
+
+static inline fr_kept_offer *fr_message_offer(fr_message *message)
+{
+    return (fr_kept_offer *)message->data;
+}
 
 /* Keeps a bounded amount of freed memory, since malloc is slow at large sizes. Starts as zeros. */
 typedef struct {

@@ -21,8 +21,10 @@
 
 typedef struct {
     char preface[FR_KEY_PREFACE_SIZE];
-    uint32_t version;
-    uint32_t prot;
+    uint16_t version;
+    uint16_t prot;
+    int32_t gate_memfd; /* in the owner's process, or negative */
+    uint64_t gate;
     uint64_t address;
     uint64_t length;
     uint64_t region;
@@ -38,7 +40,7 @@ typedef struct {
     uint64_t check;
 } fr_packed_export;
 
-static_assert(sizeof(fr_packed_key) == 80 && sizeof(fr_packed_export) == 104, "wire format");
+static_assert(sizeof(fr_packed_key) == 88 && sizeof(fr_packed_export) == 104, "wire format");
 
 static inline uint32_t fr_packed_key_check(const fr_packed_key *packed)
 {

@@ -5,10 +5,6 @@
 #include "base/log.h"
 #include "base/system.h"
 
-enum {
-    LATE_REPLY_CONNS = 8
-};
-
 typedef struct fr_peer {
     fr_list chain, node;
     uint64_t id;
@@ -144,7 +140,7 @@ static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greet
             continue;
         fr_info("endpoint to server process %u uses %s", hello->from.pid,
                 fr_link_kind_label(link->kind));
-        fr_conn_attach(conn, link, hello->from.budget);
+        fr_conn_attach(conn, link, &hello->from);
         if (conn->ep) /* a client that has closed may still have something to deliver */
             fr_ep_use(conn->ep, conn);
         return FR_LINK_TAKEN;
@@ -177,7 +173,7 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
         free(conn);
         return FR_LINK_LATER;
     }
-    fr_conn_attach(conn, link, hello->from.budget);
+    fr_conn_attach(conn, link, &hello->from);
 
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->conn && ep->status == UCS_OK) {
@@ -214,17 +210,51 @@ void fr_pairing_release(fr_conn *conn)
     fr_conn_settle(conn);
 }
 
-/* Nobody closes a reply endpoint, so only the latest few whose peers have closed stay usable. */
-static void keep_for_late_replies(fr_conn *conn)
+static fr_conn *shared_reply_conn(const fr_peer *peer)
 {
-    fr_worker *worker = conn->worker;
-    fr_list_append(&worker->parting, &conn->parting_node);
-    if (++worker->parting_count <= LATE_REPLY_CONNS)
-        return;
-    worker->parting_count--;
-    fr_conn *oldest = fr_list_pop(&worker->parting, fr_conn, parting_node);
-    oldest->replies_over = true;
-    fr_conn_settle(oldest);
+    fr_list_each (at, &peer->endpoints) {
+        fr_conn *conn = fr_container_of(at, fr_ep, peer_node)->conn;
+        if (conn && conn->repliers)
+            return conn;
+    }
+    return NULL;
+}
+
+/*
+ * Later replies must not overtake those that went this way. So the peer is first asked to confirm
+ * that it has read them, and `untried` shows whether the endpoint has been used in the meantime.
+ */
+void fr_pairing_keep_for_replies(fr_conn *conn)
+{
+    fr_ep *ep = conn->ep;
+    fr_conn *shared = shared_reply_conn(ep->peer);
+    if (!shared) {
+        conn->repliers = 1;
+    } else if (conn->untried) {
+        conn->ep = NULL;
+        ep->conn = shared;
+        shared->repliers++;
+        fr_conn_end(conn, UCS_ERR_NOT_CONNECTED, NULL);
+    } else {
+        fr_request *request = fr_request_internal(&conn->worker->requests);
+        if (!request || !fr_request_name(request))
+            return;
+        fr_conn_set_untried(conn, true);
+        request->head.reply = (fr_wire_reply){{.type = FR_FRAME_FLUSH}, request->id};
+        fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_conn_await_done);
+        fr_conn_submit(conn, request, FR_SEND_NOW);
+    }
+}
+
+fr_ep *fr_pairing_next_replier(fr_conn *conn)
+{
+    const fr_list *endpoints = &conn->ep->peer->endpoints;
+    if (--conn->repliers == 0)
+        return NULL;
+    fr_list *at = &conn->ep->peer_node;
+    while (at == endpoints || fr_container_of(at, fr_ep, peer_node)->conn != conn)
+        at = at->next;
+    return fr_container_of(at, fr_ep, peer_node);
 }
 
 fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, const fr_body *body)
@@ -233,8 +263,6 @@ fr_verdict fr_pairing_on_release(fr_conn *conn, const fr_wire *head, const fr_bo
     if (conn->peer_released)
         return FR_MALFORMED;
     conn->peer_released = true;
-    if (conn->ep && !conn->ep->owned && fr_ep_sends_on(conn->ep, conn))
-        keep_for_late_replies(conn);
     fr_conn_settle(conn);
     return FR_TAKEN;
 }
@@ -249,8 +277,8 @@ static bool owes_little(const fr_conn *conn)
 void fr_pairing_try_merge(fr_ep *ep)
 {
     fr_conn *old = ep->conn, *new = ep->inbound;
-    if (!old || !new->merge_invited || new->peer_released || !fr_conn_is_idle(old) ||
-        !owes_little(old))
+    if (!old || old->repliers || !new->merge_invited || new->peer_released ||
+        !fr_conn_is_idle(old) || !owes_little(old))
         return;
 
     /* Sends on the new connection complete at once, so nothing they wait behind may be queued. */
@@ -258,6 +286,8 @@ void fr_pairing_try_merge(fr_ep *ep)
         return;
     old->ep = NULL;
     ep->inbound = NULL;
+    new->former = old;
+    old->holders++;
     fr_ep_use(ep, new);
     fr_conn_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }

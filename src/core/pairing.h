@@ -8,6 +8,9 @@
  * If both sides dial at once there are two connections, each used one way. That costs a
  * descriptor, and over TCP an acknowledgement for every message; so the worker with the lower id
  * invites the other to move, and it does at its first quiet moment.
+ *
+ * Nobody closes a reply endpoint, and it must go on working after its pair has been closed. All
+ * such endpoints to one worker share one connection, so that they do not hold a descriptor each.
  */
 #ifndef FR_CORE_PAIRING_H
 #define FR_CORE_PAIRING_H
@@ -33,6 +36,12 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
 
 /* Tells the peer, after all that is queued, that we will start nothing more on this connection. */
 void fr_pairing_release(fr_conn *conn);
+
+/* Takes the next step for an idle connection that only a reply endpoint still has a use for. */
+void fr_pairing_keep_for_replies(fr_conn *conn);
+
+/* An endpoint has left a connection that has `repliers`. Returns one that remains, or null. */
+fr_ep *fr_pairing_next_replier(fr_conn *conn);
 
 void fr_pairing_try_merge(fr_ep *ep);
 

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "base/descriptor.h"
@@ -12,11 +12,13 @@
 #include "base/system.h"
 #include "transport/shm/memfd.h"
 
-void fr_region_table_init(fr_region_table *table)
+/* Without a gate, as when descriptors have run out, peers send messages instead. */
+void fr_region_table_init(fr_region_table *table, bool with_gate)
 {
-    *table = (fr_region_table){0};
+    *table = (fr_region_table){.gate_memfd = -1};
+    if (with_gate)
+        table->gate = fr_gate_create(&table->gate_memfd);
     fr_list_init(&table->list);
-    fr_list_init(&table->watchers);
 }
 
 void fr_region_table_fini(fr_region_table *table)
@@ -24,45 +26,8 @@ void fr_region_table_fini(fr_region_table *table)
     while (!fr_list_empty(&table->list))
         fr_region_unmap(table, fr_list_pop(&table->list, fr_region, node));
     fr_id_table_fini(&table->ids);
-}
-
-void fr_region_watch(fr_region_table *table, fr_region_watcher *watcher, _Atomic uint64_t *era)
-{
-    if (!era)
-        return;
-    *watcher = (fr_region_watcher){.era = era, .generation = fr_fork_generation};
-    fr_lock_acquire(&table->lock);
-    fr_list_append(&table->watchers, &watcher->node);
-    *era = 1;
-    fr_lock_release(&table->lock);
-}
-
-void fr_region_unwatch(fr_region_table *table, fr_region_watcher *watcher)
-{
-    if (!watcher->era)
-        return;
-    fr_lock_acquire(&table->lock);
-    fr_list_remove(&watcher->node);
-    *watcher->era = 0;
-    fr_lock_release(&table->lock);
-    watcher->era = NULL;
-}
-
-/* After the token is wiped, so that a peer which sees the new era also sees that. */
-static void tell_watchers(fr_region_table *table)
-{
-    fr_list_each (at, &table->watchers) {
-        fr_region_watcher *watcher = fr_container_of(at, fr_region_watcher, node);
-        if (watcher->generation == fr_fork_generation)
-            ++*watcher->era;
-    }
-}
-
-/* Each shareable region keeps a descriptor, and the application must be left plenty. */
-static bool descriptors_are_scarce(int fd)
-{
-    struct rlimit files;
-    return getrlimit(RLIMIT_NOFILE, &files) == 0 && (rlim_t)fd > files.rlim_cur / 2;
+    fr_gate_unmap(table->gate);
+    fr_fd_close(table->gate_memfd);
 }
 
 /* Replaces the region's private pages by ones that peers can map. Without that it still works. */
@@ -70,7 +35,7 @@ static void share(fr_region *region, size_t page)
 {
     uint64_t token = region->token;
     int fd = fr_memfd_create("ferrule-region", region->allocated + page);
-    if (fd >= 0 && !descriptors_are_scarce(fd) &&
+    if (fd >= 0 && !fr_fd_is_scarce(fd) &&
         pwrite(fd, &token, sizeof token, (off_t)region->allocated) == sizeof token &&
         fr_memfd_map(fd, region->address, region->allocated))
         region->memfd = fd;
@@ -128,8 +93,6 @@ static void free_memory(fr_region *region)
     else if (region->allocated)
         munmap(region->address, region->allocated);
     fr_fd_close(region->memfd);
-    region->allocated = 0;
-    region->memfd = -1;
 }
 
 ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
@@ -143,6 +106,7 @@ ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_
                           .length = params->length,
                           .prot = params->prot,
                           .holders = 1,
+                          .table = table,
                           .memfd = -1};
     ucs_status_t status = obtain_memory(region, gpu, params);
     if (status == UCS_OK) {
@@ -164,15 +128,26 @@ ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_
     return UCS_OK;
 }
 
+fr_direct_guard fr_region_publish(fr_region *region)
+{
+    fr_region_table *table = region->table;
+    table->keys_are_out = true;
+    return (fr_direct_guard){(uintptr_t)&region->token, region->token,
+                             table->gate ? table->gate->identity : 0, table->gate_memfd};
+}
+
 void fr_region_unmap(fr_region_table *table, fr_region *region)
 {
     fr_lock_acquire(&table->lock);
     fr_id_remove(&table->ids, region->id);
     fr_list_remove(&region->node);
-    region->token = 0;
-    if (region->has_keys)
-        tell_watchers(table);
+    uint64_t token = atomic_exchange(&region->token, 0);
     fr_lock_release(&table->lock);
+
+    while (region->entered)
+        sched_yield();
+    if (table->gate)
+        fr_gate_drain(table->gate, token);
 
     /* Peers may keep their mappings for ever: wipe the token, and take the pages from under them.
      */
@@ -184,8 +159,7 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
     }
     if (region->gpu)
         region->gpu->module->drain();
-    if (!region->lent)
-        free_memory(region);
+    free_memory(region);
     fr_region_drop(region);
 }
 
@@ -203,8 +177,6 @@ fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
 
 void fr_region_drop(fr_region *region)
 {
-    if (--region->holders == 0) {
-        free_memory(region);
+    if (--region->holders == 0)
         free(region);
-    }
 }

@@ -5,7 +5,9 @@
  * arrives as a message must bring the token. A peer that reaches the memory directly looks at the
  * token where it is kept, and so notices a stale key without the owner's help.
  *
- * Regions belong to a context, and may be used from any of its workers' threads.
+ * Regions belong to a context, and may be used from any of its workers' threads. Whoever touches
+ * the memory enters the region first, or from another process the context's gate; and unmapping
+ * waits until all have left.
  */
 #ifndef FR_CORE_REGION_H
 #define FR_CORE_REGION_H
@@ -17,20 +19,17 @@
 #include "base/lock.h"
 #include "core/gpu.h"
 #include "core/wire.h"
+#include "transport/shm/direct.h"
+#include "transport/shm/gate.h"
 
 typedef struct {
     fr_lock lock;
     fr_id_table ids;
     fr_list list;
-    fr_list watchers;
+    fr_gate *gate; /* null unless peers may copy to and from this process */
+    int gate_memfd;
+    atomic_bool keys_are_out; /* one has been packed, ever */
 } fr_region_table;
-
-/* A count of unmappings, kept where a peer on this host can see it. */
-typedef struct {
-    fr_list node;
-    _Atomic uint64_t *era; /* null while it is on no list */
-    unsigned generation;   /* of fr_fork_generation: a child has no such memory */
-} fr_region_watcher;
 
 typedef struct ucp_mem {
     _Atomic uint64_t token;
@@ -39,8 +38,8 @@ typedef struct ucp_mem {
     unsigned prot;
     uint64_t id;
     atomic_uint holders;
-    atomic_bool has_keys;
-    atomic_bool lent; /* to a fabric, ever: what was allocated is then kept while it is held */
+    atomic_uint entered; /* by so many threads */
+    fr_region_table *table;
     fr_list node;
     size_t allocated; /* whole pages; zero if the memory is the application's */
     int memfd;        /* if peers can map it: those pages, then one that starts with the token */
@@ -49,12 +48,8 @@ typedef struct ucp_mem {
     fr_gpu *gpu; /* null unless the memory is on a device, where `allocated` is exact */
 } fr_region;
 
-void fr_region_table_init(fr_region_table *table);
+void fr_region_table_init(fr_region_table *table, bool with_gate);
 void fr_region_table_fini(fr_region_table *table);
-
-/* Both do nothing for a null `era`. */
-void fr_region_watch(fr_region_table *table, fr_region_watcher *watcher, _Atomic uint64_t *era);
-void fr_region_unwatch(fr_region_table *table, fr_region_watcher *watcher);
 
 /* What ucp_mem_map() was given. */
 typedef struct {
@@ -68,7 +63,10 @@ typedef struct {
 ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
                            fr_region **region_p);
 
-/* When it returns, no copy to or from a device touches the memory any more. */
+/* Notes that the region's key is being given out, and says how peers can tell that it stands. */
+fr_direct_guard fr_region_publish(fr_region *region);
+
+/* When it returns, no access touches the memory any more. */
 void fr_region_unmap(fr_region_table *table, fr_region *region);
 
 /* Finds a live region and holds it, which keeps its description but not its memory. */
@@ -78,6 +76,24 @@ void fr_region_drop(fr_region *region);
 static inline bool fr_region_live(const fr_region *region)
 {
     return atomic_load_explicit(&region->token, memory_order_relaxed) != 0;
+}
+
+static inline void fr_region_leave(fr_region *region)
+{
+    atomic_fetch_sub_explicit(&region->entered, 1, memory_order_release);
+}
+
+/*
+ * Keeps the memory of a held region until fr_region_leave(), or returns false if it is unmapped. In
+ * between, the caller must neither wait for a peer nor run a callback, which might unmap it.
+ */
+static inline bool fr_region_enter(fr_region *region)
+{
+    region->entered++; /* and then the token, where fr_region_unmap() does the reverse */
+    if (region->token)
+        return true;
+    fr_region_leave(region);
+    return false;
 }
 
 /* Written so that no sum can overflow. */

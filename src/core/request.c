@@ -16,8 +16,6 @@ struct fr_request_chunk {
     alignas(FR_CACHE_LINE) char requests[];
 };
 
-static_assert(sizeof(fr_request) % 16 == 0, "the client's area follows, aligned as by malloc");
-
 static fr_request *request_in(const fr_request_pool *pool, struct fr_request_chunk *chunk, size_t i)
 {
     return (fr_request *)(chunk->requests + i * pool->stride);
@@ -26,7 +24,7 @@ static fr_request *request_in(const fr_request_pool *pool, struct fr_request_chu
 void fr_request_pool_init(fr_request_pool *pool, size_t user_size, ucp_request_init_callback_t init,
                           ucp_request_cleanup_callback_t cleanup)
 {
-    *pool = (fr_request_pool){.stride = fr_align_up(sizeof(fr_request) + user_size, FR_CACHE_LINE),
+    *pool = (fr_request_pool){.stride = fr_align_up(FR_REQUEST_SIZE + user_size, FR_CACHE_LINE),
                               .init = init,
                               .cleanup = cleanup};
 }
@@ -82,6 +80,8 @@ bool fr_request_name(fr_request *request)
     if (request->flags & FR_REQUEST_HAS_ID)
         return true;
     request->pin = NULL;
+    request->unmatched = false;
+    fr_list_init(&request->offer_node);
     request->lent_region = NULL;
     request->id = fr_id_add(&request->pool->ids, request);
     if (!request->id) {
@@ -137,6 +137,7 @@ void fr_request_clean_up(fr_request *request)
     request->flags &= FR_REQUEST_HAS_ID - 1;
     if (flags & FR_REQUEST_HAS_ID) {
         fr_id_remove(&request->pool->ids, request->id);
+        fr_list_remove(&request->offer_node);
         if (request->pin)
             fr_remote_unpin(request->pin);
         if (request->lent_region)

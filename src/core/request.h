@@ -83,6 +83,7 @@ typedef enum {
 
 struct fr_request {
     _Atomic ucs_status_t status;
+    bool unmatched; /* a synchronous send whose data was asked for ahead of its match */
     uint16_t flags;
     ucs_status_t result; /* a status not yet published */
     uint8_t kind;
@@ -116,6 +117,7 @@ struct fr_request {
             fr_pin *pin;
             struct ucp_mem *lent_region;
             uint64_t loan_id;
+            fr_list offer_node; /* in its connection's `offers` */
         };
     };
     union {
@@ -123,13 +125,21 @@ struct fr_request {
             uint64_t peer_id, peer_address;
             fr_direct_copy copy;
             uint64_t offered_at;
+            uint64_t offer_number;
         };
-        struct { /* remote memory access and flushes */
+        struct { /* remote memory access, and requests made of parts */
             uint64_t rma_sequence;
             struct ucp_mem *region;
             unsigned parts_left;
             bool (*refill)(fr_request *request);
         };
+        struct {                 /* each of these is a count of the connection's */
+            uint64_t covers;     /* `rma_sent` when the application asked */
+            uint64_t confirms;   /* and when the peer was asked */
+            uint64_t reported;   /* `failures.reported` when the application asked */
+            uint64_t last_offer; /* `offers_made`, likewise */
+            uint64_t bytes;      /* the link's `sent`, once all that it covers has been written */
+        } flush;
         unsigned pass;       /* of progress, in which a receive answered its own worker */
         size_t element_size; /* a stream receive */
     };
@@ -137,6 +147,9 @@ struct fr_request {
 
 static_assert(alignof(fr_request) == alignof(void *), "Realm aligns its requests no better");
 static_assert(offsetof(fr_request, data.entry) <= (size_t)2 * FR_CACHE_LINE, "see `tag`");
+
+/* The application's area follows, and in the pool it is aligned as malloc() would align it. */
+#define FR_REQUEST_SIZE fr_align_up(sizeof(fr_request), alignof(max_align_t))
 
 void fr_request_pool_init(fr_request_pool *pool, size_t user_size, ucp_request_init_callback_t init,
                           ucp_request_cleanup_callback_t cleanup);
@@ -146,12 +159,12 @@ bool fr_request_pool_owns(const fr_request_pool *pool, const fr_request *request
 
 FR_INLINE void *fr_request_handle(fr_request *request)
 {
-    return request + 1;
+    return (char *)request + FR_REQUEST_SIZE;
 }
 
 FR_INLINE fr_request *fr_request_of(void *handle)
 {
-    return (fr_request *)handle - 1;
+    return (fr_request *)((char *)handle - FR_REQUEST_SIZE);
 }
 
 FR_INLINE fr_request *fr_request_at(fr_list *node)

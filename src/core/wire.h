@@ -28,9 +28,10 @@ typedef enum {
     FR_FRAME_PUT,    /* put; the body is the data */
     FR_FRAME_GET,    /* get; answered by DATA, or by DONE if refused */
     FR_FRAME_ATOMIC, /* atomic; answered like GET, unless its id is zero */
-    FR_FRAME_FLUSH,  /* reply; answered by DONE */
+    FR_FRAME_FLUSH,  /* reply; answered by DONE. With id zero it only draws an acknowledgement */
 
     FR_FRAME_CREDIT,  /* credit; so many bytes of unexpected messages have been received */
+    FR_FRAME_WAITING, /* common; the sender cannot go on until the receiver makes room */
     FR_FRAME_RELEASE, /* common; the sender will start nothing more on this link */
     FR_FRAME_MERGE,   /* common; we dialled each other: move to this link */
     FR_FRAME_RESUME,  /* common; what follows comes after the RELEASE on the other link */
@@ -39,7 +40,7 @@ typedef enum {
 
     FR_FRAME_BORROW, /* get; answered by LOAN */
     FR_FRAME_LOAN,   /* loan; also answers an offer. Answered by RETURN, or to an offer by DATA */
-    FR_FRAME_RETURN, /* pull; the copy is over. A `reply_id` is answered like an empty GET */
+    FR_FRAME_RETURN, /* reply; the copy is over */
     FR_FRAME_TYPES,
 } fr_frame_type;
 
@@ -48,7 +49,16 @@ enum {
     FR_WIRE_REPLY = 1 << 1,      /* AM: the handler is to be given an endpoint */
     FR_WIRE_MAY_IMPORT = 1 << 2, /* PULL: the buffer is on a device of this host */
     FR_WIRE_COPIED = 1 << 3,     /* PULL: the data has been copied from the export */
-    FR_WIRE_WRITES = 1 << 4,     /* BORROW: it is for a put */
+    FR_WIRE_WRITES = 1 << 4,     /* BORROW: it is for a put. RETURN: the memory has been written */
+    FR_WIRE_BUFFERED = 1 << 5,   /* an offer: its send must finish even if no receive comes */
+    FR_WIRE_SYNC = 1 << 6,       /* an offer: its send finishes only once it is matched */
+    FR_WIRE_UNMATCHED = 1 << 7,  /* PULL of such an offer: DONE will follow, at the match */
+};
+
+/* What a WAITING frame waits for. */
+enum {
+    FR_WAITS_FOR_CREDIT = 1 << 0, /* for its stream */
+    FR_WAITS_FOR_OFFERS = 1 << 1, /* a flush or a close does, for all that were made before it */
 };
 
 typedef struct {

@@ -29,7 +29,7 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     worker->threaded = thread_mode == UCS_THREAD_MODE_MULTI;
     worker->unlocked_features = worker->threaded ? 0 : worker->features;
     worker->generation = fr_fork_generation;
-    worker->refund_at = (uint64_t)fr_usable_budget(context->settings.unexpected_budget) / 4;
+    worker->refund_at = fr_usable_budget(context->settings.unexpected_budget) / 4;
     worker->am_alignment = 1;
     worker->outer_epoll = -1;
 
@@ -37,13 +37,16 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
                         &worker->conns,     &worker->unflushed, &worker->endpoints,
                         &worker->listeners, &worker->ended,     &worker->deferred,
                         &worker->failed,    &worker->calls,     &worker->peers.list,
-                        &worker->parting};
+                        &worker->flushing,  &worker->backlogs,  &worker->spare_tickets};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     fr_request_pool_init(&worker->requests, context->request_size, context->request_init,
                          context->request_cleanup);
     fr_posted_init(&worker->posted);
     fr_unexpected_init(&worker->unexpected);
+    fr_timer_init(&worker->flush_timer.timer, NULL);
+    fr_timer_init(&worker->backlog_timer.timer, NULL);
+    fr_timer_init(&worker->obituary.timer, NULL);
 
     worker->site.home.events = *events;
     worker->site.home.admit = fr_pairing_admit;
@@ -273,6 +276,7 @@ void fr_worker_destroy(fr_worker *worker)
     end_connections(worker);
     report_frames(worker);
     empty_queues(worker);
+    fr_timer_stop(&worker->site.home.poller, &worker->obituary.timer);
     fr_site_close(&worker->site);
 
     fr_pairing_fini(worker);

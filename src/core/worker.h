@@ -26,6 +26,15 @@ typedef struct {
     unsigned flags;
 } fr_am_handler;
 
+/* A peer's death that has yet to be logged: see obituary.h. */
+typedef struct {
+    fr_timer timer;
+    uint64_t peer_id; /* kept afterwards, so that one peer gets one line */
+    unsigned others;  /* that have died since */
+    unsigned probes;  /* the worker's `failed_probes` at the last look */
+    char name[FR_PEER_NAME_SIZE];
+} fr_obituary;
+
 typedef struct ucp_worker {
     uint64_t features;
     uint64_t unlocked_features; /* the same, or none if calls must take the lock */
@@ -39,7 +48,7 @@ typedef struct ucp_worker {
     uint64_t idle_since;
     bool had_traffic; /* since it last tried to sleep */
     unsigned watches_to_skip, watch_backoff;
-    uint64_t refund_at;
+    int64_t refund_at;
     fr_lock lock;
     fr_request_pool requests;
     fr_posted posted;
@@ -60,8 +69,13 @@ typedef struct ucp_worker {
     uint64_t flush_seed;
     unsigned nested_pass;     /* in which a callback last called progress */
     uint64_t nested_deadline; /* when that counts as waiting in vain */
-    fr_list parting;          /* connections kept only for late replies, oldest first */
-    unsigned parting_count;
+    fr_list flushing;         /* connections with flushes that no event would advance */
+    fr_backoff flush_timer;
+    fr_list backlogs; /* of connections whose senders may be waiting */
+    fr_backoff backlog_timer;
+    unsigned failed_probes, probes_at_review; /* a program that probes in vain is waiting */
+    fr_obituary obituary;
+    fr_list spare_tickets; /* see fr_ep_ticket() */
     fr_list endpoints;
     fr_peer_table peers;
     uint64_t unpaired_loop; /* one past the channel of an endpoint to itself that wants a partner */

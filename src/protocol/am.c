@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "core/endpoint.h"
+#include "protocol/backlog.h"
 #include "protocol/rendezvous.h"
 
 ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler)
@@ -28,7 +29,7 @@ static bool goes_as_offer(fr_conn *conn, const fr_am_envelope *envelope, size_t 
 {
     if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
         return envelope->flags & UCP_AM_SEND_FLAG_RNDV;
-    return length >= conn->quick_limit && fr_conn_should_offer(conn, length);
+    return length >= conn->quick_limit && fr_rendezvous_is_due(conn, length, envelope->quickly);
 }
 
 bool fr_am_send_now(fr_conn *conn, const fr_am_envelope *envelope, const void *data, size_t length)
@@ -59,9 +60,11 @@ static void send_offer(fr_conn *conn, fr_request *request, const fr_am_envelope 
     if (envelope->header_length && !(header = attach_memory(request, envelope->header_length)))
         return;
     fr_copy(header, envelope->header, envelope->header_length);
-    fr_rendezvous_offer(
-        conn, request, (fr_wire_common){FR_FRAME_AM_OFFER, fr_am_wire_flags(envelope->flags), 0, 0},
-        envelope->id, header, envelope->header_length);
+    uint8_t flags = fr_am_wire_flags(envelope->flags);
+    if (!(envelope->flags & UCP_AM_SEND_FLAG_RNDV))
+        flags |= fr_rendezvous_buffering(conn, request->data.length, envelope->quickly);
+    fr_rendezvous_offer(conn, request, (fr_wire_common){FR_FRAME_AM_OFFER, flags, 0, 0},
+                        envelope->id, header, envelope->header_length);
 }
 
 void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelope)
@@ -126,6 +129,7 @@ FR_INLINE ucs_status_t call_handler(fr_conn *conn, const delivery *what)
 
 /* What such a message's `data` begins with. The header follows; then the mark, and the data. */
 typedef struct {
+    fr_kept_offer offer;   /* if it is one */
     ucp_dt_iov_t parts[2]; /* where the frame's body goes */
     char header[];
 } am_layout;
@@ -172,10 +176,12 @@ static void present(fr_conn *conn, fr_message *message)
 
     if (!message->given_back && status == UCS_INPROGRESS) {
         fr_list_append(&worker->lent, &message->node);
+        if (is_offer(message))
+            fr_backlog_add_offer(message);
         return;
     }
     if (!message->given_back && is_offer(message))
-        fr_conn_post_done(conn, message->peer_id, status);
+        fr_rendezvous_decline(message, status);
     fr_conn_discard(worker, message);
 }
 
@@ -196,7 +202,7 @@ void fr_am_release(fr_worker *worker, void *data)
 {
     fr_message *message = fr_message_marked(data);
     if (is_offer(message) && !message->given_back)
-        fr_conn_post_done(message->conn, message->peer_id, UCS_OK);
+        fr_rendezvous_decline(message, UCS_OK);
     give_back(worker, message);
 }
 
@@ -221,8 +227,7 @@ void fr_am_receive(fr_worker *worker, void *data, fr_request *request)
     }
     request->info.length = message->length;
     if (is_offer(message)) {
-        fr_wire_offer offer = fr_rendezvous_kept(message);
-        fr_rendezvous_accept(message->conn, request, &offer);
+        fr_rendezvous_take(message, request);
     } else if (message->length > request->data.length) {
         fr_request_complete(request, UCS_ERR_MESSAGE_TRUNCATED);
     } else {
@@ -311,14 +316,13 @@ static void fetch_for_handler(fr_conn *conn, void *target, ucs_status_t status)
     fr_message *message = target;
     fr_request *request = status == UCS_OK ? fr_request_internal(&conn->worker->requests) : NULL;
     if (!request) {
-        fr_conn_post_done(conn, message->peer_id, UCS_ERR_NO_MEMORY);
+        fr_rendezvous_decline(message, UCS_ERR_NO_MEMORY);
         fr_conn_discard(conn->worker, message);
         return;
     }
-    fr_wire_offer offer = fr_rendezvous_kept(message);
     fr_request_on_completion(request, fetched, message);
-    fr_cursor_span(&request->data, layout_of(message)->parts[1].buffer, offer.length);
-    fr_rendezvous_accept(conn, request, &offer);
+    fr_cursor_span(&request->data, layout_of(message)->parts[1].buffer, message->length);
+    fr_rendezvous_take(message, request);
 }
 
 fr_verdict fr_am_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *body)

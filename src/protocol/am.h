@@ -16,6 +16,7 @@ typedef struct {
     unsigned flags;
     const void *header;
     size_t header_length;
+    bool quickly; /* see fr_conn_rendezvous_from() */
 } fr_am_envelope;
 
 ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler);

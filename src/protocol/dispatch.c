@@ -3,6 +3,7 @@
 #include "core/flush.h"
 #include "core/pairing.h"
 #include "protocol/am.h"
+#include "protocol/backlog.h"
 #include "protocol/gpu_share.h"
 #include "protocol/loan.h"
 #include "protocol/rendezvous.h"
@@ -39,13 +40,14 @@ static const struct {
     [FR_FRAME_ATOMIC] = {fr_rma_on_atomic, sizeof(fr_wire_atomic), false},
     [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_reply), false},
     [FR_FRAME_CREDIT] = {fr_conn_on_credit, sizeof(fr_wire_credit), false},
+    [FR_FRAME_WAITING] = {fr_backlog_on_waiting, sizeof(fr_wire_common), false},
     [FR_FRAME_RELEASE] = {fr_pairing_on_release, sizeof(fr_wire_common), false},
     [FR_FRAME_MERGE] = {fr_pairing_on_merge, sizeof(fr_wire_common), false},
     [FR_FRAME_RESUME] = {fr_pairing_on_resume, sizeof(fr_wire_common), false},
     [FR_FRAME_EXPORT] = {fr_gpu_share_on_export, sizeof(fr_wire_export), true},
     [FR_FRAME_BORROW] = {fr_loan_on_borrow, sizeof(fr_wire_get), false},
     [FR_FRAME_LOAN] = {fr_loan_on_loan, sizeof(fr_wire_loan), false},
-    [FR_FRAME_RETURN] = {fr_loan_on_return, sizeof(fr_wire_pull), false},
+    [FR_FRAME_RETURN] = {fr_loan_on_return, sizeof(fr_wire_reply), false},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */

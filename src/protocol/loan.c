@@ -1,6 +1,9 @@
 #include "protocol/loan.h"
 
+#include <stdlib.h>
+
 #include "core/flush.h"
+#include "core/get_reply.h"
 #include "core/gpu_cursor.h"
 #include "protocol/rendezvous.h"
 #include "protocol/rma.h"
@@ -8,19 +11,13 @@
 /* Below this, an access gains less from the fabric than it loses by asking first. */
 #define SMALLEST_ACCESS (32 * FR_KIB)
 
-static fr_remote_span span_at(void *data, size_t length, const fr_cuda_place *place)
-{
-    if (place && place->type == UCS_MEMORY_TYPE_CUDA_MANAGED) /* its pages move */
-        return (fr_remote_span){0};
-    return (fr_remote_span){data, length, place ? place->ordinal : FR_HOST_MEMORY};
-}
-
-/* Empty unless the data lies in one piece. */
+/* Empty unless the data lies in one piece, and stays there: the pages of managed memory move. */
 static fr_remote_span span_of(const fr_cursor *data, size_t length)
 {
     const fr_cuda_place *place = fr_gpu_cursor_place(data);
-    return place || data->layout == FR_CONTIGUOUS ? span_at(data->base, length, place)
-                                                  : (fr_remote_span){0};
+    if (place ? place->type == UCS_MEMORY_TYPE_CUDA_MANAGED : data->layout != FR_CONTIGUOUS)
+        return (fr_remote_span){0};
+    return (fr_remote_span){data->base, length, place ? place->ordinal : FR_HOST_MEMORY};
 }
 
 /* The lender */
@@ -53,22 +50,44 @@ static void decline(fr_conn *conn, uint64_t peer_id, ucs_status_t status)
     fr_conn_post(conn, &answer, sizeof answer);
 }
 
+/* Copies between the part of a region that a loan stands for, and the buffer that is lent. */
+static ucs_status_t copy_loan(fr_request *loan, bool into_region)
+{
+    fr_region *region = loan->lent_region;
+    void *part = loan->data.base, *to = into_region ? part : loan->memory;
+    const void *from = into_region ? loan->memory : part;
+    if (!fr_region_enter(region))
+        return UCS_ERR_INVALID_ADDR;
+    ucs_status_t status = UCS_OK;
+    if (region->gpu)
+        status = fr_gpu_copy(region->gpu, &region->place, to, from, loan->data.length);
+    else
+        fr_copy_long(to, from, loan->data.length);
+    fr_region_leave(region);
+    return status;
+}
+
 fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
     const fr_wire_get *wish = &head->get;
     bool writes = wish->common.flags & FR_WIRE_WRITES;
+    if (writes && !fr_get_reply_preserve(conn, wish->place.address, wish->length))
+        return FR_LATER;
     fr_request *loan = fr_request_internal(&conn->worker->requests);
     if (!loan || !fr_request_name(loan))
         return FR_LATER;
-    fr_region *region = fr_rma_admit(conn, &wish->place, wish->length, writes ? FR_WRITE : FR_READ);
-    if (region) {
-        region->lent = true;
-        loan->lent_region = region;
+    fr_region *region = loan->lent_region =
+        fr_rma_admit(conn, &wish->place, wish->length, writes ? FR_WRITE : FR_READ);
+    if (region && conn->link->kind == FR_LINK_OFI && (loan->memory = malloc(wish->length))) {
+        loan->flags |= FR_REQUEST_HAS_MEMORY;
         loan->peer_id = wish->id;
-        void *start = region->address + (wish->place.address - (uintptr_t)region->address);
-        fr_remote_span span = span_at(start, wish->length, region->gpu ? &region->place : NULL);
-        if (lend(conn, loan, span, writes, fr_conn_await_return))
+        fr_cursor_span(&loan->data,
+                       region->address + (wish->place.address - (uintptr_t)region->address),
+                       wish->length);
+        fr_remote_span span = {loan->memory, wish->length, FR_HOST_MEMORY};
+        if ((writes || copy_loan(loan, false) == UCS_OK) &&
+            lend(conn, loan, span, writes, fr_conn_await_return))
             return FR_TAKEN;
     }
     fr_request_finish(loan);
@@ -79,19 +98,17 @@ fr_verdict fr_loan_on_borrow(fr_conn *conn, const fr_wire *head, const fr_body *
 fr_verdict fr_loan_on_return(fr_conn *conn, const fr_wire *head, const fr_body *body)
 {
     (void)body;
-    fr_request *request = fr_conn_find(conn, head->pull.id);
+    fr_request *request = fr_conn_find(conn, head->reply.id);
     if (!request || !request->pin)
         return FR_MALFORMED;
-    bool unmapped = request->lent_region && !fr_region_live(request->lent_region);
+    bool was_put = request->lent_region && (head->common.flags & FR_WIRE_WRITES);
+    if (was_put && !(request->lent_region->prot & FR_WRITE))
+        return FR_MALFORMED;
+    ucs_status_t status = was_put ? copy_loan(request, true) : UCS_OK;
     fr_conn_claim(request);
     fr_request_complete(request, UCS_OK);
-
-    /* A get waits to hear that what it read was still the region. */
-    fr_wire_reply nothing_more = {{.type = FR_FRAME_DATA}, head->pull.reply_id};
-    if (unmapped)
-        fr_conn_post_done(conn, nothing_more.id, UCS_ERR_INVALID_ADDR);
-    else if (nothing_more.id)
-        fr_conn_post(conn, &nothing_more, sizeof nothing_more);
+    if (status != UCS_OK)
+        fr_conn_post_done(conn, 0, status);
     fr_conn_settle(conn);
     return FR_TAKEN;
 }
@@ -110,7 +127,7 @@ static bool is_get(const fr_request *request)
 
 bool fr_loan_is_worthwhile(const fr_conn *conn, const fr_cursor *access)
 {
-    return access->length >= fr_max(SMALLEST_ACCESS, fr_conn_rendezvous_from(conn)) &&
+    return access->length >= fr_max(SMALLEST_ACCESS, fr_conn_rendezvous_from(conn, false)) &&
            fr_remote_accepts(conn->link, span_of(access, access->length));
 }
 
@@ -128,7 +145,7 @@ void fr_loan_borrow(fr_conn *conn, fr_request *request, fr_wire_place place, boo
 static void finish_access_otherwise(fr_conn *conn, fr_request *request, const fr_wire_loan *loan)
 {
     if (loan->loan_id) {
-        fr_wire_pull unused = {{.type = FR_FRAME_RETURN}, loan->loan_id, 0};
+        fr_wire_reply unused = {{.type = FR_FRAME_RETURN}, loan->loan_id};
         fr_conn_post(conn, &unused, sizeof unused);
     }
     if (loan->common.status == UCS_OK) {
@@ -139,12 +156,9 @@ static void finish_access_otherwise(fr_conn *conn, fr_request *request, const fr
         return;
     }
     fr_conn_unbar(conn);
-    if (is_get(request)) {
-        fr_flush_report_refusal(conn);
+    fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
+    if (is_get(request))
         fr_flush_note_done(conn, request->rma_sequence);
-    } else {
-        fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
-    }
     fr_request_complete(request, is_get(request) ? UCS_ERR_INVALID_ADDR : UCS_OK);
 }
 
@@ -183,11 +197,11 @@ void fr_loan_link_copied(void *owner, void *context)
     fr_remote_unpin(request->pin);
     request->pin = NULL;
 
-    request->info.length = 0;
-    request->head.pull =
-        (fr_wire_pull){{.type = FR_FRAME_RETURN}, request->loan_id, get ? request->id : 0};
-    fr_request_set_frame(request, sizeof request->head.pull, NULL, 0,
-                         get ? fr_conn_await_data : fr_request_finish);
+    if (get)
+        fr_flush_note_done(conn, request->rma_sequence);
+    request->head.reply =
+        (fr_wire_reply){{FR_FRAME_RETURN, get ? 0 : FR_WIRE_WRITES, 0, 0}, request->loan_id};
+    fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
     fr_conn_submit(conn, request, access ? FR_SEND_IN_TURN : FR_SEND_NOW);
     if (access)
         fr_conn_unbar(conn);

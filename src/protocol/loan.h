@@ -3,9 +3,10 @@
  * the fabric's own write or read.
  *
  * In a rendezvous, the receiver answers the offer with a LOAN of its buffer. A put or a get first
- * asks to BORROW its part of the region, so the target checks every access as it does a message,
- * and no key that the fabric honours is ever out for longer than one copy. Either way, the
- * borrower ends with RETURN. Whatever cannot be registered goes in frames instead.
+ * asks to BORROW its part of the region, so the target checks every access as it does a message. A
+ * fabric's copy cannot be stopped, and a region may be unmapped at any moment; so what the target
+ * lends is a buffer of its own, which it copies to or from the region. Either way, the borrower
+ * ends with RETURN. Whatever cannot be registered goes in frames instead.
  */
 #ifndef FR_PROTOCOL_LOAN_H
 #define FR_PROTOCOL_LOAN_H

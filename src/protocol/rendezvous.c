@@ -1,11 +1,46 @@
 #include "protocol/rendezvous.h"
 
+#include <stdlib.h>
+
 #include "base/clock.h"
+#include "core/endpoint.h"
 #include "protocol/gpu_share.h"
 #include "protocol/loan.h"
 
 /* Bounded so that other frames get a turn between them. */
 #define DATA_FRAME_SIZE (2 * FR_MIB)
+
+/*
+ * UCX buffers far more where it cannot read the sender's memory, and it never tries to with error
+ * handling on. UCX 1.22 was measured to stop at 270 KB over TCP and 570 KB over shared memory.
+ */
+#define BUFFERED_WITHOUT_COPIES FR_MIB
+
+/* Choosing */
+
+static bool threshold_is_ours(const fr_conn *conn, bool quickly)
+{
+    const fr_settings *settings = &conn->worker->context->settings;
+    return (conn->link->local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter) ==
+               FR_AUTO &&
+           (!quickly || settings->rndv_send_nbr_thresh == FR_AUTO);
+}
+
+/* With so many busy peers that a ring must stay narrow, what arrives unexpected would add up. */
+bool fr_rendezvous_is_due(fr_conn *conn, size_t length, bool quickly)
+{
+    return length >= fr_conn_rendezvous_from(conn, quickly) ||
+           (length > FR_RECORD_MAX && conn->link->kind == FR_LINK_SHM &&
+            threshold_is_ours(conn, quickly) && !fr_ring_link_ask_width(conn->link));
+}
+
+uint8_t fr_rendezvous_buffering(fr_conn *conn, size_t length, bool quickly)
+{
+    bool buffered = length < fr_conn_rendezvous_from(conn, quickly) ||
+                    (length < BUFFERED_WITHOUT_COPIES && threshold_is_ours(conn, quickly) &&
+                     ((conn->ep && conn->ep->watched) || !fr_direct_available(conn->link)));
+    return buffered ? FR_WIRE_BUFFERED : 0;
+}
 
 /* The sender */
 
@@ -19,9 +54,23 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
     request->head.offer =
         (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
     request->offered_at = readable ? fr_now() : 0;
+    if (data->length || !(type.flags & FR_WIRE_SYNC)) { /* or else the offer is the whole message */
+        request->offer_number = ++conn->offers_made;
+        fr_list_append(&conn->offers, &request->offer_node);
+    }
     fr_request_set_frame(request, sizeof request->head.offer, extra, extra_length,
                          fr_conn_await_taker);
     fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
+static void data_sent(fr_request *request)
+{
+    if (request->unmatched) {
+        fr_list_detach(&request->offer_node);
+        fr_conn_await_done(request);
+    } else {
+        fr_request_finish(request);
+    }
 }
 
 void fr_rendezvous_send_data(fr_request *request)
@@ -37,8 +86,7 @@ void fr_rendezvous_send_data(fr_request *request)
     uint8_t flags = request->data.layout == FR_GENERIC ? FR_WIRE_PACKED : 0;
     request->head.reply = (fr_wire_reply){{FR_FRAME_DATA, flags, 0, 0}, request->peer_id};
     fr_request_set_frame(request, sizeof request->head.reply, data, length,
-                         fr_cursor_left(&request->data) ? fr_rendezvous_send_data
-                                                        : fr_request_finish);
+                         fr_cursor_left(&request->data) ? fr_rendezvous_send_data : data_sent);
     fr_conn_submit(conn, request, FR_SEND_IN_TURN);
 }
 
@@ -58,6 +106,7 @@ fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, const fr_bo
     if (!request)
         return FR_MALFORMED;
     request->peer_id = head->pull.reply_id;
+    request->unmatched = head->common.flags & FR_WIRE_UNMATCHED;
     uint8_t flags = head->common.flags & (FR_WIRE_MAY_IMPORT | FR_WIRE_COPIED);
     if (!flags || !fr_gpu_share_answer(conn, request, flags))
         fr_rendezvous_send_data(request);
@@ -90,19 +139,22 @@ fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, const fr_b
 
 /* The receiver */
 
+static void pull(fr_conn *conn, fr_request *request, uint8_t flags)
+{
+    request->head.pull =
+        (fr_wire_pull){{FR_FRAME_PULL, flags, 0, 0}, request->peer_id, request->id};
+    fr_request_set_frame(request, sizeof request->head.pull, NULL, 0, fr_conn_await_data);
+    fr_conn_submit(conn, request, FR_SEND_SOON);
+}
+
 static void ask_for_data(fr_conn *conn, fr_request *request)
 {
     if (!fr_request_name(request)) {
         fr_conn_end(conn, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
         return;
     }
-    if (fr_loan_accept_offer(conn, request))
-        return;
-    uint8_t flags = fr_gpu_share_is_possible(conn, request) ? FR_WIRE_MAY_IMPORT : 0;
-    request->head.pull =
-        (fr_wire_pull){{FR_FRAME_PULL, flags, 0, 0}, request->peer_id, request->id};
-    fr_request_set_frame(request, sizeof request->head.pull, NULL, 0, fr_conn_await_data);
-    fr_conn_submit(conn, request, FR_SEND_SOON);
+    if (!fr_loan_accept_offer(conn, request))
+        pull(conn, request, fr_gpu_share_is_possible(conn, request) ? FR_WIRE_MAY_IMPORT : 0);
 }
 
 /* Over a network a long send finishes before its receive, and programs come to depend on it. */
@@ -184,6 +236,8 @@ void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offe
     }
 }
 
+/* Offers that wait for their receives */
+
 void fr_rendezvous_keep(fr_conn *conn, fr_message *message, const fr_wire_offer *offer)
 {
     message->type = offer->common.type;
@@ -191,14 +245,103 @@ void fr_rendezvous_keep(fr_conn *conn, fr_message *message, const fr_wire_offer 
     message->tag = offer->tag;
     message->length = offer->length;
     message->peer_address = offer->address;
+    message->offered = true;
+    fr_message_offer(message)->prefetch = NULL;
+    fr_list_init(&fr_message_offer(message)->node);
     fr_conn_keep(conn, message, offer->id);
 }
 
-fr_wire_offer fr_rendezvous_kept(const fr_message *message)
+static fr_wire_offer offer_in(const fr_message *message)
 {
     return (fr_wire_offer){{message->type, message->wire_flags, 0, 0},
                            message->tag,
                            message->peer_id,
                            message->length,
                            message->peer_address};
+}
+
+static void hand_over(const fr_prefetch *prefetch, fr_request *request)
+{
+    request->info.length = prefetch->length;
+    if (prefetch->status != UCS_OK) {
+        fr_conn_report_lost_offer(prefetch->conn);
+        fr_request_complete(request, prefetch->status);
+        return;
+    }
+    if (prefetch->length > request->data.length) {
+        request->result = UCS_ERR_MESSAGE_TRUNCATED;
+    } else {
+        fr_cursor_expect(&request->data, prefetch->length);
+        fr_cursor_write(&request->data, prefetch->data, prefetch->length);
+        request->result = request->data.status;
+    }
+    if (prefetch->sync_id)
+        fr_conn_answer(prefetch->conn, request, prefetch->sync_id);
+    else
+        fr_request_finish(request);
+}
+
+static void prefetched(void *request, ucs_status_t status, void *arg)
+{
+    (void)request;
+    fr_prefetch *prefetch = arg;
+    prefetch->status = status;
+    bool orphan = !prefetch->kept;
+    if (prefetch->receive)
+        hand_over(prefetch, prefetch->receive);
+    if (orphan)
+        free(prefetch);
+}
+
+bool fr_rendezvous_prefetch(fr_message *message)
+{
+    fr_conn *conn = message->conn;
+    fr_prefetch *prefetch =
+        message->length < PTRDIFF_MAX / 2 ? malloc(sizeof *prefetch + message->length) : NULL;
+    fr_request *request = prefetch ? fr_request_internal(&conn->worker->requests) : NULL;
+    if (!request || !fr_request_name(request)) {
+        free(prefetch);
+        return false;
+    }
+    fr_wire_offer offer = offer_in(message);
+    bool synchronous = offer.common.flags & FR_WIRE_SYNC;
+    *prefetch =
+        (fr_prefetch){UCS_INPROGRESS, true, NULL, conn, synchronous ? offer.id : 0, offer.length};
+    fr_message_offer(message)->prefetch = prefetch;
+    fr_list_detach(&fr_message_offer(message)->node);
+    conn->backlog.bytes += offer.length + FR_MESSAGE_OVERHEAD;
+
+    fr_request_on_completion(request, prefetched, prefetch);
+    fr_cursor_span(&request->data, prefetch->data, offer.length);
+    if (synchronous) { /* every other way of fetching ends by telling the sender that it is done */
+        request->info.length = offer.length;
+        request->peer_id = offer.id;
+        pull(conn, request, FR_WIRE_UNMATCHED);
+    } else {
+        conn->debts -= message->peer_id != 0;
+        message->peer_id = 0;
+        fr_rendezvous_accept(conn, request, &offer);
+    }
+    return true;
+}
+
+void fr_rendezvous_take(fr_message *message, fr_request *request)
+{
+    fr_kept_offer *kept = fr_message_offer(message);
+    fr_list_detach(&kept->node);
+    if (!kept->prefetch) {
+        fr_wire_offer offer = offer_in(message);
+        fr_rendezvous_accept(message->conn, request, &offer);
+    } else if (kept->prefetch->status == UCS_INPROGRESS) {
+        kept->prefetch->receive = request;
+    } else {
+        hand_over(kept->prefetch, request);
+    }
+}
+
+void fr_rendezvous_decline(fr_message *message, ucs_status_t status)
+{
+    fr_list_detach(&fr_message_offer(message)->node);
+    if (!fr_message_offer(message)->prefetch)
+        fr_conn_post_done(message->conn, message->peer_id, status);
 }

@@ -10,6 +10,13 @@
 
 #include "core/conn.h"
 
+/* Whether a message of this length is to be offered. For `quickly`, see fr_conn_rendezvous_from().
+ */
+bool fr_rendezvous_is_due(fr_conn *conn, size_t length, bool quickly);
+
+/* FR_WIRE_BUFFERED if a program may count on such a send finishing with no receive; or zero. */
+uint8_t fr_rendezvous_buffering(fr_conn *conn, size_t length, bool quickly);
+
 /* Offers the request's data. `type` and `tag` are the offer's, and `extra` its body. */
 void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type, uint64_t tag,
                          const void *extra, size_t extra_length);
@@ -20,9 +27,15 @@ void fr_rendezvous_send_data(fr_request *request);
 /* Takes an offer up, or declines it if it does not fit. Either way, both requests complete. */
 void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offer *offer);
 
-/* An offer that has to wait is kept as a message. */
+/* An offer that has to wait is kept as a message, with room for an fr_kept_offer. */
 void fr_rendezvous_keep(fr_conn *conn, fr_message *message, const fr_wire_offer *offer);
-fr_wire_offer fr_rendezvous_kept(const fr_message *message);
+
+/* Starts to fetch a kept offer's data into memory of its own. Returns false without memory. */
+bool fr_rendezvous_prefetch(fr_message *message);
+
+/* Each settles a kept offer, whose message must then be discarded. */
+void fr_rendezvous_take(fr_message *message, fr_request *request);
+void fr_rendezvous_decline(fr_message *message, ucs_status_t status);
 
 fr_verdict fr_rendezvous_on_pull(fr_conn *conn, const fr_wire *head, const fr_body *body);
 fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, const fr_body *body);

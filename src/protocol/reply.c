@@ -8,10 +8,13 @@ static void finish_fetch(fr_conn *conn, fr_request *request, ucs_status_t status
     bool was_access = request->kind == FR_REQUEST_SEND && !(request->flags & FR_REQUEST_INTERNAL);
     if (was_access && conn->status == UCS_OK) {
         if (status == UCS_ERR_INVALID_ADDR)
-            fr_flush_report_refusal(conn);
+            fr_flush_note_refusal(conn, status);
+        else if (status != UCS_OK)
+            fr_flush_note_failure(conn, status);
         fr_flush_note_done(conn, request->rma_sequence);
     }
     fr_request_complete(request, status);
+    fr_flush_advance(conn);
     fr_conn_settle(conn);
 }
 
@@ -51,7 +54,10 @@ fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, const fr_body *b
         return FR_MALFORMED;
     ucs_status_t status = (ucs_status_t)head->common.status;
     if (!head->reply.id) {
-        fr_flush_note_refusal(conn, status);
+        if (status != UCS_OK)
+            fr_flush_note_refusal(conn, status);
+        fr_flush_advance(conn);
+        fr_conn_settle(conn);
         return FR_TAKEN;
     }
 
@@ -68,6 +74,8 @@ fr_verdict fr_reply_on_done(fr_conn *conn, const fr_wire *head, const fr_body *b
         fr_flush_answered(request);
     else
         fr_request_complete(request, status);
+    if (fr_unlikely(!fr_list_empty(&conn->flushes)))
+        fr_flush_advance(conn);
     fr_conn_settle(conn);
     return FR_TAKEN;
 }

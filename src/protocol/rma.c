@@ -7,7 +7,7 @@
 #include "core/gpu_cursor.h"
 #include "protocol/loan.h"
 
-static ucs_status_t report_stale(void)
+ucs_status_t fr_rma_report_stale(void)
 {
     return fr_fail(UCS_ERR_INVALID_ADDR, "a remote key is stale: its memory has been unmapped");
 }
@@ -26,7 +26,7 @@ static bool check_access(fr_request *request, const fr_key *key, uint64_t addres
         fr_error("the remote key's region was mapped without UCP_MEM_MAP_PROT_REMOTE_%s",
                  prot & ~key->prot & FR_WRITE ? "WRITE" : "READ");
     else
-        report_stale();
+        fr_rma_report_stale();
     fr_request_complete(request, UCS_ERR_INVALID_ADDR);
     return false;
 }
@@ -41,6 +41,62 @@ static void send_access(fr_conn *conn, fr_request *request, fr_urgency urgency)
     request->rma_sequence = fr_flush_note_access(conn);
     fr_conn_submit(conn, request, urgency);
 }
+
+/* Loads and stores */
+
+static bool is_mapped(const fr_conn *conn, const fr_key *key)
+{
+    return key->memory && !conn->fenced;
+}
+
+/* A peer's mapping stays whatever its owner does. This process's own memory must be held. */
+static bool enter_mapping(const fr_key *key)
+{
+    return !key->own_region || fr_region_enter(key->own_region);
+}
+
+/* Returns whether what was read in the meantime was the region's. */
+static bool leave_mapping(const fr_key *key)
+{
+    if (!key->own_region)
+        return fr_key_stood(key);
+    fr_region_leave(key->own_region);
+    return true;
+}
+
+static ucs_status_t store(const fr_key *key, uint64_t address, const void *data, size_t length)
+{
+    if (!enter_mapping(key))
+        return UCS_ERR_INVALID_ADDR;
+    fr_copy_long(fr_key_pointer(key, address), data, length);
+    leave_mapping(key);
+    return UCS_OK;
+}
+
+static ucs_status_t load(const fr_key *key, uint64_t address, fr_cursor *data)
+{
+    if (!enter_mapping(key))
+        return UCS_ERR_INVALID_ADDR;
+    fr_cursor_write(data, fr_key_pointer(key, address), data->length);
+    return leave_mapping(key) ? UCS_OK : UCS_ERR_INVALID_ADDR;
+}
+
+static ucs_status_t apply(const fr_key *key, uint64_t address, const fr_atomic *atomic,
+                          fr_cursor *reply)
+{
+    if (!enter_mapping(key))
+        return UCS_ERR_INVALID_ADDR;
+    uint64_t old = fr_atomic_apply(atomic, fr_key_pointer(key, address));
+    if (!leave_mapping(key))
+        return UCS_ERR_INVALID_ADDR;
+    if (reply->layout == FR_DEVICE)
+        fr_cursor_scatter(reply, &old, atomic->size); /* little-endian */
+    else if (reply->length)
+        fr_atomic_store(reply->base, old, atomic->size);
+    return UCS_OK;
+}
+
+/* Cross-process copies */
 
 /* Atomics on such memory go as messages, and a copy must not overtake them. */
 static bool may_bypass_target(const fr_conn *conn, const fr_key *key)
@@ -60,52 +116,58 @@ static bool settle_copy(fr_request *request, fr_key *key, ucs_status_t status)
         key->try_direct = false;
         return false;
     }
-    fr_request_complete(request, status == UCS_OK ? request->data.status : report_stale());
+    fr_request_complete(request, status == UCS_OK ? request->data.status : fr_rma_report_stale());
     return true;
 }
 
-/* Where a key's device memory is mapped for a device cursor, or why it is not. */
-static ucs_status_t reach_device(fr_conn *conn, fr_cursor *data, const fr_key *key,
-                                 uint64_t address, void **mapped)
+/* The region must have been entered. */
+static ucs_status_t copy_on_device(fr_conn *conn, fr_cursor *data, const fr_key *key,
+                                   uint64_t address, bool is_get)
 {
-    if (key->own_region) {
-        *mapped = (void *)address;
-        return fr_region_live(key->own_region) ? UCS_OK : UCS_ERR_INVALID_ADDR;
+    void *mapped = (void *)address;
+    if (!key->own_region) {
+        conn->exporter = key->exported.exporter;
+        mapped = fr_gpu_cursor_import(data, &key->exported, address, data->length);
     }
-    char nothing;
-    ucs_status_t status = fr_direct_get(conn->link, &nothing, 0, 0, &key->guard);
-    if (status != UCS_OK)
-        return status;
-    conn->exporter = key->exported.exporter;
-    *mapped = fr_gpu_cursor_import(data, &key->exported, address, data->length);
-    return *mapped ? UCS_OK : UCS_ERR_UNREACHABLE;
+    if (!mapped)
+        return UCS_ERR_UNREACHABLE;
+    data->status = fr_gpu_cursor_start_copy(data, is_get ? data->base : mapped,
+                                            is_get ? mapped : data->base, data->length);
+    if (data->status == UCS_OK)
+        data->status = fr_gpu_cursor_finish_copy(data, true);
+    return UCS_OK;
 }
 
 /* Returns whether it has completed the request. */
 static bool copy_between_devices(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address,
                                  bool is_get)
 {
-    fr_cursor *data = &request->data;
-    if (!key->on_device || !fr_gpu_cursor_place(data) ||
+    if (!key->on_device || !fr_gpu_cursor_place(&request->data) ||
         !(key->own_region ? conn->rma_done == conn->rma_sent
                           : key->exported.size && may_bypass_target(conn, key) &&
                                 fr_gpu_may_share(&conn->worker->context->gpu)))
         return false;
-    void *mapped;
-    ucs_status_t status = reach_device(conn, data, key, address, &mapped);
+    ucs_status_t status = !key->own_region     ? fr_direct_enter(conn->link, &key->guard)
+                          : enter_mapping(key) ? UCS_OK
+                                               : UCS_ERR_INVALID_ADDR;
     if (status == UCS_OK) {
-        data->status = fr_gpu_cursor_start_copy(data, is_get ? data->base : mapped,
-                                                is_get ? mapped : data->base, data->length);
-        if (data->status == UCS_OK)
-            data->status = fr_gpu_cursor_finish_copy(data, true);
+        status = copy_on_device(conn, &request->data, key, address, is_get);
+        if (key->own_region)
+            leave_mapping(key);
+        else
+            fr_direct_leave(conn->link);
     }
     return settle_copy(request, key, status);
 }
+
+/* Puts and gets, each by the first way that is open */
 
 bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address)
 {
     if (!fr_key_allows(key, address, length, FR_WRITE))
         return false;
+    if (is_mapped(conn, key))
+        return store(key, address, data, length) == UCS_OK;
     if (may_copy_across(conn, key) &&
         fr_direct_put(conn->link, address, data, length, &key->guard) == UCS_OK)
         return true;
@@ -118,7 +180,14 @@ bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key,
 
 bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint64_t address)
 {
-    return fr_key_allows(key, address, length, FR_READ) && may_copy_across(conn, key) &&
+    if (!fr_key_allows(key, address, length, FR_READ))
+        return false;
+    if (is_mapped(conn, key)) {
+        fr_cursor span;
+        fr_cursor_span(&span, data, length);
+        return load(key, address, &span) == UCS_OK;
+    }
+    return may_copy_across(conn, key) &&
            fr_direct_get(conn->link, data, address, length, &key->guard) == UCS_OK;
 }
 
@@ -129,6 +198,7 @@ static bool next_piece_of_put(fr_request *request)
     const void *data;
     if (!fr_cursor_take_some(&request->data, &data, &length)) {
         request->result = request->data.status;
+        fr_flush_note_failure(request->conn, request->result);
         return false;
     }
     request->head.put.place.address += request->frame.body_length;
@@ -140,7 +210,7 @@ static bool next_piece_of_put(fr_request *request)
 static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address)
 {
     fr_cursor *cursor = &request->data;
-    bool mapped = key->memory && !conn->fenced;
+    bool mapped = is_mapped(conn, key);
     const void *data = NULL;
     size_t length = 0;
     while (mapped || may_copy_across(conn, key)) {
@@ -150,11 +220,9 @@ static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint6
             fr_request_complete(request, cursor->status);
             return;
         }
-        ucs_status_t status = UCS_OK;
-        if (mapped)
-            fr_copy(fr_key_pointer(key, address), data, length);
-        else
-            status = fr_direct_put(conn->link, address, data, length, &key->guard);
+        ucs_status_t status = mapped
+                                  ? store(key, address, data, length)
+                                  : fr_direct_put(conn->link, address, data, length, &key->guard);
         if (status != UCS_OK && settle_copy(request, key, status))
             return;
     }
@@ -217,9 +285,8 @@ void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
     }
     if (!check_access(request, key, address, length, FR_WRITE))
         return;
-    if (key->memory && !conn->fenced) {
-        fr_copy_long(fr_key_pointer(key, address), data, length);
-        fr_request_complete(request, UCS_OK);
+    if (is_mapped(conn, key)) {
+        settle_copy(request, key, store(key, address, data, length));
         return;
     }
     if (may_copy_across(conn, key) &&
@@ -249,8 +316,10 @@ static ucs_status_t get_across(fr_conn *conn, fr_cursor *data, fr_key *key, uint
 void fr_rma_get_in_frames(fr_conn *conn, fr_request *request, fr_wire_place place,
                           fr_urgency urgency)
 {
-    if (!fr_request_name(request))
+    if (!fr_request_name(request)) {
+        fr_flush_note_failure(conn, UCS_ERR_NO_MEMORY);
         return;
+    }
     request->info.length = request->data.length;
     request->head.get =
         (fr_wire_get){{.type = FR_FRAME_GET}, place, request->id, fr_cursor_left(&request->data)};
@@ -270,9 +339,8 @@ void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         !check_access(request, key, address, data->length, FR_READ) ||
         copy_between_devices(conn, request, key, address, true))
         return;
-    if (key->memory && !conn->fenced) {
-        fr_cursor_write(data, fr_key_pointer(key, address), data->length);
-        fr_request_complete(request, data->status);
+    if (is_mapped(conn, key)) {
+        settle_copy(request, key, load(key, address, data));
         return;
     }
     if (may_copy_across(conn, key) &&
@@ -283,46 +351,39 @@ void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
     fr_rma_get_in_frames(conn, request, place_of(key, address + data->offset), FR_SEND_SOON);
 }
 
-/* OpenSHMEM neither waits for nor frees an atomic that fetches nothing, so it gets no request. */
-static fr_request *carrier_for(fr_request *request)
-{
-    if (request->data.length)
-        return fr_request_name(request) ? request : NULL;
-    fr_request *carrier = fr_request_internal(request->pool);
-    fr_request_complete(request, carrier ? UCS_OK : UCS_ERR_NO_MEMORY);
-    if (carrier)
-        carrier->id = 0;
-    return carrier;
-}
-
 void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64_t address,
-                   const fr_atomic *atomic)
+                   const fr_atomic *atomic, bool now_or_never)
 {
     bool fetches = request->data.length;
     if (!check_access(request, key, address, atomic->size, FR_WRITE | (fetches ? FR_READ : 0)))
         return;
-    if (key->memory && !conn->fenced) {
-        uint64_t old = fr_atomic_apply(atomic, fr_key_pointer(key, address));
-        if (request->data.layout == FR_DEVICE)
-            fr_cursor_scatter(&request->data, &old, atomic->size); /* little-endian */
-        else if (fetches)
-            fr_atomic_store(request->data.base, old, atomic->size);
-        fr_request_complete(request, request->data.status);
+    if (is_mapped(conn, key)) {
+        ucs_status_t status = apply(key, address, atomic, &request->data);
+        fr_request_complete(request,
+                            status == UCS_OK ? request->data.status : fr_rma_report_stale());
         return;
     }
 
-    fr_request *carrier = carrier_for(request);
-    if (!carrier)
+    if (fetches && !fr_request_name(request))
         return;
-    carrier->info.length = carrier->data.length;
-    carrier->head.atomic = (fr_wire_atomic){.type = FR_FRAME_ATOMIC,
+    request->info.length = request->data.length;
+    request->head.atomic = (fr_wire_atomic){.type = FR_FRAME_ATOMIC,
                                             .operation = (uint8_t)atomic->operation,
                                             .size = (uint16_t)atomic->size,
                                             .place = place_of(key, address),
-                                            .id = carrier->id,
+                                            .id = fetches ? request->id : 0,
                                             .operand = atomic->operand,
                                             .replacement = atomic->replacement};
-    fr_request_set_frame(carrier, sizeof carrier->head.atomic, NULL, 0,
+    fr_request_set_frame(request, sizeof request->head.atomic, NULL, 0,
                          fetches ? fr_conn_await_data : fr_request_finish);
-    send_access(conn, carrier, fetches ? FR_SEND_SOON : FR_SEND_NOW);
+    if (!now_or_never) {
+        /* Few callers expect a request without a reply, and gathering a burst would give one. */
+        bool may_gather = fetches || !fr_link_kind_is_network(conn->link->kind);
+        send_access(conn, request, may_gather ? FR_SEND_SOON : FR_SEND_NOW);
+    } else if (fr_conn_send_now(conn, &request->head, sizeof request->head.atomic, NULL, 0)) {
+        fr_flush_note_access(conn);
+        fr_request_finish(request);
+    } else {
+        fr_request_complete(request, UCS_ERR_NO_RESOURCE);
+    }
 }

@@ -24,10 +24,13 @@
 FR_INLINE void *fr_rma_pointer(const fr_conn *conn, const fr_key *key, uint64_t address,
                                size_t length, unsigned prot)
 {
-    return key->memory && !conn->fenced && fr_key_allows(key, address, length, prot)
+    return key->unguarded && !conn->fenced && fr_key_allows(key, address, length, prot)
                ? fr_key_pointer(key, address)
                : NULL;
 }
+
+/* Logs, and returns the error for a key whose region has been unmapped. */
+ucs_status_t fr_rma_report_stale(void);
 
 /* These two finish an access at once, with no request; or do nothing that shows. */
 bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address);
@@ -36,9 +39,12 @@ bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint6
 void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
 void fr_rma_get(fr_conn *conn, fr_request *request, fr_key *key, uint64_t address);
 
-/* The old value goes to the request's data. If that is empty, the request completes at once. */
+/*
+ * The old value goes to the request's data. If that is empty, the request completes when the
+ * operation has left; or with `now_or_never`, fails if it cannot leave at once.
+ */
 void fr_rma_atomic(fr_conn *conn, fr_request *request, const fr_key *key, uint64_t address,
-                   const fr_atomic *atomic);
+                   const fr_atomic *atomic, bool now_or_never);
 
 /* The target: rma_target.c */
 

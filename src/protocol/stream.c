@@ -24,22 +24,36 @@ static void chunk_written(fr_request *request)
     fr_conn_resume_held(conn);
 }
 
-static void send_chunk(fr_request *request)
+/* Returns false, having completed the request, if its data cannot be had. */
+static bool prepare_chunk(fr_conn *conn, fr_request *request)
 {
-    fr_conn *conn = request->conn;
-    bool first = request->data.offset == 0;
     const void *data;
     size_t length = CHUNK_SIZE;
     if (!fr_cursor_take_some(&request->data, &data, &length)) {
+        conn->held_busy = false;
         fr_request_complete(request, request->data.status);
-        return;
+        return false;
     }
     fr_stream_spend(conn, length);
     conn->held_busy = fr_cursor_left(&request->data) != 0;
     request->head.common = (fr_wire_common){.type = FR_FRAME_STREAM};
     fr_request_set_frame(request, sizeof request->head.common, data, length,
                          conn->held_busy ? chunk_written : fr_request_finish);
-    fr_conn_submit(conn, request, first ? FR_SEND_SOON : FR_SEND_IN_TURN);
+    return true;
+}
+
+/* The call that starts a send writes all that it can, since no other may follow for long. */
+static void send_chunk(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    bool first = request->data.offset == 0;
+    while (prepare_chunk(conn, request)) {
+        bool may_go_on = first && conn->held_busy && conn->credit[FR_BUDGET_STREAM] > 0;
+        if (!may_go_on || !fr_conn_write_now(conn, request, true)) {
+            fr_conn_submit(conn, request, first && !may_go_on ? FR_SEND_SOON : FR_SEND_IN_TURN);
+            return;
+        }
+    }
 }
 
 void fr_stream_send(fr_conn *conn, fr_request *request)

@@ -1,5 +1,6 @@
 #include "protocol/tag.h"
 
+#include "protocol/backlog.h"
 #include "protocol/rendezvous.h"
 
 static_assert(sizeof(fr_wire_sync) + FR_BRIEF <= FR_FIRST_LINE, "a brief frame fills one line");
@@ -22,12 +23,14 @@ static void send_synchronously(fr_conn *conn, fr_request *request, ucp_tag_t tag
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
 
-void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous)
+void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, fr_send_mode mode)
 {
     size_t length = request->data.length;
-    if (fr_conn_should_offer(conn, length) || !fr_tag_can_afford(conn, length)) {
-        fr_rendezvous_offer(conn, request, (fr_wire_common){.type = FR_FRAME_TAG_OFFER}, tag, NULL,
-                            0);
+    bool synchronous = mode == FR_MODE_SYNC, quickly = mode == FR_MODE_QUICK;
+    if (fr_rendezvous_is_due(conn, length, quickly) || !fr_tag_can_afford(conn, length)) {
+        uint8_t flags = synchronous ? FR_WIRE_SYNC : fr_rendezvous_buffering(conn, length, quickly);
+        fr_rendezvous_offer(conn, request, (fr_wire_common){FR_FRAME_TAG_OFFER, flags, 0, 0}, tag,
+                            NULL, 0);
         return;
     }
 
@@ -81,9 +84,8 @@ FR_INLINE void receive_whole(fr_conn *conn, fr_request *request, ucp_tag_t tag, 
 void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
 {
     if (message->type == FR_FRAME_TAG_OFFER) {
-        fr_wire_offer offer = fr_rendezvous_kept(message);
         request->info.sender_tag = message->tag;
-        fr_rendezvous_accept(message->conn, request, &offer);
+        fr_rendezvous_take(message, request);
     } else {
         receive_whole(message->conn, request, message->tag, message->peer_id, message->data,
                       message->length);
@@ -159,10 +161,11 @@ fr_verdict fr_tag_on_offer(fr_conn *conn, const fr_wire *head, const fr_body *bo
         fr_rendezvous_accept(conn, request, &head->offer);
         return FR_TAKEN;
     }
-    fr_message *message = fr_message_alloc(&worker->message_cache, 0);
+    fr_message *message = fr_message_alloc(&worker->message_cache, sizeof(fr_kept_offer));
     if (!message)
         return FR_LATER;
     fr_rendezvous_keep(conn, message, &head->offer);
     fr_unexpected_add(&worker->unexpected, message);
+    fr_backlog_add_offer(message);
     return FR_TAKEN;
 }

@@ -49,7 +49,13 @@ FR_INLINE bool fr_tag_send_brief(fr_conn *conn, const void *data, size_t length,
     return true;
 }
 
-void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, bool synchronous);
+typedef enum {
+    FR_MODE_PLAIN,
+    FR_MODE_QUICK, /* see fr_conn_rendezvous_from() */
+    FR_MODE_SYNC,
+} fr_send_mode;
+
+void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, fr_send_mode mode);
 
 /* Whether receiving this message, which may be null, needs nothing from its sender. */
 static inline bool fr_tag_completes_at_once(const fr_message *message)

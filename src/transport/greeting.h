@@ -50,6 +50,9 @@ typedef enum {
     FR_GREET_REFUSE,    /* no to anything */
     FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `channel` */
     FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
+    FR_GREET_FULL,      /* no to anything more: the worker is out of descriptors */
+    FR_GREET_RESEND,    /* the worker cannot borrow the hello's descriptor, and must be sent it */
+    FR_GREET_GOODBYE,   /* its first eight bytes end a TCP link that has been closed on purpose */
 } fr_greeting_kind;
 
 /* Set in the channel of a call to a listener. The other bits are random. */
@@ -73,12 +76,6 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is lit
 static inline fr_greeting fr_greeting_make(fr_greeting_kind kind, const fr_identity *from)
 {
     return (fr_greeting){FR_MAGIC, FR_WIRE_VERSION, kind, *from, 0, 0, 0};
-}
-
-/* A stranger learns nothing from being refused. */
-static inline fr_greeting fr_greeting_refusal(void)
-{
-    return fr_greeting_make(FR_GREET_REFUSE, &(fr_identity){0});
 }
 
 static inline bool fr_greeting_is(const fr_greeting *greeting, fr_greeting_kind kind)

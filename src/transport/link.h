@@ -72,8 +72,8 @@ typedef struct fr_link fr_link;
 
 typedef struct {
     /*
-     * Sends a small frame whole or not at all. A ring may decline one that it has room for, to
-     * gather the rest of a long burst. Not to be called while a frame is part written.
+     * Sends a small frame whole or not at all. Not to be called while a frame is part written, or
+     * taken and not yet counted.
      */
     bool (*send)(fr_link *link, const void *head, size_t head_length, const void *body,
                  size_t body_length);
@@ -81,12 +81,25 @@ typedef struct {
     /*
      * Writes what there is room for, and returns how many frames are now wholly on their way, in
      * the sense that they need nothing more from this process. The next call must start with the
-     * first of the rest. With `may_gather`, the link may decline in the hope of a bigger batch.
+     * first of the rest. `in_burst` says that the application is starting a send: more may follow
+     * at once, but the next progress call may be far off.
      */
-    unsigned (*write)(fr_link *link, const fr_frame *frames, unsigned count, bool may_gather);
+    unsigned (*write)(fr_link *link, const fr_frame *frames, unsigned count, bool in_burst);
 
     /* Asks the kernel now, without waiting for progress to hear of it. */
     bool (*peer_has_gone)(fr_link *link);
+
+    /*
+     * Whether the first `sent` bytes would reach the peer even if this process exited now. It stays
+     * valid after the link has ended. Null if writing a frame is enough for that.
+     */
+    bool (*has_delivered)(fr_link *link, uint64_t sent);
+
+    /*
+     * Starts on the frame that follows the `taken` ones, so that it need not wait for progress. A
+     * later `write` counts it. Null if `write` leaves frames uncounted only for lack of room.
+     */
+    void (*write_ahead)(fr_link *link, const fr_frame *frame);
 
     /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
     void (*close)(fr_link *link);
@@ -97,14 +110,22 @@ struct fr_link {
     void *owner;
     size_t quick_limit; /* `send` beats `write` for bodies shorter than this */
     size_t written;     /* of the frame that is part written */
+    uint64_t sent;      /* bytes so far, if it has `has_delivered` */
+    unsigned taken; /* frames before the part written one that `write` has copied but not counted */
     fr_link_kind kind;
     bool blocked;    /* the last write found no room; room will wake a sleeping worker */
     bool connecting; /* implies `blocked` */
     bool barred;     /* set by the owner, on a link that lends memory: `send` must refuse */
     bool local;      /* the peer is on this host */
+    bool peer_left;  /* it has ended because the peer closed it, and not by a death or a fault */
     const char *device;
     char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
+
+static inline bool fr_link_has_delivered(fr_link *link, uint64_t sent)
+{
+    return !link->ops->has_delivered || link->ops->has_delivered(link, sent);
+}
 
 /* What a link tells its owner, always from inside fr_site_progress(). */
 typedef struct {
@@ -117,7 +138,10 @@ typedef struct {
     /* The frame's next bytes. If `data` is null, they were put in the window. */
     void (*more)(void *owner, const void *data, size_t length);
 
-    /* Where the next `*length` bytes could go with no further copy, or null. */
+    /*
+     * Where the next `*length` bytes could go with no further copy, or null. A window must be given
+     * back at once by `more`, even if nothing was put in it.
+     */
     void *(*window)(void *owner, size_t *length);
 
     /* A listener has accepted this link's call, on behalf of the worker `peer`. */

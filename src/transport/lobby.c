@@ -57,6 +57,8 @@ static void report_shortage(fr_lobby *lobby)
     uint64_t now = fr_now();
     if (!lobby->last_shortage || now - lobby->last_shortage > PATIENCE)
         fr_warn("cannot accept a connection, and will keep trying: %s", fr_errno_text(errno));
+    if (!lobby->short_since || now - lobby->last_shortage > PATIENCE)
+        lobby->short_since = now;
     lobby->last_shortage = now;
 }
 
@@ -117,6 +119,19 @@ static void review_when_grace_ends(fr_lobby *lobby)
     fr_timer_start(lobby->poller, &lobby->timer, fr_min(FR_LOBBY_GRACE - age, REVIEW_PERIOD));
 }
 
+static int accept_socket(const fr_lobby *lobby)
+{
+    return fr_fd_own(accept4(lobby->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+}
+
+static bool may_spend_reserve(const fr_lobby *lobby)
+{
+    uint64_t now = fr_now();
+    return (errno == EMFILE || errno == ENFILE) &&
+           (!lobby->reserve_after || (lobby->short_since && now - lobby->last_shortage < PATIENCE &&
+                                      now - lobby->short_since >= lobby->reserve_after));
+}
+
 static bool accept_one(fr_lobby *lobby)
 {
     turn_out_strangers(lobby, FR_LOBBY_GRACE, lobby->stranger_limit - 1);
@@ -127,21 +142,28 @@ static bool accept_one(fr_lobby *lobby)
     }
 
     fr_visitor *visitor = malloc(sizeof *visitor);
-    int fd = -1;
-    if (visitor)
-        fd = fr_fd_own(accept4(lobby->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    fr_fd_refill_reserve();
+    int fd = visitor ? accept_socket(lobby) : -1;
+    bool over_limit = fd < 0 && may_spend_reserve(lobby) && fr_fd_spend_reserve();
+    if (over_limit)
+        fd = accept_socket(lobby);
+    else if (fd >= 0)
+        lobby->short_since = 0;
     if (fd < 0) {
         if (fr_errno_is_shortage(errno)) {
             report_shortage(lobby);
             turn_out_strangers(lobby, FR_LOBBY_GRACE, 0);
             shut_door(lobby);
         }
+        fr_fd_refill_reserve();
         free(visitor);
         return false;
     }
 
-    *visitor = (fr_visitor){
-        .watch = {.fd = fd, .ready = visitor_spoke}, .lobby = lobby, .arrived = fr_now()};
+    *visitor = (fr_visitor){.watch = {.fd = fd, .ready = visitor_spoke},
+                            .lobby = lobby,
+                            .arrived = fr_now(),
+                            .over_limit = over_limit};
     fr_list_append(&lobby->strangers, &visitor->node);
     lobby->stranger_count++;
     attend(visitor);
@@ -183,7 +205,8 @@ bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)
     *lobby = (fr_lobby){.watch = {.fd = fd, .ready = door_knocked},
                         .poller = poller,
                         .greet = greet,
-                        .stranger_limit = stranger_limit()};
+                        .stranger_limit = stranger_limit(),
+                        .reserve_after = PATIENCE};
     fr_list_init(&lobby->strangers);
     fr_list_init(&lobby->known);
     fr_list_init(&lobby->postponed);

@@ -2,7 +2,8 @@
  * A listening socket, and the connections that have yet to say who they are.
  *
  * Strangers cost a bounded number of descriptors for a bounded time. Running out of descriptors
- * or memory loses nobody: visitors wait, here or in the kernel's queue, and are tried again.
+ * or memory loses nobody: visitors wait, here or in the kernel's queue, and are tried again. They
+ * do not wait for a descriptor for ever, but are let in on the process's reserve.
  */
 #ifndef FR_TRANSPORT_LOBBY_H
 #define FR_TRANSPORT_LOBBY_H
@@ -22,6 +23,7 @@ typedef struct {
     fr_lobby *lobby;
     uint64_t arrived;
     bool known;
+    bool over_limit; /* its descriptor is the reserve's, and must be given back soon */
     size_t received; /* of the greeting */
     fr_greeting greeting;
 } fr_visitor;
@@ -42,10 +44,15 @@ struct fr_lobby {
     fr_list postponed;
     unsigned stranger_count, stranger_limit;
     uint64_t last_shortage; /* one that goes on is reported once */
+    uint64_t short_since;   /* the start of the one that is going on, or zero */
+    uint64_t reserve_after; /* how long that may last before the reserve is spent */
     fr_timer timer;
 };
 
-/* Listens on a bound socket, which it owns even if it fails. Failure sets errno. */
+/*
+ * Listens on a bound socket, which it owns even if it fails. Failure sets errno. An owner that can
+ * serve a visitor who is `over_limit` as well as any other may then clear `reserve_after`.
+ */
 bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)(fr_visitor *));
 void fr_lobby_close(fr_lobby *lobby);
 

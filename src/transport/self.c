@@ -21,6 +21,7 @@ static void self_close(fr_link *base)
     self_link *link = (self_link *)base;
     if (link->twin) {
         link->twin->twin = NULL;
+        link->twin->ring.link.peer_left = true;
         fr_ring_link_hang_up(&link->twin->ring);
     } else {
         munmap(link->ring.segment, sizeof(fr_segment));
@@ -34,8 +35,10 @@ static bool twin_has_gone(fr_link *base)
     return !((self_link *)base)->twin;
 }
 
-static const fr_link_ops self_ops = {fr_ring_link_send, fr_ring_link_write, twin_has_gone,
-                                     self_close};
+static const fr_link_ops self_ops = {.send = fr_ring_link_send,
+                                     .write = fr_ring_link_write,
+                                     .peer_has_gone = twin_has_gone,
+                                     .close = self_close};
 
 ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **link_p)
 {

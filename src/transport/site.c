@@ -57,7 +57,7 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
     home->knock = (uint32_t)fr_random();
     home->bell = (fr_watch){.fd = -1};
     site->resources = resources;
-    site->shm = (fr_shm){.rings = &site->rings};
+    fr_shm_init(&site->shm, &site->rings);
     fr_ring_set_init(&site->rings, home);
     fr_tcp_init(&site->tcp, home, &resources->network);
     site->tcp.admit = admit_from_port;
@@ -69,13 +69,14 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
     ucs_status_t status = fr_poller_init(&home->poller);
     if (status != UCS_OK)
         return status;
+    fr_fd_hold_reserve();
     if (sleeps) {
         home->bell.fd = fr_fd_own(eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC));
         if (home->bell.fd < 0 || !fr_poller_watch(&home->poller, &home->bell, EPOLLIN))
             status = fr_system_failure("create a wake-up descriptor");
     }
     if (status == UCS_OK && !resources->shm_obstacle)
-        status = fr_shm_open(&site->shm, &site->rings);
+        status = fr_shm_open(&site->shm);
     if (site->shm.abstract.open || site->shm.folder.open)
         home->self.flags |= FR_WORKER_SHM;
     if (status == UCS_OK && !(resources->tcp_obstacle && resources->ofi_obstacle))
@@ -97,6 +98,7 @@ void fr_site_close(fr_site *site)
     fr_shm_close(&site->shm);
     fr_tcp_fini(&site->tcp);
     fr_poller_fini(&site->home.poller);
+    fr_fd_release_reserve();
 }
 
 fr_contact *fr_site_describe(const fr_site *site, bool network_only)

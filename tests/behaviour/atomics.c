@@ -62,14 +62,16 @@ static uint64_t fetch(role *me, const window *shared, operation op)
 }
 
 /* OpenSHMEM neither waits for nor frees one of these, and its operand is on the stack. */
-static void post(role *me, const window *shared, operation op)
+static ucs_status_ptr_t post(role *me, const window *shared, operation op)
 {
     word operand = to_word(op.operand, op.width);
     const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
                                        .datatype = ucp_dt_make_contig(op.width)};
-    check(ucp_atomic_op_nbx(me->ep, op.opcode, &operand, 1, shared->remote + op.offset,
-                            shared->rkey, &param) == NULL);
+    ucs_status_ptr_t result = ucp_atomic_op_nbx(me->ep, op.opcode, &operand, 1,
+                                                shared->remote + op.offset, shared->rkey, &param);
+    check(!UCS_PTR_IS_ERR(result));
     explicit_bzero(&operand, sizeof operand);
+    return result;
 }
 
 static uint64_t load(role *me, const window *shared, size_t width, size_t offset)
@@ -121,7 +123,8 @@ static window open_zeroed(role *me, memory_kind kind, size_t size)
     return shared;
 }
 
-TEST(posted_operations_never_need_a_request, ATOMICS)
+/* Those that cannot leave at once all give the same handle, so ignoring it leaks nothing. */
+TEST(posted_operations_need_not_be_waited_for_or_freed, ATOMICS)
 {
     enum {
         COUNT = 30000
@@ -129,8 +132,13 @@ TEST(posted_operations_never_need_a_request, ATOMICS)
     for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
         window shared = open_zeroed(me, kind, 8);
         idle_barrier(me);
-        for (uint64_t i = 1; i <= COUNT && me->rank == ORIGIN; i++)
-            post(me, &shared, (operation){UCP_ATOMIC_OP_ADD, .width = 8, .operand = i});
+        void *handle = NULL;
+        for (uint64_t i = 1; i <= COUNT && me->rank == ORIGIN; i++) {
+            void *result =
+                post(me, &shared, (operation){UCP_ATOMIC_OP_ADD, .width = 8, .operand = i});
+            handle = handle ? handle : result;
+            check(!result || result == handle);
+        }
         idle_barrier(me);
         flush_endpoint(me);
         barrier(me);
@@ -138,6 +146,27 @@ TEST(posted_operations_never_need_a_request, ATOMICS)
             check_equal(*(uint64_t *)shared.local, (uint64_t)COUNT * (COUNT + 1) / 2);
         close_window(me, &shared);
     }
+}
+
+/* The first may wait for its connection, and the last for room. */
+TEST(posted_operation_that_has_completed_needs_no_more_progress, ATOMICS, .apart = true)
+{
+    const uint64_t counts[] = {1, 100000};
+    window shared = open_zeroed(me, USER_MEMORY, 8);
+    for (uint64_t round = 0, total = 0; round < LENGTH(counts); round++) {
+        total += counts[round];
+        idle_barrier(me);
+        ucs_status_ptr_t last = NULL;
+        for (uint64_t i = 0; i < counts[round] && me->rank == ORIGIN; i++) {
+            abandon(last);
+            last = post(me, &shared, (operation){UCP_ATOMIC_OP_ADD, .width = 8, .operand = 1});
+        }
+        idle_barrier(me);
+        await(me, last);
+        progress_until(me, me->rank == ORIGIN || *(volatile uint64_t *)shared.local == total);
+        idle_barrier(me);
+    }
+    close_window(me, &shared);
 }
 
 /* Every role, the owner too, aims at rank 0's window. */

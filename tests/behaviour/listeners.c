@@ -1,5 +1,6 @@
 /* Clients and servers: listeners, connection requests, errors and closing. */
 #include "inbox.h"
+#include "measure.h"
 #include "server.h"
 
 #include <netinet/in.h>
@@ -373,6 +374,7 @@ TEST(death_reaches_the_other_end_once, SERVICE, .apart = true)
     if (me->rank == CLIENT)
         kill_role(CLIENT);
     await_disconnection(me, pending);
+    take_line("it has died");
 }
 
 TEST(client_may_die_before_it_is_accepted, SERVICE, .apart = true)

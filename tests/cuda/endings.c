@@ -164,9 +164,11 @@ TEST(failed_copy_at_the_target_reaches_the_origin, FAKE_CUDA, .apart = true,
                          UCS_ERR_IO_ERROR);
         } else if (me->rank == ORIGIN) {
             await(me, start_put(me, &shared, 0, blank(LARGE), LARGE));
-            check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_IO_ERROR);
-            check_contains(take_output(), "the peer");
         }
+        if (me->rank == ORIGIN)
+            check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_IO_ERROR);
+        if (me->rank == ORIGIN && access == 2)
+            check_contains(take_output(), "the peer");
         barrier(me);
         if (me->rank == TARGET)
             check_contains(take_output(), "CUDA_ERROR_ILLEGAL_ADDRESS");

@@ -113,7 +113,17 @@ TEST(the_first_send, .apart = true, .unconnected = true)
     check_transport(me->ep, me->variant->transport);
 }
 
-/* Shared memory takes two descriptors to accept, so one to spare fails at a later point. */
+/* Over TCP the peer waits for a descriptor. A link in shared memory does without. */
+static void sit_out_shortage(role *me)
+{
+    if (me->variant->shares_memory)
+        return;
+    await_output(me, out_of_descriptors);
+    settle(me);
+    free_descriptors();
+}
+
+/* Shared memory takes two descriptors to accept, so one to spare runs short at a later point. */
 static void receive_while_short(role *me, int spare)
 {
     connect_lazily(me);
@@ -130,11 +140,10 @@ static void receive_while_short(role *me, int spare)
         for (size_t i = 0; i < TYPICAL_SIZES; i++)
             finish_send(me, sends[i]);
     } else {
-        await_output(me, out_of_descriptors);
-        settle(me);
-        free_descriptors();
+        sit_out_shortage(me);
         for (size_t i = 0; i < TYPICAL_SIZES; i++)
             finish_receive(me, post_receive(me->worker, LARGE, 0, ANY), typical_sizes[i], TAG + i);
+        free_descriptors();
     }
     check_transport(me->ep, me->variant->transport);
 }
@@ -160,10 +169,10 @@ TEST(a_sender_that_leaves_before_it_is_accepted, .apart = true, .unconnected = t
         shut_down(me);
         leave(me);
     }
-    await_output(me, out_of_descriptors);
-    free_descriptors();
     await_exit(SENDER);
+    sit_out_shortage(me);
     expect_message(me, SMALL, TAG);
+    free_descriptors();
 }
 
 TEST(connected_peers_carry_on, .apart = true, .unconnected = true)
@@ -206,11 +215,10 @@ TEST(calling_a_listener, .apart = true, .unconnected = true)
     } else {
         ucp_ep_params_t params = client_params(me, (uint16_t)hear_value(me, SERVER), &me->failure);
         retry_with_one_more(ucp_ep_create(me->worker, &params, &me->ep));
-        if (me->variant->shares_memory) /* the server dials back, and must wait */
-            await_output(me, out_of_descriptors);
-        free_descriptors();
     }
     exchange_typical_messages(me);
+    free_descriptors();
+    check_transport(me->ep, me->variant->transport);
     check_equal(me->failure.calls, 0);
 }
 

@@ -166,6 +166,10 @@ static void hear_note(fr_ofi_link *link, const fr_ofi_note *note)
         fr_ofi_hear_farewell(link, note->packets);
     else if (note->kind == FR_NOTE_STILL && link->heard_farewell)
         fr_ofi_hear_still(link);
+    else if (note->kind == FR_NOTE_AUDIT && !link->withdrawn)
+        fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_COUNT, .packets = link->packets_promised});
+    else if (note->kind == FR_NOTE_COUNT && !link->heard_farewell)
+        fr_ofi_hear_count(link, note->packets);
     else if (opening && !hear_opening_note(link, note))
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
 }

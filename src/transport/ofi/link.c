@@ -14,8 +14,6 @@
 #define SETTLING_TIME (50 * FR_MILLISECOND)
 /* A provider reports the failure of what it holds for a dead peer within this, or never. */
 #define PROVIDER_PATIENCE (10 * FR_SECOND)
-/* The peer's kernel or card takes this much without its program's help. */
-#define SURELY_BUFFERED (32 * FR_KIB)
 
 enum {
     SETTLING_PASSES = 16 /* for a program that calls seldom */
@@ -51,7 +49,7 @@ void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...
 
 void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due)
 {
-    link->heard_farewell = true;
+    link->heard_farewell = link->link.peer_left = true;
     link->packets_due = packets_due;
     fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
 }
@@ -122,6 +120,37 @@ static void report_end(fr_ofi_link *link)
         link->ofi->home->events.ended(link->link.owner, link->status, link->cause);
 }
 
+/* Audits */
+
+void fr_ofi_audit_links(fr_ofi *ofi)
+{
+    fr_list_each (at, &ofi->links) {
+        fr_ofi_link *link = fr_container_of(at, fr_ofi_link, node);
+        if (link->verdict == FR_NOTE_USE_FABRIC && link->status == UCS_OK && !link->withdrawn)
+            fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_AUDIT});
+    }
+}
+
+void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due)
+{
+    link->audited = true;
+    link->packets_due = packets_due;
+    link->quiet_since = 0;
+}
+
+static void attend_audit(fr_ofi_link *link)
+{
+    if ((int32_t)(link->packets_heard - link->packets_due) >= 0) {
+        link->audited = false;
+        link->quiet_since = 0;
+        return;
+    }
+    count_quiet_pass(link);
+    if (quiet_for(link, PROVIDER_PATIENCE) && !fr_ofi_is_stalled(link))
+        fr_ofi_fail(link, UCS_ERR_IO_ERROR, "the fabric has lost a packet");
+    fr_ofi_retry_later(link);
+}
+
 /* Leaving */
 
 static void say_farewell(fr_ofi_link *link)
@@ -152,12 +181,18 @@ static bool peer_has_left(const fr_ofi_link *link)
     return link->heard_farewell || link->tether_lost;
 }
 
-bool fr_ofi_may_lose_frames(const fr_ofi_link *link)
+static bool has_delivered(fr_link *base, uint64_t sent)
 {
-    if (!link->tether || peer_has_left(link))
-        return false;
-    return link->ofi->traits->autonomous ? link->packets_in_flight
-                                         : link->bytes_unheard > SURELY_BUFFERED;
+    const fr_ofi_link *link = (fr_ofi_link *)base;
+    size_t unseen = link->ofi->traits->autonomous ? 0 : FR_OFI_SURELY_BUFFERED;
+    /* A peer that closes the link has had all that it wants, and its last word may come too late.
+     */
+    return sent <= link->bytes_confirmed + unseen || link->heard_farewell;
+}
+
+bool fr_ofi_may_lose_frames(fr_ofi_link *link)
+{
+    return link->tether && !peer_has_left(link) && !has_delivered(&link->link, link->link.sent);
 }
 
 void fr_ofi_link_free(fr_ofi_link *link)
@@ -212,6 +247,8 @@ unsigned fr_ofi_attend(fr_ofi_link *link)
     fr_ofi_attend_copies(link);
     if (link->status != UCS_OK)
         count_quiet_pass(link);
+    else if (link->audited && !link->withdrawn)
+        attend_audit(link);
 
     if (link->withdrawn) {
         attend_withdrawn(link);
@@ -243,7 +280,12 @@ static bool peer_has_gone(fr_link *base)
            (link->tether && link->tether->link.ops->peer_has_gone(&link->tether->link));
 }
 
-static const fr_link_ops ofi_ops = {fr_ofi_send, fr_ofi_write, peer_has_gone, ofi_close};
+static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
+                                    .write = fr_ofi_write,
+                                    .peer_has_gone = peer_has_gone,
+                                    .has_delivered = has_delivered,
+                                    .write_ahead = fr_ofi_write_ahead,
+                                    .close = ofi_close};
 
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
 {

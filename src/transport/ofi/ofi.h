@@ -21,6 +21,9 @@
 #include "transport/ofi/wire.h"
 #include "transport/tcp/tcp.h"
 
+/* The peer's kernel takes this much without its program's help. */
+#define FR_OFI_SURELY_BUFFERED (32 * FR_KIB)
+
 typedef struct fr_ofi_link fr_ofi_link;
 
 typedef enum {
@@ -90,12 +93,9 @@ struct fr_ofi_link {
     /* Sending. Frames are counted from the front of the owner's queue. */
     fr_list in_flight; /* packets, in order */
     unsigned packets_in_flight;
-    unsigned frames_packed;                  /* wholly in packets */
-    unsigned frames_done;                    /* of those, how many need nothing more */
-    size_t part_packed;                      /* of the frame after them */
-    size_t part_length;                      /* and its whole length */
+    unsigned frames_done; /* of those that are wholly in packets, how many need nothing more */
     uint32_t packets_sent, packets_promised; /* the second: those that hold finished frames */
-    size_t bytes_unheard; /* at most so many have yet to reach the peer's program */
+    uint64_t bytes_confirmed; /* by the peer's program, or by an autonomous provider */
     bool short_of_packets;
     unsigned burst, burst_pass; /* so many writes within this pass */
 
@@ -103,6 +103,7 @@ struct fr_ofi_link {
     fr_list backlog; /* packets that came early, or hold a frame that was refused */
     unsigned backlog_length;
     uint32_t packets_heard, packets_received; /* begun, and wholly delivered */
+    uint64_t bytes_heard, bytes_told;         /* of the first; and as the peer was last told */
     size_t frame_left;
     bool deaf; /* the stream is broken, and nothing more of it is delivered */
 
@@ -129,7 +130,8 @@ struct fr_ofi_link {
     bool said_farewell, heard_farewell;
     bool said_still, heard_still;
     bool tether_lost;
-    uint32_t packets_due; /* as the peer's farewell said */
+    uint32_t packets_due; /* as the peer's farewell or count said */
+    bool audited;         /* a count has come, and not yet all of its packets */
     uint64_t quiet_since; /* since it began to end, or since the last sign of life after that */
     unsigned quiet_passes;
     ucs_status_t status; /* why it is ending; UCS_OK until then */
@@ -179,7 +181,8 @@ void fr_ofi_attend_opening(fr_ofi_link *link);
 /* packets.c */
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length);
-unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather);
+unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
+void fr_ofi_write_ahead(fr_link *base, const fr_frame *frame);
 bool fr_ofi_knock(fr_ofi_link *link);
 void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error);
 void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet);
@@ -205,13 +208,16 @@ void fr_ofi_retry_later(fr_ofi_link *link);
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due);
+/* A receive has failed. If that has cost a link a packet, the link ends rather than waits. */
+void fr_ofi_audit_links(fr_ofi *ofi);
+void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due);
 void fr_ofi_hear_still(fr_ofi_link *link);
 void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause);
 void fr_ofi_withdraw(fr_ofi_link *link);
 /* Whether the peer has stopped copying for good. */
 bool fr_ofi_peer_is_still(const fr_ofi_link *link);
 /* Whether closing the endpoint now could lose frames that were reported as written. */
-bool fr_ofi_may_lose_frames(const fr_ofi_link *link);
+bool fr_ofi_may_lose_frames(fr_ofi_link *link);
 unsigned fr_ofi_attend(fr_ofi_link *link);
 
 #endif

@@ -31,18 +31,30 @@ static bool is_open(const fr_ofi_link *link)
     return !link->link.connecting && !link->withdrawn && link->status == UCS_OK;
 }
 
+/*
+ * The sender cannot see through a software provider into the kernel's buffers, so a flush or a
+ * close waits for our word. It goes unasked, since this program may make no more progress once it
+ * has received all that it wants.
+ */
+static bool owes_confirmation(const fr_ofi_link *link)
+{
+    return !link->ofi->traits->autonomous &&
+           link->bytes_heard - link->bytes_told > FR_OFI_SURELY_BUFFERED;
+}
+
 /* Sending */
 
 static void put_header(const fr_ofi_link *link, char *bytes)
 {
-    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_heard};
+    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_heard,
+                            link->bytes_heard};
     memcpy(bytes, &header, HEADER);
 }
 
 static void count_sent(fr_ofi_link *link, size_t length)
 {
     link->packets_sent++;
-    link->bytes_unheard += length;
+    link->link.sent += length;
 }
 
 /* Packets are promised in order, each once. Knocks have no place in that order. */
@@ -68,6 +80,8 @@ static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
                                 &packet->work.context};
     int error = ofi->ops->send(ofi->fabric, &send);
     packet->posted = !error;
+    if (!error)
+        link->bytes_told = header_of(packet).bytes_heard;
     if (error == -EAGAIN)
         fr_ofi_retry_later(link);
     else if (error)
@@ -129,71 +143,82 @@ static size_t pack(char *to, size_t room, const fr_frame *frame, size_t offset)
     return head + body;
 }
 
-static void fill(fr_ofi_link *link, fr_ofi_packet *packet, const fr_frame *frames, unsigned count)
+/* Goes on from what the link has `written` of the first frame. Returns how many it has finished. */
+static unsigned fill(fr_ofi_link *link, fr_ofi_packet *packet, const fr_frame *frames,
+                     unsigned count)
 {
-    size_t size = link->ofi->traits->packet_size;
-    while (link->frames_packed < count) {
-        const fr_frame *frame = &frames[link->frames_packed];
-        if (!link->part_packed) {
-            link->part_length = frame->head_length + frame->body_length;
-            if (size - packet->length < PREFIX + fr_min(link->part_length, FR_FIRST_PIECE))
-                return;
-            memcpy(packet->bytes + packet->length, &link->part_length, PREFIX);
+    size_t size = link->ofi->traits->packet_size, *written = &link->link.written;
+    for (; packet->frames < count; packet->frames++) {
+        const fr_frame *frame = &frames[packet->frames];
+        uint64_t total = frame->head_length + frame->body_length;
+        if (!*written) {
+            if (size - packet->length < PREFIX + fr_min(total, FR_FIRST_PIECE))
+                break;
+            memcpy(packet->bytes + packet->length, &total, PREFIX);
             packet->length += PREFIX;
         }
         size_t packed =
-            pack(packet->bytes + packet->length, size - packet->length, frame, link->part_packed);
+            pack(packet->bytes + packet->length, size - packet->length, frame, *written);
         packet->length += packed;
-        link->part_packed += packed;
-        if (link->part_packed < link->part_length)
-            return;
-        link->part_packed = 0;
-        link->frames_packed++;
-        packet->frames++;
+        *written += packed;
+        if (*written < total)
+            break;
+        *written = 0;
     }
+    return packet->frames;
 }
 
-/* The owner takes back a frame whose memory has gone, unless it knows that to be part written. */
-static bool is_same_frame(fr_ofi_link *link, const fr_frame *frame)
+/* Posts the frames that follow the taken ones, as far as there are packets. Returns how many. */
+static unsigned post_frames(fr_ofi_link *link, const fr_frame *frames, unsigned count)
 {
-    if (!link->part_packed || frame->head_length + frame->body_length == link->part_length)
-        return true;
-    fr_ofi_fail(link, UCS_ERR_INVALID_ADDR, "memory was unmapped here while it was reading it");
-    return false;
+    unsigned taken = 0;
+    for (fr_ofi_packet *packet; taken < count && is_open(link) && (packet = begin_packet(link));) {
+        taken += fill(link, packet, frames + taken, count - taken);
+        count_sent(link, packet->length);
+        post(link, packet);
+    }
+    link->link.taken += taken;
+    return taken;
 }
 
 /*
  * A software provider has usually finished by the time a send returns, so asking it at once lets
- * the frame complete at once. Not asking leaves the rest of a burst to be gathered in one packet.
+ * the frame complete at once. In a burst that is left to the next progress call.
  */
-static bool is_worth_asking(fr_ofi_link *link, bool may_gather)
+static bool is_worth_asking(fr_ofi_link *link, bool in_burst)
 {
     if (link->burst_pass != link->ofi->home->pass) {
         link->burst_pass = link->ofi->home->pass;
         link->burst = 0;
     }
-    return !link->ofi->traits->autonomous && (!may_gather || link->burst++ < BURST_WRITES);
+    return !link->ofi->traits->autonomous && (!in_burst || link->burst++ < BURST_WRITES);
 }
 
-unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather)
+/* Packets that the provider has finished with are free for the rest of a long frame or burst. */
+void fr_ofi_write_ahead(fr_link *base, const fr_frame *frame)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    while (!post_frames(link, frame, 1)) {
+        unsigned in_flight = link->packets_in_flight;
+        fr_ofi_collect_sent(link->ofi);
+        if (link->packets_in_flight == in_flight)
+            break;
+    }
+}
+
+unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     uint32_t sent_before = link->packets_sent;
-    while (link->frames_packed < count && is_open(link) &&
-           is_same_frame(link, &frames[link->frames_packed])) {
-        fr_ofi_packet *packet = begin_packet(link);
-        if (!packet)
-            break;
-        fill(link, packet, frames, count);
-        count_sent(link, packet->length);
-        post(link, packet);
-    }
-    if (link->packets_sent != sent_before && is_worth_asking(link, may_gather))
+    if (in_burst && is_open(link))
+        fr_ofi_write_ahead(base, frames);
+    if (base->taken < count)
+        post_frames(link, frames + base->taken, count - base->taken);
+    if (link->packets_sent != sent_before && is_worth_asking(link, in_burst))
         fr_ofi_collect_sent(link->ofi);
     unsigned done = (unsigned)fr_min(link->frames_done, count);
     link->frames_done -= done;
-    link->frames_packed -= done;
-    base->written = link->frames_packed ? 0 : link->part_packed;
+    base->taken -= done;
     base->blocked =
         done < count && (link->packets_in_flight || !is_open(link) || link->short_of_packets);
     return done;
@@ -217,7 +242,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     if (!packet)
         return false;
     fill(link, packet, &frame, 1);
-    link->frames_packed = packet->frames = 0; /* the owner's queue is empty */
+    packet->frames = 0; /* it is not in the owner's queue */
     if (post(link, packet))
         count_sent(link, length);
     else
@@ -248,10 +273,12 @@ void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
     packet->complete = true;
     while (link->packets_in_flight && (packet = packet_at(link->in_flight.next))->complete) {
         promise(link, packet);
+        if (ofi->traits->autonomous && packet->length > HEADER)
+            link->bytes_confirmed += packet->length;
         drop_packet(link, packet);
     }
     link->link.blocked = link->link.connecting;
-    if (!is_open(link))
+    if (!is_open(link) || owes_confirmation(link))
         fr_ofi_stir(link);
 }
 
@@ -267,8 +294,6 @@ static bool reject(fr_ofi_link *link, const char *cause)
 /* A reply can come before its question's completion, but the owner must see them in order. */
 static void catch_up(fr_ofi_link *link, uint32_t heard)
 {
-    if (heard == link->packets_sent)
-        link->bytes_unheard = 0;
     for (fr_list *at = link->in_flight.next;
          at != &link->in_flight && (int32_t)(heard - link->packets_promised) > 0; at = at->next)
         promise(link, packet_at(at));
@@ -284,7 +309,12 @@ static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
     const fr_link_events *events = &link->ofi->home->events;
     const char *bytes = packet->bytes;
     size_t end = packet->length;
-    link->packets_heard = link->packets_received + 1;
+    if (link->packets_heard == link->packets_received) {
+        link->packets_heard++;
+        link->bytes_heard += end;
+        if (owes_confirmation(link))
+            fr_ofi_stir(link);
+    }
     catch_up(link, header_of(packet).heard);
     if (link->frame_left) {
         size_t piece = fr_min(link->frame_left, end - packet->taken);
@@ -335,8 +365,13 @@ void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet)
 {
     fr_ofi_header header = packet->length >= HEADER ? header_of(packet) : (fr_ofi_header){0};
     fr_ofi_link *link = fr_id_find(&ofi->ids, header.link);
-    if (!link || link->key != header.key || link->withdrawn || link->deaf) {
+    bool genuine = link && link->key == header.key;
+    if (genuine && !ofi->traits->autonomous)
+        link->bytes_confirmed = fr_max(link->bytes_confirmed, header.bytes_heard);
+    if (!genuine || link->deaf) {
         /* It is late, or a stranger's. */
+    } else if (link->withdrawn) {
+        fr_ofi_stir(link); /* which may have been waiting for that word */
     } else if (packet->length == HEADER) {
         link->knocked |= link->is_host;
         fr_ofi_stir(link);
@@ -395,5 +430,8 @@ unsigned fr_ofi_attend_packets(fr_ofi_link *link)
         freed = post(link, unposted);
     if (freed)
         link->link.blocked = link->link.connecting;
-    return freed + drain_backlog(link);
+    unsigned count = freed + drain_backlog(link);
+    if (owes_confirmation(link) && is_open(link))
+        fr_ofi_knock(link);
+    return count;
 }

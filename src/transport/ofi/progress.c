@@ -19,6 +19,11 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
     fr_ofi_packet *packet = fr_container_of(work, fr_ofi_packet, work);
     if (work->kind == FR_OFI_SEND) {
         fr_ofi_packet_sent(ofi, packet, completion->error);
+    } else if (completion->error) { /* the buffer holds no packet, or only a part of one */
+        fr_diag("a receive from the fabric has failed: %s",
+                ofi->ops->error_text(completion->error));
+        fr_list_append(&ofi->idle_receives, &work->node);
+        fr_ofi_audit_links(ofi);
     } else {
         packet->length = fr_min(completion->length, ofi->traits->packet_size);
         fr_ofi_packet_received(ofi, packet);

@@ -8,12 +8,14 @@
 
 /*
  * Begins a packet. The rest continues a stream in which each frame is preceded by its length in
- * eight bytes, and starts in a packet that holds its first piece. A bare header is a knock.
+ * eight bytes, and starts in a packet that holds its first piece. A bare header is a knock while
+ * the link is opening, and afterwards only brings `bytes_heard`.
  */
 typedef struct {
     uint64_t link, key; /* as the receiver's offer gave them */
     uint32_t sequence;
-    uint32_t heard; /* how many of the other direction's packets have begun to be delivered */
+    uint32_t heard;       /* how many of the other direction's packets have begun to be delivered */
+    uint64_t bytes_heard; /* and how long they are together */
 } fr_ofi_header;
 
 typedef enum {
@@ -23,16 +25,18 @@ typedef enum {
     FR_NOTE_USE_TCP,    /* from the host, or from a guest that cannot use the fabric */
     FR_NOTE_FAREWELL,   /* the sender has closed the link */
     FR_NOTE_STILL,      /* and its copies are over; closing the tether says the same */
+    FR_NOTE_AUDIT,      /* a receive has failed, which may have been for this link */
+    FR_NOTE_COUNT,      /* the answer */
 } fr_ofi_note_kind;
 
 /* A frame on the tether. */
 typedef struct {
     uint32_t kind;
-    uint32_t packets; /* a farewell: so many must be delivered before the link ends */
+    uint32_t packets; /* a farewell or a count: so many must arrive */
     uint64_t link, key, dialect;
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_note;
 
-static_assert(sizeof(fr_ofi_header) == 24 && sizeof(fr_ofi_note) == 160, "wire format");
+static_assert(sizeof(fr_ofi_header) == 32 && sizeof(fr_ofi_note) == 160, "wire format");
 
 #endif

@@ -43,18 +43,14 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
     return true;
 }
 
-/* Reads the data and then the guard, in one call if they fit. */
+/* Reads at most LARGEST_CALL bytes and then the guard, in one call. */
 static ucs_status_t read_guarded(const fr_shm_link *shm, void *to, uint64_t from, size_t length,
                                  const fr_direct_guard *guard)
 {
-    size_t last = fr_min(length, LARGEST_CALL), first = length - last;
-    if (!copy_across(process_vm_readv, shm->pid, to, from, first))
-        return UCS_ERR_UNREACHABLE;
-
     uint64_t found = 0;
-    struct iovec here[] = {{(char *)to + first, last}, {&found, sizeof found}};
-    struct iovec there[] = {{(void *)(from + first), last}, {(void *)guard->address, sizeof found}};
-    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(last + sizeof found))
+    struct iovec here[] = {{to, length}, {&found, sizeof found}};
+    struct iovec there[] = {{(void *)from, length}, {(void *)guard->address, sizeof found}};
+    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(length + sizeof found))
         return UCS_ERR_UNREACHABLE;
     return found == guard->value ? UCS_OK : UCS_ERR_INVALID_ADDR;
 }
@@ -204,7 +200,8 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
     size = fr_min(size, copy->length - offset);
     fr_shm_link *shm = as_shm(link);
     if (shm) { /* one call reads one process, and the proof shows that it was the peer */
-        const fr_direct_guard proof = {shm->ring.theirs->proof_address, shm->ring.theirs->proof};
+        const fr_direct_guard proof = {.address = shm->ring.theirs->proof_address,
+                                       .value = shm->ring.theirs->proof};
         return read_guarded(shm, to + offset, from + offset, size, &proof) == UCS_OK;
     }
     fr_copy_long(to + offset, (const char *)from + offset, size);
@@ -302,25 +299,18 @@ bool fr_direct_peer_writing(fr_link *link)
 
 /* One-sided copies */
 
-_Atomic uint64_t *fr_direct_era(fr_link *link)
+/*
+ * Looking at the guard takes a system call, so a recent look is trusted while the era stands. The
+ * guard also shows that the process is the peer, and that knowledge is what goes stale.
+ */
+static ucs_status_t check_guard(fr_shm_link *shm, const fr_direct_guard *guard)
 {
-    fr_shm_link *shm = as_shm(link);
-    return shm ? &shm->ring.mine->era : NULL;
-}
-
-/* The guard also shows that the process is the peer, and that knowledge is what goes stale. */
-static bool surely_stands(const fr_shm_link *shm, const fr_direct_guard *guard)
-{
-    return guard->address == shm->standing.address && guard->value == shm->standing.value &&
-           shm->standing.era && shm->ring.theirs->era == shm->standing.era &&
-           fr_now() - shm->standing.at < JUST_NOW;
-}
-
-static ucs_status_t read_and_remember(fr_shm_link *shm, void *to, uint64_t from, size_t length,
-                                      const fr_direct_guard *guard)
-{
-    uint64_t era = shm->ring.theirs->era, now = fr_now(); /* both from before the look */
-    ucs_status_t status = read_guarded(shm, to, from, length, guard);
+    uint64_t era = shm->gate->era, now = fr_now(); /* both from before the look */
+    if (guard->address == shm->standing.address && guard->value == shm->standing.value &&
+        era == shm->standing.era && now - shm->standing.at < JUST_NOW)
+        return UCS_OK;
+    char nothing = 0;
+    ucs_status_t status = read_guarded(shm, &nothing, 0, 0, guard);
     if (status == UCS_OK) {
         shm->standing.address = guard->address;
         shm->standing.value = guard->value;
@@ -330,34 +320,46 @@ static ucs_status_t read_and_remember(fr_shm_link *shm, void *to, uint64_t from,
     return status;
 }
 
-static ucs_status_t check_guard(fr_shm_link *shm, const fr_direct_guard *guard)
+ucs_status_t fr_direct_enter(fr_link *link, const fr_direct_guard *guard)
 {
-    char nothing = 0;
-    return surely_stands(shm, guard) ? UCS_OK : read_and_remember(shm, &nothing, 0, 0, guard);
+    fr_shm_link *shm = as_shm(link);
+    if (!shm || !allowed_by_settings(shm))
+        return UCS_ERR_UNREACHABLE;
+    if (!shm->gate)
+        shm->gate = fr_gate_map(shm->pid, guard->gate_memfd, guard->gate);
+    if (!shm->gate || shm->gate->identity != guard->gate)
+        return UCS_ERR_UNREACHABLE;
+    shm->gate_slot = fr_gate_enter(shm->gate, guard->value, shm->proof);
+    ucs_status_t status = check_guard(shm, guard);
+    if (status != UCS_OK)
+        fr_direct_leave(link);
+    return status;
+}
+
+void fr_direct_leave(fr_link *link)
+{
+    fr_gate_leave(as_shm(link)->gate_slot);
+}
+
+static ucs_status_t copy_guarded(copy_call *call, fr_link *link, const void *local, uint64_t remote,
+                                 size_t length, const fr_direct_guard *guard)
+{
+    ucs_status_t status = fr_direct_enter(link, guard);
+    if (status != UCS_OK)
+        return status;
+    bool copied = copy_across(call, as_shm(link)->pid, local, remote, length);
+    fr_direct_leave(link);
+    return copied ? UCS_OK : UCS_ERR_UNREACHABLE;
 }
 
 ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
                            const fr_direct_guard *guard)
 {
-    fr_shm_link *shm = as_shm(link);
-    if (!shm || !allowed_by_settings(shm))
-        return UCS_ERR_UNREACHABLE;
-    if (length >= SHARE_FROM || !surely_stands(shm, guard))
-        return read_and_remember(shm, to, from, length, guard);
-    if (!copy_across(process_vm_readv, shm->pid, to, from, length))
-        return UCS_ERR_UNREACHABLE;
-    atomic_thread_fence(memory_order_acquire); /* the guard must have outlasted the read */
-    return check_guard(shm, guard);
+    return copy_guarded(process_vm_readv, link, to, from, length, guard);
 }
 
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
                            const fr_direct_guard *guard)
 {
-    fr_shm_link *shm = as_shm(link);
-    if (!shm || !allowed_by_settings(shm))
-        return UCS_ERR_UNREACHABLE;
-    ucs_status_t status = check_guard(shm, guard);
-    if (status == UCS_OK && !copy_across(process_vm_writev, shm->pid, from, to, length))
-        status = UCS_ERR_UNREACHABLE;
-    return status;
+    return copy_guarded(process_vm_writev, link, from, to, length, guard);
 }

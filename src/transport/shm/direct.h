@@ -60,13 +60,16 @@ bool fr_direct_peer_writing(fr_link *link);
 typedef struct {
     uint64_t address;
     uint64_t value;
+    uint64_t gate; /* the identity of the peer's gate, and its descriptor there */
+    int gate_memfd;
 } fr_direct_guard;
 
 /*
- * A word that the peer can see without a system call, or null. If the owner makes it nonzero, it
- * must add to it whenever a guard has fallen; the peer then looks at guards less often.
+ * Keeps the peer from unmapping the guarded memory until fr_direct_leave(), which must follow a
+ * success soon, and in the same thread. Fails as the next two do.
  */
-_Atomic uint64_t *fr_direct_era(fr_link *link);
+ucs_status_t fr_direct_enter(fr_link *link, const fr_direct_guard *guard);
+void fr_direct_leave(fr_link *link);
 
 /*
  * One-sided copies. They give UCS_ERR_INVALID_ADDR if the guard has fallen, and

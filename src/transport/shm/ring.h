@@ -41,7 +41,7 @@ typedef enum {
     FR_RECORD_WHOLE, /* a frame */
     FR_RECORD_FIRST, /* the length of a frame, in eight bytes, and its first piece */
     FR_RECORD_MORE,  /* the next piece */
-    FR_RECORD_SKIP,  /* the next record is at the start of the ring */
+    FR_RECORD_SKIP,  /* the next record is at the line that the length names; zero is a new lap */
 } fr_record_kind;
 
 /*
@@ -73,6 +73,7 @@ typedef struct {
     uint64_t claimed_to; /* see fr_ring_claim_ahead() */
     size_t claims;       /* made since the owner last set this to zero */
     size_t width;        /* how much of the ring is in use */
+    size_t last_lap;     /* how much of it the previous lap took, with its skip */
     const _Atomic uint64_t *reader_position;
 } fr_ring_writer;
 
@@ -217,6 +218,7 @@ static inline bool fr_ring_make_room(fr_ring_writer *writer, size_t length)
     if (start != writer->position) {
         fr_ring_clear_lookalike(writer, start);
         fr_ring_stamp_record(writer, FR_RECORD_SKIP, 0);
+        writer->last_lap = writer->position % FR_RING_SIZE + FR_CACHE_LINE;
         writer->position = start;
     }
     writer->clear_to = fr_min(free_to, start - start % FR_RING_SIZE + writer->width);

@@ -1,6 +1,5 @@
 #include "transport/shm/ring_bypass.h"
 
-#include "base/clock.h"
 #include "base/copy.h"
 #include "transport/shm/bypass.h"
 
@@ -8,9 +7,6 @@
 #define BYTES_PER_FENCE (3 * FR_KIB)
 
 #define GROUP_BYTES (16 * FR_KIB) /* the reader can start on none of them until all are written */
-
-/* A sender cannot count on many more leaving without progress: a wide ring holds 15 to 128. */
-#define BURST_AT_ONCE 64
 
 static size_t prefix_of(fr_record_kind kind)
 {
@@ -94,26 +90,6 @@ FR_NOINLINE unsigned fr_ring_bypass_write_group(fr_ring_link *link, const fr_fra
     }
     publish(writer, start, first_word);
     return done;
-}
-
-/*
- * Only the rest of a long burst waits: one with no progress call in it, and whose second half came
- * at more than a record a microsecond. A slower sender is not held up by its fences.
- */
-FR_NOINLINE bool fr_ring_bypass_gathers(fr_ring_link *link)
-{
-    if (link->burst.pass != link->set->home->pass) {
-        link->burst.pass = link->set->home->pass;
-        link->burst.records = 0;
-    }
-    if (++link->burst.records == BURST_AT_ONCE / 2)
-        link->burst.halfway = fr_now();
-    if (link->burst.records <= BURST_AT_ONCE)
-        return false;
-    if (fr_now() - link->burst.halfway < BURST_AT_ONCE / 2 * FR_MICROSECOND)
-        return true;
-    link->burst.records = 0;
-    return false;
 }
 
 /*

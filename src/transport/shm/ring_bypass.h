@@ -22,9 +22,6 @@ bool fr_ring_bypass_write(fr_ring_link *link, fr_record_kind kind, fr_frame fram
 /* Writes frames that suit, as the first must, behind one fence. Returns how many. */
 unsigned fr_ring_bypass_write_group(fr_ring_link *link, const fr_frame *frames, unsigned count);
 
-/* Counts a record, and says whether it had better wait for the next progress call, in a group. */
-bool fr_ring_bypass_gathers(fr_ring_link *link);
-
 /* The length of the pieces in which a frame of `total` bytes arrives soonest. */
 size_t fr_ring_bypass_awaited_piece(size_t total);
 

@@ -46,5 +46,6 @@ void fr_ring_link_fini(fr_ring_link *link)
 {
     fr_ring_link_set_width(link, 0);
     link->set->link_count--;
+    link->set->overflow -= link->overflow;
     fr_list_remove(&link->node);
 }

@@ -21,7 +21,9 @@ typedef struct {
     fr_list cold;
     fr_home *home;
     int link_count, wide_rings, vast_rings;
-    bool width_wanted; /* a busy link had to stay narrow */
+    bool width_wanted;    /* a busy link had to stay narrow */
+    size_t overflow;      /* the sum of the links' */
+    bool overflow_wanted; /* one has been refused more */
     uint64_t last_review;
     const void *last_shuttle; /* the one read last; only ever compared */
 } fr_ring_set;
@@ -69,12 +71,11 @@ typedef struct fr_ring_link {
     unsigned timings_within_die; /* in a row, since the ring was last narrowed */
     uint64_t timed_at;           /* the writer's position at the last timing */
     uint64_t reader_seen_at;     /* its reader's, when that was last loaded */
-    struct {
-        uint64_t halfway; /* the time */
-        unsigned pass, records;
-    } burst; /* of records written past the cache */
+    uint64_t stalled_at;         /* the reader's position when it was last waited for in vain */
+    size_t overflow; /* how far beyond its narrow part the ring has been touched by overflowing */
     bool hung_up;
-    bool refused; /* the peer never took the link, and so read none of it */
+    ucs_status_t end_status; /* with `end_cause`, if the peer has not simply gone */
+    const char *end_cause;
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;
 
@@ -83,7 +84,7 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
                        const fr_identity *peer);
 bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
                        size_t body_length);
-unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather);
+unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
 void fr_ring_link_fini(fr_ring_link *link);
 
 /*
@@ -138,6 +139,12 @@ FR_INLINE bool fr_ring_link_reserve(fr_ring_link *link, size_t length)
     return fr_likely(fr_ring_has_room(&link->writer, length)) ||
            fr_ring_link_make_room(link, length);
 }
+
+/* After that has failed, for a writer that may not be back soon: see ring_overflow.c. */
+bool fr_ring_link_insist(fr_ring_link *link);
+
+/* Gives back the pages that overflowing has touched, if the ring is empty. */
+void fr_ring_link_reclaim(fr_ring_link *link);
 
 /* Only keeps the accounts. */
 void fr_ring_link_set_width(fr_ring_link *link, size_t width);

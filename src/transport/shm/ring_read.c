@@ -25,8 +25,8 @@ static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
 
 static void end_as_hung_up(fr_ring_link *link)
 {
-    if (link->refused)
-        end_link(link, UCS_ERR_UNREACHABLE, "it refused the connection, as not meant for it");
+    if (link->end_cause)
+        end_link(link, link->end_status, link->end_cause);
     else
         end_link(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
 }
@@ -76,8 +76,9 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
     if (kind == FR_RECORD_FIRST && inside && length >= sizeof total + FR_FIRST_PIECE)
         memcpy(&total, data, sizeof total);
 
-    if (kind == FR_RECORD_SKIP) {
-        reader->position = fr_ring_next_lap(reader->position);
+    size_t offset = reader->position % FR_RING_SIZE, target = length * FR_CACHE_LINE;
+    if (kind == FR_RECORD_SKIP && (!target || (target > offset && target < FR_RING_SIZE))) {
+        reader->position += (target ? target : FR_RING_SIZE) - offset;
         return true;
     }
     if (kind == FR_RECORD_WHOLE && inside && !link->frame_left) {

@@ -64,6 +64,8 @@ static bool review_link(fr_ring_link *link)
 
     if (!wrote && link->set->width_wanted)
         fr_ring_link_narrow(link);
+    if (!wrote && link->set->overflow_wanted)
+        fr_ring_link_reclaim(link);
     return !wrote && !read;
 }
 
@@ -82,7 +84,7 @@ void fr_ring_set_review(fr_ring_set *set, uint64_t now)
     }
     if (due) {
         set->last_review = now;
-        set->width_wanted = false;
+        set->width_wanted = set->overflow_wanted = false;
     }
 }
 

@@ -99,7 +99,6 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     fr_ring_link *link = (fr_ring_link *)base;
     size_t length = head_length + body_length;
     if (fr_unlikely(length > FR_RECORD_MAX ||
-                    (length >= link->bypass_from && fr_ring_bypass_gathers(link)) ||
                     !write_whole(link, &(fr_frame){head, head_length, body, body_length})))
         return false;
     if (link->peer_sleeps && length >= link->bypass_from)
@@ -167,16 +166,17 @@ static unsigned write_some(fr_ring_link *link, const fr_frame *frames, unsigned 
     return write_whole(link, frames);
 }
 
-unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool may_gather)
+unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst)
 {
     fr_ring_link *link = (fr_ring_link *)base;
-    if (fr_unlikely(fr_ring_bypass_suits(link, frames)) && may_gather &&
-        fr_ring_bypass_gathers(link))
-        return 0;
     uint64_t start = link->writer.position;
     unsigned done = 0;
-    for (unsigned some = 1; some && done < count; done += some)
-        some = write_some(link, &frames[done], count - done);
+    while (done < count) {
+        unsigned some = write_some(link, &frames[done], count - done);
+        if (!some && !(in_burst && fr_ring_link_insist(link)))
+            break;
+        done += some;
+    }
     base->blocked = done < count;
     if (link->peer_sleeps && link->writer.position != start)
         fr_ring_link_wake(link, FR_WAKE_ON_DATA);

@@ -22,6 +22,13 @@ enum {
     FR_WAKE_ON_ROOM = 1 << 1,
 };
 
+typedef enum {
+    FR_SIDE_ABSENT, /* it has yet to take the link */
+    FR_SIDE_OPEN,
+    FR_SIDE_CLOSED, /* on purpose, as opposed to by dying */
+    FR_SIDE_REFUSED,
+} fr_side_state;
+
 /* One large copy. The receiver takes its chunks from the front, and the sender from the back. */
 typedef struct {
     alignas(FR_APART) _Atomic uint64_t claims; /* high half: ticket; low half: chunks claimed */
@@ -33,9 +40,11 @@ typedef struct {
     alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
     alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
     atomic_uint withdrawn;                            /* its buffers may no longer be touched */
-    _Atomic uint64_t proof_address;                   /* where, in its own memory... */
-    _Atomic uint64_t proof;                           /* ...this random number can be found */
-    _Atomic uint64_t era; /* grows when a guard of its falls; zero if it does not keep count */
+    atomic_uint state;                                /* an fr_side_state */
+    atomic_uint has_door;   /* the other side can reach its worker's: see socketless.h */
+    atomic_uint socketless; /* it has closed its socket, which then says nothing of its life */
+    _Atomic uint64_t proof_address;        /* where, in its own memory... */
+    _Atomic uint64_t proof;                /* ...this random number can be found */
     alignas(FR_APART) atomic_uint writing; /* it is copying into the other's memory */
     fr_copy_slot copies[FR_COPY_SLOTS];    /* for what it receives */
 } fr_segment_side;

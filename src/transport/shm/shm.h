@@ -5,6 +5,11 @@
  * starts writing at once: none of that waits for the other side. The socket then carries only
  * wake-ups or a refusal and, by closing, the news of a death. No name or file outlives the two
  * processes.
+ *
+ *   shm.c         a link and its socket
+ *   dial.c        opening one
+ *   door.c        accepting one
+ *   socketless.c  doing without the socket, when descriptors are scarce
  */
 #ifndef FR_TRANSPORT_SHM_SHM_H
 #define FR_TRANSPORT_SHM_SHM_H
@@ -12,6 +17,7 @@
 #include <sys/un.h>
 
 #include "transport/lobby.h"
+#include "transport/shm/gate.h"
 #include "transport/shm/ring_link.h"
 
 typedef struct fr_shm fr_shm;
@@ -27,7 +33,25 @@ struct fr_shm {
     fr_shm_door abstract; /* for this network namespace */
     fr_shm_door folder;   /* for whoever shares FERRULE_SHM_DIR */
     struct sockaddr_un folder_address;
+    fr_list socketless; /* links, the one whose peer was checked longest ago first */
+    fr_timer socketless_timer;
 };
+
+typedef struct {
+    struct sockaddr_un name;
+    socklen_t length;
+} fr_door_address;
+
+/* A hello whose descriptor the kernel would not carry, and which the worker is to borrow. */
+typedef struct {
+    fr_greeting hello;
+    int64_t memfd; /* in the dialler's process */
+} fr_shm_bare_hello;
+
+typedef union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+} fr_one_descriptor;
 
 typedef enum {
     FR_ACCESS_UNKNOWN,
@@ -38,7 +62,11 @@ typedef enum {
 typedef struct {
     fr_ring_link ring;
     fr_watch socket;
-    struct fr_introduction *introduction; /* while the greeting could not be sent yet */
+    fr_shm *shm;
+    struct fr_introduction *introduction; /* while the dialler still holds the memfd */
+    uint64_t peer_id;
+    bool by_folder; /* the two workers' doors are in FERRULE_SHM_DIR */
+    fr_list socketless_node;
 
     /* For direct.c. */
     pid_t pid; /* zero if the peer is another user's, or invisible from this pid namespace */
@@ -47,6 +75,8 @@ typedef struct {
     struct {          /* the guard that was last found standing */
         uint64_t address, value, era, at;
     } standing;
+    fr_gate *gate; /* the peer's, once a put or a get has needed it */
+    fr_gate_slot *gate_slot;
     fr_access reading, writing;
     unsigned busy_slots;
     uint32_t last_ticket;
@@ -56,12 +86,42 @@ typedef struct {
 /* Why this process cannot use shared memory, or null. */
 const char *fr_shm_obstacle(void);
 
+void fr_shm_init(fr_shm *shm, fr_ring_set *rings);
+
 /* Starts listening, if it can: `abstract.open` and `folder.open` tell. */
-ucs_status_t fr_shm_open(fr_shm *shm, fr_ring_set *rings);
+ucs_status_t fr_shm_open(fr_shm *shm);
 void fr_shm_close(fr_shm *shm);
 
 /* UCS_ERR_UNREACHABLE, with `*why`, invites another transport. Other failures are logged. */
 ucs_status_t fr_shm_dial(fr_shm *shm, const fr_contact *peer, const fr_greeting *hello,
                          fr_link **link_p, const char **why);
+
+/* Among these files */
+
+/* False if the name does not fit. */
+bool fr_shm_name_door(const fr_shm *shm, bool by_folder, uint64_t id, fr_door_address *address);
+
+/* The process at the other end of a socket; or zero, if it is invisible or not `*same_user`. */
+pid_t fr_shm_peer_pid(int fd, bool *same_user);
+
+/* Takes the socket only on success. Failure sets errno. Side 0 is the dialler's. */
+fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
+                                bool by_folder);
+bool fr_shm_link_watch(fr_shm_link *link);
+
+/* Frees a link without a word to the peer. */
+void fr_shm_link_free(fr_shm_link *link);
+
+/* Ends the link, as what the peer has left in the segment explains. */
+void fr_shm_link_hang_up(fr_shm_link *link);
+
+/* The peer of a link with an `introduction` has spoken, or hung up. `said` may be null. */
+void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said);
+void fr_shm_dial_cancel(fr_shm_link *link);
+
+static inline fr_poller *fr_shm_poller(const fr_shm *shm)
+{
+    return &shm->rings->home->poller;
+}
 
 #endif

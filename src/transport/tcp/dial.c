@@ -2,8 +2,13 @@
  * Opening a TCP link without ever blocking.
  *
  * With one route there is nothing to decide: the greeting and the first frames go out at once,
- * and need nothing from the peer. With several, some may drop packets or lead to a stranger. They
- * are tried in waves, best first; each asks who is there, and the first right answer wins.
+ * and need nothing from the peer's program. With several, some may drop packets or lead to a
+ * stranger. They are tried in waves, best first; each asks who is there, and the first right answer
+ * wins.
+ *
+ * A busy worker's accept queue fills up, and its kernel then ignores us just as a dead host would.
+ * So when an attempt times out, the host is asked for port zero, at which nothing can listen. If it
+ * refuses that, it is alive, and the attempt is made again.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -16,10 +21,20 @@
 #include "transport/tcp/tcp.h"
 
 #define WAVE_PERIOD (50 * FR_MILLISECOND)
+#define LONGEST_HOST_CHECK (4 * FR_SECOND) /* time for three tries */
+#define FIRST_ACK_CHECK (100 * FR_MICROSECOND)
+#define RAREST_ACK_CHECK (50 * FR_MILLISECOND)
 
 enum {
     REDIALS = 2
 };
+
+typedef enum {
+    CONNECTING,
+    GREETED,       /* the hello has gone, and its acknowledgement is awaited */
+    ASKED,         /* a probe or a call has gone, and its answer is awaited */
+    CHECKING_HOST, /* the socket is one to port zero */
+} attempt_stage;
 
 typedef struct {
     fr_watch watch; /* has a descriptor while the attempt is under way */
@@ -27,7 +42,7 @@ typedef struct {
     fr_sockaddr address;
     uint64_t started;
     unsigned redials;
-    bool asked;
+    attempt_stage stage;
     size_t received;
     fr_greeting answer;
 } attempt;
@@ -38,6 +53,8 @@ typedef struct fr_tcp_dial {
     uint32_t knock;
     fr_sockaddr local; /* without a family unless the application chose it */
     fr_timer timer;
+    fr_backoff ack_timer; /* no event announces an acknowledgement */
+    bool said_busy;
     ucs_status_t status; /* of the most telling failure so far, which `cause` explains */
     char cause[160];
     unsigned count, started, alive;
@@ -62,6 +79,7 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
     for (unsigned i = 0; i < dial->started; i++)
         fr_poller_close(poller_of(dial), &dial->attempts[i].watch);
     fr_timer_stop(poller_of(dial), &dial->timer);
+    fr_timer_stop(poller_of(dial), &dial->ack_timer.timer);
     free(dial);
     link->dial = NULL;
 }
@@ -87,7 +105,7 @@ static void give_up_on_errno(attempt *try, int error)
 }
 
 /* Returns 0 or an errno. */
-static int open_socket(attempt *try)
+static int open_socket(attempt *try, attempt_stage stage)
 {
     tcp_dial *dial = try->dial;
     fr_tcp *tcp = dial->link->tcp;
@@ -102,24 +120,79 @@ static int open_socket(attempt *try)
     else if (bind(fd, &dial->local.any, fr_sockaddr_length(&dial->local)) != 0)
         return errno;
 
-    uint64_t milliseconds = tcp->home->settings->connect_timeout / FR_MILLISECOND;
-    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, (int)fr_min(milliseconds, INT32_MAX));
+    uint64_t timeout = tcp->home->settings->connect_timeout;
+    if (stage == CHECKING_HOST) {
+        timeout = fr_min(timeout / 4 + FR_MILLISECOND, LONGEST_HOST_CHECK);
+        route.port = 0;
+    }
+    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT,
+                     (int)fr_min(timeout / FR_MILLISECOND, INT32_MAX));
     try->started = fr_now();
-    try->asked = false;
+    try->stage = stage;
     try->received = 0;
-    if (connect(fd, &try->address.any, fr_sockaddr_length(&try->address)) != 0 &&
-        errno != EINPROGRESS && errno != EINTR)
+    fr_sockaddr address = stage == CHECKING_HOST ? fr_route_sockaddr(&route) : try->address;
+    if (connect(fd, &address.any, fr_sockaddr_length(&address)) != 0 && errno != EINPROGRESS &&
+        errno != EINTR)
         return errno;
     return fr_poller_watch(poller_of(dial), &try->watch, EPOLLOUT) ? 0 : errno;
+}
+
+static void reopen(attempt *try, attempt_stage stage)
+{
+    fr_poller_close(poller_of(try->dial), &try->watch);
+    int error = open_socket(try, stage);
+    if (error)
+        give_up_on_errno(try, stage == CHECKING_HOST ? ETIMEDOUT : error);
 }
 
 /* A worker turns out connections that stay silent, as ours did if this process was busy. */
 static void redial(attempt *try)
 {
-    fr_poller_close(poller_of(try->dial), &try->watch);
-    int error = try->redials++ < REDIALS ? open_socket(try) : ECONNRESET;
-    if (error)
+    if (try->redials++ < REDIALS)
+        reopen(try, CONNECTING);
+    else
+        give_up_on_errno(try, ECONNRESET);
+}
+
+/*
+ * If the queue fills up in the middle of a handshake, the connection exists at this end only. What
+ * is sent on it goes unacknowledged, until it times out or the other end gives up and resets it.
+ */
+static void connection_failed(attempt *try, int error)
+{
+    bool ignored = fr_tcp_unacknowledged(try->watch.fd) && fr_now() - try->started > FR_SECOND;
+    if (error == ETIMEDOUT)
+        reopen(try, CHECKING_HOST);
+    else if (try->stage == CONNECTING)
         give_up_on_errno(try, error);
+    else if (ignored)
+        reopen(try, CONNECTING);
+    else
+        redial(try);
+}
+
+static int socket_error(const attempt *try)
+{
+    int error = 0;
+    socklen_t length = sizeof error;
+    getsockopt(try->watch.fd, SOL_SOCKET, SO_ERROR, &error, &length);
+    return error;
+}
+
+static void host_checked(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    if (socket_error(try) != ECONNREFUSED) {
+        give_up_on_errno(try, ETIMEDOUT);
+        return;
+    }
+    if (!dial->said_busy)
+        fr_warn(
+            "still waiting for the peer (%s), whose host is up: it is busy and has more callers "
+            "than net.core.somaxconn, or a firewall drops packets to its port",
+            dial->link->link.peer_name);
+    dial->said_busy = true;
+    reopen(try, CONNECTING);
 }
 
 /* Makes the attempt's socket the link's, which frees the dial. */
@@ -135,9 +208,11 @@ static void commit(attempt *try)
         return;
     }
     try->watch.fd = -1;
+    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
+    link->unheard = try->stage == GREETED;
 
-    /* The hello comes last: it may be said only once, since the peer binds an endpoint to it. */
-    if (!call && !fr_tcp_say(fd, &try->dial->greeting)) {
+    /* The hello comes last: it may arrive only once, since the peer binds an endpoint to it. */
+    if (!call && try->stage == ASKED && !fr_tcp_say(fd, &try->dial->greeting)) {
         link->write_error = errno;
         shutdown(fd, SHUT_RDWR);
     }
@@ -157,19 +232,51 @@ static bool is_fresh(const attempt *try)
     return fr_now() - try->started < FR_LOBBY_GRACE / 3;
 }
 
+static void check_ack(fr_timer *timer)
+{
+    tcp_dial *dial = fr_container_of(timer, tcp_dial, ack_timer.timer);
+    attempt *try = &dial->attempts[0];
+    if (try->stage != GREETED || try->watch.fd < 0)
+        return;
+    if (fr_tcp_unacknowledged(try->watch.fd))
+        fr_backoff_repeat(poller_of(dial), &dial->ack_timer, RAREST_ACK_CHECK);
+    else
+        commit(try);
+}
+
+/*
+ * No send may complete until the acknowledgement shows that the connection exists at both ends.
+ * Within a host that takes no time, unless another processor is busy with the peer's socket.
+ */
+static void greet(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    int fd = try->watch.fd;
+    try->stage = GREETED;
+    if (!fr_tcp_say(fd, &dial->greeting)) {
+        redial(try);
+        return;
+    }
+    for (uint64_t until = fr_time_after(FIRST_ACK_CHECK); fr_tcp_unacknowledged(fd);) {
+        if (fr_now() > until) {
+            fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
+            fr_backoff_start(poller_of(dial), &dial->ack_timer, FIRST_ACK_CHECK, check_ack);
+            return;
+        }
+    }
+    commit(try);
+}
+
 static void connected(attempt *try)
 {
     tcp_dial *dial = try->dial;
-    int fd = try->watch.fd, error = 0;
-    socklen_t length = sizeof error;
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &error, &length);
+    int fd = try->watch.fd, error = socket_error(try);
     if (error) {
-        give_up_on_errno(try, error);
+        connection_failed(try, error);
         return;
     }
-    fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
     if (needs_no_answer(dial) && is_fresh(try)) {
-        commit(try);
+        greet(try);
         return;
     }
 
@@ -179,7 +286,7 @@ static void connected(attempt *try)
         question.secret = dial->knock;
     }
     fr_tcp_keep_alive(dial->link->tcp, fd);
-    try->asked = true;
+    try->stage = ASKED;
     fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
     if (!fr_tcp_say(fd, &question))
         redial(try);
@@ -197,6 +304,8 @@ static void judge_answer(attempt *try)
     } else if (answer->kind == FR_GREET_WELCOME &&
                (is_call(dial) || answer->from.id == dial->greeting.target)) {
         commit(try);
+    } else if (answer->kind == FR_GREET_FULL) {
+        give_up(try, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT);
     } else if (!is_call(dial)) {
         give_up(try, UCS_ERR_UNREACHABLE, "another worker has its port");
     } else if (answer->kind == FR_GREET_MOVED) {
@@ -213,7 +322,7 @@ static void hear_answer(attempt *try)
     if (got < 0 && fr_errno_is_transient(errno))
         return;
     if (got <= 0) {
-        redial(try);
+        connection_failed(try, got ? errno : ECONNRESET);
         return;
     }
     try->received += (size_t)got;
@@ -229,10 +338,16 @@ static void attempt_ready(fr_watch *watch, uint32_t events)
 {
     (void)events;
     attempt *try = fr_container_of(watch, attempt, watch);
-    if (try->asked)
-        hear_answer(try);
-    else
+    if (try->stage == CONNECTING)
         connected(try);
+    else if (try->stage == ASKED)
+        hear_answer(try);
+    else if (try->stage == CHECKING_HOST)
+        host_checked(try);
+    else if (fr_tcp_unacknowledged(watch->fd))
+        connection_failed(try, socket_error(try));
+    else
+        commit(try);
 }
 
 /* Each wave is one larger than all before it, so a thousand routes take ten. */
@@ -244,7 +359,7 @@ static void start_wave(tcp_dial *dial)
     dial->alive += end - dial->started;
     while (dial->started < end) {
         attempt *try = &dial->attempts[dial->started++];
-        int error = open_socket(try);
+        int error = open_socket(try, CONNECTING);
         if (error)
             give_up_on_errno(try, error);
     }
@@ -275,6 +390,7 @@ static tcp_dial *create_dial(fr_tcp *tcp, unsigned count, const fr_greeting *gre
     dial->greeting = *greeting;
     dial->count = count;
     fr_timer_init(&dial->timer, timer_expired);
+    fr_timer_init(&dial->ack_timer.timer, check_ack);
     for (unsigned i = 0; i < count; i++)
         dial->attempts[i] = (attempt){.watch = {.fd = -1, .ready = attempt_ready}, .dial = dial};
     return dial;

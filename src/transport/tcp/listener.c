@@ -14,8 +14,8 @@ static fr_visit greet(fr_visitor *visitor)
         return visit;
 
     int fd = visitor->watch.fd;
-    if (visitor->greeting.kind != FR_GREET_CALL) {
-        fr_tcp_answer(listener->tcp, fd, FR_GREET_REFUSE);
+    if (visitor->greeting.kind != FR_GREET_CALL || visitor->over_limit) {
+        fr_tcp_answer(listener->tcp, fd, visitor->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
         return FR_VISITOR_LEAVES;
     }
     fr_caller caller = {fd, visitor->greeting, fr_route_of_socket(fd, false),

@@ -61,6 +61,34 @@ static int queued_bytes(int fd, unsigned long kind)
     return ioctl(fd, kind, &bytes) == 0 ? bytes : 0;
 }
 
+size_t fr_tcp_unacknowledged(int fd)
+{
+    return (size_t)queued_bytes(fd, SIOCOUTQ);
+}
+
+/* Loopback loses nothing once it is sent, and its acknowledgements are delayed like any others. */
+static size_t bytes_at_risk(const fr_tcp_link *link)
+{
+    return (size_t)queued_bytes(link->watch.fd, link->link.local ? SIOCOUTQNSD : SIOCOUTQ);
+}
+
+bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
+{
+    fr_tcp_link *link = (fr_tcp_link *)base;
+    if (link->delivered < sent && !link->ended)
+        link->delivered = base->sent - fr_min(base->sent, bytes_at_risk(link));
+    return link->delivered >= sent;
+}
+
+/* A peer that reads its last message and exits may never acknowledge it. */
+void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status)
+{
+    size_t lost = status == UCS_ERR_CONNECTION_RESET
+                      ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD)
+                      : bytes_at_risk(link);
+    link->delivered = link->link.sent - fr_min(link->link.sent, lost);
+}
+
 static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
 {
     struct tcp_info info = {0};
@@ -123,8 +151,8 @@ static bool nothing_to_lose(fr_tcp_link *link)
     ssize_t got = recv(link->watch.fd, NULL, 16 * FR_MIB, MSG_TRUNC); /* reads into nowhere */
     if (got == 0 || (got < 0 && !fr_errno_is_transient(errno)))
         return true;
-    /* Loopback loses nothing once sent. The one byte is our FIN, whose ack may be delayed. */
-    return queued_bytes(link->watch.fd, link->link.local ? SIOCOUTQNSD : SIOCOUTQ) <= 1 ||
+    /* The goodbye and the FIN are not worth waiting for: their acknowledgement may be delayed. */
+    return bytes_at_risk(link) <= sizeof(uint64_t) + 1 ||
            (interval_of(link->tcp) && !link->link.local && has_fallen_silent(link, fr_now()));
 }
 

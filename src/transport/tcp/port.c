@@ -7,6 +7,9 @@
 #include "base/system.h"
 #include "transport/tcp/tcp.h"
 
+/* Far longer than a sender can take to heed that this worker is full: see write.c. */
+#define EVICTION_PERIOD (50 * FR_MILLISECOND)
+
 typedef struct fr_tcp_port {
     fr_lobby lobby;
     fr_tcp *tcp;
@@ -22,8 +25,9 @@ bool fr_tcp_say(int fd, const fr_greeting *greeting)
 
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
 {
-    fr_greeting answer =
-        kind == FR_GREET_REFUSE ? fr_greeting_refusal() : fr_greeting_make(kind, &tcp->home->self);
+    /* A stranger learns nothing from being turned away. */
+    bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
+    fr_greeting answer = fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->home->self);
     if (fr_tcp_say(fd, &answer))
         return;
     if (fr_errno_is_shortage(errno))
@@ -74,12 +78,45 @@ fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor)
     return visitor->received == sizeof *greeting ? FR_VISITOR_KNOWN : FR_VISITOR_WAITS;
 }
 
+/*
+ * A visitor on the reserve of descriptors cannot stay, but may have sends that it holds complete.
+ * So it is told to stop, and its link ends once it has fallen quiet.
+ */
+static void evict(fr_tcp_link *link)
+{
+    fr_tcp *tcp = link->tcp;
+    fr_tcp_answer(tcp, link->watch.fd, FR_GREET_FULL);
+    link->link.blocked = link->link.peer_left = true;
+    link->received_at_review = UINT64_MAX;
+    fr_list_append(&tcp->evicted, &link->evicted_node);
+    if (!fr_timer_running(&tcp->eviction_timer))
+        fr_timer_start(&tcp->home->poller, &tcp->eviction_timer, EVICTION_PERIOD);
+}
+
+static void review_evicted(fr_timer *timer)
+{
+    fr_tcp *tcp = fr_container_of(timer, fr_tcp, eviction_timer);
+    fr_list_each_safe (at, &tcp->evicted) {
+        fr_tcp_link *link = fr_container_of(at, fr_tcp_link, evicted_node);
+        fr_tcp_link_read(link);
+        if (link->received == link->received_at_review && !link->held && !link->ended &&
+            !fr_tcp_unacknowledged(link->watch.fd))
+            fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, fr_errno_text(EMFILE));
+        link->received_at_review = link->received;
+    }
+    fr_fd_refill_reserve();
+    if (!fr_list_empty(&tcp->evicted))
+        fr_timer_start(&tcp->home->poller, timer, EVICTION_PERIOD);
+}
+
 static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
     fr_admission admission = link && fr_tcp_link_start(link, fr_visitor_unwatch(visitor))
                                  ? tcp->admit(tcp->home, &link->link, &visitor->greeting)
                                  : FR_LINK_LATER;
+    if (admission == FR_LINK_TAKEN && visitor->over_limit)
+        evict(link);
     if (admission == FR_LINK_TAKEN)
         return fr_visitor_take(visitor);
     if (link)
@@ -96,7 +133,13 @@ static fr_visit greet(fr_visitor *visitor)
         return visit;
 
     const fr_greeting *greeting = &visitor->greeting;
-    if (fr_home_trusts(tcp->home, greeting))
+    bool trusted = fr_home_trusts(tcp->home, greeting);
+    bool is_tether = greeting->from.flags & tcp->home->self.flags & FR_WORKER_OFI;
+    if (visitor->over_limit && (!trusted || is_tether)) { /* it has sent nothing else yet */
+        fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_FULL);
+        return FR_VISITOR_LEAVES;
+    }
+    if (trusted)
         return admit(tcp, visitor);
     bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == tcp->home->self.id &&
                   greeting->secret == tcp->home->knock;
@@ -223,6 +266,9 @@ void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network)
     *tcp = (fr_tcp){.home = home, .network = network, .last_foreign_version = FR_WIRE_VERSION};
     fr_list_init(&tcp->hot);
     fr_list_init(&tcp->stalled);
+    fr_list_init(&tcp->evicted);
+    fr_timer_init(&tcp->eviction_timer, review_evicted);
+    fr_tcp_read_init(tcp);
     fr_tcp_liveness_init(tcp);
 }
 

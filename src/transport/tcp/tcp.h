@@ -1,8 +1,10 @@
 /*
  * Links over TCP. After the greeting, each frame is preceded by its length in eight bytes.
  *
- *   stream.c    moving frames
- *   liveness.c  noticing a dead path, and seeing the last bytes off after a close
+ *   link.c      a link's life, and which are polled
+ *   write.c     sending frames
+ *   read.c      receiving them
+ *   liveness.c  noticing a dead path, and seeing the last bytes off
  *   dial.c      finding a path to a worker, or calling a listener
  *   port.c      the worker's own port
  *   listener.c  an application's port
@@ -14,6 +16,15 @@
 #include "transport/lobby.h"
 #include "transport/tcp/network.h"
 
+/* In a frame's length: the sender's kernel may be holding more, until this one is acknowledged. */
+#define FR_TCP_MORE_IS_HELD (UINT64_C(1) << 63)
+
+/* What may stand in place of a length: the first eight bytes of a greeting of this kind. */
+static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
+{
+    return (uint32_t)prefix == FR_MAGIC && prefix >> 48 == kind;
+}
+
 typedef struct fr_tcp {
     fr_list hot; /* links with recent traffic */
     fr_list stalled;
@@ -21,6 +32,11 @@ typedef struct fr_tcp {
     unsigned link_count;
     char *buffer; /* every link reads into this one, unless it has stalled and kept it */
     uint64_t last_review;
+
+    fr_list holding; /* links whose peers' kernels may be holding frames back */
+    fr_timer holding_timer;
+    fr_list evicted; /* links that were accepted on the reserve of descriptors */
+    fr_timer eviction_timer;
 
     fr_list in_flight; /* links whose peers' kernels may not have acknowledged everything */
     fr_timer liveness_timer;
@@ -43,7 +59,7 @@ typedef struct {
     fr_watch watch;
     const fr_link_events *events; /* the home's, unless it is an ofi link's tether */
     fr_tcp *tcp;
-    fr_list hot_node, stalled_node;
+    fr_list hot_node, stalled_node, holding_node, evicted_node;
     fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
     bool active;         /* since the last review */
     bool ended;
@@ -52,6 +68,13 @@ typedef struct {
     unsigned burst;      /* small writes in quick succession */
     unsigned burst_pass; /* all within this pass */
     uint64_t burst_end;
+    bool gathering;   /* Nagle's algorithm is on, for the frames that the link has `taken` */
+    uint64_t counted; /* such frames that have since been pushed and counted, ever */
+
+    bool unheard;       /* this end dialled, and the peer may yet say that it is full */
+    uint64_t heeded_at; /* the tick at which that was last looked for */
+    uint64_t received, received_at_review; /* reads that brought something */
+    uint64_t delivered; /* so many of the bytes `sent` are known to be with the peer's kernel */
 
     size_t frame_left; /* of the frame that is part read */
     size_t carried;    /* too little of a frame to offer yet */
@@ -69,12 +92,13 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_fini(fr_tcp *tcp);
 /* Reads on. FR_VISITOR_KNOWN means that a whole greeting of this version has arrived. */
 fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
+#define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
 #define FR_VERSION_TEXT 128
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
 bool fr_tcp_say(int fd, const fr_greeting *greeting);
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind);
 
-/* stream.c */
+/* link.c */
 int fr_tcp_socket(const fr_tcp *tcp, int family);
 /* The link is `connecting` until it is given a socket, which it takes only on success. */
 fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp);
@@ -82,12 +106,29 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd);
 /* Takes the socket back from a link that never had an owner, and frees the link. */
 void fr_tcp_link_discard(fr_tcp_link *link);
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
-unsigned fr_tcp_link_read(fr_tcp_link *link);
+void fr_tcp_link_heat(fr_tcp_link *link);
 /* Reads the hot links directly if they are few, and retries stalled ones. */
 unsigned fr_tcp_poll(fr_tcp *tcp);
 /* Whether that would find something. */
 bool fr_tcp_has_work(fr_tcp *tcp);
 void fr_tcp_review(fr_tcp *tcp, uint64_t now);
+
+static inline fr_poller *fr_tcp_poller(const fr_tcp_link *link)
+{
+    return &link->tcp->home->poller;
+}
+
+/* write.c: the link's operations of the same names. */
+bool fr_tcp_send(fr_link *base, const void *head, size_t head_length, const void *body,
+                 size_t body_length);
+unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
+void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame);
+
+/* read.c */
+void fr_tcp_read_init(fr_tcp *tcp);
+unsigned fr_tcp_link_read(fr_tcp_link *link);
+/* Offers a stalled link's frames again, and says whether any was taken. */
+bool fr_tcp_link_resume(fr_tcp_link *link);
 
 /* With this few, asking each socket is quicker than asking epoll and then the socket. */
 #define FR_TCP_READ_DIRECTLY 2
@@ -96,6 +137,11 @@ void fr_tcp_review(fr_tcp *tcp, uint64_t now);
 void fr_tcp_liveness_init(fr_tcp *tcp);
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
 void fr_tcp_note_in_flight(fr_tcp_link *link);
+/* Bytes that the peer's kernel has yet to acknowledge. */
+size_t fr_tcp_unacknowledged(int fd);
+/* The link's operation; and what keeps that true once a link with this `status` has ended. */
+bool fr_tcp_has_delivered(fr_link *base, uint64_t sent);
+void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status);
 /* Closes the socket and frees the link, once that can lose nothing. */
 void fr_tcp_linger(fr_tcp_link *link);
 void fr_tcp_liveness_fini(fr_tcp *tcp);

@@ -1,0 +1,82 @@
+#include "core/obituary.h"
+
+#include <string.h>
+
+#include "base/log.h"
+#include "core/endpoint.h"
+
+/* Long enough for the rest of a job that is ending to end. */
+#define GRACE (200 * FR_MILLISECOND)
+#define PERIOD FR_SECOND
+
+static void announce(const char *name, unsigned others)
+{
+    char more[40] = "";
+    if (others)
+        snprintf(more, sizeof more, " and %u more", others);
+    fr_error(
+        "lost the peer (%s)%s: it has died or exited, or its connection was reset; whatever is "
+        "awaited from it will never come, and its own output may say more",
+        name, more);
+}
+
+/* Waiting for an active message or for a put takes no call, so it can only be suspected. */
+static bool may_be_waiting(const fr_worker *worker)
+{
+    return !fr_list_empty(&worker->posted.list) ||
+           worker->failed_probes != worker->obituary.probes || worker->am_handler_count ||
+           worker->context->regions.keys_are_out;
+}
+
+static void look(fr_timer *timer)
+{
+    fr_worker *worker = fr_container_of(timer, fr_worker, obituary.timer);
+    if (may_be_waiting(worker))
+        announce(worker->obituary.name, worker->obituary.others);
+    else
+        fr_timer_start(&worker->site.home.poller, timer, PERIOD);
+}
+
+static void log_when_waiting(const fr_conn *conn)
+{
+    fr_worker *worker = conn->worker;
+    fr_obituary *obituary = &worker->obituary;
+    obituary->peer_id = conn->peer_id;
+    if (fr_timer_running(&obituary->timer)) { /* the first is likely to be the cause of the rest */
+        obituary->others++;
+        return;
+    }
+    obituary->others = 0;
+    obituary->probes = worker->failed_probes;
+    memcpy(obituary->name, conn->link->peer_name, sizeof obituary->name);
+    obituary->timer.expired = look;
+    fr_timer_start(&worker->site.home.poller, &obituary->timer, GRACE);
+}
+
+/* An application that gets an error callback knows better than to wait for the peer later. */
+bool fr_obituary_note(fr_conn *conn)
+{
+    const fr_ep *ep = conn->ep;
+    if (conn->peer_id == conn->worker->obituary.peer_id)
+        return false;
+    bool has_callback = ep && ep->err_handler.cb;
+    bool waiting = (ep && !fr_list_empty(&ep->stream_receives)) ||
+                   (has_callback && !fr_list_empty(&conn->worker->posted.list));
+    if (waiting) {
+        fr_obituary_dismiss(conn);
+        announce(conn->link->peer_name, 0);
+    } else if (!has_callback) {
+        log_when_waiting(conn);
+    }
+    return waiting;
+}
+
+void fr_obituary_dismiss(const fr_conn *conn)
+{
+    fr_worker *worker = conn->worker;
+    fr_obituary *obituary = &worker->obituary;
+    if (conn->peer_id == obituary->peer_id && !obituary->others)
+        fr_timer_stop(&worker->site.home.poller, &obituary->timer);
+    if (!fr_timer_running(&obituary->timer))
+        obituary->peer_id = conn->peer_id;
+}

@@ -1,0 +1,19 @@
+/*
+ * Saying that a peer has died, when its death has failed no operation.
+ *
+ * A tagged receive belongs to the worker, so nothing tells whether the dead peer was to match it. A
+ * job would hang without a word. But many healthy programs exit without destroying their workers,
+ * so the line is written only once this worker is seen to be waiting for something.
+ */
+#ifndef FR_CORE_OBITUARY_H
+#define FR_CORE_OBITUARY_H
+
+#include "core/conn.h"
+
+/* The connection has ended without its peer closing it. Returns whether that has been logged. */
+bool fr_obituary_note(fr_conn *conn);
+
+/* The caller is logging the loss of this connection's peer, which needs no second line. */
+void fr_obituary_dismiss(const fr_conn *conn);
+
+#endif

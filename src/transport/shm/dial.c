@@ -1,0 +1,185 @@
+/*
+ * Opening a shared-memory link without ever blocking.
+ *
+ * Normally the hello carries the memfd, and the link is open at once. But the kernel limits how
+ * many descriptors one user has in flight, and those sent to busy workers stay in flight. Past that
+ * limit the hello only names the memfd, and the link opens when the worker has borrowed it.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.h"
+#include "base/system.h"
+#include "transport/shm/memfd.h"
+#include "transport/shm/socketless.h"
+
+#define RETRY_PERIOD (5 * FR_MILLISECOND)
+
+/* A hello that has yet to bring the worker its memfd. */
+struct fr_introduction {
+    fr_timer timer;
+    fr_shm_link *link;
+    fr_door_address address;
+    fr_greeting hello;
+    int memfd;
+    bool connected;
+    uint64_t deadline; /* for the kernel to carry the memfd, once borrowing is ruled out */
+};
+
+void fr_shm_dial_cancel(fr_shm_link *link)
+{
+    if (!link->introduction)
+        return;
+    fr_timer_stop(fr_shm_poller(link->shm), &link->introduction->timer);
+    fr_fd_close(link->introduction->memfd);
+    free(link->introduction);
+    link->introduction = NULL;
+}
+
+static void open_for_frames(fr_shm_link *link)
+{
+    fr_shm_dial_cancel(link);
+    link->ring.link.connecting = link->ring.link.blocked = false;
+}
+
+static bool send_hello(int fd, const fr_greeting *hello, int memfd)
+{
+    fr_one_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof memfd),
+                                            .cmsg_level = SOL_SOCKET,
+                                            .cmsg_type = SCM_RIGHTS}};
+    memcpy(CMSG_DATA(&control.header), &memfd, sizeof memfd);
+    struct iovec data = {(void *)hello, sizeof *hello};
+    struct msghdr message = {.msg_iov = &data,
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    return sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello;
+}
+
+static void rule_out_borrowing(struct fr_introduction *pending)
+{
+    pending->deadline = fr_time_after(pending->link->ring.set->home->settings->connect_timeout);
+}
+
+/* A server does not lend: it gives up on a link that is not open at once, and uses TCP. */
+static bool lend_memfd(struct fr_introduction *pending)
+{
+    fr_shm_bare_hello bare = {pending->hello, pending->memfd};
+    return !pending->deadline && !(pending->hello.channel & FR_CLIENT_CHANNEL) &&
+           send(pending->link->socket.fd, &bare, sizeof bare, MSG_NOSIGNAL) == sizeof bare;
+}
+
+/* Returns 0 once the hello is sent or will be tried again, and an errno otherwise. */
+static int introduce(fr_shm_link *link)
+{
+    struct fr_introduction *pending = link->introduction;
+    const fr_door_address *address = &pending->address;
+    int fd = link->socket.fd;
+
+    if (!pending->connected)
+        pending->connected = connect(fd, (const void *)&address->name, address->length) == 0;
+    if (pending->connected) {
+        bool same_user;
+        link->pid = fr_shm_peer_pid(fd, &same_user);
+        if (!same_user && !link->by_folder) /* a folder's own permissions say who may use it */
+            return EACCES;
+        if (fr_shm_link_watch(link) && send_hello(fd, &pending->hello, pending->memfd)) {
+            open_for_frames(link);
+            if (fr_fd_is_scarce(fd) && link->ring.mine->has_door)
+                fr_socketless_begin(link);
+            return 0;
+        }
+    }
+    int error = errno;
+    if (error == ETOOMANYREFS && lend_memfd(pending))
+        return 0;
+    bool overdue = pending->deadline && fr_now() > pending->deadline;
+    if (error != EAGAIN && error != EINTR && (error != ETOOMANYREFS || overdue))
+        return error;
+    fr_timer_start(fr_shm_poller(link->shm), &pending->timer, RETRY_PERIOD);
+    return 0;
+}
+
+static void introduce_again(fr_timer *timer)
+{
+    fr_shm_link *link = fr_container_of(timer, struct fr_introduction, timer)->link;
+    int error = introduce(link);
+    if (error == ETOOMANYREFS || fr_errno_is_shortage(error)) {
+        link->ring.end_status = UCS_ERR_EXCEEDS_LIMIT;
+        link->ring.end_cause = fr_errno_text(error);
+    }
+    if (error)
+        fr_shm_link_hang_up(link);
+}
+
+void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said)
+{
+    fr_side_state state = link->ring.theirs->state;
+    if (state == FR_SIDE_OPEN || state == FR_SIDE_CLOSED) {
+        open_for_frames(link);
+    } else if (said && fr_greeting_is(said, FR_GREET_RESEND)) {
+        rule_out_borrowing(link->introduction);
+        fr_timer_start(fr_shm_poller(link->shm), &link->introduction->timer, 0);
+    }
+}
+
+/* Returns 0 or an errno. */
+static int dial_at(fr_shm *shm, bool by_folder, const fr_contact *peer, const fr_greeting *hello,
+                   fr_link **link_p)
+{
+    struct fr_introduction *pending = malloc(sizeof *pending);
+    if (!pending)
+        return ENOMEM;
+    *pending = (struct fr_introduction){.hello = *hello, .memfd = -1};
+    fr_timer_init(&pending->timer, introduce_again);
+    fr_shm_name_door(shm, by_folder, peer->who.id, &pending->address);
+
+    /* Connecting is how we learn that the peer is on this host, so it comes before the memory. */
+    int fd = fr_socket(AF_UNIX, SOCK_STREAM);
+    pending->connected =
+        fd >= 0 && connect(fd, (const void *)&pending->address.name, pending->address.length) == 0;
+    if (pending->connected || (fd >= 0 && errno == EAGAIN))
+        pending->memfd = fr_memfd_create("ferrule-link", sizeof(fr_segment));
+    fr_shm_link *link = pending->memfd >= 0
+                            ? fr_shm_link_create(shm, fd, pending->memfd, 0, &peer->who, by_folder)
+                            : NULL;
+    if (!link) {
+        int error = errno;
+        fr_fd_close(pending->memfd);
+        fr_fd_close(fd);
+        free(pending);
+        return error;
+    }
+
+    pending->link = link;
+    link->introduction = pending;
+    link->ring.link.connecting = link->ring.link.blocked = true;
+    int error = introduce(link);
+    if (error)
+        fr_shm_link_free(link);
+    else
+        *link_p = &link->ring.link;
+    return error;
+}
+
+ucs_status_t fr_shm_dial(fr_shm *shm, const fr_contact *peer, const fr_greeting *hello,
+                         fr_link **link_p, const char **why)
+{
+    int error = dial_at(shm, false, peer, hello, link_p);
+    if (error && !fr_errno_is_shortage(error) && shm->folder.open)
+        error = dial_at(shm, true, peer, hello, link_p);
+    if (!error)
+        return UCS_OK;
+    if (fr_errno_is_shortage(error)) {
+        errno = error;
+        return fr_system_failure("connect through shared memory");
+    }
+    if (error == ECONNREFUSED || error == ENOENT)
+        *why = "it is gone, on another host, or in a network namespace with no FERRULE_SHM_DIR "
+               "in common";
+    else
+        *why = error == EACCES ? "it belongs to another user" : fr_errno_text(error);
+    return UCS_ERR_UNREACHABLE;
+}

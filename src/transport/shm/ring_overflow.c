@@ -1,0 +1,96 @@
+/*
+ * Finding room in a full ring for a send that is just being started.
+ *
+ * What is left in the queue moves only at the next progress call, and the sender may compute for
+ * long before it makes one. So it waits a moment for a reader that is at work. Past one that is
+ * not, it goes on into the part of the ring that is normally left untouched. The next lap is as
+ * before.
+ */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "transport/shm/ring_link.h"
+
+/* A reader that is at work gives some room back within this. */
+#define READER_PATIENCE (10 * FR_MICROSECOND)
+
+#define OVERFLOW_PER_WORKER (4 * FR_MIB)
+#define OVERFLOW_STEP (8 * FR_KIB) /* after which the writer looks for the reader again */
+
+/* A peer that is sending too is probably in the same plight, and will not read until it is done. */
+static bool peer_is_sending(const fr_ring_link *link)
+{
+    uint64_t word;
+    return fr_ring_peek(&link->reader, &word);
+}
+
+static bool wait_for_reader(fr_ring_link *link)
+{
+    const fr_ring_writer *writer = &link->writer;
+    uint64_t read_to = fr_ring_read_to(writer);
+    if (link->link.kind == FR_LINK_SELF || read_to == link->stalled_at)
+        return false;
+    for (uint64_t deadline = fr_time_after(READER_PATIENCE);
+         !fr_ring_could_fit(writer, link->room_wanted); fr_relax()) {
+        if (fr_now() > deadline || peer_is_sending(link)) {
+            link->stalled_at = fr_ring_read_to(writer);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool afford(fr_ring_link *link, size_t end)
+{
+    fr_ring_set *set = link->set;
+    size_t more = end - fr_min(end, FR_RING_NARROW + link->overflow);
+    if (set->overflow + more > OVERFLOW_PER_WORKER) {
+        set->overflow_wanted = true;
+        return false;
+    }
+    set->overflow += more;
+    link->overflow += more;
+    return true;
+}
+
+/* All of this lap is free from the writer on, except what the reader has left of the last one. */
+static bool overflow(fr_ring_link *link)
+{
+    fr_ring_writer *writer = &link->writer;
+    size_t offset = writer->position % FR_RING_SIZE;
+    uint64_t lap = writer->position - offset;
+    size_t start = fr_ring_read_to(writer) < lap ? fr_max(offset, writer->last_lap) : offset;
+    size_t end = start + fr_record_span(link->room_wanted) + OVERFLOW_STEP;
+    if (end > FR_RING_SIZE || !afford(link, end))
+        return false;
+    if (start != offset) {
+        fr_ring_clear_lookalike(writer, lap + start);
+        fr_ring_stamp_record(writer, FR_RECORD_SKIP, start / FR_CACHE_LINE);
+        writer->position = lap + start;
+    }
+    writer->clear_to = lap + end;
+    return true;
+}
+
+/* A vast ring holds half a mebibyte at the least. */
+FR_NOINLINE bool fr_ring_link_insist(fr_ring_link *link)
+{
+    if (link->link.connecting || link->hung_up)
+        return false;
+    if (link->peer_sleeps)
+        fr_ring_link_wake(link, FR_WAKE_ON_DATA);
+    return wait_for_reader(link) || (link->writer.width != FR_RING_VAST && overflow(link));
+}
+
+void fr_ring_link_reclaim(fr_ring_link *link)
+{
+    fr_ring_writer *writer = &link->writer;
+    if (!link->overflow || fr_ring_read_to(writer) != writer->position)
+        return;
+    size_t kept = fr_align_up(writer->width, (size_t)sysconf(_SC_PAGESIZE));
+    madvise(writer->base + kept, FR_RING_SIZE - kept, MADV_REMOVE);
+    writer->clear_to = 0; /* it may lie beyond the width */
+    link->set->overflow -= link->overflow;
+    link->overflow = 0;
+}

@@ -1,0 +1,116 @@
+#include "transport/shm/socketless.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#include "base/descriptor.h"
+
+/* This also bounds the delay of a wake-up for which there was no descriptor. */
+#define CHECK_PERIOD (100 * FR_MILLISECOND)
+
+enum {
+    DOORS_PER_CHECK = 32
+};
+
+static int open_for_a_moment(int type)
+{
+    int fd = fr_socket(AF_UNIX, type);
+    return fd < 0 && fr_fd_spend_reserve() ? fr_socket(AF_UNIX, type) : fd;
+}
+
+static void close_again(int fd)
+{
+    fr_fd_close(fd);
+    fr_fd_refill_reserve();
+}
+
+void fr_socketless_wake_peer(const fr_shm_link *link)
+{
+    fr_door_address door;
+    fr_shm_name_door(link->shm, link->by_folder, link->peer_id, &door);
+    int fd = open_for_a_moment(SOCK_STREAM);
+    if (fd >= 0) /* if this fails, the peer has connections to accept or has gone */
+        (void)connect(fd, (const void *)&door.name, door.length);
+    close_again(fd);
+}
+
+/*
+ * Connecting would fill the queue of a busy peer. An abstract name can be bound only once its owner
+ * has gone; and a file's owner refuses a socket of the wrong type differently from a mere file.
+ */
+static bool door_has_gone(const fr_shm_link *link)
+{
+    fr_door_address door;
+    fr_shm_name_door(link->shm, link->by_folder, link->peer_id, &door);
+    int fd = open_for_a_moment(link->by_folder ? SOCK_DGRAM : SOCK_STREAM);
+    bool gone = false;
+    if (fd >= 0 && link->by_folder)
+        gone = connect(fd, (const void *)&door.name, door.length) != 0 &&
+               (errno == ECONNREFUSED || errno == ENOENT);
+    else if (fd >= 0)
+        gone = bind(fd, (const void *)&door.name, door.length) == 0;
+    close_again(fd);
+    return gone;
+}
+
+static bool has_closed(const fr_shm_link *link)
+{
+    return link->ring.theirs->state > FR_SIDE_OPEN;
+}
+
+bool fr_socketless_peer_has_gone(const fr_shm_link *link)
+{
+    return has_closed(link) || door_has_gone(link);
+}
+
+static fr_shm_link *link_at(fr_list *node)
+{
+    return fr_container_of(node, fr_shm_link, socketless_node);
+}
+
+/* Links to one worker tend to be neighbours, and share one look at its door. */
+static void check_doors(fr_shm *shm)
+{
+    fr_list checked;
+    fr_list_init(&checked);
+    for (int doors = 0; doors < DOORS_PER_CHECK && !fr_list_empty(&shm->socketless); doors++) {
+        uint64_t id = link_at(shm->socketless.next)->peer_id;
+        bool gone = door_has_gone(link_at(shm->socketless.next));
+        while (!fr_list_empty(&shm->socketless) && link_at(shm->socketless.next)->peer_id == id) {
+            if (gone)
+                fr_shm_link_hang_up(link_at(shm->socketless.next));
+            else
+                fr_list_move(&checked, shm->socketless.next);
+        }
+    }
+    while (!fr_list_empty(&checked))
+        fr_list_move(&shm->socketless, checked.next);
+}
+
+static void check(fr_timer *timer)
+{
+    fr_shm *shm = fr_container_of(timer, fr_shm, socketless_timer);
+    fr_list_each_safe (at, &shm->socketless) {
+        if (has_closed(link_at(at)))
+            fr_shm_link_hang_up(link_at(at));
+    }
+    check_doors(shm);
+    if (!fr_list_empty(&shm->socketless))
+        fr_timer_start(fr_shm_poller(shm), timer, CHECK_PERIOD);
+}
+
+void fr_socketless_init(fr_shm *shm)
+{
+    fr_list_init(&shm->socketless);
+    fr_timer_init(&shm->socketless_timer, check);
+}
+
+void fr_socketless_begin(fr_shm_link *link)
+{
+    fr_shm *shm = link->shm;
+    link->ring.mine->socketless = true; /* before the peer can see the socket close */
+    fr_poller_close(fr_shm_poller(shm), &link->socket);
+    fr_list_append(&shm->socketless, &link->socketless_node);
+    if (!fr_timer_running(&shm->socketless_timer))
+        fr_timer_start(fr_shm_poller(shm), &shm->socketless_timer, CHECK_PERIOD);
+}

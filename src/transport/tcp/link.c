@@ -1,0 +1,186 @@
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/descriptor.h"
+#include "transport/tcp/tcp.h"
+
+#define REVIEW_PERIOD (20 * FR_MILLISECOND)
+
+void fr_tcp_link_heat(fr_tcp_link *link)
+{
+    link->active = true;
+    if (!fr_list_linked(&link->hot_node) && !link->ended) {
+        fr_list_append(&link->tcp->hot, &link->hot_node);
+        link->tcp->hot_count++;
+    }
+}
+
+static void cool(fr_tcp_link *link)
+{
+    link->tcp->hot_count -= fr_list_linked(&link->hot_node);
+    fr_list_detach(&link->hot_node);
+}
+
+static void retire(fr_tcp_link *link)
+{
+    link->ended = link->link.blocked = true;
+    cool(link);
+    fr_list_detach(&link->stalled_node);
+    fr_list_detach(&link->flight_node);
+    fr_list_detach(&link->holding_node);
+    fr_list_detach(&link->evicted_node);
+}
+
+void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
+{
+    retire(link);
+    fr_tcp_settle_delivered(link, status);
+    fr_poller_close(fr_tcp_poller(link), &link->watch);
+    link->events->ended(link->link.owner, status, cause);
+}
+
+/* Polling */
+
+static void socket_ready(fr_watch *watch, uint32_t events)
+{
+    fr_tcp_link *link = fr_container_of(watch, fr_tcp_link, watch);
+    if (events & EPOLLOUT) {
+        link->link.blocked = link->write_error != 0;
+        fr_poller_watch(fr_tcp_poller(link), watch, EPOLLIN);
+    }
+    if (events & ~(uint32_t)EPOLLOUT)
+        fr_tcp_link_read(link);
+}
+
+unsigned fr_tcp_poll(fr_tcp *tcp)
+{
+    unsigned count = 0;
+    if (tcp->hot_count <= FR_TCP_READ_DIRECTLY) {
+        fr_list_each_safe (at, &tcp->hot)
+            count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
+    }
+    fr_list_each_safe (at, &tcp->stalled)
+        count += fr_tcp_link_resume(fr_container_of(at, fr_tcp_link, stalled_node));
+    return count;
+}
+
+bool fr_tcp_has_work(fr_tcp *tcp)
+{
+    if (tcp->hot_count > FR_TCP_READ_DIRECTLY)
+        return false;
+    fr_list_each (at, &tcp->hot) {
+        if (fr_fd_poll(fr_container_of(at, fr_tcp_link, hot_node)->watch.fd, POLLIN, 0))
+            return true;
+    }
+    return false;
+}
+
+void fr_tcp_review(fr_tcp *tcp, uint64_t now)
+{
+    if (now - tcp->last_review < REVIEW_PERIOD)
+        return;
+    tcp->last_review = now;
+    fr_list_each_safe (at, &tcp->hot) {
+        fr_tcp_link *link = fr_container_of(at, fr_tcp_link, hot_node);
+        if (!link->active)
+            cool(link);
+        link->active = false;
+    }
+}
+
+/* Life cycle */
+
+/* A socket closes alike whether its process meant that or was killed, so the peer is told. */
+static void say_goodbye(fr_tcp_link *link)
+{
+    fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
+    if (link->watch.fd >= 0 && !link->link.written)
+        send(link->watch.fd, &goodbye, sizeof(uint64_t), MSG_NOSIGNAL);
+}
+
+static void tcp_close(fr_link *base)
+{
+    fr_tcp_link *link = (fr_tcp_link *)base;
+    fr_tcp_dial_cancel(link);
+    say_goodbye(link);
+    retire(link);
+    free(link->held);
+    link->tcp->link_count--;
+    fr_tcp_linger(link);
+}
+
+static bool peer_has_gone(fr_link *base)
+{
+    return fr_fd_poll(((fr_tcp_link *)base)->watch.fd, POLLRDHUP, 0);
+}
+
+static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
+                                    .write = fr_tcp_write,
+                                    .peer_has_gone = peer_has_gone,
+                                    .has_delivered = fr_tcp_has_delivered,
+                                    .write_ahead = fr_tcp_write_ahead,
+                                    .close = tcp_close};
+
+int fr_tcp_socket(const fr_tcp *tcp, int family)
+{
+    const fr_settings *settings = tcp->home->settings;
+    int fd = fr_socket(family, SOCK_STREAM);
+    if (fd < 0)
+        return fd;
+    /* Accepted sockets inherit these. A size turns off the kernel's own tuning. */
+    fr_socket_option(fd, IPPROTO_TCP, TCP_NODELAY, settings->tcp_nodelay);
+    if (settings->tcp_sndbuf != FR_AUTO)
+        fr_socket_option(fd, SOL_SOCKET, SO_SNDBUF, (int)fr_min(settings->tcp_sndbuf, INT32_MAX));
+    if (settings->tcp_rcvbuf != FR_AUTO)
+        fr_socket_option(fd, SOL_SOCKET, SO_RCVBUF, (int)fr_min(settings->tcp_rcvbuf, INT32_MAX));
+    return fd;
+}
+
+fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
+{
+    fr_tcp_link *link = calloc(1, sizeof *link);
+    if (!link)
+        return NULL;
+    link->link = (fr_link){
+        .ops = &tcp_ops, .kind = FR_LINK_TCP, .blocked = true, .connecting = true, .device = ""};
+    link->watch = (fr_watch){.fd = -1, .ready = socket_ready};
+    link->tcp = tcp;
+    link->events = &tcp->home->events;
+    fr_list_init(&link->hot_node);
+    fr_list_init(&link->stalled_node);
+    fr_list_init(&link->flight_node);
+    fr_list_init(&link->holding_node);
+    fr_list_init(&link->evicted_node);
+    tcp->link_count++;
+    return link;
+}
+
+bool fr_tcp_link_start(fr_tcp_link *link, int fd)
+{
+    link->watch.fd = fd;
+    if (!fr_poller_watch(fr_tcp_poller(link), &link->watch, EPOLLIN)) {
+        link->watch.fd = -1;
+        return false;
+    }
+    fr_route here = fr_route_of_socket(fd, false), there = fr_route_of_socket(fd, true);
+    const fr_interface *interface = fr_network_owner(link->tcp->network, &here);
+    link->link.device = interface ? interface->name : "unknown";
+    link->link.local = fr_route_is_loopback(&here) || fr_route_same_ip(&here, &there);
+    fr_route_text(&there, link->link.peer_name);
+    if (!link->link.local)
+        fr_tcp_keep_alive(link->tcp, fd);
+    else /* nothing is congested within a host, but some algorithms would pace the packets */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
+    link->link.connecting = link->link.blocked = false;
+    fr_tcp_link_heat(link);
+    return true;
+}
+
+void fr_tcp_link_discard(fr_tcp_link *link)
+{
+    fr_poller_watch(fr_tcp_poller(link), &link->watch, 0);
+    link->watch.fd = -1;
+    tcp_close(&link->link);
+}

@@ -1,0 +1,211 @@
+/* Receiving frames. */
+#include <errno.h>
+#include <netinet/tcp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/copy.h"
+#include "base/descriptor.h"
+#include "base/system.h"
+#include "transport/tcp/tcp.h"
+
+#define BUFFER_SIZE (64 * FR_KIB)
+#define DIRECT_FROM (4 * FR_KIB) /* a shorter window is not worth a read of its own */
+#define READ_AHEAD ((size_t)256) /* after a long frame, the next is likely to be long too */
+
+/* Long enough for a sender that is still in its burst to gather hundreds of frames. */
+#define ACKNOWLEDGE_AFTER (500 * FR_MICROSECOND)
+
+enum {
+    PREFIX = sizeof(uint64_t),
+    READS_PER_TURN = 8,
+
+    /* Values of TCP_QUICKACK. The second sends what is due, and delays the next again. */
+    DELAY_ACKS = 0,
+    ACK_ONCE = 2,
+};
+
+/* Frames that the peer's kernel is holding: see write.c */
+
+static void acknowledge(fr_timer *timer)
+{
+    fr_tcp *tcp = fr_container_of(timer, fr_tcp, holding_timer);
+    while (!fr_list_empty(&tcp->holding)) {
+        const fr_tcp_link *link = fr_list_pop(&tcp->holding, fr_tcp_link, holding_node);
+        fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, ACK_ONCE);
+    }
+}
+
+/* Left to itself, the kernel would acknowledge either every packet or only after 40 ms. */
+static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
+{
+    fr_tcp *tcp = link->tcp;
+    fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
+    fr_list_append(&tcp->holding, &link->holding_node);
+    if (!fr_timer_running(&tcp->holding_timer))
+        fr_timer_start(&tcp->home->poller, &tcp->holding_timer, ACKNOWLEDGE_AFTER);
+}
+
+void fr_tcp_read_init(fr_tcp *tcp)
+{
+    fr_list_init(&tcp->holding);
+    fr_timer_init(&tcp->holding_timer, acknowledge);
+}
+
+/* What has just been read may answer frames that the owner has yet to learn are written. */
+static void count_taken_frames(fr_tcp_link *link)
+{
+    uint64_t goal = link->counted + link->link.taken, before;
+    do {
+        before = link->counted;
+        link->events->written(link->link.owner);
+    } while (link->counted < goal && link->counted != before);
+}
+
+/* Ends */
+
+static void report_end(fr_tcp_link *link, int error)
+{
+    error = error ? error : link->write_error;
+    if (!error || error == ECONNRESET || error == EPIPE)
+        fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
+    else
+        fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT, fr_errno_text(error));
+}
+
+/* A link that sent without waiting learns here, in place of a frame, that it was turned away. */
+static FR_NOINLINE bool take_notice(fr_tcp_link *link, uint64_t prefix)
+{
+    char cause[FR_VERSION_TEXT];
+    uint16_t version = (uint16_t)(prefix >> 32);
+    if (fr_tcp_is_notice(prefix, FR_GREET_GOODBYE)) {
+        link->link.peer_left = true;
+        report_end(link, ECONNRESET);
+    } else if (fr_tcp_is_notice(prefix, FR_GREET_FULL)) {
+        fr_tcp_link_end(link, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT);
+    } else if (!fr_tcp_is_notice(prefix, FR_GREET_REFUSE)) {
+        return false;
+    } else if (version == FR_WIRE_VERSION) {
+        fr_tcp_link_end(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port");
+    } else {
+        fr_tcp_link_end(link, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(version, cause));
+    }
+    return true;
+}
+
+/* Frames */
+
+/* Hands bytes to the owner. Returns where it refused a frame, or `to`. */
+static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t to)
+{
+    if (link->frame_left && from < to) {
+        size_t piece = fr_min(link->frame_left, to - from);
+        link->frame_left -= piece;
+        link->events->more(link->link.owner, bytes + from, piece);
+        from += piece;
+    }
+    while (to - from >= PREFIX) {
+        uint64_t total;
+        memcpy(&total, bytes + from, PREFIX);
+        if (fr_unlikely((uint32_t)total == FR_MAGIC) && take_notice(link, total))
+            return to;
+        if ((total & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
+            acknowledge_soon(link);
+        total &= ~FR_TCP_MORE_IS_HELD;
+        size_t have = fr_min(total, to - from - PREFIX);
+        if (have < fr_min(total, FR_FIRST_PIECE))
+            break;
+        if (!link->events->frame(link->link.owner, bytes + from + PREFIX, have, total))
+            return from;
+        link->frame_left = total - have;
+        from += PREFIX + have;
+    }
+    link->carried = to - from;
+    memcpy(link->carry, bytes + from, link->carried);
+    return to;
+}
+
+static void stall(fr_tcp_link *link, size_t from, size_t to)
+{
+    link->held = link->tcp->buffer;
+    link->tcp->buffer = NULL;
+    link->held_from = from;
+    link->held_to = to;
+    fr_list_append(&link->tcp->stalled, &link->stalled_node);
+}
+
+bool fr_tcp_link_resume(fr_tcp_link *link)
+{
+    size_t from = link->held_from;
+    link->held_from = deliver(link, link->held, from, link->held_to);
+    if (link->held_from < link->held_to)
+        return link->held_from != from;
+    fr_list_detach(&link->stalled_node);
+    free(link->held);
+    link->held = NULL;
+    return true;
+}
+
+typedef enum {
+    READ_NOTHING,
+    READ_ALL,
+    READ_SOME, /* the socket may hold more */
+} read_outcome;
+
+static read_outcome read_once(fr_tcp_link *link, char *buffer)
+{
+    size_t room = link->frame_left;
+    void *window = room >= DIRECT_FROM ? link->events->window(link->link.owner, &room) : NULL;
+    if (!window || room < DIRECT_FROM)
+        room = 0;
+
+    size_t carried = link->carried; /* zero in the middle of a frame */
+    size_t spare = room && room == link->frame_left ? READ_AHEAD : BUFFER_SIZE - carried;
+    ssize_t got;
+    if (room) {
+        struct iovec parts[] = {{window, room}, {buffer, spare}};
+        got = recvmsg(link->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+    } else {
+        got = recv(link->watch.fd, buffer + carried, spare, 0);
+    }
+    int error = got < 0 ? errno : 0;
+    size_t placed = got > 0 ? fr_min((size_t)got, room) : 0;
+    if (window) {
+        link->frame_left -= placed;
+        link->events->more(link->link.owner, NULL, placed);
+    }
+    if (fr_errno_is_transient(error))
+        return READ_NOTHING;
+    if (link->link.taken)
+        count_taken_frames(link);
+    if (got <= 0) {
+        report_end(link, error);
+        return READ_ALL;
+    }
+
+    fr_tcp_link_heat(link);
+    link->received++;
+    link->unheard = false;
+    fr_copy(buffer, link->carry, carried);
+    link->carried = 0;
+    size_t end = carried + (size_t)got - placed;
+    size_t stopped = deliver(link, buffer, 0, end);
+    if (stopped < end)
+        stall(link, stopped, end);
+    return (size_t)got == room + spare ? READ_SOME : READ_ALL;
+}
+
+/* The turn is bounded, so that one fast peer starves neither the others nor the application. */
+unsigned fr_tcp_link_read(fr_tcp_link *link)
+{
+    fr_tcp *tcp = link->tcp;
+    unsigned reads = 0;
+    while (reads < READS_PER_TURN && !link->held && !link->ended &&
+           (tcp->buffer || (tcp->buffer = malloc(BUFFER_SIZE)))) {
+        read_outcome outcome = read_once(link, tcp->buffer);
+        reads += outcome != READ_NOTHING;
+        if (outcome != READ_SOME)
+            break;
+    }
+    return reads;
+}
