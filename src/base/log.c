@@ -4,11 +4,14 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <pthread.h>
+#include <pwd.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 static atomic_int threshold = UCS_LOG_LEVEL_WARN;
@@ -17,11 +20,27 @@ static atomic_int threshold = UCS_LOG_LEVEL_WARN;
 static pthread_mutex_t pattern_lock = PTHREAD_MUTEX_INITIALIZER;
 static char file_pattern[PATH_MAX];
 
+/* These are taken once, so that all the lines of a process go to one file. */
+static time_t start_time;
+static int first_cpu;
+
+static void note_start(void)
+{
+    start_time = time(NULL);
+    cpu_set_t cpus;
+    if (sched_getaffinity(0, sizeof cpus, &cpus) != 0)
+        return;
+    while (first_cpu < CPU_SETSIZE - 1 && !CPU_ISSET(first_cpu, &cpus))
+        first_cpu++;
+}
+
 void fr_log_configure(ucs_log_level_t level, const char *file)
 {
     atomic_store_explicit(&threshold, level, memory_order_relaxed);
     pthread_mutex_lock(&pattern_lock);
-    snprintf(file_pattern, sizeof file_pattern, "%s", file);
+    snprintf(file_pattern, sizeof file_pattern, "%s", file + (strncmp(file, "file:", 5) ? 0 : 5));
+    if (file[0] && !start_time)
+        note_start();
     pthread_mutex_unlock(&pattern_lock);
 }
 
@@ -30,16 +49,40 @@ bool fr_log_enabled(ucs_log_level_t level)
     return (int)level <= atomic_load_explicit(&threshold, memory_order_relaxed);
 }
 
+/* Writes what %LETTER stands for. False if it stands for nothing. */
+static bool expand_field(char letter, const char *host, char field[NAME_MAX])
+{
+    struct passwd entry, *user = NULL;
+    char strings[1024];
+    struct tm date;
+    switch (letter) {
+    case 'p':
+        return snprintf(field, NAME_MAX, "%d", (int)getpid()) >= 0;
+    case 'h':
+        return snprintf(field, NAME_MAX, "%s", host) >= 0;
+    case 'c':
+        return snprintf(field, NAME_MAX, "%02d", first_cpu) >= 0;
+    case 'e':
+        return snprintf(field, NAME_MAX, "%s", program_invocation_short_name) >= 0;
+    case 'i':
+        return snprintf(field, NAME_MAX, "%u", geteuid()) >= 0;
+    case 'u':
+        getpwuid_r(geteuid(), &entry, strings, sizeof strings, &user);
+        return snprintf(field, NAME_MAX, "%s", user ? user->pw_name : "") >= 0;
+    case 't':
+        return localtime_r(&start_time, &date) && strftime(field, NAME_MAX, "%F-%H-%M-%S", &date);
+    default:
+        return false;
+    }
+}
+
 static void expand_pattern(char path[PATH_MAX], const char *host)
 {
     size_t used = 0;
     pthread_mutex_lock(&pattern_lock);
-    for (const char *at = file_pattern; *at && used < PATH_MAX - HOST_NAME_MAX - 1; at++) {
-        if (at[0] == '%' && at[1] == 'p') {
-            used += (size_t)sprintf(path + used, "%d", (int)getpid());
-            at++;
-        } else if (at[0] == '%' && at[1] == 'h') {
-            used += (size_t)sprintf(path + used, "%s", host);
+    for (const char *at = file_pattern; *at && used < PATH_MAX - NAME_MAX; at++) {
+        if (at[0] == '%' && expand_field(at[1], host, path + used)) {
+            used += strlen(path + used);
             at++;
         } else {
             path[used++] = *at;

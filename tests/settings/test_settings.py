@@ -1,6 +1,7 @@
 """Settings as a program sees them: through ucp_config_read, _modify and _print."""
 
 import os
+import pwd
 import re
 import shutil
 import subprocess
@@ -200,6 +201,13 @@ class Mistakes(Case):
         self.quiet(UCX_TSL="tcp", UCX_LOG_LEVEL="error")
         self.quiet(UCX_TSL="tcp", UCX_LOG_FILE=str(self.root / "log"))
         self.assert_one_line((self.root / "log").read_text(), "UCX_TSL")
+
+    def test_a_log_file_is_named_as_in_ucx(self):
+        self.quiet(UCX_TSL="tcp", UCX_LOG_FILE="file:%e %h %u %i %c %p %t %x%")
+        (log,) = (self.root / "cwd").iterdir()
+        user, cpu = pwd.getpwuid(os.geteuid()), min(os.sched_getaffinity(0))
+        known = f"settings_probe {os.uname().nodename} {user.pw_name} {user.pw_uid} {cpu:02}"
+        self.assertRegex(log.name, rf"^{re.escape(known)} \d+ \d{{4}}(-\d\d){{5}} %x%$")
 
 
 class Clients(Case):

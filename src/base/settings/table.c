@@ -7,8 +7,10 @@
 /* docs/settings.md is generated from these rows: build the target `settings-reference`. */
 const fr_setting fr_setting_table[] = {
     {"UCX_LOG_FILE", "", &fr_type_string, FIELD(log_file),
-     "Where messages go: a file to append to, stdout or stderr. Empty means stderr. In a file's "
-     "name, %p stands for the process id and %h for the host name."},
+     "Where messages go: a file to append to, which may follow file:, or stdout or stderr. Empty "
+     "means stderr. In a file's name, %p stands for the process id, %h for the host, %e for the "
+     "program, %u and %i for the user's name and id, %c for the first allowed CPU and %t for the "
+     "time of starting."},
     {"UCX_LOG_LEVEL", "warn", &fr_type_log_level, FIELD(log_level),
      "The least serious kind of message to print."},
     {"UCX_WARN_UNUSED_ENV_VARS", "y", &fr_type_bool, FIELD(warn_unused),
