@@ -249,6 +249,8 @@ class Mistakes(Case):
             ("-l -t tag_bw -s 99999999999G", "99999999999G"),
             ("-l -t tag_bw -s 64,64 -i 8", "overlap"),
             ("-l -t tag_bw -m cuda,rocm", "'rocm'"),
+            ("-l -t tag_bw -D strided", "'strided'"),
+            ("-l -t tag_bw -a cuda", "-a needs hardware"),
             ("-l -t tag_bw -R 101", "'101'"),
             ("-l -t tag_bw -c one", "'one'"),
             ("-l -t tag_bw --fast", "--fast"),
@@ -258,6 +260,30 @@ class Mistakes(Case):
         ]:
             with self.subTest(options):
                 self.assertIn(cause, self.perf(options, 2))
+
+    def test_what_ucx_perftest_runs_is_run(self):
+        layouts = ["short", "shortiov", "bcopy", "zcopy"]
+        one_sided = ["ucp_put_lat", "ucp_put_bw", "ucp_get", "ucp_fadd"]
+        for options, note in [
+            *((f"-D {layout}", f"ignoring -D {layout}") for layout in layouts),
+            *((f"-t {test} -D iov -s 4,4", "ignoring -D iov") for test in one_sided),
+            *((f"-{flag}", "GPU kernels") for flag in ["L warp", "F 8", "Y single"]),
+            ("-T 1:2", "taking -T 1:2 for 1"),
+            ("-n 20k", "taking -n 20k for 20"),
+            ("-D contiguous,iovec -s +8B,1KB -R 99% -m host,", ""),
+        ]:
+            with self.subTest(options):
+                process = self.start(f"-l -t tag_bw -n 20 --verify {options}")
+                output, notes = process.communicate(timeout=60)
+                self.assertEqual(process.returncode, 0, notes)
+                self.assertRegex(output, r"Final: +20 ")
+                self.assertIn(note, notes)
+                self.assertEqual(len(notes.splitlines()), bool(note))
+
+    def test_zero_iterations_mean_no_end(self):
+        process = self.start("-l -t tag_lat -n 0")
+        with self.assertRaises(subprocess.TimeoutExpired):
+            process.wait(1)
 
     def test_help_lists_the_tests(self):
         self.assertIn("tag_sync_bw", self.perf("--help"))

@@ -42,7 +42,7 @@ static bool parse_cpus(perf_cpus *cpus, const char *text, perf_error *error)
         if (end == at || cpu < 0 || cpu >= CPU_SETSIZE || (*end && *end != ','))
             break;
         cpus->list[cpus->count++] = (int)cpu;
-        if (!*end)
+        if (!*end || !end[1])
             return true;
         at = end + 1;
     }
@@ -189,7 +189,7 @@ void perf_print_help(void)
         "What to measure (these may also appear in batch files):\n"
         "  -t TEST       the test\n"
         "  -s SIZES      bytes in a message (8), as in 64K; 16,48 or 1K:16 lists its pieces\n"
-        "  -n COUNT      iterations (1000000)\n"
+        "  -n COUNT      iterations (1000000); 0 for no end\n"
         "  -w COUNT      iterations before timing starts (a tenth of -n, up to 10000)\n"
         "  -O COUNT      operations in flight at once (32 for tag, put and AM bandwidth; else 1)\n"
         "  -R RANK       the percentile to report (50)\n"

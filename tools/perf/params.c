@@ -22,8 +22,19 @@ bool perf_refuse(perf_error *error, const char *format, ...)
     return false;
 }
 
+static __attribute__((format(printf, 1, 2))) void note(const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    fputs("ferrule perf: ", stderr);
+    vfprintf(stderr, format, args);
+    fputc('\n', stderr);
+    va_end(args);
+}
+
 static bool take_number(const char **text, uint64_t *number)
 {
+    *text += **text == '+';
     if (!isdigit((unsigned char)**text))
         return false;
     char *end;
@@ -37,10 +48,14 @@ bool perf_parse_number(int letter, const char *text, uint64_t least, uint64_t mo
                        uint64_t *number, perf_error *error)
 {
     const char *rest = text;
-    if (take_number(&rest, number) && !*rest && *number >= least && *number <= most)
-        return true;
-    return perf_refuse(error, "-%c takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
-                       letter, least, most, text);
+    if (!take_number(&rest, number) || *number < least || *number > most)
+        return perf_refuse(error,
+                           "-%c takes a whole number from %" PRIu64 " to %" PRIu64 ", not '%s'",
+                           letter, least, most, text);
+    /* ucx_perftest stops reading at the last digit, so scripts hold such values unnoticed. */
+    if (*rest)
+        note("taking -%c %s for %" PRIu64, letter, text, *number);
+    return true;
 }
 
 static bool take_size(const char **text, uint64_t *size)
@@ -54,6 +69,7 @@ static bool take_size(const char **text, uint64_t *size)
         return false;
     *size <<= shift;
     *text += unit != NULL;
+    *text += toupper((unsigned char)**text) == 'B';
     return true;
 }
 
@@ -103,31 +119,58 @@ static bool choose_flag(perf_params *params, int letter, const char *text, size_
     return true;
 }
 
-/* SENDER[,RECEIVER], where one word speaks for both. */
-static bool choose_sides(perf_params *params, int letter, const char *text, const char *choices,
-                         uint64_t send_flag, uint64_t receive_flag, perf_error *error)
+/* In SENDER[,RECEIVER], one word speaks for both. */
+static const char *receivers_word(const char *text)
 {
-    size_t length = strcspn(text, ",");
-    const char *second = text[length] ? text + length + 1 : text;
-    return choose_flag(params, letter, text, length, choices, send_flag, error) &&
-           choose_flag(params, letter, second, strlen(second), choices, receive_flag, error);
+    const char *comma = strchr(text, ',');
+    return comma && comma[1] ? comma + 1 : text;
+}
+
+/* As for ucx_perftest, the word need only start with the name, so "contiguous" will do. */
+static bool choose_datatype(perf_params *params, const char *word, uint64_t flag, perf_error *error)
+{
+    size_t length = strncmp(word, "contig", 6) == 0 ? 6
+                    : strncmp(word, "iov", 3) == 0  ? 3
+                                                    : strcspn(word, ",");
+    return choose_flag(params, 'D', word, length, "contig, iov", flag, error);
+}
+
+static bool choose_layout(perf_params *params, const char *text, perf_error *error)
+{
+    uint64_t unused;
+    if (choose('D', text, strlen(text), "short, shortiov, bcopy, zcopy", &unused, error)) {
+        note("ignoring -D %s, which is for UCT tests", text);
+        return true;
+    }
+    return choose_datatype(params, text, PERF_SEND_IOV, error) &&
+           choose_datatype(params, receivers_word(text), PERF_RECEIVE_IOV, error);
 }
 
 static bool choose_memories(perf_params *params, const char *text, perf_error *error)
 {
     const char *choices = "host, cuda, cuda-managed"; /* in the order of ucs_memory_type_t */
-    size_t length = strcspn(text, ",");
-    const char *second = text[length] ? text + length + 1 : text;
-    return choose('m', text, length, choices, &params->send_memory, error) &&
-           choose('m', second, strlen(second), choices, &params->receive_memory, error);
+    const char *second = receivers_word(text);
+    return choose('m', text, strcspn(text, ","), choices, &params->send_memory, error) &&
+           choose('m', second, strcspn(second, ","), choices, &params->receive_memory, error);
 }
 
 static bool parse_percentile(perf_params *params, const char *text, perf_error *error)
 {
     char *end;
     params->percentile = strtod(text, &end);
+    end += end != text && *end == '%';
     return (end != text && !*end && params->percentile >= 0 && params->percentile <= 100) ||
            perf_refuse(error, "-R takes a percentile from 0 to 100, not '%s'", text);
+}
+
+/* Zero means no end. */
+static bool parse_iterations(perf_params *params, const char *text, perf_error *error)
+{
+    if (!perf_parse_number('n', text, 0, INT64_MAX, &params->iterations, error))
+        return false;
+    if (params->iterations == 0)
+        params->iterations = INT64_MAX;
+    return true;
 }
 
 static bool parse_test(perf_params *params, const char *name, perf_error *error)
@@ -191,7 +234,7 @@ bool perf_params_set(perf_params *params, int option, const char *value, perf_er
                perf_refuse(error, "-s takes up to %d sizes, as in 8, 64K, 16,48 or 1K:16; not '%s'",
                            PERF_MAX_PIECES, value);
     case 'n':
-        return perf_parse_number(option, value, 1, INT64_MAX, &params->iterations, error);
+        return parse_iterations(params, value, error);
     case 'w':
         return perf_parse_number(option, value, 0, INT64_MAX, &params->warmup, error);
     case 'O':
@@ -213,18 +256,21 @@ bool perf_params_set(perf_params *params, int option, const char *value, perf_er
     case 'E':
         return choose_flag(params, option, value, length, "poll, sleep", PERF_SLEEP, error);
     case 'D':
-        return choose_sides(params, option, value, "contig, iov", PERF_SEND_IOV, PERF_RECEIVE_IOV,
-                            error);
+        return choose_layout(params, value, error);
     case 'm':
         return choose_memories(params, value, error);
     case 'd':
     case 'x':
     case 'W':
     case 'A':
-        fprintf(stderr,
-                "ferrule perf: ignoring -%c, which is for UCT tests; choose transports "
-                "with UCX_TLS and UCX_NET_DEVICES\n",
-                option);
+        note("ignoring -%c, which is for UCT tests; choose transports with UCX_TLS and "
+             "UCX_NET_DEVICES",
+             option);
+        return true;
+    case 'L':
+    case 'F':
+    case 'Y':
+        note("ignoring -%c, which is for tests from GPU kernels", option);
         return true;
     default:
         return perf_refuse(error, "-%c needs hardware that Ferrule does not drive", option);
@@ -264,8 +310,6 @@ static bool suits_test(const perf_params *params, const perf_test *test, perf_er
         return perf_refuse(error, "%s cannot send empty messages", test->name);
     if (test->traffic == PERF_ATOMICS && size != 4 && size != 8)
         return perf_refuse(error, "%s needs -s 4 or -s 8", test->name);
-    if (perf_is_one_sided(test) && (params->flags & (PERF_SEND_IOV | PERF_RECEIVE_IOV)))
-        return perf_refuse(error, "%s needs -D contig", test->name);
     for (uint64_t i = 0; params->stride && i < params->piece_count; i++) {
         if (params->pieces[i] > params->stride)
             return perf_refuse(error, "-i is smaller than a size in -s, so pieces would overlap");
@@ -287,5 +331,10 @@ bool perf_params_settle(perf_params *params, perf_error *error)
         params->warmup = params->iterations < 100000 ? params->iterations / 10 : 10000;
     if (params->warmup == 0) /* the first message makes the connection */
         params->warmup = 1;
+    const uint64_t iov = PERF_SEND_IOV | PERF_RECEIVE_IOV;
+    if (perf_is_one_sided(test) && (params->flags & iov)) {
+        note("ignoring -D iov, since %s works on contiguous data", test->name);
+        params->flags &= ~iov;
+    }
     return suits_test(params, test, error);
 }
