@@ -3,6 +3,7 @@
 #include <ferrule/module.h>
 #include <rdma/fi_errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -36,6 +37,30 @@ static const fr_fabric_ops ops = {
     .may_sleep = ofi_may_sleep,
 };
 
+/* What libfabric and its dependencies are told as they start. These are then taken away again. */
+static char no_psm_signals[] = "IPATH_NO_BACKTRACE=1", no_psm2_signals[] = "HFI_NO_BACKTRACE=1";
+static char kernel_monitor[] = "FI_MR_CACHE_MONITOR=userfaultfd";
+static char no_monitor[] = "FI_MR_CACHE_MONITOR=disabled", no_cache[] = "FI_MR_CACHE_MAX_COUNT=0";
+
+/* The program may have set the variable since, and then it is the program's. */
+static void take_back(const char *name, const char *assignment)
+{
+    if (getenv(name) == assignment + strlen(name) + 1)
+        unsetenv(name);
+}
+
+/*
+ * The PSM libraries take signals in their constructors, which would overwrite a handler that
+ * another thread has just installed. The link's -z initfirst runs this before them.
+ */
+__attribute__((constructor)) static void forbid_taking_signals(void)
+{
+    if (!getenv("IPATH_NO_BACKTRACE"))
+        putenv(no_psm_signals);
+    if (!getenv("HFI_NO_BACKTRACE"))
+        putenv(no_psm2_signals);
+}
+
 /* libfabric 2 asks for the restricted kind, which needs no privilege. */
 static bool kernel_reports_unmapping(void)
 {
@@ -50,25 +75,36 @@ static bool kernel_reports_unmapping(void)
 /*
  * A cache of registrations must hear when memory is unmapped. Left to itself, libfabric patches
  * the C library to hear it. It is told to ask the kernel instead, or failing that to keep no cache.
- * It reads these variables once, as it starts, and the loader then takes them away again.
  */
 static bool forbid_patching(void)
 {
     if (getenv("FI_MR_CACHE_MONITOR"))
         return true;
     if (kernel_reports_unmapping())
-        return setenv("FI_MR_CACHE_MONITOR", "userfaultfd", 1) == 0;
-    return setenv("FI_MR_CACHE_MONITOR", "disabled", 1) == 0 &&
-           setenv("FI_MR_CACHE_MAX_COUNT", "0", 1) == 0;
+        return putenv(kernel_monitor) == 0;
+    return putenv(no_monitor) == 0 && (getenv("FI_MR_CACHE_MAX_COUNT") || putenv(no_cache) == 0);
 }
 
+static bool start_libfabric(void)
+{
+    struct fi_param *parameters;
+    int count;
+    bool started = forbid_patching() && fi_getparams(&parameters, &count) == 0; /* this starts it */
+    if (started)
+        fi_freeparams(parameters);
+    take_back("FI_MR_CACHE_MAX_COUNT", no_cache);
+    take_back("FI_MR_CACHE_MONITOR", no_monitor);
+    take_back("FI_MR_CACHE_MONITOR", kernel_monitor);
+    take_back("HFI_NO_BACKTRACE", no_psm2_signals);
+    take_back("IPATH_NO_BACKTRACE", no_psm_signals);
+    return started;
+}
+
+/* The loader lets in one thread at a time. */
 const void *ferrule_module_entry(const ferrule_host_t *host)
 {
     (void)host;
-    struct fi_param *parameters;
-    int count;
-    if (!forbid_patching() || fi_getparams(&parameters, &count) != 0) /* this starts it */
-        return NULL;
-    fi_freeparams(parameters);
-    return &ops;
+    static bool started;
+    started = started || start_libfabric();
+    return started ? &ops : NULL;
 }
