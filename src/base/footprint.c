@@ -1,14 +1,15 @@
 #include "base/footprint.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/signals.h"
+
 struct fr_footprint {
-    struct sigaction actions[NSIG];
+    fr_signals signals;
     size_t variable_count;
     char *variables[]; /* the C library never frees these strings, even when they are unset */
 };
@@ -19,30 +20,23 @@ static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 fr_footprint *fr_footprint_take(void)
 {
     pthread_mutex_lock(&turn);
+    fr_signals signals;
+    fr_signals_record(&signals);
+
+    /* Nothing tells a library's change to the environment from another thread's. */
     size_t count = 0;
-    while (environ && environ[count])
+    while (signals.alone && environ && environ[count])
         count++;
     fr_footprint *footprint = calloc(1, sizeof *footprint + count * sizeof(char *));
     if (!footprint) {
         pthread_mutex_unlock(&turn);
         return NULL;
     }
+    footprint->signals = signals;
     footprint->variable_count = count;
     for (size_t i = 0; i < count; i++)
         footprint->variables[i] = environ[i];
-    for (int number = 1; number < NSIG; number++)
-        sigaction(number, NULL, &footprint->actions[number]);
     return footprint;
-}
-
-static void restore_signals(const fr_footprint *footprint)
-{
-    for (int number = 1; number < NSIG; number++) {
-        const struct sigaction *before = &footprint->actions[number];
-        struct sigaction now;
-        if (sigaction(number, NULL, &now) == 0 && now.sa_handler != before->sa_handler)
-            sigaction(number, before, NULL);
-    }
 }
 
 static bool holds(char *const *variables, size_t count, const char *variable)
@@ -56,7 +50,8 @@ static bool holds(char *const *variables, size_t count, const char *variable)
 
 /*
  * The array is edited in place, as unsetenv() does it, since that cannot fail and frees nothing
- * that another thread may be reading. Only a variable that was unset needs the array to grow.
+ * that a library's new thread may be reading. Only a variable that was unset needs the array to
+ * grow.
  */
 static void restore_environment(const fr_footprint *footprint)
 {
@@ -85,10 +80,18 @@ static void restore_environment(const fr_footprint *footprint)
     }
 }
 
-void fr_footprint_restore(fr_footprint *footprint)
+void fr_footprint_restore_after(fr_footprint *footprint, const char *module)
 {
-    restore_signals(footprint);
-    restore_environment(footprint);
+    /* libfabric opens its providers by name, so no module needs them. */
+    const char *const suspects[] = {"*/ferrule_*.so", "*-fi.so", module, NULL};
+    fr_signals_restore(&footprint->signals, suspects);
+    if (footprint->signals.alone)
+        restore_environment(footprint);
     free(footprint);
     pthread_mutex_unlock(&turn);
+}
+
+void fr_footprint_restore(fr_footprint *footprint)
+{
+    fr_footprint_restore_after(footprint, NULL);
 }

@@ -142,7 +142,7 @@ const void *fr_module_open(const char *path, const char *interface, char reason[
         return NULL;
     }
     const void *table = enter(file, reason);
-    fr_footprint_restore(before);
+    fr_footprint_restore_after(before, file);
     return table;
 }
 

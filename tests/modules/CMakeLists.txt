@@ -1,6 +1,6 @@
 # Each faulty module has a folder of its own, for FERRULE_MODULE_DIR to name.
 add_library(vanished SHARED vanished.c)
-foreach(fault STALE UNSTAMPED NEEDY UNDERLINKED ENTRYLESS RUDE)
+foreach(fault STALE UNSTAMPED NEEDY UNDERLINKED ENTRYLESS RUDE SLOW)
   string(TOLOWER ${fault} name)
   add_library(faulty_${name} MODULE faulty.c)
   target_include_directories(faulty_${name} PRIVATE ${PROJECT_SOURCE_DIR}/include
@@ -11,6 +11,15 @@ foreach(fault STALE UNSTAMPED NEEDY UNDERLINKED ENTRYLESS RUDE)
   list(APPEND faulty_modules faulty_${name})
 endforeach()
 target_link_libraries(faulty_needy PRIVATE vanished)
+
+# The slow module needs one copy of this library, and the program opens the other.
+add_library(handlers SHARED handlers.c)
+add_library(programs_handlers MODULE handlers.c)
+set_target_properties(handlers programs_handlers PROPERTIES
+                      LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(faulty_slow PRIVATE handlers)
+set_target_properties(faulty_slow PROPERTIES SKIP_BUILD_RPATH OFF)
+add_dependencies(faulty_slow programs_handlers)
 
 function(add_module_test program)
   add_executable(modules_${program} ${program}.c surroundings.c)
@@ -23,8 +32,10 @@ function(add_module_test program)
 endfunction()
 
 add_module_test(loader)
+add_module_test(threads)
 if(TARGET module_ofi)
   add_module_test(fabric)
+  target_compile_definitions(modules_threads PRIVATE HAVE_FABRIC)
 endif()
 
 add_test(NAME modules.linking

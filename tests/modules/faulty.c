@@ -13,6 +13,7 @@ FERRULE_MODULE_STAMP(FR_FABRIC_INTERFACE);
 #endif
 
 void vanished(void);
+void take_signal(int number);
 
 __attribute__((constructor)) static void start(void)
 {
@@ -34,6 +35,14 @@ __attribute__((constructor)) static void start(void)
 const void *ferrule_module_entry(const ferrule_host_t *host)
 {
     (void)host;
+#ifdef SLOW
+    /* Seeing the first signal taken, the test's other thread acts, and then sends the second. */
+    take_signal(SIGTERM);
+    sigset_t go_on;
+    sigemptyset(&go_on);
+    sigaddset(&go_on, SIGURG);
+    sigwait(&go_on, &(int){0});
+#endif
     return NULL;
 }
 #endif

@@ -1,0 +1,120 @@
+#include "base/signals.h"
+
+#include <dlfcn.h>
+#include <fnmatch.h>
+#include <link.h>
+#include <string.h>
+#include <sys/stat.h>
+
+enum {
+    MOST_LIBRARIES = 512
+};
+
+typedef const struct link_map library;
+
+/* A search for `target` among the libraries that others need, directly or not. */
+typedef struct {
+    const char *const *suspects;
+    library *program, *target;
+    library *reached[MOST_LIBRARIES];
+    size_t count;
+} search;
+
+void fr_signals_record(fr_signals *before)
+{
+    /* A folder has two links, and one more for each folder in it. */
+    struct stat threads;
+    *before =
+        (fr_signals){.alone = stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 3};
+    for (int number = 1; number < NSIG; number++)
+        sigaction(number, NULL, &before->actions[number]);
+}
+
+static bool is_suspect(const search *walk, library *candidate)
+{
+    for (const char *const *pattern = walk->suspects; *pattern; pattern++) {
+        if (fnmatch(*pattern, candidate->l_name, 0) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool has_reached(const search *walk, library *candidate)
+{
+    for (size_t i = 0; i < walk->count; i++) {
+        if (walk->reached[i] == candidate)
+            return true;
+    }
+    return false;
+}
+
+static void reach(search *walk, library *found)
+{
+    if (walk->count < MOST_LIBRARIES && !has_reached(walk, found))
+        walk->reached[walk->count++] = found;
+}
+
+static const char *string_table(library *owner)
+{
+    for (const ElfW(Dyn) *entry = owner->l_ld; entry && entry->d_tag != DT_NULL; entry++) {
+        /* The loader leaves an offset here if it cannot write to the section. */
+        ElfW(Addr) address = entry->d_un.d_ptr;
+        if (entry->d_tag == DT_STRTAB)
+            return (const char *)(address < owner->l_addr ? owner->l_addr + address : address);
+    }
+    return NULL;
+}
+
+/* Follows DT_NEEDED from the libraries reached so far, without entering a further suspect. */
+static bool leads_to_target(search *walk)
+{
+    for (size_t i = 0; i < walk->count; i++) {
+        const char *strings = string_table(walk->reached[i]);
+        for (const ElfW(Dyn) *entry = walk->reached[i]->l_ld; strings && entry->d_tag != DT_NULL;
+             entry++) {
+            if (entry->d_tag != DT_NEEDED)
+                continue;
+            const char *name = basename(strings + entry->d_un.d_val);
+            for (library *other = walk->program; other; other = other->l_next) {
+                if (strcmp(basename(other->l_name), name) == 0 && !is_suspect(walk, other))
+                    reach(walk, other);
+            }
+        }
+    }
+    return has_reached(walk, walk->target);
+}
+
+/* Called once by dl_iterate_phdr(), whose lock keeps the list of libraries still. */
+static int judge(struct dl_phdr_info *first, size_t size, void *arg)
+{
+    (void)first, (void)size;
+    search *walk = arg;
+    reach(walk, walk->program);
+    if (leads_to_target(walk))
+        return -1;
+    walk->count = 0;
+    for (library *other = walk->program; other; other = other->l_next) {
+        if (is_suspect(walk, other))
+            reach(walk, other);
+    }
+    return leads_to_target(walk) ? 1 : -1;
+}
+
+static bool is_suspects_code(void *address, const char *const *suspects)
+{
+    Dl_info unused;
+    search walk = {.suspects = suspects, .program = _r_debug.r_map};
+    return walk.program && dladdr1(address, &unused, (void **)&walk.target, RTLD_DL_LINKMAP) &&
+           dl_iterate_phdr(judge, &walk) > 0;
+}
+
+void fr_signals_restore(const fr_signals *before, const char *const *suspects)
+{
+    for (int number = 1; number < NSIG; number++) {
+        const struct sigaction *old = &before->actions[number];
+        struct sigaction now;
+        if (sigaction(number, NULL, &now) == 0 && now.sa_handler != old->sa_handler &&
+            (before->alone || is_suspects_code((void *)now.sa_handler, suspects)))
+            sigaction(number, old, NULL);
+    }
+}
