@@ -1,5 +1,5 @@
 # Usage: add_ferrule_module(NAME SOURCE...). Makes the target module_NAME, built as ferrule_NAME.so.
-# A module is linked with nothing of the engine's, and may include only headers that need none of it.
+# A module is linked with nothing of the engine's, and may use only files that need none of it.
 function(add_ferrule_module name)
   set(target module_${name})
   add_library(${target} MODULE ${ARGN})

@@ -3,10 +3,10 @@
 #include <assert.h>
 #include <dlfcn.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
+#include "bootstrap/launcher.h"
 
 static_assert(sizeof(mpi_handle) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
               "see mpi_handle");
@@ -31,8 +31,8 @@ static void *find_loaded(const char *wanted)
 
 static void *load(const char *wanted, const ferrule_host_t *host)
 {
-    bool open_mpi = getenv("OMPI_COMM_WORLD_SIZE");
-    bool mpich = !open_mpi && (getenv("PMI_FD") || getenv("PMI_PORT") || getenv("PMI_RANK"));
+    fr_launcher launcher = fr_launcher_find();
+    bool open_mpi = launcher.is_open_mpi, mpich = launcher.service == FR_SERVES_PMI;
     const char *const *names = wanted[0] ? &wanted : sonames + mpich;
     size_t count = wanted[0] || open_mpi ? 1 : fr_count_of(sonames) - mpich;
 

@@ -3,11 +3,11 @@
 #include <ferrule/bootstrap_plugin.h>
 #include <limits.h>
 #include <pthread.h>
-#include <signal.h>
-#include <stdlib.h>
 
 #include "base/module_stamps.h"
+#include "base/signals.h"
 #include "binding.h"
+#include "bootstrap/launcher.h"
 
 FERRULE_MODULE_STAMP(FR_BOOTSTRAP_MODULE_INTERFACE);
 
@@ -39,17 +39,15 @@ static bool says(int (*question)(int *))
 /* Under another MPI's launcher, each process would quietly become a job of one. */
 static ucs_status_t check_launcher(void)
 {
-    const char *text = getenv("OMPI_COMM_WORLD_SIZE");
-    if (!text)
-        text = getenv("PMI_SIZE");
+    fr_launcher launcher = fr_launcher_find();
+    bool starts_mpi = launcher.is_open_mpi || launcher.service == FR_SERVES_PMI;
     int size = 0;
-    if (!text || strtol(text, NULL, 10) <= 1 || mpi.comm_size(mpi.world, &size) != MPI_OK ||
-        size > 1)
+    if (!starts_mpi || launcher.size <= 1 || mpi.comm_size(mpi.world, &size) != MPI_OK || size > 1)
         return UCS_OK;
     return fail(UCS_ERR_UNSUPPORTED,
-                "the launcher started %s ranks, but MPI sees only this one: the library does not "
+                "the launcher started %d ranks, but MPI sees only this one: the library does not "
                 "suit the launcher; see FERRULE_BOOTSTRAP_MPI_LIBRARY",
-                text);
+                launcher.size);
 }
 
 static ucs_status_t start(ferrule_bootstrap_session_t *session)
@@ -72,14 +70,11 @@ static ucs_status_t start(ferrule_bootstrap_session_t *session)
 /* MPI libraries and their dependencies take signals, which the program never asked for. */
 static ucs_status_t start_discreetly(ferrule_bootstrap_session_t *session)
 {
-    struct sigaction before[NSIG] = {0}, now;
-    for (int number = 1; number < NSIG; number++)
-        sigaction(number, NULL, &before[number]);
+    static const char *const suspects[] = {"*/libmpi.so*", "*/libmpich.so*", "*/mca_*.so", NULL};
+    fr_signals before;
+    fr_signals_record(&before);
     ucs_status_t status = start(session);
-    for (int number = 1; number < NSIG; number++) {
-        if (sigaction(number, NULL, &now) == 0 && now.sa_handler != before[number].sa_handler)
-            sigaction(number, &before[number], NULL);
-    }
+    fr_signals_restore(&before, suspects);
     return status;
 }
 

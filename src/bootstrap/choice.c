@@ -2,7 +2,6 @@
 
 #include <dlfcn.h>
 #include <ferrule/bootstrap_plugin.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/compiler.h"
@@ -10,39 +9,18 @@
 #include "base/module.h"
 #include "base/module_stamps.h"
 #include "base/settings/text.h"
-#include "base/settings/types.h"
+#include "bootstrap/launcher.h"
 #include "bootstrap/tcp.h"
-
-/* Launchers run inside one another, as torchrun under srun does, so the innermost comes first. */
-static const struct {
-    const char *rank, *size;
-} launchers[] = {
-    {"RANK", "WORLD_SIZE"},
-    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
-    {"PMI_RANK", "PMI_SIZE"},
-    /* SLURM_NTASKS is also set for a batch script, which is a single process. */
-    {"SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
-};
-
-static bool read_number(const char *variable, uint64_t *number)
-{
-    const char *text = getenv(variable);
-    return text && fr_type_count.parse(text, number) && *number != FR_AUTO;
-}
 
 void fr_launcher_place(const fr_settings *settings, uint64_t *rank, uint64_t *ranks)
 {
+    fr_launcher launcher = fr_launcher_find();
     *rank = settings->bootstrap_rank;
     *ranks = settings->bootstrap_size;
-    for (size_t i = 0; i < fr_count_of(launchers); i++) {
-        uint64_t its_rank, its_size;
-        if (read_number(launchers[i].rank, &its_rank) &&
-            read_number(launchers[i].size, &its_size)) {
-            *rank = *rank == FR_AUTO ? its_rank : *rank;
-            *ranks = *ranks == FR_AUTO ? its_size : *ranks;
-            return;
-        }
-    }
+    if (*rank == FR_AUTO && launcher.rank >= 0)
+        *rank = (uint64_t)launcher.rank;
+    if (*ranks == FR_AUTO && launcher.size >= 0)
+        *ranks = (uint64_t)launcher.size;
 }
 
 /* These two functions are the same in every MPI's binary interface, and may be called any time. */
@@ -62,15 +40,12 @@ static const char *detect(const fr_settings *settings)
         return "tcp";
     if (mpi_says("MPI_Initialized") && !mpi_says("MPI_Finalized"))
         return "mpi";
-    if (getenv("PMIX_NAMESPACE") && getenv("PMIX_RANK"))
-        return "pmix";
-    if (getenv("PMI_FD") || getenv("PMI_PORT") || getenv("PMI_RANK"))
-        return "mpi";
+    fr_launcher launcher = fr_launcher_find();
+    if (launcher.service != FR_SERVES_NOTHING)
+        return launcher.service == FR_SERVES_PMIX ? "pmix" : "mpi";
 
     /* TCP will ask for the root's address, which is better than many jobs of one. */
-    uint64_t rank, ranks;
-    fr_launcher_place(settings, &rank, &ranks);
-    return ranks != FR_AUTO && ranks > 1 ? "tcp" : "single";
+    return launcher.size > 1 ? "tcp" : "single";
 }
 
 static ucs_status_t join_alone(ferrule_bootstrap_session_t *session)

@@ -1,5 +1,5 @@
 add_executable(bootstrap_rank rank.c)
-target_link_libraries(bootstrap_rank PRIVATE ucp ${CMAKE_DL_LIBS})
+target_link_libraries(bootstrap_rank PRIVATE ucp Threads::Threads ${CMAKE_DL_LIBS})
 
 # Built as a user would build one: with the public headers, and linked to nothing.
 function(add_bootstrap_plugin name)

@@ -4,6 +4,7 @@
  */
 #include <dlfcn.h>
 #include <ferrule/bootstrap.h>
+#include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -273,6 +274,36 @@ static ucs_status_t nap(const char *milliseconds)
     return UCS_OK;
 }
 
+static void on_signal(int number)
+{
+    (void)number;
+}
+
+/* Takes a signal once the module has begun to load MPI, which then takes far longer to start. */
+static void *take_signal(void *unused)
+{
+    while (!dlsym(RTLD_DEFAULT, "MPI_Init"))
+        usleep(100);
+    signal(SIGWINCH, on_signal);
+    return unused;
+}
+
+static ucs_status_t join_among_threads(const char *method)
+{
+    struct sigaction before, after;
+    sigaction(SIGSEGV, NULL, &before);
+    pthread_t thread;
+    require(setenv("FERRULE_BOOTSTRAP", method, 1) == 0);
+    require(pthread_create(&thread, NULL, take_signal, NULL) == 0);
+    require(ferrule_bootstrap_create(NULL, &job) == UCS_OK);
+    pthread_join(thread, NULL);
+    require(signal(SIGWINCH, SIG_DFL) == on_signal);
+    require(sigaction(SIGSEGV, NULL, &after) == 0 && after.sa_handler == before.sa_handler);
+    printf("rank %u of %u by %s\n", ferrule_bootstrap_rank(job), ferrule_bootstrap_size(job),
+           ferrule_bootstrap_method(job));
+    return UCS_OK;
+}
+
 static ucs_status_t die(const char *unused)
 {
     (void)unused;
@@ -323,6 +354,7 @@ static const struct {
     ucs_status_t (*take)(const char *value);
 } steps[] = {
     {"join", join},
+    {"join-among-threads", join_among_threads},
     {"leave", leave},
     {"gather", gather},
     {"barrier", barrier},

@@ -57,6 +57,9 @@ class AnyLauncher:
             self.launch(2, RANK, *steps), *ranks(2, "mpi"), *["MPI is finalised"] * 2
         )
 
+    def test_starting_mpi_leaves_another_threads_handlers_alone(self):
+        self.assert_prints(self.launch(2, RANK, "join-among-threads=mpi"), *ranks(2, "mpi"))
+
     def test_mpi_cannot_start_twice(self):
         process = self.launch(1, RANK, "join=mpi", "leave", "join=mpi")
         self.assert_job_fails(process, "MPI has been finalised, and cannot start again")
@@ -139,6 +142,58 @@ class Hydra(AnyLauncher, JobTest):
     far = ["-launcher", "ssh", "-launcher-exec", FAR_HOST, "-hosts", "far1,far2"]
     method = "mpi"
     library = "libmpich.so.12"
+
+
+@unittest.skipUnless(
+    shutil.which("mpiexec.openmpi") and shutil.which("mpiexec.mpich"), "needs both"
+)
+@unittest.skipUnless((MODULES / "ferrule_pmix.so").exists(), "needs the pmix module")
+class Nested(JobTest):
+    """The innermost launcher defines the job."""
+
+    PAIRS = [(OpenMpi, Hydra), (Hydra, OpenMpi)]
+    SCRIPT = ["sh", "-c", '"$@"; exit $?', "script"]
+
+    def nest(self, outer, *command, count=1, **variables):
+        return self.start(*outer.mpiexec, "-n", str(count), *command, **ENVIRONMENT, **variables)
+
+    def test_by_each_method(self):
+        for outer, inner in self.PAIRS:
+            for method, variables in [
+                (inner.method, {}),
+                ("mpi", {"FERRULE_BOOTSTRAP": "mpi"}),
+                ("tcp", {"FERRULE_BOOTSTRAP_ROOT": "127.0.0.1:7000"}),
+            ]:
+                with self.subTest(inner=inner.__name__, method=method):
+                    job = [*inner.mpiexec, "-n", "3", *self.SCRIPT, RANK, "join", "gather=4"]
+                    self.assert_prints(self.nest(outer, *job, **variables), *ranks(3, method))
+
+    def test_on_hosts_where_no_ancestor_shows_the_order(self):
+        job = [*Hydra.mpiexec, *Hydra.far, "-n", "2", RANK, "join", "gather=4"]
+        self.assert_prints(self.nest(OpenMpi, *job), *ranks(2, "mpi"))
+
+    def test_a_launcher_that_gives_only_a_port(self):
+        job = [*Hydra.mpiexec, "-pmi-port", "-n", "2", RANK, "join", "gather=4"]
+        self.assert_prints(self.nest(OpenMpi, *job), *ranks(2, "mpi"))
+
+    def test_jobs_of_one_inside_a_larger_job(self):
+        process = self.nest(OpenMpi, *Hydra.mpiexec, "-n", "1", RANK, "join", count=2)
+        self.assert_prints(process, *ranks(1, "mpi") * 2)
+
+    def test_an_outer_rank_and_world_size_are_ignored(self):
+        outer = {"RANK": 5, "WORLD_SIZE": 8, "FERRULE_BOOTSTRAP_ROOT": "127.0.0.1:7000"}
+        for inner in [OpenMpi, Hydra]:
+            self.assert_prints(self.nest(inner, RANK, "join", count=2, **outer), *ranks(2, "tcp"))
+
+    def test_an_inner_launcher_that_serves_nothing(self):
+        for outer in [OpenMpi, Hydra]:
+            for place in ["RANK=1 WORLD_SIZE=2", "SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=2"]:
+                process = self.nest(outer, "sh", "-c", f'{place} "$0" join; true', RANK)
+                self.assert_ends(process, 0, "rank 1 of 2 needs FERRULE_BOOTSTRAP_ROOT")
+
+    def test_a_script_that_copies_its_place_is_no_launcher(self):
+        script = 'RANK=$PMIX_RANK WORLD_SIZE=2 "$0" join; exit $?'
+        self.assert_prints(self.nest(OpenMpi, "sh", "-c", script, RANK, count=2), *ranks(2, "pmix"))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,26 @@
+/*
+ * What the launcher has said through the environment. Launchers run inside one another, and a rank
+ * inherits the variables of all of them; only the innermost describes its job. This needs nothing
+ * else of the engine, and the mpi module compiles it too.
+ */
+#ifndef FR_BOOTSTRAP_LAUNCHER_H
+#define FR_BOOTSTRAP_LAUNCHER_H
+
+#include <stdbool.h>
+
+/* The protocol in which a launcher answers its ranks. */
+typedef enum {
+    FR_SERVES_NOTHING,
+    FR_SERVES_PMIX,
+    FR_SERVES_PMI,
+} fr_launcher_service;
+
+typedef struct {
+    fr_launcher_service service;
+    bool is_open_mpi;
+    int rank, size; /* negative unless it has given both */
+} fr_launcher;
+
+fr_launcher fr_launcher_find(void);
+
+#endif
