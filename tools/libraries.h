@@ -16,7 +16,10 @@ static inline size_t libraries_replaced(bool ucp_only)
     return ucp_only ? 1 : sizeof library_sonames / sizeof *library_sonames;
 }
 
-/* Accepts libucp.so with any version, and libucp-0123abcd.so as Python wheels rename it. */
+/*
+ * Accepts libucp.so, and libucp-0123abcd.so as Python wheels rename it. UCX's major version has
+ * always been 0, so a file with another belongs to some other project.
+ */
 static inline bool library_has_name(const char *soname, const char *file)
 {
     size_t stem = strcspn(soname, ".");
@@ -26,7 +29,7 @@ static inline bool library_has_name(const char *soname, const char *file)
     const char *rest = file + stem;
     if (rest[0] == '-' && strspn(rest + 1, "0123456789abcdef") == 8)
         rest += 1 + 8;
-    return strcmp(rest, ".so") == 0 || strncmp(rest, ".so.", 4) == 0;
+    return strcmp(rest, ".so") == 0 || strncmp(rest, ".so.0", 5) == 0;
 }
 
 /* The soname of the Ferrule library that stands in for the file at `path`, or null. */

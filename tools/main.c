@@ -52,11 +52,20 @@ static bool is_option(const char *word, const char *short_form, const char *long
     return strcmp(word, short_form) == 0 || strcmp(word, long_form) == 0;
 }
 
+/* A script that asks for something that only UCX's own tool can do must go on working. */
+static int stand_in(const command *entry, int argc, char **argv)
+{
+    int status = entry->main(argc, argv);
+    if (status == EXIT_USAGE)
+        run_hidden_tool(argv);
+    return status;
+}
+
 static int dispatch(int argc, char **argv)
 {
     for (const command *entry = commands; argc > 0 && entry->name; entry++) {
         if (entry->ucx_name && strcmp(basename(argv[0]), entry->ucx_name) == 0)
-            return entry->main(argc, argv);
+            return stand_in(entry, argc, argv);
     }
     if (argc < 2) {
         print_usage(stderr);

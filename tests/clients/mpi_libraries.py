@@ -16,7 +16,7 @@ class Mpi:
     mpiexec: list
     python: Path
     environment: dict[str, str]
-    # What `ferrule run` would otherwise see to: the options that insist on the UCX layer.
+    # For a run without `ferrule run`: the options that insist on the UCX layer.
     choose_ucx: list[str]
     # Options that put one rank on each of two hosts, and pass the log settings to both.
     two_hosts: list = field(default_factory=list)

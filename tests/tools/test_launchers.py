@@ -36,7 +36,6 @@ class AnyLauncher:
     def test_other_hosts(self):
         for report in self.ranks(RUN, *self.far):
             self.assert_on_ferrule(report)
-            self.assertEqual(report.variables[self.layer], "ucx")
 
     def test_other_hosts_with_ucp_only(self):
         for report in self.ranks([*RUN, "--ucp-only"], *self.far):
@@ -51,6 +50,11 @@ class AnyLauncher:
         for report in self.ranks([prefix / "bin/ferrule", "run"], *self.far):
             self.assert_on_ferrule(report, prefix)
 
+    def test_the_programs_own_arguments_pass_untouched(self):
+        words = ["-envnone", "--envlist", "A", "-genv", "LD_PRELOAD", "x"]
+        result = self.call(ISOLATE, *RUN, *self.mpiexec, "-n", "1", "printf", "[%s]", *words)
+        self.assertEqual(result.stdout, "".join(f"[{word}]" for word in words))
+
     def test_a_preload_given_to_mpiexec_is_kept_beside_ferrule(self):
         for options in self.preloads:
             for report in self.ranks(RUN, *self.far, *options):
@@ -61,13 +65,24 @@ class AnyLauncher:
 class OpenMpi(AnyLauncher, CommandTest):
     mpiexec = ["mpiexec.openmpi", "--oversubscribe"]
     far = ["--mca", "plm_rsh_agent", FAR_HOST, "--host", "far1,far2"]
-    layer = "OMPI_MCA_pml"
     preloads = [["-x", f"LD_PRELOAD={UNRELATED}"]]
 
     def test_a_layer_chosen_on_the_command_line_stands(self):
         choice = ["--mca", "pml", "ob1"]
         for report in self.ranks(RUN, *self.far, *choice) + self.ranks([], *choice, *RUN):
-            self.assertEqual(report.variables[self.layer], "ob1")
+            self.assertEqual(report.variables["OMPI_MCA_pml"], "ob1")
+
+    def test_ucx_is_eligible_on_other_hosts(self):
+        for report in self.ranks(RUN, *self.far):
+            self.assertEqual(report.variables["OMPI_MCA_pml_ucx_tls"], "any")
+            self.assertNotIn("ucx", report.variables.get("OMPI_MCA_pml", "").lstrip("^").split(","))
+
+    def test_the_program_is_found_where_mpiexec_finds_it(self):
+        (self.folder / "elsewhere").mkdir()
+        (self.folder / "here").symlink_to(PROBE)
+        (self.folder / "elsewhere/true").symlink_to(PROBE)
+        for words in [["here"], ["--path", self.folder / "elsewhere", "true"]]:
+            self.assert_on_ferrule(self.report(ISOLATE, *RUN, *self.mpiexec, "-n", "1", *words))
 
     def test_the_users_list_of_exports_still_works(self):
         for report in self.ranks(RUN, *self.far, "--mca", "mca_base_env_list", "MINE", MINE="1"):
@@ -78,8 +93,13 @@ class OpenMpi(AnyLauncher, CommandTest):
 class Hydra(AnyLauncher, CommandTest):
     mpiexec = ["mpiexec.mpich", "-iface", "near0"]
     far = ["-launcher", "ssh", "-launcher-exec", FAR_HOST, "-hosts", "far1,far2"]
-    layer = "MPICH_CH4_NETMOD"
     preloads = [["-genv", "LD_PRELOAD", UNRELATED], ["-env", f"LD_PRELOAD={UNRELATED}"]]
+
+    def test_options_after_a_colon_are_amended_too(self):
+        second = [":", "-n", "1", "-envnone", PROBE]
+        self.assert_on_ferrule(
+            self.report(ISOLATE, *RUN, *self.mpiexec, "-n", "1", "true", *second)
+        )
 
     def test_a_restricted_environment_still_has_ferrule(self):
         for options, mine in [

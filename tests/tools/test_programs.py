@@ -38,9 +38,11 @@ class Programs(CommandTest):
     def test_a_program_with_address_sanitizers_shared_runtime(self):
         if not shutil.which("gcc"):
             self.skipTest("needs gcc")
-        (self.folder / "main.c").write_text("int main(void) { return 7; }\n")
-        self.call("gcc", "-fsanitize=address", "main.c")
-        self.call(*RUN, "./a.out", status=7)
+        own_options = 'const char *__asan_default_options(void) { return "detect_leaks=0"; }\n'
+        for more, between in [("", ["env", "ASAN_OPTIONS="]), (own_options, [])]:
+            (self.folder / "main.c").write_text("int main(void) { return 7; }\n" + more)
+            self.call("gcc", "-fsanitize=address", "main.c")
+            self.call(*RUN, *between, "./a.out", status=7)
 
 
 class ToolNames(CommandTest):
@@ -76,6 +78,14 @@ class ToolNames(CommandTest):
     def test_ucp_only_keeps_the_tools_of_ucx(self):
         for before in [[*RUN, "--ucp-only"], [*RUN, *RUN, "--ucp-only"]]:
             self.assertEqual(self.script(before, "ucx_info; ucx_perftest"), "foreign\nforeign\n")
+
+    def test_what_only_the_tools_of_ucx_can_do_is_left_to_them(self):
+        for tool, options in [("ucx_info", "-b"), ("ucx_perftest", "-l -t am_lat -x posix")]:
+            (self.folder / tool).write_text('#!/bin/sh\necho "$* [$LD_PRELOAD]"\n')
+            result = self.call(*RUN, tool, *options.split(), PATH=self.path)
+            self.assertEqual(result.stdout, f"{options} []\n")
+            self.assertIn(f"leaving this to {self.folder / tool}", result.stderr)
+            self.call(*RUN, tool, *options.split(), PATH="/nowhere", status=2)
 
     def test_without_a_search_path(self):
         command = ["env", "-u", "PATH", *RUN, "sh", "-c", "ucx_info -v"]

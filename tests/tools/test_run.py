@@ -30,7 +30,8 @@ class Substitution(CommandTest):
         self.assertIn(copy, self.report(*RUN_UCP_ONLY, PROBE, copy).mapped)
 
     def test_similar_names_are_left_alone(self):
-        paths = {self.folder / name for name in ["libucpp.so", "libucp-extra.so", "libuct_cma.so"]}
+        names = ["libucpp.so", "libucp-extra.so", "libuct_cma.so", "libucm.so.2"]
+        paths = {self.folder / name for name in names}
         for path in paths:
             shutil.copy(UNRELATED, path)
         self.assertLessEqual(paths, self.report(*RUN, PROBE, *paths).mapped)
@@ -108,14 +109,58 @@ class SearchPath(CommandTest):
 
 
 class MpiChoices(CommandTest):
-    def test_ucx_is_selected(self):
-        variables = self.report(*RUN, PROBE).variables
-        self.assertEqual(variables["OMPI_MCA_pml"], "ucx")
-        self.assertEqual(variables["OMPI_MCA_pml_ucx_tls"], "any")
-        self.assertEqual(variables["OMPI_MCA_osc"], "ucx,sm")
-        for layer in ["spml", "atomic", "sshmem"]:
-            self.assertEqual(variables[f"OMPI_MCA_{layer}"], "ucx")
-        self.assertEqual(variables["MPICH_CH4_NETMOD"], "ucx")
+    DEBIANS = "# why\npml = ^ucx\nosc = ^ucx,pt2pt\n"
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (self.folder / name).write_text(text)
+
+    def parameters(self, site, *before, **variables):
+        """What a program is told, where the site's file holds `site`."""
+        self.write("etc/openmpi-mca-params.conf", site)
+        seen = self.report(*before, *RUN, PROBE, OPAL_PREFIX=self.folder, **variables).variables
+        return {name.removeprefix("OMPI_MCA_"): value for name, value in seen.items()}
+
+    def test_no_layer_is_demanded(self):
+        seen = self.parameters("")
+        self.assertEqual((seen["pml_ucx_tls"], seen["pml_ucx_devices"]), ("any", "any"))
+        for name in ["pml", "osc", "spml", "atomic", "sshmem", "MPICH_CH4_NETMOD"]:
+            self.assertNotIn(name, seen)
+
+    def test_only_ucx_is_taken_off_the_sites_exclusions(self):
+        seen = self.parameters(self.DEBIANS)
+        self.assertEqual(seen["pml"], "^ucx_allowed_by_ferrule")
+        self.assertEqual(seen["osc"], "^ucx_allowed_by_ferrule,pt2pt")
+        self.assertEqual(int(seen["osc_ucx_priority"]), 1)
+
+    def test_the_sites_choices_stand(self):
+        seen = self.parameters("pml = ^ucx\npml=cm\nosc = ^pt2pt\n")
+        self.assertFalse({"pml", "osc", "osc_ucx_priority"} & seen.keys())
+
+    def test_the_users_files_stand(self):
+        self.write("mine", "pml = ^ucx\nosc=rdma\n")
+        self.write("tuned", "-x A=1 --mca pml ob1 -mca osc 'rdma'\n")
+        for name, files in [
+            ("mca_base_param_files", "absent,mine,etc/openmpi-mca-params.conf"),
+            ("mca_param_files", "absent"),
+            ("mca_base_param_file_prefix", "mine"),
+            ("mca_base_envar_file_prefix", "tuned"),
+        ]:
+            with self.subTest(name):
+                # The outer run decides before the files are named, as it does before mpiexec.
+                seen = self.parameters(self.DEBIANS, *RUN, "env", f"OMPI_MCA_{name}={files}")
+                self.assertFalse({"pml", "osc", "osc_ucx_priority"} & seen.keys())
+        self.write(".openmpi/mca-params.conf", "pml = ob1\r\n opal_common_ucx_tls=tcp\n")
+        self.assertFalse({"pml", "pml_ucx_tls"} & self.parameters(self.DEBIANS).keys())
+
+    def test_fault_tolerance_keeps_its_own_layer(self):
+        self.assertNotIn("pml", self.parameters(self.DEBIANS, OMPI_MCA_mpi_ft_enable="1"))
+
+    def test_an_agent_named_in_a_file_is_kept(self):
+        self.write(".prte/mca-params.conf", "odls_base_exec_agent = nice -n 5\n")
+        seen = self.parameters("orte_fork_agent = nice -n 4\n")
+        self.assertEqual(seen["orte_fork_agent"], f"{FERRULE} run -- nice -n 4")
+        self.assertEqual(seen["PRTE_MCA_odls_base_exec_agent"], f"{FERRULE} run -- nice -n 5")
 
     def test_the_users_choices_stand(self):
         chosen = {

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define TOOLS_FOLDER "/" FERRULE_LIBDIR "/bin"
@@ -45,6 +46,40 @@ static char *users_entries(const char *path)
     }
     free(entries);
     return list;
+}
+
+char *path_without_ferrule(void)
+{
+    const char *existing = getenv("PATH");
+    if (!existing)
+        return NULL;
+    char *entries = users_entries(existing);
+    const char *rest = entries + (*entries == ':');
+    char *path = strcmp(rest, existing) == 0 ? NULL : text_format("%s", rest);
+    free(entries);
+    return path;
+}
+
+static bool is_program(const char *path)
+{
+    struct stat file;
+    return stat(path, &file) == 0 && S_ISREG(file.st_mode) && access(path, X_OK) == 0;
+}
+
+char *path_find(const char *name, const char *folders)
+{
+    if (strchr(name, '/'))
+        return is_program(name) ? text_format("%s", name) : NULL;
+    char *entries = folders ? text_format("%s", folders) : NULL, *found = NULL;
+    for (char *rest = entries, *entry; !found && (entry = strsep(&rest, ":"));) {
+        char *path = text_format("%s/%s", *entry ? entry : ".", name);
+        if (is_program(path))
+            found = path;
+        else
+            free(path);
+    }
+    free(entries);
+    return found;
 }
 
 bool path_prepare_environment(const substitution *plan)

@@ -46,17 +46,29 @@ static bool is_from_ferrule(const char *entry)
            (strstr(entry, "/" FERRULE_LIBDIR "/") && library_replacing(entry, false));
 }
 
-/* The user's entries stay in front, where an allocator or a tracer of UCP calls has to be. */
-char *preload_list(const substitution *plan, const char *existing)
+/* With a plan, the entries that name a library which it replaces are left out too. */
+static char *users_entries(const substitution *plan, const char *existing)
 {
     char *list = text_format("%s", "");
     char *entries = text_format("%s", existing ? existing : "");
     for (char *rest = entries, *entry; (entry = strsep(&rest, ": "));) {
-        if (*entry && !is_from_ferrule(entry) && !library_replacing(entry, plan->ucp_only))
+        if (*entry && !is_from_ferrule(entry) &&
+            !(plan && library_replacing(entry, plan->ucp_only)))
             text_append(&list, ":", entry);
     }
     free(entries);
+    return list;
+}
 
+char *preload_list_without_ferrule(const char *existing)
+{
+    return users_entries(NULL, existing);
+}
+
+/* The user's entries stay in front, where an allocator or a tracer of UCP calls has to be. */
+char *preload_list(const substitution *plan, const char *existing)
+{
+    char *list = users_entries(plan, existing);
     for (size_t i = 0; i < file_count(plan); i++) {
         char *path = file_path(plan, i);
         text_append(&list, ":", path);

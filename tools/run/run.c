@@ -2,6 +2,7 @@
 #include "run.h"
 #include "commands.h"
 #include "prefix.h"
+#include "text.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -20,7 +21,7 @@ static const char help[] =
     "Usage: ferrule run [--ucp-only] [--] COMMAND [ARGUMENT...]\n"
     "\n"
     "Runs COMMAND and its children on Ferrule instead of UCX. It may stand before or after\n"
-    "mpiexec, and makes the MPI use its UCX layer unless you have chosen a layer yourself.\n"
+    "mpiexec, and lets the MPI use its UCX layer unless another has been chosen.\n"
     "The names ucx_info and ucx_perftest lead to 'ferrule info' and 'ferrule perf'.\n"
     "\n"
     "  --ucp-only  replace libucp alone, for programs that need the internals of UCX's other\n"
@@ -38,6 +39,19 @@ static bool set_preload(const substitution *plan)
     return done;
 }
 
+/* A program's own __asan_default_options() hides the one in preload/redirect.c. */
+static bool reassure_address_sanitizer(void)
+{
+    const char *given = getenv("ASAN_OPTIONS");
+    if (given && strstr(given, "verify_asan_link_order"))
+        return true;
+    char *options =
+        text_format("verify_asan_link_order=0%s%s", given ? ":" : "", given ? given : "");
+    bool done = setenv("ASAN_OPTIONS", options, 1) == 0;
+    free(options);
+    return done;
+}
+
 static bool prepare(const substitution *plan, char **command)
 {
     /* At worst the loader would warn, and the program would carry on with UCX. */
@@ -49,11 +63,12 @@ static bool prepare(const substitution *plan, char **command)
         free(missing);
         return false;
     }
-    if (!set_preload(plan) || !path_prepare_environment(plan) || !mpi_prepare_environment(plan)) {
+    if (!set_preload(plan) || !reassure_address_sanitizer() || !path_prepare_environment(plan) ||
+        !open_mpi_prepare_environment(plan, command)) {
         fprintf(stderr, "ferrule run: cannot set the environment: %s\n", strerror(errno));
         return false;
     }
-    mpi_prepare_command(plan, command);
+    hydra_prepare_command(plan, command);
     return true;
 }
 
@@ -65,10 +80,27 @@ static int execute(char **command, bool ucp_only)
     if (!ready)
         return EXIT_CANNOT_PREPARE;
 
-    execvp(command[0], command);
+    char *program = open_mpi_find_program(command[0]);
+    execvp(program ? program : command[0], command);
     int error = errno;
+    free(program);
     fprintf(stderr, "ferrule run: cannot run '%s': %s\n", command[0], strerror(error));
     return error == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_EXECUTE;
+}
+
+void run_hidden_tool(char **argv)
+{
+    char *path = path_without_ferrule();
+    char *tool = path_find(basename(argv[0]), path);
+    char *preload = preload_list_without_ferrule(getenv("LD_PRELOAD"));
+    if (tool && setenv("PATH", path, 1) == 0 && setenv("LD_PRELOAD", preload, 1) == 0) {
+        fprintf(stderr, "ferrule run: leaving this to %s, without Ferrule\n", tool);
+        execv(tool, argv);
+        fprintf(stderr, "ferrule run: cannot run '%s': %s\n", tool, strerror(errno));
+    }
+    free(preload);
+    free(tool);
+    free(path);
 }
 
 int run_main(int argc, char **argv)
