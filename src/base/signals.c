@@ -89,6 +89,8 @@ static int judge(struct dl_phdr_info *first, size_t size, void *arg)
 {
     (void)first, (void)size;
     search *walk = arg;
+    for (walk->program = walk->target; walk->program->l_prev;)
+        walk->program = walk->program->l_prev;
     reach(walk, walk->program);
     if (leads_to_target(walk))
         return -1;
@@ -103,8 +105,8 @@ static int judge(struct dl_phdr_info *first, size_t size, void *arg)
 static bool is_suspects_code(void *address, const char *const *suspects)
 {
     Dl_info unused;
-    search walk = {.suspects = suspects, .program = _r_debug.r_map};
-    return walk.program && dladdr1(address, &unused, (void **)&walk.target, RTLD_DL_LINKMAP) &&
+    search walk = {.suspects = suspects};
+    return dladdr1(address, &unused, (void **)&walk.target, RTLD_DL_LINKMAP) &&
            dl_iterate_phdr(judge, &walk) > 0;
 }
 
