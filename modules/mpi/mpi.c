@@ -3,6 +3,7 @@
 #include <ferrule/bootstrap_plugin.h>
 #include <limits.h>
 #include <pthread.h>
+#include <stdlib.h>
 
 #include "base/module_stamps.h"
 #include "base/signals.h"
@@ -60,6 +61,10 @@ static ucs_status_t start(ferrule_bootstrap_session_t *session)
         return fail(UCS_ERR_UNSUPPORTED, "MPI has been finalised, and cannot start again");
     if (says(mpi.initialized))
         return UCS_OK;
+    /* MPICH 5 aborts if it sees an outer launcher's PMIx as well, unless it is told which to use.
+     */
+    if (getenv("PMIX_NAMESPACE") && fr_launcher_find().service == FR_SERVES_PMI)
+        setenv("MPIR_CVAR_PMI_VERSION", "1", 0);
     int error = mpi.init_thread(NULL, NULL, MPI_ALL_THREADS, &(int){0});
     if (error != MPI_OK)
         return fail(UCS_ERR_IO_ERROR, "MPI_Init_thread failed with error %d", error);

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +41,16 @@ def prepare(environment: str, options: list, library: str, method: str, ferrule:
     return Job(command, RANKS, partial(check, method), settings, seconds=60)
 
 
+def nested(ferrule: list) -> Job:
+    """MPICH 5 aborts at the sight of both launchers' variables, unless it is told which count."""
+    job = prepare("mpich5", [], "libmpi.so.12", "mpi", ferrule)
+    outer = [conda_env("openmpi5") / "bin/mpiexec", *"-n 1 --bind-to none".split()]
+    settings = job.environment | {"FERRULE_BOOTSTRAP": "auto"}
+    return replace(job, command=[*outer, *job.command], environment=settings)
+
+
 def cases() -> Iterator[Case]:
     for client, environment, options, library, method in JOBS:
         make_job = partial(prepare, environment, options, library, method)
         yield Case(client, f"bootstrap-{method}", DEFAULT, make_job)
+    yield Case("conda-mpich", "bootstrap-nested", DEFAULT, nested)
