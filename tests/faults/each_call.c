@@ -53,8 +53,13 @@ static const char *const infallible[] = {
     "timerfd_settime",
     /* Only to find an optional file, and to explain why one could not be opened. */
     "dladdr", "access", "opendir", "readdir", "closedir",
+    /* A size or a time is parsed in the built-in locale, which takes no memory. */
+    "newlocale", "freelocale",
+    /* Only for optional facts: fields of the log's name, and the ancestors' environments. */
+    "time", "localtime_r", "getpwuid_r", "sched_getaffinity", "program_invocation_short_name",
+    "fopen", "fgets", "getdelim", "fclose",
     /* The module loader's, whose failures the modules' own tests bring about. */
-    "basename", "dl*", "pread", "putenv", "realpath"};
+    "basename", "dl*", "fnmatch", "pread", "putenv", "realpath"};
 
 static fault *planned; /* shared with the child */
 static unsigned strikes[MOST_HOOKS];
