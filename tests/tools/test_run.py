@@ -115,10 +115,10 @@ class MpiChoices(CommandTest):
         (self.folder / name).parent.mkdir(parents=True, exist_ok=True)
         (self.folder / name).write_text(text)
 
-    def parameters(self, site, *before, **variables):
+    def parameters(self, site, **variables):
         """What a program is told, where the site's file holds `site`."""
         self.write("etc/openmpi-mca-params.conf", site)
-        seen = self.report(*before, *RUN, PROBE, OPAL_PREFIX=self.folder, **variables).variables
+        seen = self.report(*RUN, PROBE, OPAL_PREFIX=self.folder, **variables).variables
         return {name.removeprefix("OMPI_MCA_"): value for name, value in seen.items()}
 
     def test_no_layer_is_demanded(self):
@@ -140,6 +140,9 @@ class MpiChoices(CommandTest):
     def test_the_users_files_stand(self):
         self.write("mine", "pml = ^ucx\nosc=rdma\n")
         self.write("tuned", "-x A=1 --mca pml ob1 -mca osc 'rdma'\n")
+        # A run before mpiexec has decided without knowing of these files.
+        first = self.parameters(self.DEBIANS)
+        outer = {f"OMPI_MCA_{name}": first[name] for name in ["pml", "osc", "osc_ucx_priority"]}
         for name, files in [
             ("mca_base_param_files", "absent,mine,etc/openmpi-mca-params.conf"),
             ("mca_param_files", "absent"),
@@ -147,8 +150,7 @@ class MpiChoices(CommandTest):
             ("mca_base_envar_file_prefix", "tuned"),
         ]:
             with self.subTest(name):
-                # The outer run decides before the files are named, as it does before mpiexec.
-                seen = self.parameters(self.DEBIANS, *RUN, "env", f"OMPI_MCA_{name}={files}")
+                seen = self.parameters(self.DEBIANS, **outer, **{f"OMPI_MCA_{name}": files})
                 self.assertFalse({"pml", "osc", "osc_ucx_priority"} & seen.keys())
         self.write(".openmpi/mca-params.conf", "pml = ob1\r\n opal_common_ucx_tls=tcp\n")
         self.assertFalse({"pml", "pml_ucx_tls"} & self.parameters(self.DEBIANS).keys())
