@@ -68,6 +68,7 @@ typedef struct {
     unsigned burst;      /* small writes in quick succession */
     unsigned burst_pass; /* all within this pass */
     uint64_t burst_end;
+    bool flowing;     /* a long burst was pushed out at `burst_end` */
     bool gathering;   /* Nagle's algorithm is on, for the frames that the link has `taken` */
     uint64_t counted; /* such frames that have since been pushed and counted, ever */
 

@@ -19,10 +19,12 @@
 #define GATHER_BELOW (128 * FR_KIB) /* a longer frame gains little from company */
 #define WHOLE_LIMIT (4 * FR_KIB)
 #define BURST_GAP (5 * FR_MICROSECOND)
+#define FLOW_GAP (20 * FR_MICROSECOND) /* allows for the callbacks of a whole window */
 
 enum {
     PREFIX = sizeof(uint64_t),
     BURST_WRITES = 2, /* sent at once before a burst is gathered */
+    FLOW_FRAMES = 8,
 };
 
 /* A batch of frames as the kernel will see it. Short parts are copied together. */
@@ -152,11 +154,17 @@ void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame)
     base->taken += write_now((fr_tcp_link *)base, frame, 1, FR_TCP_MORE_IS_HELD);
 }
 
-/* A burst is a run of sends with no progress call and no pause between them. */
+/*
+ * A burst is a run of sends with no progress call and no pause between them. A long one that ends
+ * with a push is taken for a flow with a window, whose next burst is gathered from its first send.
+ */
 static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
 {
-    if (link->burst_pass != link->tcp->home->pass || fr_now() - link->burst_end > BURST_GAP)
+    uint64_t gap = link->flowing ? FLOW_GAP : BURST_GAP;
+    if ((!link->flowing && link->burst_pass != link->tcp->home->pass) ||
+        fr_now() - link->burst_end > gap)
         link->burst = 0;
+    link->flowing = false;
     if (link->burst == BURST_WRITES) {
         set_gathering(link, true);
         fr_tcp_write_ahead(&link->link, frame);
@@ -178,6 +186,10 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
         return write_in_burst(link, frames);
 
     set_gathering(link, false);
+    if (base->taken >= FLOW_FRAMES) {
+        link->flowing = true;
+        link->burst_end = fr_now();
+    }
     unsigned done = (unsigned)fr_min(base->taken, count);
     base->taken -= done;
     link->counted += done;
