@@ -23,6 +23,9 @@ const char *driver_bind(void *library)
         return #name;
     CUDA_FUNCTIONS(BIND)
 #undef BIND
+#define BIND(name, ...) driver.name = find(library, #name);
+    CUDA_OPTIONAL_FUNCTIONS(BIND)
+#undef BIND
     return NULL;
 }
 

@@ -33,6 +33,8 @@ enum {
     CUDA_ATTACH_GLOBAL = 1,
     CUDA_LAZY_PEER_ACCESS = 1,
     CUDA_CAPTURE_RELAXED = 2,
+    CUDA_CONTEXT_MAP_HOST = 0x08,
+    CUDA_CONTEXT_SYNC_MEMOPS = 0x80,
 };
 
 #define CUDA_FUNCTIONS(X)                                                  \
@@ -43,6 +45,7 @@ enum {
     X(cuDevicePrimaryCtxRetain, cuda_context *, int)                       \
     X(cuDevicePrimaryCtxRelease_v2, int)                                   \
     X(cuCtxGetCurrent, cuda_context *)                                     \
+    X(cuCtxGetFlags, unsigned *)                                           \
     X(cuCtxGetDevice, int *)                                               \
     X(cuCtxPushCurrent_v2, cuda_context)                                   \
     X(cuCtxPopCurrent_v2, cuda_context *)                                  \
@@ -66,10 +69,14 @@ enum {
     X(cuIpcOpenMemHandle_v2, cuda_pointer *, cuda_handle, unsigned)        \
     X(cuIpcCloseMemHandle, cuda_pointer)
 
+/* From CUDA 12.1 on; null with an older driver. */
+#define CUDA_OPTIONAL_FUNCTIONS(X) X(cuCtxSetFlags, unsigned)
+
 typedef struct {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
 #define CUDA_MEMBER(name, ...) cuda_result (*name)(__VA_ARGS__);
     CUDA_FUNCTIONS(CUDA_MEMBER)
+    CUDA_OPTIONAL_FUNCTIONS(CUDA_MEMBER)
 #undef CUDA_MEMBER
 } cuda_driver;
 

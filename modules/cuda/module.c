@@ -13,12 +13,29 @@ static slot *slot_of(fr_cuda_slot *buffer)
     return fr_container_of(buffer, slot, buffer);
 }
 
+/*
+ * cudaMemcpy() and cudaMemset() may return before they are over, and our streams wait for nobody.
+ * With this flag the current context finishes them first, whatever kind of memory they touch.
+ */
+static void order_context(void)
+{
+    unsigned flags;
+    if (!driver.cuCtxSetFlags || driver.cuCtxGetFlags(&flags) != CUDA_OK ||
+        (flags & CUDA_CONTEXT_SYNC_MEMOPS))
+        return;
+    /* Every context reports that it maps host memory, which is not among the flags to set. */
+    driver.cuCtxSetFlags((flags & ~(unsigned)CUDA_CONTEXT_MAP_HOST) | CUDA_CONTEXT_SYNC_MEMOPS);
+}
+
+/* Setting the flag waits for the device, so it is best done before transfers depend on kernels. */
 static const char *attach(void *library)
 {
     pthread_mutex_lock(&lock);
     const char *missing = users ? NULL : driver_bind(library);
     users += !missing;
     pthread_mutex_unlock(&lock);
+    if (!missing)
+        order_context();
     return missing;
 }
 
@@ -39,15 +56,19 @@ static cuda_context context_for(const fr_cuda_place *place)
 }
 
 /*
- * cudaMemcpy() and cudaMemset() may return before they are over, and our streams wait for nobody.
- * Memory that has no context does not take the attribute.
+ * The attribute does for one allocation what the flag does, and serves older drivers too. Memory
+ * that has no context does not take it, and so comes here every time.
  */
 static void order(const fr_cuda_place *place, const void *address)
 {
     driver_visit visit;
-    if (!place->context || driver_enter(&visit, place->context) != CUDA_OK)
+    cuda_context context = context_for(place);
+    if (!context || driver_enter(&visit, context) != CUDA_OK)
         return;
-    driver.cuPointerSetAttribute(&(unsigned){1}, FR_CUDA_POINTER_SYNC_MEMOPS, (uintptr_t)address);
+    order_context();
+    if (place->context)
+        driver.cuPointerSetAttribute(&(unsigned){1}, FR_CUDA_POINTER_SYNC_MEMOPS,
+                                     (uintptr_t)address);
     driver_leave(&visit);
 }
 

@@ -33,6 +33,12 @@ ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_
     return set_handler(worker, id, (fr_am_handler){NULL, cb, arg, flags});
 }
 
+static bool can_be_read(const void *header)
+{
+    ucs_memory_type_t type = fr_driver_locate(header).type;
+    return type == UCS_MEMORY_TYPE_HOST || type == UCS_MEMORY_TYPE_CUDA_MANAGED;
+}
+
 static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
 {
     const unsigned both = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV;
@@ -43,7 +49,7 @@ static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
     FR_REQUIRE(envelope->header || !envelope->header_length,
                "an active message's header is a null pointer");
     FR_REQUIRE(!envelope->header_length || fr_driver_surely_absent() ||
-                   fr_driver_locate(envelope->header).type != UCS_MEMORY_TYPE_CUDA,
+                   can_be_read(envelope->header),
                "an active message's header must be in host memory");
     FR_REQUIRE((envelope->flags & both) != both,
                "an active message cannot be both eager and a rendezvous");

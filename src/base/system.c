@@ -2,11 +2,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/auxv.h>
 #include <sys/random.h>
 #include <sys/stat.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -48,6 +50,15 @@ uint64_t fr_network_identity(void)
         stat("/proc/thread-self/ns/net", &namespace) != 0)
         return 0;
     return fr_checksum(boot, strlen(boot)) ^ fr_mix(namespace.st_ino);
+}
+
+/* This requeues nobody. It only makes the kernel compare the word, which no sandbox forbids. */
+bool fr_is_readable(const void *address)
+{
+    uintptr_t word = (uintptr_t)address & ~(sizeof(uint32_t) - 1);
+    uint32_t other = 0;
+    return syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, &other, 0) >= 0 ||
+           errno != EFAULT;
 }
 
 bool fr_errno_is_shortage(int error)

@@ -15,6 +15,9 @@ uint64_t fr_network_identity(void);
 /* Reads the start of a small file as a string. */
 bool fr_read_text(const char *path, char *text, size_t size);
 
+/* Whether the processor could read the byte at an address. It takes a system call. */
+bool fr_is_readable(const void *address);
+
 /* Whether an errno says that descriptors or memory ran out, which may pass. */
 bool fr_errno_is_shortage(int error);
 

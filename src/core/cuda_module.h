@@ -27,11 +27,17 @@ enum {
     FR_CUDA_POINTER_IS_MANAGED = 8,
     FR_CUDA_POINTER_DEVICE_ORDINAL = 9,
     FR_CUDA_DEVICE_MEMORY = 2, /* a value of the memory type */
+
+    /* The results that say that the driver has never had any memory to hand out. */
+    FR_CUDA_NOT_INITIALIZED = 3,
+    FR_CUDA_STUB_LIBRARY = 34,
+    FR_CUDA_NO_DEVICE = 100,
 };
 
 /* What the driver says of a pointer. All zeros is ordinary host memory. */
 typedef struct {
-    ucs_memory_type_t type; /* host, CUDA or CUDA managed */
+    ucs_memory_type_t type; /* host, CUDA, CUDA managed; or unknown, if the driver has failed */
+    unsigned failure;       /* its result in that case */
     int ordinal;            /* of the device */
     void *context;          /* null for memory from a pool, or mapped by hand */
     uint64_t allocation;    /* never reused in a process, unlike the address */
@@ -61,7 +67,8 @@ typedef struct {
     const char *(*attach)(void *driver);
     void (*detach)(void);
 
-    /* Makes `place.ordered` true of the allocation, if the driver can. */
+    /* Makes the driver finish its blocking calls on the allocation before they return, if it can.
+     */
     void (*order)(const fr_cuda_place *place, const void *address);
 
     /* Null on failure. Giving a slot back waits for its copies, and lets go of its import. */

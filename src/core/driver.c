@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/loads.h"
+#include "base/system.h"
 
 static const uint64_t never_equal = UINT64_MAX;
 fr_driver_watch fr_driver_watched = {&never_equal, 0};
@@ -41,7 +42,18 @@ bool fr_driver_is_installed(void)
     return fr_driver_find() || access("/dev/nvidiactl", F_OK) == 0;
 }
 
-/* A driver that has not been started, or that found no device, fails: it has no memory to claim. */
+/*
+ * The query also fails after a fault on the device, and while the process exits. Host memory must
+ * still be usable then, if only to report the fault. It is what the processor can read.
+ */
+static fr_cuda_place locate_without_driver(const void *pointer, unsigned failure)
+{
+    if (failure == FR_CUDA_NOT_INITIALIZED || failure == FR_CUDA_STUB_LIBRARY ||
+        failure == FR_CUDA_NO_DEVICE || !pointer || fr_is_readable(pointer))
+        return (fr_cuda_place){0};
+    return (fr_cuda_place){.type = UCS_MEMORY_TYPE_UNKNOWN, .failure = failure};
+}
+
 fr_cuda_place fr_driver_locate(const void *pointer)
 {
     fr_cuda_place place = {0};
@@ -50,9 +62,11 @@ fr_cuda_place fr_driver_locate(const void *pointer)
                              FR_CUDA_POINTER_SYNC_MEMOPS, FR_CUDA_POINTER_DEVICE_ORDINAL,
                              FR_CUDA_POINTER_CONTEXT,     FR_CUDA_POINTER_BUFFER_ID};
     void *values[] = {&type, &managed, &ordered, &place.ordinal, &place.context, &place.allocation};
-    if (!fr_driver_find() || !query ||
-        query(fr_count_of(attributes), attributes, values, (uintptr_t)pointer) != 0)
-        return (fr_cuda_place){0};
+    if (!fr_driver_find() || !query)
+        return place;
+    unsigned failure = query(fr_count_of(attributes), attributes, values, (uintptr_t)pointer);
+    if (failure)
+        return locate_without_driver(pointer, failure);
     if (!managed && type != FR_CUDA_DEVICE_MEMORY)
         return (fr_cuda_place){.known = type != 0};
     place.type = managed ? UCS_MEMORY_TYPE_CUDA_MANAGED : UCS_MEMORY_TYPE_CUDA;

@@ -101,6 +101,11 @@ ucs_status_t fr_gpu_locate(fr_gpu *gpu, const void *buffer, ucs_memory_type_t cl
                            fr_cuda_place *place)
 {
     *place = claimed == UCS_MEMORY_TYPE_HOST ? (fr_cuda_place){0} : fr_driver_locate(buffer);
+    if (place->failure)
+        return fr_fail(UCS_ERR_IO_ERROR,
+                       "%p is not host memory, and the CUDA driver fails with error %u when asked "
+                       "about it; look for an earlier fault on the device",
+                       buffer, place->failure);
     ucs_status_t status = check_claim(buffer, claimed, place);
     if (status != UCS_OK || place->type == UCS_MEMORY_TYPE_HOST)
         return status;

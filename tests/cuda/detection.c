@@ -9,6 +9,7 @@
 
 #include "base/loads.h"
 #include "gpu.h"
+#include "measure.h"
 #include "window.h"
 
 #define ALONE .ranks = 1, .features = (UCP_FEATURE_TAG | REMOTE_MEMORY)
@@ -136,6 +137,55 @@ TEST(memory_from_before_the_context, ALONE, .setup = allocate_early)
                 CUDA_OK);
     check(answer);
     release(DEVICE, early_memory);
+}
+
+static bool context_is_ordered(void)
+{
+    cuda_context context;
+    unsigned flags = 0;
+    check_equal(cuda.cuDevicePrimaryCtxRetain(&context, 0), CUDA_OK);
+    check_equal(cuda.cuCtxPushCurrent_v2(context), CUDA_OK);
+    check_equal(cuda.cuCtxGetFlags(&flags), CUDA_OK);
+    check_equal(cuda.cuCtxPopCurrent_v2(&context), CUDA_OK);
+    check_equal(cuda.cuDevicePrimaryCtxRelease_v2(0), CUDA_OK);
+    return flags & CUDA_CONTEXT_SYNC_MEMOPS;
+}
+
+TEST(pool_memory_is_ordered_through_its_context, ALONE, CUDA)
+{
+    void *memory = allocate_pattern(POOL, MEDIUM, 1);
+    check(!context_is_ordered());
+    round_trip(me, memory, MEDIUM, 1, &no_options);
+    check(context_is_ordered());
+    release(POOL, memory);
+}
+
+static void make_context_current(role *me)
+{
+    cuda_context context;
+    start_cuda(me);
+    check_equal(cuda.cuDevicePrimaryCtxRetain(&context, 0), CUDA_OK);
+    check_equal(cuda.cuCtxSetCurrent(context), CUDA_OK);
+}
+
+TEST(current_context_is_ordered_from_the_start, ALONE, .setup = make_context_current)
+{
+    check(context_is_ordered());
+}
+
+TEST(failed_query_does_not_mean_host_memory, ALONE, FAKE_CUDA)
+{
+    void *memory = allocate_pattern(DEVICE, SMALL, 1);
+    fake->query_failure = 700; /* an illegal address, which stays with the process */
+    check_status(finish(me, send_from(me, memory, SMALL, TAG)), UCS_ERR_IO_ERROR);
+    take_line("fails with error 700");
+    check_status(finish(me, receive_into(me, memory, SMALL, TAG)), UCS_ERR_IO_ERROR);
+    take_line("fails with error 700");
+    round_trip(me, pattern(SMALL, 2), SMALL, 2, &no_options);
+
+    fake->query_failure = CUDA_OK;
+    expect_only_pattern(memory, SMALL, 1);
+    release(DEVICE, memory);
 }
 
 /* The test driver keeps a freed address for its next allocation, so the host may borrow it. */

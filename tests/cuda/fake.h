@@ -25,7 +25,8 @@ typedef struct {
     /* For a test to set. */
     bool hold_copies; /* asking never finishes one; waiting still does */
     bool refuse_exports, refuse_imports, refuse_pinning;
-    unsigned failing_copy; /* that many asynchronous copies from now, one fails as it runs */
+    unsigned failing_copy;     /* that many asynchronous copies from now, one fails as it runs */
+    cuda_result query_failure; /* what every question about a pointer returns */
 
     /* For a test to read. */
     bool started;

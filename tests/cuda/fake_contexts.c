@@ -93,6 +93,7 @@ static void reset(cuda_context context)
     destroy_streams_of(context);
     destroy_memory_of(context);
     context->active = false;
+    context->flags = 0;
 }
 
 cuda_result cuDevicePrimaryCtxRelease_v2(int device)
@@ -123,6 +124,22 @@ cuda_result cuCtxGetDevice(int *device)
 {
     ENTER_IN_CONTEXT();
     *device = current_context()->device;
+    return CUDA_OK;
+}
+
+cuda_result cuCtxGetFlags(unsigned *flags)
+{
+    ENTER_IN_CONTEXT();
+    *flags = current_context()->flags | CUDA_CONTEXT_MAP_HOST;
+    return CUDA_OK;
+}
+
+cuda_result cuCtxSetFlags(unsigned flags)
+{
+    ENTER_IN_CONTEXT();
+    if (flags & CUDA_CONTEXT_MAP_HOST)
+        return INVALID_VALUE;
+    current_context()->flags = flags;
     return CUDA_OK;
 }
 

@@ -7,6 +7,7 @@
 
 #define DECLARE(name, ...) cuda_result name(__VA_ARGS__);
 CUDA_FUNCTIONS(DECLARE)
+CUDA_OPTIONAL_FUNCTIONS(DECLARE)
 CUDA_CLIENT_FUNCTIONS(DECLARE)
 #undef DECLARE
 
@@ -26,7 +27,7 @@ enum {
 
 struct CUctx_st {
     int device;
-    unsigned retained;
+    unsigned retained, flags;
     bool active;
 };
 

@@ -239,6 +239,8 @@ cuda_result cuPointerGetAttributes(unsigned count, unsigned *attributes, void **
 {
     ENTER();
     fake_cuda.pointer_queries++;
+    if (fake_cuda.query_failure)
+        return fake_cuda.query_failure;
     const allocation *memory = find(address);
     for (unsigned i = 0; i < count; i++) {
         switch (attributes[i]) {
