@@ -1,6 +1,7 @@
 install(FILES ferrule.bash DESTINATION share/bash-completion/completions RENAME ferrule)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION share/doc/ferrule RENAME copyright)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION share/doc/ferrule)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/CHANGELOG.md
+        DESTINATION share/doc/ferrule)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples
         DESTINATION share/doc/ferrule)
 
