@@ -57,17 +57,19 @@ static void log_when_waiting(const fr_conn *conn)
 bool fr_obituary_note(fr_conn *conn)
 {
     const fr_ep *ep = conn->ep;
-    if (conn->peer_id == conn->worker->obituary.peer_id)
+    const fr_obituary *obituary = &conn->worker->obituary;
+    bool known = conn->peer_id == obituary->peer_id;
+    if (known && !fr_timer_running(&obituary->timer))
         return false;
     bool has_callback = ep && ep->err_handler.cb;
     bool waiting = (ep && !fr_list_empty(&ep->stream_receives)) ||
                    (has_callback && !fr_list_empty(&conn->worker->posted.list));
-    if (waiting) {
+    if (waiting || has_callback)
         fr_obituary_dismiss(conn);
-        announce(conn->link->peer_name, 0);
-    } else if (!has_callback) {
+    else if (!known)
         log_when_waiting(conn);
-    }
+    if (waiting)
+        announce(conn->link->peer_name, 0);
     return waiting;
 }
 

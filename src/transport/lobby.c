@@ -217,6 +217,13 @@ bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)
     return false;
 }
 
+void fr_lobby_see_off(fr_lobby *lobby, fr_visit (*farewell)(fr_visitor *))
+{
+    lobby->greet = farewell;
+    for (int i = 0; i < SOMAXCONN && accept_one(lobby); i++)
+        continue;
+}
+
 void fr_lobby_close(fr_lobby *lobby)
 {
     fr_list *lists[] = {&lobby->strangers, &lobby->known, &lobby->postponed};

@@ -56,6 +56,12 @@ struct fr_lobby {
 bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)(fr_visitor *));
 void fr_lobby_close(fr_lobby *lobby);
 
+/*
+ * Before closing, gives `farewell` those who still queue at the door. They would otherwise take an
+ * orderly end for a death.
+ */
+void fr_lobby_see_off(fr_lobby *lobby, fr_visit (*farewell)(fr_visitor *));
+
 /* Stops watching the visitor's socket, so that another watch can have it. */
 int fr_visitor_unwatch(fr_visitor *visitor);
 

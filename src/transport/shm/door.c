@@ -74,15 +74,19 @@ static void say(const fr_visitor *visitor, fr_greeting_kind kind)
     send(visitor->watch.fd, &answer, sizeof answer, MSG_NOSIGNAL);
 }
 
+static void set_state(int memfd, unsigned state)
+{
+    if (fr_memfd_holds(memfd, sizeof(fr_segment)))
+        (void)!pwrite(memfd, &state, sizeof state, offsetof(fr_segment, sides[1].state));
+}
+
 /*
  * The dialler may have sent already, and would take a bare hang-up for an orderly leaving. It is
  * told both ways, since it may have closed its socket.
  */
 static fr_visit refuse(const fr_visitor *visitor, int memfd)
 {
-    unsigned state = FR_SIDE_REFUSED;
-    if (fr_memfd_holds(memfd, sizeof(fr_segment)))
-        (void)!pwrite(memfd, &state, sizeof state, offsetof(fr_segment, sides[1].state));
+    set_state(memfd, FR_SIDE_REFUSED);
     say(visitor, FR_GREET_REFUSE);
     return FR_VISITOR_LEAVES;
 }
@@ -210,13 +214,30 @@ ucs_status_t fr_shm_open(fr_shm *shm)
     return home->settings->shm_dir[0] ? open_folder(shm, home) : UCS_OK;
 }
 
+static fr_visit say_goodbye(fr_visitor *visitor)
+{
+    const fr_home *home = fr_container_of(visitor->lobby, fr_shm_door, lobby)->shm->rings->home;
+    int memfd;
+    hear_hello(home, visitor, &memfd);
+    if (fr_home_trusts(home, &visitor->greeting))
+        set_state(memfd, FR_SIDE_CLOSED);
+    fr_fd_close(memfd);
+    return FR_VISITOR_LEAVES;
+}
+
+static void close_door(fr_shm_door *door)
+{
+    fr_lobby_see_off(&door->lobby, say_goodbye);
+    fr_lobby_close(&door->lobby);
+}
+
 void fr_shm_close(fr_shm *shm)
 {
     fr_timer_stop(fr_shm_poller(shm), &shm->socketless_timer);
     if (shm->abstract.open)
-        fr_lobby_close(&shm->abstract.lobby);
+        close_door(&shm->abstract);
     if (shm->folder.open) {
         unlink(shm->folder_address.sun_path);
-        fr_lobby_close(&shm->folder.lobby);
+        close_door(&shm->folder);
     }
 }

@@ -272,10 +272,21 @@ void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network)
     fr_tcp_liveness_init(tcp);
 }
 
+static fr_visit say_goodbye(fr_visitor *visitor)
+{
+    fr_tcp *tcp = fr_container_of(visitor->lobby, struct fr_tcp_port, lobby)->tcp;
+    if (fr_tcp_hear(tcp, visitor) == FR_VISITOR_KNOWN &&
+        fr_home_trusts(tcp->home, &visitor->greeting))
+        fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_GOODBYE);
+    return FR_VISITOR_LEAVES;
+}
+
 void fr_tcp_fini(fr_tcp *tcp)
 {
-    for (unsigned i = 0; i < tcp->port_count; i++)
+    for (unsigned i = 0; i < tcp->port_count; i++) {
+        fr_lobby_see_off(&tcp->ports[i].lobby, say_goodbye);
         fr_lobby_close(&tcp->ports[i].lobby);
+    }
     fr_tcp_liveness_fini(tcp);
     free(tcp->ports);
     free(tcp->routes);
