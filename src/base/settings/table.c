@@ -51,10 +51,12 @@ const fr_setting fr_setting_table[] = {
 
     {"FERRULE_UNEXPECTED_BUDGET", "32M", &fr_type_size_limit, FIELD(unexpected_budget),
      "How many bytes one endpoint may have waiting unreceived at this worker. Beyond that, its "
-     "sends wait for their receives."},
+     "sends wait for their receives. The budget grows when waiting cannot help, by up to a quarter "
+     "of the memory that the process may use."},
     {"FERRULE_CONNECT_TIMEOUT", "30s", &fr_type_period, FIELD(connect_timeout),
-     "How long a TCP connection may go unanswered by the peer's kernel. A peer that is merely busy "
-     "never causes a timeout."},
+     "How long a TCP connection may go unanswered by the peer's kernel. If its host is then found "
+     "to be alive, "
+     "the peer may be merely busy, so there is one warning and the attempt goes on."},
     {"FERRULE_LINGER", "10s", &fr_type_time, FIELD(linger),
      "How long ucp_worker_destroy waits for the peer's kernel to accept TCP data already sent."},
     {"FERRULE_SPIN", "50us", &fr_type_time, FIELD(spin),
