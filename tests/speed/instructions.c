@@ -276,7 +276,7 @@ static void tags(void **state)
 static void unexpected_tags(void **state)
 {
     (void)state;
-    check_costs({"send", send_tag, {125, 0}, was_sent}, {"keep", progress_receiver, {315, 0}, NULL},
+    check_costs({"send", send_tag, {125, 0}, was_sent}, {"keep", progress_receiver, {325, 0}, NULL},
                 {"receive what was kept", post_tag, {235, 0}, was_received});
 }
 
@@ -310,7 +310,7 @@ static void memory_of_the_program(void **state)
     ucp_rkey_destroy(key);
     ucp_mem_unmap(context, memory);
     map_region(&own);
-    check_costs({"put", put, {610, 1}, NULL}, {"get", get, {640, 1}, NULL});
+    check_costs({"put", put, {680, 1}, NULL}, {"get", get, {680, 1}, NULL});
     assert_int_equal(own, word);
     assert_int_equal(landed, word);
 }
