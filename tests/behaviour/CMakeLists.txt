@@ -2,7 +2,8 @@
 # To run some tests by hand: tests/behaviour/behaviour_PROGRAM VARIANT 'GLOB'
 set(variants self shm shm-copy tcp tcp6 ${fabric_variants})
 set(programs tags matching datatypes requests callbacks endpoints closing threads interface
-             active_messages streams memory bulk atomics listeners wakeup clients interleavings)
+             active_messages streams memory bulk atomics listeners wakeup clients interleavings
+             delivery buffering)
 
 function(add_behaviour program)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")
