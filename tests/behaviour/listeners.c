@@ -432,3 +432,67 @@ TEST(error_callback_may_close_its_endpoint, SERVICE)
     settle(me);
     check_equal(me->failure.calls, me->rank == CLIENT);
 }
+
+static void serve_in_handler(ucp_conn_request_h request, void *arg)
+{
+    role *me = arg;
+    me->ep = answer(me, request, &me->failure);
+    exchange(me, SMALL);
+    exchange(me, LARGE);
+}
+
+TEST(connection_handler_may_wait_for_messages, SERVICE, .apart = true)
+{
+    if (me->rank == CLIENT) {
+        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+        exchange(me, SMALL);
+        exchange(me, LARGE);
+        return;
+    }
+    ucp_listener_params_t params = {
+        .field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR | UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+        .sockaddr = loopback_address(me, 0),
+        .conn_handler = {serve_in_handler, me},
+    };
+    ucp_listener_h listener;
+    check_ok(ucp_listener_create(me->worker, &params, &listener));
+    ucp_listener_attr_t attr = {.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR};
+    check_ok(ucp_listener_query(listener, &attr));
+    tell_value(me, CLIENT, port_of(&attr.sockaddr));
+    progress_until(me, me->ep);
+    ucp_listener_destroy(listener);
+}
+
+/* The message is sent only once the callback has begun, and comes by another connection. */
+static void receive_on_error(void *arg, ucp_ep_h ep, ucs_status_t status)
+{
+    role *me = arg;
+    record_failure(&me->failure, ep, status);
+    tell_value(me, SERVER, LARGE);
+    expect_message(me, LARGE, TAG + 2);
+    close_endpoint(me, ep, UCP_EP_CLOSE_FLAG_FORCE);
+}
+
+TEST(error_callback_may_wait_for_messages, .unconnected = true, .apart = true)
+{
+    if (me->rank == CLIENT) {
+        ucp_ep_params_t params = client_params(me, (uint16_t)hear_value(me, SERVER), NULL);
+        params.err_handler = (ucp_err_handler_t){receive_on_error, me};
+        check_ok(ucp_ep_create(me->worker, &params, &me->ep));
+    } else {
+        connect_through_listener(me);
+    }
+    exchange(me, SMALL);
+    idle_barrier(me);
+    if (me->rank == SERVER) {
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        size_t size = hear_value(me, CLIENT);
+        me->ep = connect_to(me, CLIENT);
+        send_message(me, size, TAG + 2);
+        return;
+    }
+    progress_until(me, !me->ep);
+    settle(me);
+    check_equal(me->failure.calls, 1);
+    check_is_disconnection(me->failure.status);
+}

@@ -515,3 +515,77 @@ TEST(cancelling_a_stale_pointer_does_nothing)
     for (size_t i = 0; i < 4096; i++)
         check_equal(junk[i], 0xff);
 }
+
+/* Realm keeps its requests inside structures that are aligned only as a pointer is. */
+static void *askew_request(role *me)
+{
+    size_t size = library_request_size(me->context);
+    char *start = blank(size + 16);
+    return start + (24 - (uintptr_t)(start + size) % 16) % 16 + size;
+}
+
+static void await_askew(role *me, ucs_status_ptr_t result)
+{
+    check(UCS_PTR_IS_PTR(result));
+    check_equal((uintptr_t)result % 16, 8);
+    progress_until(me, !is_pending(result));
+    check_ok(ucp_request_check_status(result));
+}
+
+TEST(own_request_need_only_be_aligned_to_eight)
+{
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FLAG_NO_IMM_CMPL};
+    for (size_t i = 0; i < 2 * TYPICAL_SIZES; i++) {
+        size_t size = typical_sizes[i / 2];
+        bool unexpected = i % 2;
+        note("%zu bytes, unexpected %d", size, unexpected);
+        param.request = askew_request(me);
+        if (me->rank == SENDER) {
+            barrier(me);
+            await_askew(me, ucp_tag_send_nbx(me->ep, pattern(size, TAG), size, TAG, &param));
+            await_askew(me, ucp_ep_flush_nbx(me->ep, &param));
+            continue;
+        }
+        if (unexpected) {
+            barrier(me);
+            await_arrival(me, TAG);
+        }
+        void *buffer = guarded(size);
+        void *receiving = ucp_tag_recv_nbx(me->worker, buffer, size, TAG, EXACT, &param);
+        if (!unexpected)
+            barrier(me);
+        await_askew(me, receiving);
+        check_pattern(buffer, size, TAG);
+    }
+}
+
+/* MPICH finishes setting up an any-source receive only after the call has returned. */
+TEST(wildcard_receive_of_a_waiting_message_calls_back_from_progress)
+{
+    const size_t capacities[] = {SMALL, SMALL - 1};
+    for (size_t i = 0; i < LENGTH(capacities); i++) {
+        if (me->rank == SENDER) {
+            send_message(me, SMALL, TAG + 1);
+            continue;
+        }
+        await_arrival(me, TAG + 1);
+        completion done;
+        ucp_request_param_t param = record_receive(&done);
+        void *buffer = guarded(capacities[i]);
+        void *request =
+            ucp_tag_recv_nbx(me->worker, buffer, capacities[i], TAG, EXACT << 8, &param);
+        check(is_pending(request));
+        check_equal(done.calls, 0);
+
+        ucp_worker_progress(me->worker);
+        check_equal(done.calls, 1);
+        check(done.request == request);
+        check_status(done.status, capacities[i] == SMALL ? UCS_OK : UCS_ERR_MESSAGE_TRUNCATED);
+        check_equal(done.info.sender_tag, TAG + 1);
+        check_equal(done.info.length, SMALL);
+        if (done.status == UCS_OK)
+            check_pattern(buffer, SMALL, TAG + 1);
+        check_status(finish(me, request), done.status);
+    }
+}

@@ -251,6 +251,17 @@ TEST(endpoint_to_self_loops_back, STREAM, .ranks = 1)
     expect_stream(me, me->ep, MEDIUM, 0);
 }
 
+/* Such an endpoint connects while it is being created. */
+TEST(endpoint_to_self_loops_back_with_error_handling, STREAM, .ranks = 1, .peer_errors = true)
+{
+    for (size_t i = 1; i < TYPICAL_SIZES; i++) {
+        write_stream(me, me->ep, pattern(typical_sizes[i], i), typical_sizes[i]);
+        settle(me);
+        expect_stream(me, me->ep, typical_sizes[i], i);
+    }
+    check_equal(me->failure.calls, 0);
+}
+
 TEST(no_loopback_pairs_two_endpoints_to_self, STREAM, .ranks = 1, .unconnected = true)
 {
     ucp_ep_h first = connect_with(me, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK, NULL);
