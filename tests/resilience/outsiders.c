@@ -33,6 +33,18 @@ TEST(ucx_refuses_an_address_and_lives, ALONE)
         hand_to_ucx("address", address, address_length(address));
 }
 
+TEST(ucx_refuses_a_key_and_lives, ALONE)
+{
+    ucp_mem_h handle = me->rank == 0 ? map_memory(me, NULL, MEDIUM, UCP_MEM_MAP_ALLOCATE)
+                                     : map_memory(me, scratch(MEDIUM), MEDIUM, 0);
+    void *packed;
+    size_t length;
+    check_ok(ucp_rkey_pack(me->context, handle, &packed, &length));
+    hand_to_ucx("key", packed, length);
+    ucp_rkey_buffer_release(packed);
+    check_ok(ucp_mem_unmap(me->context, handle));
+}
+
 enum {
     RELAY = 2 /* stands between CLIENT and SERVER */
 };
