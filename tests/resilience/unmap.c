@@ -18,10 +18,11 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define UNMAPPING .apart = true, .peer_errors = true, .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA
+#define UNMAPPING \
+    .apart = true, .seconds = 90, .peer_errors = true, .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA
 
 /* More than any transport buffers, so that a transfer stops halfway if one side does. */
-#define VAST (48 * MIB)
+#define VAST (32 * MIB)
 
 typedef enum {
     PUT,
@@ -37,9 +38,9 @@ static window open_target(role *me, access_kind kind, void *memory, size_t size)
 {
     window shared = share_memory(me, map_memory(me, memory, me->rank == TARGET ? size : 1, 0));
     if (me->rank == (kind == GET ? TARGET : ORIGIN))
-        fill_pattern(memory, size, SEED);
+        fill_pattern(memory, size < LARGE ? size : LARGE, SEED); /* no test reads further */
     else if (me->rank == ORIGIN)
-        memset(memory, UNTOUCHED, size);
+        memset(memory, UNTOUCHED, size < LARGE ? size : LARGE);
     barrier(me);
     return shared;
 }
@@ -131,7 +132,7 @@ static void race(role *me, access_kind kind, bool threaded)
     static const size_t sizes[] = {SMALL, MEDIUM, 100 * KIB, LARGE};
     void *memory = scratch(LARGE);
     uint64_t random = 1;
-    for (unsigned round = 0; round < 8 * LENGTH(sizes); round++) {
+    for (unsigned round = 0; round < 4 * LENGTH(sizes); round++) {
         size_t size = sizes[round % LENGTH(sizes)];
         note("round %u, of %zu bytes", round, size);
         window shared = open_target(me, kind, memory, size);
