@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define LIMITED .apart = true, .unconnected = true, .peer_errors = true
-#define SLEEPY .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP
+#define SLEEPY LIMITED, .shared_memory = true, .features = (UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
 
 enum {
     LIMIT = 128
@@ -156,7 +156,7 @@ static void connect_without_descriptors(role *me)
 }
 
 /* A timer would wake the sleeper too, but later, so the descriptor must be readable at once. */
-TEST(a_link_without_a_socket_wakes_either_end, LIMITED, SLEEPY, .shared_memory = true)
+TEST(a_link_without_a_socket_wakes_either_end, SLEEPY)
 {
     connect_without_descriptors(me);
     for (int round = 0; round < 20; round++) {
@@ -196,12 +196,12 @@ static void outlive(role *me, int victim)
     release_descriptors();
 }
 
-TEST(a_sleeper_without_descriptors_notices_a_death, LIMITED, SLEEPY, .shared_memory = true)
+TEST(a_sleeper_without_descriptors_notices_a_death, SLEEPY)
 {
     outlive(me, SENDER);
 }
 
-TEST(so_does_its_peer, LIMITED, SLEEPY, .shared_memory = true)
+TEST(so_does_its_peer, SLEEPY)
 {
     outlive(me, RECEIVER);
 }

@@ -59,9 +59,9 @@ int main(int argc, char **argv)
     ucp_params_t features = {.field_mask = UCP_PARAM_FIELD_FEATURES,
                              .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA};
     ucp_context_h context;
-    ucp_address_t *own;
-    size_t length;
-    ucp_ep_h self, ep;
+    ucp_address_t *own = NULL;
+    size_t length = 0;
+    ucp_ep_h self = NULL, ep;
     require(ucp_init(&features, NULL, &context) == UCS_OK &&
                 ucp_worker_create(context, &(ucp_worker_params_t){0}, &worker) == UCS_OK &&
                 ucp_worker_get_address(worker, &own, &length) == UCS_OK &&

@@ -174,8 +174,11 @@ TEST(under_gets_that_another_thread_serves, UNMAPPING, .thread_mode = UCS_THREAD
 
 /* Messages that are half sent */
 
+/* A cross-process copy, or a fabric's, reads or writes the region all at once. */
 static void rule_out_copies(role *me)
 {
+    if (me->variant->fabric)
+        check(setenv("UCX_RNDV_THRESH", "inf", 1) == 0);
     if (me->variant->shares_memory)
         check(setenv("UCX_TLS", "posix,self", 1) == 0);
 }
@@ -216,6 +219,7 @@ static void *vast_pages(void)
 
 static void cut_short(role *me, access_kind kind)
 {
+    let_fabric_connect(me);
     window shared = open_target(me, kind, vast_pages(), VAST);
     idle_barrier(me);
     ucs_status_ptr_t access = me->rank == ORIGIN ? start_access(me, kind, &shared, VAST) : NULL;
@@ -251,9 +255,10 @@ TEST(queued_replies_are_each_whole_or_refused, UNMAPPING, .setup = rule_out_copi
         PIECE = 100 * KIB + 1,
         COUNT = VAST / PIECE
     };
+    let_fabric_connect(me);
     window shared = open_target(me, GET, vast_pages(), VAST);
     char *memory = shared.local;
-    ucs_status_ptr_t gets[COUNT];
+    ucs_status_ptr_t gets[COUNT] = {0};
     idle_barrier(me);
     for (size_t i = 0; i < COUNT && me->rank == ORIGIN; i++)
         gets[i] = start_get(me, &shared, 0, memory + i * PIECE, PIECE);
@@ -275,6 +280,27 @@ TEST(queued_replies_are_each_whole_or_refused, UNMAPPING, .setup = rule_out_copi
         check(made < COUNT);
         check(!finish_access(me, NULL));
     }
+    close_target(me, &shared);
+    check_endpoint_lives(me);
+}
+
+/* A fabric's own copy cannot be stopped, so it must not be aimed at the region itself. */
+TEST(a_put_that_a_fabric_has_been_cleared_to_make_fails_alone, UNMAPPING)
+{
+    if (!me->variant->fabric)
+        skip_test("this variant has no fabric");
+    exchange_typical_messages(me);
+    window shared = open_target(me, PUT, vast_pages(), VAST);
+    idle_barrier(me);
+    ucs_status_ptr_t put = me->rank == ORIGIN ? start_access(me, PUT, &shared, VAST) : NULL;
+    idle_barrier(me);
+    if (me->rank == TARGET) {
+        progress_for(me, 0.05);
+        unmap_and_forbid(me, &shared);
+    }
+    idle_barrier(me);
+    if (me->rank == ORIGIN)
+        check(!finish_access(me, put));
     close_target(me, &shared);
     check_endpoint_lives(me);
 }
