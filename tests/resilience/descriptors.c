@@ -238,8 +238,10 @@ static void dial_busy_peer(role *me)
         sends[count] = start_send(eps[count], SMALL, TAG + count);
         waiting += is_pending(sends[count].request);
     }
-    progress_for(me, 0.1);
+    progress_for(me, 0.2);
     check_equal(me->failure.calls, 0);
+    for (unsigned i = 0; i < count; i++)
+        check_transport(eps[i], me->variant->transport);
     if (!waiting)
         skip_test("this kernel does not limit descriptors in flight");
     idle_barrier(me);
@@ -247,13 +249,12 @@ static void dial_busy_peer(role *me)
     for (unsigned i = 0; i < count; i++) {
         note("send %u of %u", i, count);
         finish_send(me, sends[i]);
-        check_transport(eps[i], me->variant->transport);
     }
     check_equal(me->failure.calls, 0);
 }
 
 TEST(more_dials_than_descriptors_in_flight, LIMITED, .shared_memory = true,
-     .setup = drop_capabilities)
+     .setup = drop_capabilities, .settings = {"FERRULE_CONNECT_TIMEOUT=50ms"})
 {
     dial_busy_peer(me);
 }
