@@ -10,10 +10,10 @@
 /*
  * What a key begins with, chosen for the sake of a process on UCX that is handed one. That reads a
  * bitmap of memory domains, a memory type, and for each domain a length and a key of its own. Here
- * it finds only its second domain, with a key that names nothing, and returns an error. Naming any
- * other as well would crash UCX 1.13 as it cleans up.
+ * it finds only its third domain, which by default is shared memory, with a key that names nothing,
+ * and returns an error. Naming any other as well would crash UCX 1.13 as it cleans up.
  */
-#define FR_KEY_PREFACE "\2\0\0\0\0\0\0\0\0\4\xff\xff\xff\xff\xff\xff"
+#define FR_KEY_PREFACE "\4\0\0\0\0\0\0\0\0\4\xff\xff\xff\xff\xff\xff"
 #define FR_KEY_PREFACE_SIZE (sizeof FR_KEY_PREFACE - 1)
 
 /* In place of a descriptor: the memory is on a device, and an fr_packed_export follows the key. */

@@ -40,6 +40,7 @@ TEST(ucx_refuses_a_key_and_lives, ALONE)
     void *packed;
     size_t length;
     check_ok(ucp_rkey_pack(me->context, handle, &packed, &length));
+    unsetenv("UCX_TLS"); /* UCX's TCP transport takes any key at all */
     hand_to_ucx("key", packed, length);
     ucp_rkey_buffer_release(packed);
     check_ok(ucp_mem_unmap(me->context, handle));
