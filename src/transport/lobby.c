@@ -144,7 +144,7 @@ static bool accept_one(fr_lobby *lobby)
     fr_visitor *visitor = malloc(sizeof *visitor);
     fr_fd_refill_reserve();
     int fd = visitor ? accept_socket(lobby) : -1;
-    bool over_limit = fd < 0 && may_spend_reserve(lobby) && fr_fd_spend_reserve();
+    bool over_limit = visitor && fd < 0 && may_spend_reserve(lobby) && fr_fd_spend_reserve();
     if (over_limit)
         fd = accept_socket(lobby);
     else if (fd >= 0)
