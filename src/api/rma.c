@@ -29,8 +29,10 @@ static ucs_status_ptr_t end_access(fr_ep *ep, fr_request *request, ucs_status_t 
 {
     bool gives_request = fr_request_status(request) == UCS_INPROGRESS ||
                          (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
-    if (fr_unlikely(UCS_STATUS_IS_ERR(failure)) && gives_request && ep->conn)
+    if (fr_unlikely(UCS_STATUS_IS_ERR(failure)) && gives_request && ep->conn) {
+        fr_flush_note_access(ep->conn); /* so that no earlier flush is taken to cover it */
         fr_flush_note_failure(ep->conn, failure);
+    }
     return fr_call_end(request, param);
 }
 

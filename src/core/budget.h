@@ -26,6 +26,7 @@ typedef struct {
     uint8_t waits;    /* FR_WAITS_FOR_* */
     bool drained;     /* something old has been received since the last review */
     bool is_slow;     /* or since the sender began to wait */
+    bool at_limit;    /* the budget could not be extended the last time that it was needed */
     bool sends_first; /* an offer has had to be fetched, and nothing received since */
 } fr_backlog;
 

@@ -35,6 +35,7 @@ struct fr_conn {
     bool merge_invited;    /* the peer wants our endpoint to move here */
     bool held_busy;        /* the request at the front of the stream is in `queue` */
     bool fenced;           /* accesses must not overtake those that went as messages */
+    bool lost_sends;       /* it has ended with bytes undelivered, whose sends may have completed */
     bool asked_for_credit; /* for the stream, and none has come since */
 
     struct { /* the body of the frame that is part received */
@@ -66,7 +67,7 @@ struct fr_conn {
         ucs_status_t status; /* and how */
     } failures;
 
-    unsigned queued;      /* the length of `queue` */
+    unsigned queued;      /* the requests in `queue` that have frames */
     unsigned get_replies; /* in `queue` */
     unsigned copies;      /* in `awaiting`, which the fabric is making for this end */
     unsigned debts;       /* messages whose senders await an answer */

@@ -43,6 +43,7 @@ void fr_conn_drop(fr_conn *conn)
 static void learn_peer(fr_conn *conn, const fr_identity *peer)
 {
     conn->peer_id = peer->id;
+    fr_obituary_revive(conn);
     for (int budget = 0; budget < FR_BUDGETS; budget++)
         conn->credit[budget] += fr_usable_budget(peer->budget) - conn->full_credit;
     conn->full_credit = fr_usable_budget(peer->budget);
@@ -221,12 +222,15 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
         return;
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn, status, cause, lossy);
+    conn->lost_sends =
+        cause && !conn->link->peer_left && !fr_link_has_delivered(conn->link, conn->link->sent);
+    lossy |= conn->lost_sends;
     lossy |= conn->failures.reported != conn->failures.count; /* which was logged at the time */
     conn->status = status = status_for_application(conn, status);
     conn->quick_limit = conn->brief_limit = 0;
     fr_list_detach(&conn->node);
     fr_list_detach(&conn->busy_node);
-    if (cause && fr_list_linked(&conn->unflushed_node))
+    if (conn->lost_sends || (status != UCS_ERR_CANCELED && fr_list_linked(&conn->unflushed_node)))
         worker->lost_accesses = status;
     fr_list_detach(&conn->unflushed_node);
     fr_list_detach(&conn->backlog.node);

@@ -87,6 +87,24 @@ bool fr_conn_write_now(fr_conn *conn, fr_request *request, bool in_burst)
                               : link->ops->write(link, &request->frame, 1, in_burst);
 }
 
+/* A run of pieces may begin as a marker. */
+static void count_in_queue(fr_conn *conn, fr_request *request)
+{
+    request->has_frames = !is_marker(request) || request->continues;
+    conn->queued += request->has_frames;
+}
+
+/* Whether the link has every queued frame. A request with more pieces to come must finish first. */
+static bool has_taken_all(const fr_conn *conn)
+{
+    if (!conn->queued || conn->queued != conn->link->taken)
+        return false;
+    fr_list *last = conn->queue.prev;
+    while (!fr_request_at(last)->has_frames)
+        last = last->prev;
+    return !fr_request_at(last)->continues;
+}
+
 void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
 {
     if (!adopt(conn, request))
@@ -99,11 +117,10 @@ void fr_conn_submit(fr_conn *conn, fr_request *request, fr_urgency urgency)
         fr_list_append(&conn->barred, &request->node);
         return;
     }
-    if (urgency != FR_SEND_IN_TURN && conn->queued && conn->queued == conn->link->taken &&
-        !is_marker(request))
+    if (urgency != FR_SEND_IN_TURN && has_taken_all(conn) && !is_marker(request))
         conn->link->ops->write_ahead(conn->link, &request->frame);
     fr_list_append(&conn->queue, &request->node);
-    conn->queued++;
+    count_in_queue(conn, request);
     fr_conn_mark_busy(conn);
 }
 
@@ -129,7 +146,7 @@ void fr_conn_unbar(fr_conn *conn)
     while (!conn->link->barred && !fr_list_empty(&conn->barred)) {
         fr_request *request = fr_request_at(conn->barred.next);
         fr_list_move(&conn->queue, &request->node);
-        conn->queued++;
+        count_in_queue(conn, request);
         conn->link->barred = !is_marker(request) && type_of(request) == FR_FRAME_BORROW;
     }
     fr_conn_mark_busy(conn);
@@ -344,7 +361,7 @@ static unsigned write_queue(fr_conn *conn)
             if (fr_unlikely(request->continues) && request->refill(request))
                 continue;
             fr_list_move(&conn->written, &request->node);
-            conn->queued--;
+            conn->queued -= request->has_frames;
         }
         while (!fr_list_empty(&conn->written)) {
             fr_request *request = fr_list_pop(&conn->written, fr_request, node);

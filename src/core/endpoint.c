@@ -273,6 +273,7 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
 {
     fr_worker *worker = ep->worker;
     fr_conn *conn = let_go(&ep->conn), *inbound = let_go(&ep->inbound);
+    ucs_status_t loss = ep->lost_sends ? ep->status : UCS_OK;
     worker->depth++;
     if (!ep->closing) {
         shut(ep);
@@ -285,7 +286,7 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
     if (conn && conn->status == UCS_OK)
         close_conn(conn, request);
     else
-        fr_request_complete(request, UCS_OK);
+        fr_request_complete(request, loss);
     if (inbound)
         fr_conn_settle(inbound);
     worker->depth--;
@@ -299,6 +300,7 @@ void fr_ep_conn_ended(fr_ep *ep, fr_conn *conn, bool lossy, bool reported)
     bool was_sending = ep->conn == conn;
     let_go(was_sending ? &ep->conn : &ep->inbound);
     ep->lost_work |= lossy;
+    ep->lost_sends |= conn->lost_sends;
     if (!ep->owned && !ep->exposed && !ep->conn && !ep->inbound && fr_list_empty(&ep->stream_data))
         destroy(ep);
     else if (was_sending || !conn->peer_released)

@@ -20,6 +20,7 @@ typedef struct ucp_ep {
     bool ended;          /* it has failed, and everything that its peer sent has arrived */
     bool reported;       /* its failure has been logged */
     bool lost_work;      /* it failed with operations unfinished */
+    bool lost_sends;     /* even some that had completed, so that its close fails too */
     uint8_t patience;    /* passes to wait before the error callback */
     fr_conn *inbound;    /* a second connection, if the two sides dialled each other */
     fr_contact *contact; /* until it has dialled */

@@ -118,7 +118,10 @@ static bool ends_connection(const fr_conn *conn, const fr_request *request)
     return (request->flags & FR_REQUEST_CLOSING) && conn->via_listener;
 }
 
-/* Whether ending the connection would cut short a transfer in either direction. */
+/*
+ * Whether ending the connection would cut short a transfer in either direction. Offers that there
+ * is no memory to fetch are not waited for: their sends fail.
+ */
 static bool is_transferring(const fr_conn *conn)
 {
     fr_list_each (at, &conn->awaiting) {
@@ -126,7 +129,8 @@ static bool is_transferring(const fr_conn *conn)
             return true;
     }
     return fr_conn_is_sending(conn) || !fr_list_empty(&conn->working) ||
-           (conn->in.left && conn->in.cursor) || !fr_list_empty(&conn->backlog.buffered);
+           (conn->in.left && conn->in.cursor) ||
+           (!fr_list_empty(&conn->backlog.buffered) && !conn->backlog.at_limit);
 }
 
 /* The peer's kernel delays its acknowledgement by 40 ms, unless it has an answer to send. */

@@ -82,3 +82,10 @@ void fr_obituary_dismiss(const fr_conn *conn)
     if (!fr_timer_running(&obituary->timer))
         obituary->peer_id = conn->peer_id;
 }
+
+void fr_obituary_revive(const fr_conn *conn)
+{
+    fr_obituary *obituary = &conn->worker->obituary;
+    if (conn->peer_id == obituary->peer_id && !fr_timer_running(&obituary->timer))
+        obituary->peer_id = 0;
+}

@@ -16,4 +16,7 @@ bool fr_obituary_note(fr_conn *conn);
 /* The caller is logging the loss of this connection's peer, which needs no second line. */
 void fr_obituary_dismiss(const fr_conn *conn);
 
+/* There is a new connection to the peer, so losing it once more would be news. */
+void fr_obituary_revive(const fr_conn *conn);
+
 #endif

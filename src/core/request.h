@@ -88,7 +88,8 @@ struct fr_request {
     ucs_status_t result; /* a status not yet published */
     uint8_t kind;
     uint8_t awaits;
-    bool continues; /* another frame must follow this one: see fr_conn_submit_pieces() */
+    bool continues;  /* another frame must follow this one: see fr_conn_submit_pieces() */
+    bool has_frames; /* while queued: it is more than a marker */
     fr_request_pool *pool;
     fr_list node; /* in whichever one list it waits on */
     void (*callback)(void);

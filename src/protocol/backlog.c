@@ -113,6 +113,7 @@ static void extend(fr_conn *conn)
 
     bool helped = fetch_what_fits(conn);
     size_t room = room_in(conn);
+    backlog->at_limit = !helped;
     if (backlog->waits & FR_WAITS_FOR_CREDIT && room) {
         backlog->waits &= (uint8_t)~FR_WAITS_FOR_CREDIT;
         give_credit(conn, FR_BUDGET_STREAM, room);
@@ -186,7 +187,7 @@ static void watch(fr_conn *conn)
         return;
     backlog->reviews += FR_REVIEWS_UNTIL_OLD;
     backlog->stalled = 0;
-    backlog->drained = backlog->is_slow = false;
+    backlog->drained = backlog->is_slow = backlog->at_limit = false;
     if (!fr_list_linked(&backlog->node))
         fr_list_append(&worker->backlogs, &backlog->node);
     fr_backoff_start(&worker->site.home.poller, &worker->backlog_timer, FIRST_REVIEW, review_all);

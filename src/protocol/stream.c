@@ -48,7 +48,8 @@ static void send_chunk(fr_request *request)
     fr_conn *conn = request->conn;
     bool first = request->data.offset == 0;
     while (prepare_chunk(conn, request)) {
-        bool may_go_on = first && conn->held_busy && conn->credit[FR_BUDGET_STREAM] > 0;
+        bool may_go_on = first && conn->held_busy && conn->credit[FR_BUDGET_STREAM] > 0 &&
+                         fr_list_empty(&conn->queue);
         if (!may_go_on || !fr_conn_write_now(conn, request, true)) {
             fr_conn_submit(conn, request, first && !may_go_on ? FR_SEND_SOON : FR_SEND_IN_TURN);
             return;

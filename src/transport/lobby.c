@@ -44,6 +44,8 @@ static void dismiss(fr_visitor *visitor)
     fr_list_remove(&visitor->node);
     fr_poller_close(visitor->lobby->poller, &visitor->watch);
     free(visitor);
+    fr_fd_refill_reserve(); /* before the application can take a descriptor that was the reserve's
+                             */
 }
 
 static void review_soon(fr_lobby *lobby)
@@ -124,10 +126,11 @@ static int accept_socket(const fr_lobby *lobby)
     return fr_fd_own(accept4(lobby->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
+/* Only a whole reserve may be spent, since a visitor can need a second descriptor to get in. */
 static bool may_spend_reserve(const fr_lobby *lobby)
 {
     uint64_t now = fr_now();
-    return (errno == EMFILE || errno == ENFILE) &&
+    return (errno == EMFILE || errno == ENFILE) && fr_fd_refill_reserve() &&
            (!lobby->reserve_after || (lobby->short_since && now - lobby->last_shortage < PATIENCE &&
                                       now - lobby->short_since >= lobby->reserve_after));
 }
@@ -220,6 +223,11 @@ bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)
 void fr_lobby_see_off(fr_lobby *lobby, fr_visit (*farewell)(fr_visitor *))
 {
     lobby->greet = farewell;
+    fr_list *lists[] = {&lobby->strangers, &lobby->known, &lobby->postponed};
+    for (size_t i = 0; i < fr_count_of(lists); i++) {
+        fr_list_each_safe (at, lists[i])
+            attend(fr_container_of(at, fr_visitor, node));
+    }
     for (int i = 0; i < SOMAXCONN && accept_one(lobby); i++)
         continue;
 }

@@ -57,8 +57,8 @@ bool fr_lobby_open(fr_lobby *lobby, fr_poller *poller, int fd, fr_visit (*greet)
 void fr_lobby_close(fr_lobby *lobby);
 
 /*
- * Before closing, gives `farewell` those who still queue at the door. They would otherwise take an
- * orderly end for a death.
+ * Before closing, gives `farewell` those who still wait, who would otherwise take an orderly end
+ * for a death. It must send each of them away.
  */
 void fr_lobby_see_off(fr_lobby *lobby, fr_visit (*farewell)(fr_visitor *));
 

@@ -222,6 +222,24 @@ TEST(burst_of_small_sends_leaves_by_itself, .apart = true)
         send_and_compute(me, counts[i / 2], SMALL, i % 2);
 }
 
+TEST(sends_behind_a_flush_leave_by_themselves, .apart = true)
+{
+    enum {
+        MESSAGES = 16
+    };
+    void *data = pattern(SMALL, TAG), *requests[MESSAGES + 1] = {0};
+    greet(me);
+    for (size_t i = 0; i <= MESSAGES && me->rank == SENDER; i++) {
+        requests[i] = i == MESSAGES / 2 ? ucp_ep_flush_nbx(me->ep, &no_options)
+                                        : ucp_tag_send_nbx(me->ep, data, SMALL, TAG, &no_options);
+    }
+    for (size_t i = 0; i < MESSAGES && me->rank == RECEIVER; i++)
+        expect_message(me, SMALL, TAG);
+    idle_barrier(me);
+    for (size_t i = 0; i <= MESSAGES; i++)
+        await(me, requests[i]);
+}
+
 /* A ring in shared memory starts at 24 KiB, and a busy one widens to 128 KiB. */
 TEST(burst_larger_than_a_ring_leaves_by_itself, .apart = true)
 {
@@ -331,4 +349,38 @@ TEST(late_replies_reach_many_workers, ASKING, .seconds = 120)
         answer_late(me);
     else
         ask_and_close(me, QUESTIONS);
+}
+
+/* A long get comes back in pieces, and what its target sends meanwhile must stay out of them. */
+TEST(sends_do_not_come_between_the_pieces_of_a_get, .apart = true,
+     .features = UCP_FEATURE_TAG | REMOTE_MEMORY, .settings = {"UCX_RNDV_THRESH=inf"})
+{
+    enum {
+        MESSAGES = 200
+    };
+    const size_t size = 4 * MIB;
+    window shared = open_window(me, USER_MEMORY, size);
+    fill_pattern(shared.local, size, 1);
+    greet(me);
+    if (me->rank == ORIGIN) {
+        void *back = blank(size);
+        ucs_status_ptr_t getting = start_get(me, &shared, 0, back, size);
+        barrier(me);
+        for (ucp_tag_t tag = 0; tag < MESSAGES; tag++)
+            expect_message(me, SMALL, tag);
+        await(me, getting);
+        check_pattern(back, size, 1);
+    } else {
+        transfer sends[MESSAGES];
+        idle_barrier(me);
+        for (ucp_tag_t tag = 0; tag < MESSAGES; tag++) {
+            ucp_worker_progress(me->worker);
+            sends[tag] = start_send(me->ep, SMALL, tag);
+        }
+        for (size_t i = 0; i < MESSAGES; i++)
+            finish_send(me, sends[i]);
+    }
+    barrier(me);
+    check(!ucp_tag_probe_nb(me->worker, 0, 0, 0, &(ucp_tag_recv_info_t){0}));
+    close_window(me, &shared);
 }

@@ -99,6 +99,21 @@ TEST(packets_vanish, TWO_HOSTS)
     cut_two_endpoints(me, lose_packets);
 }
 
+/* The send has completed and the endpoint has failed, both before anything is flushed. */
+TEST(a_later_flush_or_close_fails_for_what_vanished, TWO_HOSTS)
+{
+    open_hosts(me);
+    connect_hosts(me);
+    lose_packets(me);
+    double since = seconds_now();
+    send_message(me, SMALL, TAG);
+    expect_loss(me, 1, since);
+    check_status(finish(me, ucp_worker_flush_nbx(me->worker, &no_options)),
+                 UCS_ERR_ENDPOINT_TIMEOUT);
+    check_status(finish(me, ucp_ep_close_nbx(me->ep, &no_options)), UCS_ERR_ENDPOINT_TIMEOUT);
+    shut_down(me);
+}
+
 TEST(packets_vanish_while_the_window_is_full, TWO_HOSTS)
 {
     open_hosts(me);

@@ -158,16 +158,23 @@ static bool hear_opening_note(fr_ofi_link *link, const fr_ofi_note *note)
     return true;
 }
 
+/* The packet in question may be one whose completion has yet to be collected. */
+static void answer_audit(fr_ofi_link *link)
+{
+    fr_ofi_collect_sent(link->ofi);
+    fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_COUNT, .packets = link->packets_promised});
+}
+
 static void hear_note(fr_ofi_link *link, const fr_ofi_note *note)
 {
     bool opening = !link->verdict && link->status == UCS_OK && !link->withdrawn;
     fr_ofi_stir(link);
-    if (note->kind == FR_NOTE_FAREWELL)
-        fr_ofi_hear_farewell(link, note->packets);
+    if (note->kind == FR_NOTE_FAREWELL || note->kind == FR_NOTE_FAILURE)
+        fr_ofi_hear_farewell(link, note->packets, note->kind == FR_NOTE_FAREWELL);
     else if (note->kind == FR_NOTE_STILL && link->heard_farewell)
         fr_ofi_hear_still(link);
     else if (note->kind == FR_NOTE_AUDIT && !link->withdrawn)
-        fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_COUNT, .packets = link->packets_promised});
+        answer_audit(link);
     else if (note->kind == FR_NOTE_COUNT && !link->heard_farewell)
         fr_ofi_hear_count(link, note->packets);
     else if (opening && !hear_opening_note(link, note))

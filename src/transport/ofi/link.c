@@ -47,11 +47,14 @@ void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...
     va_end(values);
 }
 
-void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due)
+void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due, bool orderly)
 {
-    link->heard_farewell = link->link.peer_left = true;
+    link->heard_farewell = true;
+    link->link.peer_left = orderly;
     link->packets_due = packets_due;
-    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
+    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET,
+                orderly ? "it has closed the connection or exited"
+                        : "the connection has failed at its end");
 }
 
 void fr_ofi_hear_still(fr_ofi_link *link)
@@ -158,7 +161,9 @@ static void say_farewell(fr_ofi_link *link)
     if (link->said_farewell || !link->verdict || !link->tether)
         return;
     link->said_farewell = true;
-    fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_FAREWELL, .packets = link->packets_promised});
+    bool failed = link->status != UCS_OK && !link->heard_farewell;
+    fr_ofi_say(link, &(fr_ofi_note){.kind = failed ? FR_NOTE_FAILURE : FR_NOTE_FAREWELL,
+                                    .packets = link->packets_promised});
 }
 
 void fr_ofi_withdraw(fr_ofi_link *link)
@@ -185,9 +190,8 @@ static bool has_delivered(fr_link *base, uint64_t sent)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
     size_t unseen = link->ofi->traits->autonomous ? 0 : FR_OFI_SURELY_BUFFERED;
-    /* A peer that closes the link has had all that it wants, and its last word may come too late.
-     */
-    return sent <= link->bytes_confirmed + unseen || link->heard_farewell;
+    /* A peer that closes the link has had all that it wants, though it may not have said so. */
+    return sent <= link->bytes_confirmed + unseen || base->peer_left;
 }
 
 bool fr_ofi_may_lose_frames(fr_ofi_link *link)

@@ -207,7 +207,7 @@ void fr_ofi_retry_later(fr_ofi_link *link);
 /* Begins to end the link. The first cause stands. Calls nobody. */
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due);
+void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due, bool orderly);
 /* A receive has failed. If that has cost a link a packet, the link ends rather than waits. */
 void fr_ofi_audit_links(fr_ofi *ofi);
 void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due);

@@ -24,6 +24,7 @@ typedef enum {
     FR_NOTE_USE_FABRIC, /* the host has heard the knock */
     FR_NOTE_USE_TCP,    /* from the host, or from a guest that cannot use the fabric */
     FR_NOTE_FAREWELL,   /* the sender has closed the link */
+    FR_NOTE_FAILURE,    /* in its place, if the link has failed and may have lost packets */
     FR_NOTE_STILL,      /* and its copies are over; closing the tether says the same */
     FR_NOTE_AUDIT,      /* a receive has failed, which may have been for this link */
     FR_NOTE_COUNT,      /* the answer */

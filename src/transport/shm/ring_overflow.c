@@ -15,7 +15,7 @@
 /* A reader that is at work gives some room back within this. */
 #define READER_PATIENCE (10 * FR_MICROSECOND)
 
-#define OVERFLOW_PER_WORKER (4 * FR_MIB)
+#define OVERFLOW_PER_WORKER (2 * FR_MIB)
 #define OVERFLOW_STEP (8 * FR_KIB) /* after which the writer looks for the reader again */
 
 /* A peer that is sending too is probably in the same plight, and will not read until it is done. */

@@ -76,8 +76,12 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
     tcp_dial *dial = link->dial;
     if (!dial)
         return;
-    for (unsigned i = 0; i < dial->started; i++)
-        fr_poller_close(poller_of(dial), &dial->attempts[i].watch);
+    for (unsigned i = 0; i < dial->started; i++) {
+        attempt *try = &dial->attempts[i];
+        if (try->stage == GREETED && try->watch.fd >= 0)
+            fr_tcp_say_goodbye(try->watch.fd);
+        fr_poller_close(poller_of(dial), &try->watch);
+    }
     fr_timer_stop(poller_of(dial), &dial->timer);
     fr_timer_stop(poller_of(dial), &dial->ack_timer.timer);
     free(dial);

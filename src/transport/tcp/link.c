@@ -38,6 +38,7 @@ void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
     retire(link);
     fr_tcp_settle_delivered(link, status);
     fr_poller_close(fr_tcp_poller(link), &link->watch);
+    fr_fd_refill_reserve(); /* which may have paid for the socket */
     link->events->ended(link->link.owner, status, cause);
 }
 
@@ -92,19 +93,12 @@ void fr_tcp_review(fr_tcp *tcp, uint64_t now)
 
 /* Life cycle */
 
-/* A socket closes alike whether its process meant that or was killed, so the peer is told. */
-static void say_goodbye(fr_tcp_link *link)
-{
-    fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
-    if (link->watch.fd >= 0 && !link->link.written)
-        send(link->watch.fd, &goodbye, sizeof(uint64_t), MSG_NOSIGNAL);
-}
-
 static void tcp_close(fr_link *base)
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     fr_tcp_dial_cancel(link);
-    say_goodbye(link);
+    if (link->watch.fd >= 0 && !link->link.written)
+        fr_tcp_say_goodbye(link->watch.fd);
     retire(link);
     free(link->held);
     link->tcp->link_count--;

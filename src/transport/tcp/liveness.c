@@ -80,10 +80,13 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
     return link->delivered >= sent;
 }
 
-/* A peer that reads its last message and exits may never acknowledge it. */
+/*
+ * A peer that reads its last message and leaves may never acknowledge it. But a reset without a
+ * goodbye can also come from a firewall on the way, which has dropped the message.
+ */
 void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status)
 {
-    size_t lost = status == UCS_ERR_CONNECTION_RESET
+    size_t lost = status == UCS_ERR_CONNECTION_RESET && (link->link.local || link->link.peer_left)
                       ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD)
                       : bytes_at_risk(link);
     link->delivered = link->link.sent - fr_min(link->link.sent, lost);

@@ -23,6 +23,13 @@ bool fr_tcp_say(int fd, const fr_greeting *greeting)
     return send(fd, greeting, sizeof *greeting, MSG_NOSIGNAL) == sizeof *greeting;
 }
 
+/* A socket closes alike whether its process meant that or was killed, so the peer is told. */
+void fr_tcp_say_goodbye(int fd)
+{
+    fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
+    send(fd, &goodbye, sizeof(uint64_t), MSG_NOSIGNAL);
+}
+
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
 {
     /* A stranger learns nothing from being turned away. */
@@ -277,7 +284,7 @@ static fr_visit say_goodbye(fr_visitor *visitor)
     fr_tcp *tcp = fr_container_of(visitor->lobby, struct fr_tcp_port, lobby)->tcp;
     if (fr_tcp_hear(tcp, visitor) == FR_VISITOR_KNOWN &&
         fr_home_trusts(tcp->home, &visitor->greeting))
-        fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_GOODBYE);
+        fr_tcp_say_goodbye(visitor->watch.fd);
     return FR_VISITOR_LEAVES;
 }
 

@@ -97,6 +97,7 @@ fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
 #define FR_VERSION_TEXT 128
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
 bool fr_tcp_say(int fd, const fr_greeting *greeting);
+void fr_tcp_say_goodbye(int fd);
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind);
 
 /* link.c */
