@@ -6,7 +6,6 @@ import contextlib
 import os
 import subprocess
 import threading
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -14,7 +13,6 @@ from pathlib import Path
 from typing import TypeVar
 
 RUN_LIMIT_SECONDS = 120
-PLACEMENT_LIMIT_SECONDS = 300
 FEWEST = 2  # messages in a run
 
 Figure = TypeVar("Figure")
@@ -113,7 +111,6 @@ class Bench:
     cpus: str
     rounds: int
     seconds: float
-    placed: Callable[[Bench], bool] = lambda _: True  # whether the CPUs lie as a round needs
     clients: dict[tuple[str, Route], Client] = field(default_factory=dict)
     counts: dict[Probe, int] = field(default_factory=dict)
 
@@ -146,20 +143,10 @@ class Bench:
                 return figure
             count = enough if enough < 100 * count or count > probe.fewest else enough // 10
 
-    def placed_round(self, takers: Sequence[Callable[[], Figure]]) -> list[Figure]:
-        deadline = time.monotonic() + PLACEMENT_LIMIT_SECONDS
-        while time.monotonic() < deadline:
-            if self.placed(self):
-                figures = [take() for take in takers]
-                if self.placed(self):
-                    return figures
-            time.sleep(0.02)  # a hypervisor often moves a CPU that has been idle
-        raise BenchError(f"the CPUs did not stay as --cell asks in {PLACEMENT_LIMIT_SECONDS} s")
-
     def alternate(self, takers: Sequence[Callable[[], Figure]]) -> list[list[Figure]]:
         """Each one's figure in every round. Taking turns to go first cancels drift."""
         steps = [-1 if number % 2 else 1 for number in range(self.rounds)]
-        rounds = [self.placed_round(takers[::step])[::step] for step in steps]
+        rounds = [[take() for take in takers[::step]][::step] for step in steps]
         return [list(figures) for figures in zip(*rounds, strict=True)]
 
     def compare(self, probes: Sequence[Probe]) -> list[list[float]]:

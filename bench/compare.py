@@ -9,19 +9,20 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
 import fabric
 import measures
 import open_mpi
+import patterns
 import plot
+import programs
 from clients import Bench, BenchError, Probe
 from survey import ROUTES, Survey
 from table import TITLE_WIDTH, print_heading, print_row
 
-TABLES = ["targets", "touched", "mpi", "scale", "fabric", "survey"]
+TABLES = ["patterns", "programs", "peers", "targets", "touched", "mpi", "scale", "fabric", "survey"]
 
 
 def print_measures(
@@ -57,6 +58,13 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     print(f"Medians of {bench.rounds} alternating runs of {bench.seconds} s on CPUs {bench.cpus}")
     for name, folder in bench.folders.items():
         print(f"{name}: {folder}")
+    if "patterns" in args.tables:
+        patterns.print_tables(bench, args.ucx, args.filter)
+    if "programs" in args.tables:
+        programs.print_tables(bench, args.filter)
+    if "peers" in args.tables:
+        with contextlib.closing(replace(bench, clients={})) as crowded:
+            print_measures(crowded, "Many peers", "UCX", measures.MANY_PEERS, args.filter)
     if "targets" in args.tables:
         print_measures(bench, "Against UCX", "UCX", measures.AGAINST_UCX, args.filter)
     if "touched" in args.tables:
@@ -101,15 +109,6 @@ def default_cpus() -> str:
     return f"{first},{next((cpu for cpu in others if core(cpu) != core(first)), others[0])}"
 
 
-def cell_within(nanoseconds: str) -> Callable[[Bench], bool]:
-    """The time of a bare shared cell tells how far apart the two CPUs are at this moment."""
-    bounds = re.fullmatch(r"(\d+)-(\d*)", nanoseconds)
-    if not bounds or float(bounds[1]) >= float(bounds[2] or math.inf):
-        raise argparse.ArgumentTypeError("it takes a range of nanoseconds, as in 25-90 or 90-")
-    least, most = float(bounds[1]), float(bounds[2] or math.inf)
-    return lambda bench: least <= bench.take(measures.CELL) * 1e9 < most
-
-
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", help=f"any of: {', '.join(TABLES)} (all)")
@@ -123,11 +122,6 @@ def parse_arguments() -> argparse.Namespace:
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"
     )
     parser.add_argument("--cpus", help="the client's and the server's CPU, as in 0,2")
-    parser.add_argument(
-        "--cell",
-        type=cell_within,
-        help="keep only rounds in which a bare shared cell takes so many ns, as in 25-90 or 90-",
-    )
     parser.add_argument(
         "--no-namespace", action="store_true", help="stay in this network namespace"
     )
@@ -149,15 +143,14 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
-    build = args.build.resolve()
-    folders = {"Ferrule": build / "lib/ferrule", "UCX": args.ucx.resolve() / "lib"}
+    build, args.ucx = args.build.resolve(), args.ucx.resolve()
+    folders = {"Ferrule": build / "lib/ferrule", "UCX": args.ucx / "lib"}
     for needed in [build / "bench/bench_client", *(f / "libucp.so.0" for f in folders.values())]:
         if not needed.exists():
             raise BenchError(f"{needed} does not exist")
     if not args.no_namespace:
         enter_network_namespace()
     bench = Bench(build, folders, args.cpus or default_cpus(), args.rounds, args.seconds)
-    bench.placed = args.cell or bench.placed
     with contextlib.closing(bench):
         print_tables(bench, args)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from clients import Probe, Route
-from table import MICROSECONDS, MILLISECONDS, RATE, Unit, bandwidth
+from table import MICROSECONDS, MILLISECONDS, NANOSECONDS, RATE, Unit, bandwidth
 
 KIB, MIB = 1 << 10, 1 << 20
 WINDOW = 64
@@ -84,7 +84,23 @@ def silent_peers(title: str, route: Route, count: int) -> Measure:
     return Measure(f"{title}, 1,000 silent peers", MICROSECONDS, 1.1, crowded, alone)
 
 
-CELL = Probe("Ferrule", SHM, "floor-cell bounce 8 20000")
+def crowd(peers: int) -> list[Measure]:
+    """Every row of one crowd, since making it takes UCX long."""
+    rows = [
+        ("a silent one to a busy worker", MICROSECONDS, 1.2, f"silent-peer {peers} 100"),
+        ("a round trip with each in turn", MICROSECONDS, 1.0, f"in-turn {peers} {20000 // peers}"),
+        ("an empty progress call", NANOSECONDS, 2.0, f"idle {peers} progress 200000"),
+        ("an empty flush", NANOSECONDS, 2.0, f"idle {peers} flush 50000"),
+    ]
+    return [
+        Measure(f"{peers:,} peers, {title}", unit, target, probe, on_ucx(probe))
+        for title, unit, target, line in rows
+        for probe in [Probe("Ferrule", SHM, line)]
+    ]
+
+
+MANY_PEERS = [*crowd(16), *crowd(127), *crowd(1000)]
+
 PLAIN, WATCHED = perf(SHM, "tag_lat", 8), perf(SHM, "tag_lat", 8, "-e")
 
 AGAINST_UCX = [

@@ -33,6 +33,8 @@ test,lint,clients                      libopenmpi-dev         has_shmem_header
 test,clients                           mpich                  has_command mpiexec.mpich
 bench                                  libfabric-dev          has_header rdma/fabric.h
 bench                                  libfabric-bin          has_command fi_pingpong
+bench                                  lammps                 has_command lmp
+bench                                  hpcc                   has_command hpcc
 aarch64                                gcc-aarch64-linux-gnu  has_command aarch64-linux-gnu-gcc
 aarch64                                libc6-dev-arm64-cross  has_file /usr/aarch64-linux-gnu/include/stdio.h
 aarch64                                qemu-user              has_command qemu-aarch64

@@ -85,6 +85,16 @@ ucp_ep_h bench_connect(ucp_worker_h worker, const void *address)
     return ep;
 }
 
+void *bench_swap_addresses(const bench_end *end, ucp_worker_h worker)
+{
+    ucp_address_t *own;
+    size_t length;
+    perf_check(ucp_worker_get_address(worker, &own, &length), "get a worker's address");
+    void *theirs = perf_control_swap(end->control, own, length);
+    ucp_worker_release_address(worker, own);
+    return theirs;
+}
+
 perf_lane *bench_open_lane(const bench_end *end, uint64_t flags)
 {
     static perf_params params;

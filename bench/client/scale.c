@@ -9,17 +9,6 @@
 
 #define GREETING_TAG 0x6869
 
-/* Returns the other end's address, to be freed. */
-static void *swap_addresses(const bench_end *end, ucp_worker_h worker)
-{
-    ucp_address_t *own;
-    size_t length;
-    perf_check(ucp_worker_get_address(worker, &own, &length), "get a worker's address");
-    void *theirs = perf_control_swap(end->control, own, length);
-    ucp_worker_release_address(worker, own);
-    return theirs;
-}
-
 static size_t heap_in_use(void)
 {
     struct mallinfo2 heap = mallinfo2();
@@ -51,7 +40,7 @@ void bench_unused_endpoints(const bench_end *end)
     for (uint64_t i = 0; i < count; i++) {
         ucp_worker_h peer =
             end->is_client ? worker : bench_create_worker(context, UCS_THREAD_MODE_SINGLE);
-        void *address = swap_addresses(end, peer);
+        void *address = bench_swap_addresses(end, peer);
         if (end->is_client)
             bench_connect(worker, address);
         else
@@ -90,7 +79,7 @@ void bench_silent_peers(const bench_end *end)
 {
     uint64_t peers = bench_number(end, 1), count = bench_number(end, 2);
     perf_lane *lane = bench_open_lane(end, 0);
-    void *address = swap_addresses(end, lane->worker);
+    void *address = bench_swap_addresses(end, lane->worker);
     ucp_worker_h *crowd = (ucp_worker_h *)perf_allocate(peers + 1, sizeof(ucp_worker_h));
     for (uint64_t i = 0; i < peers; i++)
         crowd[i] = add_silent_peer(end, lane, address);

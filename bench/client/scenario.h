@@ -35,6 +35,11 @@ void bench_shared_worker(const bench_end *end);
 void bench_unused_endpoints(const bench_end *end);
 void bench_silent_peers(const bench_end *end);
 
+/* crowd.c */
+void bench_silent_peer(const bench_end *end);
+void bench_in_turn(const bench_end *end);
+void bench_idle(const bench_end *end);
+
 /* all_to_all.c */
 void bench_all_to_all(const bench_end *end);
 
@@ -65,6 +70,9 @@ void bench_meet(const bench_end *end, ucp_worker_h worker);
 ucp_context_h bench_create_context(uint64_t features);
 ucp_worker_h bench_create_worker(ucp_context_h context, ucs_thread_mode_t mode);
 ucp_ep_h bench_connect(ucp_worker_h worker, const void *address);
+
+/* Returns the other end's address, to be freed. */
+void *bench_swap_addresses(const bench_end *end, ucp_worker_h worker);
 
 /* A context, a worker and an endpoint to the other end, set for a bounce of eight bytes. */
 perf_lane *bench_open_lane(const bench_end *end, uint64_t flags);

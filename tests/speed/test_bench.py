@@ -38,12 +38,6 @@ class Bench(unittest.TestCase):
         output = self.compare("targets", "")
         self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 16, output)
 
-    def test_rounds_can_be_kept_to_a_placement(self):
-        output = self.compare("targets", "4 KiB latency", "--cell", "0-")
-        self.assertRegex(output, r"4 KiB latency.*: (met|MISSED)")
-        refusal = self.compare("targets", "", "--cell", "90-25", status=2)
-        self.assertIn("a range of nanoseconds", refusal)
-
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
         for name in "shared-memory", "tcp":
