@@ -247,6 +247,7 @@ static void open_windows(void)
     *counter = 0;
     MPI_Win_lock_all(0, own_window);
     MPI_Win_lock_all(0, allocated_window);
+    MPI_Barrier(MPI_COMM_WORLD); /* a rank that sleeps could not grant a lock */
 }
 
 static void close_windows(void)

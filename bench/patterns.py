@@ -19,6 +19,7 @@ from table import MICROSECONDS, print_contest_heading, print_contest_mean, print
 MEAN_TARGET = 0.75  # of the faster of the two others
 ROW_TARGET = 1.15  # of UCX
 FEWEST_STEPS = 4
+START_LIMIT_SECONDS = 30
 
 EXCHANGED = [2 * KIB, 16 * KIB, 64 * KIB, 256 * KIB, MIB, 4 * MIB]
 PATTERNS = {
@@ -44,7 +45,7 @@ class Job:
         with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX) as listener:
             listener.bind(f"{folder}/orders")
             listener.listen()
-            listener.settimeout(RUN_LIMIT_SECONDS)
+            listener.settimeout(START_LIMIT_SECONDS)
             self.process = subprocess.Popen(
                 stack.command(bench, program, f"{folder}/orders"),
                 env=clean_environment(),

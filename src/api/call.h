@@ -123,7 +123,7 @@ ucs_status_ptr_t fr_call_announce(fr_conn *conn);
 /* What a call returns once such a send has gone. */
 FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_conn *conn)
 {
-    return fr_ring_link_peer_sleeps(conn->link) ? fr_call_announce(conn) : NULL;
+    return fr_ring_link_must_announce(conn->link) ? fr_call_announce(conn) : NULL;
 }
 
 /* fr_call_shortcut() for a caller that cannot take a request, so that connecting is worth a try. */

@@ -35,6 +35,7 @@ struct fr_conn {
     bool merge_invited;    /* the peer wants our endpoint to move here */
     bool held_busy;        /* the request at the front of the stream is in `queue` */
     bool fenced;           /* accesses must not overtake those that went as messages */
+    bool delegates;        /* puts are outstanding: see transport/shm/delegate.h */
     bool lost_sends;       /* it has ended with bytes undelivered, whose sends may have completed */
     bool asked_for_credit; /* for the stream, and none has come since */
 
@@ -80,7 +81,7 @@ struct fr_conn {
     fr_conn *predecessor;  /* held; the connection that the peer was invited to leave for this */
     fr_conn *former;       /* held; the one that our endpoint has left for this */
     uint64_t peer_id;      /* its worker's, or zero while that is unknown */
-    fr_list node, busy_node, unflushed_node, flushing_node;
+    fr_list node, busy_node, used_node, unflushed_node, flushing_node;
     char unreported_peer[FR_PEER_NAME_SIZE]; /* its name, if it has left and that was not logged */
 };
 
@@ -146,10 +147,19 @@ void fr_conn_link_ended(void *owner, ucs_status_t status, const char *cause);
  */
 size_t fr_conn_rendezvous_from(const fr_conn *conn, bool quickly);
 
+/* Has the next flush of the worker look at the connection. */
+FR_INLINE void fr_conn_mark_used(fr_conn *conn)
+{
+    if (!fr_list_linked(&conn->used_node) && conn->status == UCS_OK)
+        fr_list_append(&conn->worker->used, &conn->used_node);
+}
+
 /* Sends a small frame now or not at all. */
 FR_INLINE bool fr_conn_send_now(fr_conn *conn, const void *head, size_t head_length,
                                 const void *body, size_t body_length)
 {
+    if (fr_unlikely(conn->link->ops->has_delivered))
+        fr_conn_mark_used(conn);
     return fr_list_empty(&conn->queue) &&
            conn->link->ops->send(conn->link, head, head_length, body, body_length);
 }
@@ -173,14 +183,14 @@ FR_INLINE bool fr_conn_send_brief(fr_conn *conn, const void *head, size_t head_l
     return true;
 }
 
-/* The same for any link and any length, telling a peer that sleeps. */
+/* The same for any link and any length, announcing it if need be. */
 FR_INLINE bool fr_conn_try_brief(fr_conn *conn, const void *head, size_t head_length,
                                  const void *body, size_t body_length)
 {
     if (body_length >= conn->brief_limit ||
         !fr_conn_send_brief(conn, head, head_length, body, body_length))
         return false;
-    if (fr_ring_link_peer_sleeps(conn->link))
+    if (fr_ring_link_must_announce(conn->link))
         fr_ring_link_announce(conn->link);
     return true;
 }

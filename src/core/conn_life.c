@@ -13,21 +13,11 @@ fr_conn *fr_conn_create(fr_worker *worker)
         return NULL;
     conn->worker = worker;
     conn->holders = 1;
-    fr_list *lists[] = {&conn->queue,
-                        &conn->written,
-                        &conn->held,
-                        &conn->awaiting,
-                        &conn->working,
-                        &conn->barred,
-                        &conn->flushes,
-                        &conn->offers,
-                        &conn->node,
-                        &conn->busy_node,
-                        &conn->unflushed_node,
-                        &conn->flushing_node,
-                        &conn->backlog.buffered,
-                        &conn->backlog.others,
-                        &conn->backlog.node};
+    fr_list *lists[] = {
+        &conn->queue,         &conn->written,          &conn->held,           &conn->awaiting,
+        &conn->working,       &conn->barred,           &conn->flushes,        &conn->offers,
+        &conn->node,          &conn->busy_node,        &conn->used_node,      &conn->unflushed_node,
+        &conn->flushing_node, &conn->backlog.buffered, &conn->backlog.others, &conn->backlog.node};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     return conn;
@@ -81,6 +71,7 @@ void fr_conn_attach(fr_conn *conn, fr_link *link, const fr_identity *peer)
     conn->link = link;
     link->owner = conn;
     fr_conn_set_untried(conn, false);
+    fr_conn_mark_used(conn); /* its link may have sent a greeting */
     fr_worker_nudge(worker); /* a sleeper has not armed this link */
 }
 
@@ -220,6 +211,8 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     fr_worker *worker = conn->worker;
     if (conn->status != UCS_OK)
         return;
+    if (conn->delegates)
+        fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn, status, cause, lossy);
     conn->lost_sends =
@@ -230,6 +223,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     conn->quick_limit = conn->brief_limit = 0;
     fr_list_detach(&conn->node);
     fr_list_detach(&conn->busy_node);
+    fr_list_detach(&conn->used_node);
     if (conn->lost_sends || (status != UCS_ERR_CANCELED && fr_list_linked(&conn->unflushed_node)))
         worker->lost_accesses = status;
     fr_list_detach(&conn->unflushed_node);

@@ -37,6 +37,7 @@ void fr_conn_mark_busy(fr_conn *conn)
 static bool adopt(fr_conn *conn, fr_request *request)
 {
     request->conn = conn;
+    fr_conn_mark_used(conn);
     if (fr_likely(conn->status == UCS_OK))
         return true;
     fr_request_complete(request,
@@ -80,6 +81,7 @@ static FR_NOINLINE bool is_answer(const fr_request *request)
 bool fr_conn_write_now(fr_conn *conn, fr_request *request, bool in_burst)
 {
     fr_link *link = conn->link;
+    fr_conn_mark_used(conn);
     if (conn->status != UCS_OK || !fr_list_empty(&conn->queue) ||
         (fr_unlikely(link->barred) && !is_answer(request)))
         return false;
@@ -395,13 +397,15 @@ static unsigned step_working(fr_conn *conn)
 
 unsigned fr_conn_advance(fr_conn *conn)
 {
-    unsigned count = step_working(conn);
+    unsigned count =
+        fr_unlikely(conn->delegates) && fr_flush_collect_puts(conn, FR_DELEGATE_OVERDUE);
+    count += step_working(conn);
     if (conn->status == UCS_OK)
         count += write_queue(conn);
     fr_conn_resume_held(conn); /* a client's credit can grow as its link is replaced */
     if (fr_unlikely(!fr_list_empty(&conn->flushes)))
         count += fr_flush_advance(conn);
-    if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working)) {
+    if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working) || conn->delegates) {
         if (!fr_list_linked(&conn->busy_node))
             fr_list_append(&conn->worker->busy, &conn->busy_node);
     } else {
@@ -415,7 +419,7 @@ bool fr_conn_is_blocked(const fr_conn *conn)
 {
     if (conn->status != UCS_OK)
         return fr_remote_in_use(conn->link);
-    if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue))
+    if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue) || conn->delegates)
         return false;
     const fr_request *first = fr_request_at(conn->queue.next);
     return is_marker(first) ? !marker_may_pass(conn, first) : conn->link->blocked;

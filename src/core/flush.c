@@ -12,12 +12,15 @@
 
 static void track(fr_conn *conn)
 {
-    bool unflushed = conn->status == UCS_OK && (conn->rma_done < conn->rma_sent ||
-                                                conn->failures.reported != conn->failures.count);
-    if (!unflushed)
+    bool unflushed =
+        conn->status == UCS_OK && (conn->rma_done < conn->rma_sent || conn->delegates ||
+                                   conn->failures.reported != conn->failures.count);
+    if (!unflushed) {
         fr_list_detach(&conn->unflushed_node);
-    else if (!fr_list_linked(&conn->unflushed_node))
+    } else if (!fr_list_linked(&conn->unflushed_node)) {
         fr_list_append(&conn->worker->unflushed, &conn->unflushed_node);
+        fr_conn_mark_used(conn);
+    }
 }
 
 uint64_t fr_flush_note_access(fr_conn *conn)
@@ -49,6 +52,27 @@ void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status)
             "the peer (%s) refused access to its memory: the key is stale, or does not cover it",
             conn->link->peer_name);
     fr_flush_note_failure(conn, status);
+}
+
+void fr_flush_note_delegation(fr_conn *conn)
+{
+    conn->delegates = true;
+    track(conn);
+    fr_conn_mark_busy(conn);
+}
+
+bool fr_flush_collect_puts(fr_conn *conn, fr_delegate_urgency urgency)
+{
+    const fr_delegation *puts = fr_delegate_state(conn->link);
+    uint32_t before = puts->first;
+    fr_delegate_outcome outcome = fr_delegate_collect(conn->link, urgency);
+    conn->delegates = puts->first != puts->next;
+    if (outcome.abandoned)
+        fr_flush_note_access(conn);
+    if (outcome.refused)
+        fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
+    track(conn);
+    return puts->first != before;
 }
 
 /* Which access failed is not always known, so only a flush that covers them all settles it. */
@@ -234,11 +258,13 @@ void fr_flush_judge_all(fr_conn *conn, ucs_status_t status)
 
 void fr_flush_answered(fr_request *request)
 {
+    if (request->conn->link->kind == FR_LINK_SHM) /* an abandoned put may have been refused */
+        fr_flush_collect_puts(request->conn, FR_DELEGATE_LOOK);
     fr_flush_note_done(request->conn, request->flush.confirms);
     enter_later_stages(request);
 }
 
-static void start_flush(fr_request *request)
+static void ask_peer(fr_request *request)
 {
     fr_conn *conn = request->conn;
     bool has_offers = awaits_offers(conn, request);
@@ -262,7 +288,36 @@ static void start_flush(fr_request *request)
     fr_conn_submit(conn, request, FR_SEND_NOW);
 }
 
-void fr_flush_conn(fr_conn *conn, fr_request *request)
+static fr_step await_delegated_puts(fr_request *request)
+{
+    if ((int32_t)(request->flush.next_put - fr_delegate_state(request->conn->link)->first) > 0)
+        return FR_STEP_WAITING;
+    fr_list_remove(&request->node);
+    ask_peer(request);
+    return FR_STEP_FINISHED;
+}
+
+static void start_flush(fr_request *request)
+{
+    fr_conn *conn = request->conn;
+    if (conn->delegates) {
+        request->flush.next_put = fr_delegate_state(conn->link)->next;
+        fr_conn_work(conn, request, await_delegated_puts);
+    } else {
+        ask_peer(request);
+    }
+}
+
+static void take_back_puts(fr_worker *worker)
+{
+    fr_list_each_safe (at, &worker->unflushed) {
+        fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
+        if (conn->delegates)
+            fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
+    }
+}
+
+static void flush_conn(fr_conn *conn, fr_request *request)
 {
     request->flush.covers = conn->rma_sent;
     request->flush.reported = conn->failures.reported;
@@ -270,20 +325,33 @@ void fr_flush_conn(fr_conn *conn, fr_request *request)
     fr_conn_hold(conn, request, start_flush);
 }
 
+/* Inside a callback the caller cannot wait, so these two leave nothing delegated there. */
+
+void fr_flush_conn(fr_conn *conn, fr_request *request)
+{
+    if (conn->worker->depth)
+        take_back_puts(conn->worker);
+    flush_conn(conn, request);
+}
+
 void fr_flush_worker(fr_worker *worker, fr_request *request)
 {
+    if (worker->depth)
+        take_back_puts(worker);
     request->result = worker->lost_accesses;
     worker->lost_accesses = UCS_OK;
     fr_request_begin_parts(request);
     fr_list turn; /* flushing a connection may end it, or others, if memory is short */
-    fr_list_take(&turn, &worker->conns);
+    fr_list_take(&turn, &worker->used);
     worker->depth++;
     while (!fr_list_empty(&turn)) {
-        fr_conn *conn = fr_list_first(&turn, fr_conn, node);
-        fr_list_move(&worker->conns, &conn->node);
-        fr_request *part = has_unfinished_work(conn) ? fr_request_add_part(request) : NULL;
+        fr_conn *conn = fr_list_pop(&turn, fr_conn, used_node);
+        if (!has_unfinished_work(conn))
+            continue;
+        fr_conn_mark_used(conn);
+        fr_request *part = fr_request_add_part(request);
         if (part)
-            fr_flush_conn(conn, part);
+            flush_conn(conn, part);
     }
     worker->depth--;
     fr_request_end_parts(request);
@@ -292,6 +360,7 @@ void fr_flush_worker(fr_worker *worker, fr_request *request)
 void fr_flush_fence(fr_worker *worker)
 {
     atomic_thread_fence(memory_order_seq_cst); /* for accesses made with loads and stores */
+    take_back_puts(worker);
     fr_list_each (at, &worker->unflushed) {
         fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
         conn->fenced = conn->rma_done < conn->rma_sent;

@@ -5,7 +5,8 @@
  * exited. That has three stages:
  *
  *   1. Frames are written. Remote accesses that went as messages also need the peer's word, and
- *      any reply to a later one gives it, since the peer works in order.
+ *      any reply to a later one gives it, since the peer works in order. Delegated puts are
+ *      waited for, or taken back.
  *   2. The data of offered messages leaves. The peer is asked to fetch what it has no receive for.
  *   3. The link delivers: over TCP, the peer's kernel has acknowledged every byte.
  */
@@ -13,6 +14,7 @@
 #define FR_CORE_FLUSH_H
 
 #include "core/conn.h"
+#include "transport/shm/delegate.h"
 
 /* Counts an access that goes as a message, and returns its place in the order. */
 uint64_t fr_flush_note_access(fr_conn *conn);
@@ -26,6 +28,12 @@ void fr_flush_note_failure(fr_conn *conn, ucs_status_t status);
 /* The same for one that the peer has refused, which is also logged. */
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 
+/* A put has been delegated, where none was outstanding. Progress will see them through. */
+void fr_flush_note_delegation(fr_conn *conn);
+
+/* Learns how the delegated puts have fared. Returns whether any more are over. */
+bool fr_flush_collect_puts(fr_conn *conn, fr_delegate_urgency urgency);
+
 /* Whether a flush would have nothing to wait for or report. */
 bool fr_flush_is_needless(const fr_conn *conn);
 
@@ -34,6 +42,13 @@ bool fr_flush_is_needless(const fr_conn *conn);
  * to answer an atomic. So now and then a flush with nothing to do finishes only through progress.
  */
 bool fr_flush_should_yield(fr_worker *worker);
+
+/* Has the next flush do so. */
+static inline void fr_flush_yield_next(fr_worker *worker)
+{
+    worker->flush_pass = worker->site.home.pass;
+    worker->flushes_left = 1;
+}
 
 /* Each completes the request when all that was started before it is done. */
 void fr_flush_conn(fr_conn *conn, fr_request *request);

@@ -25,10 +25,11 @@ typedef enum {
     FR_FRAME_DATA,  /* reply; the body is the next bytes of what was asked for */
     FR_FRAME_DONE,  /* reply, with a status; for id zero, the refusal of a put or an atomic */
 
-    FR_FRAME_PUT,    /* put; the body is the data */
-    FR_FRAME_GET,    /* get; answered by DATA, or by DONE if refused */
-    FR_FRAME_ATOMIC, /* atomic; answered like GET, unless its id is zero */
-    FR_FRAME_FLUSH,  /* reply; answered by DONE. With id zero it only draws an acknowledgement */
+    FR_FRAME_PUT,       /* put; the body is the data */
+    FR_FRAME_DELEGATED, /* delegated; a put that its sender may take back. Empty, it is a probe */
+    FR_FRAME_GET,       /* get; answered by DATA, or by DONE if refused */
+    FR_FRAME_ATOMIC,    /* atomic; answered like GET, unless its id is zero */
+    FR_FRAME_FLUSH,     /* reply; answered by DONE. With id zero it only draws an acknowledgement */
 
     FR_FRAME_CREDIT,  /* credit; so many bytes of unexpected messages have been received */
     FR_FRAME_WAITING, /* common; the sender cannot go on until the receiver makes room */
@@ -138,6 +139,13 @@ typedef struct {
 } fr_wire_put;
 
 typedef struct {
+    uint8_t type;
+    uint8_t unused[3];
+    uint32_t number;
+    fr_wire_place place;
+} fr_wire_delegated;
+
+typedef struct {
     fr_wire_common common;
     fr_wire_place place;
     uint64_t id;
@@ -186,6 +194,7 @@ typedef union {
     fr_wire_export exported;
     fr_wire_loan loan;
     fr_wire_put put;
+    fr_wire_delegated delegated;
     fr_wire_get get;
     fr_wire_atomic atomic;
     fr_wire_credit credit;

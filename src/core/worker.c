@@ -33,11 +33,11 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     worker->am_alignment = 1;
     worker->outer_epoll = -1;
 
-    fr_list *lists[] = {&worker->busy,      &worker->lent,      &worker->ready_streams,
-                        &worker->conns,     &worker->unflushed, &worker->endpoints,
-                        &worker->listeners, &worker->ended,     &worker->deferred,
-                        &worker->failed,    &worker->calls,     &worker->peers.list,
-                        &worker->flushing,  &worker->backlogs,  &worker->spare_tickets};
+    fr_list *lists[] = {
+        &worker->busy,      &worker->lent,      &worker->ready_streams, &worker->conns,
+        &worker->unflushed, &worker->endpoints, &worker->listeners,     &worker->ended,
+        &worker->deferred,  &worker->failed,    &worker->calls,         &worker->peers.list,
+        &worker->flushing,  &worker->backlogs,  &worker->spare_tickets, &worker->used};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     fr_request_pool_init(&worker->requests, context->request_size, context->request_init,

@@ -63,8 +63,9 @@ typedef struct ucp_worker {
     fr_list ready_streams;
 
     fr_list conns;
-    fr_list unflushed;          /* connections with remote accesses not yet known to be done */
-    ucs_status_t lost_accesses; /* why some never will be, for the next flush to report */
+    fr_list used;      /* all connections that may have something for a flush to wait for */
+    fr_list unflushed; /* connections with remote accesses not yet known to be done */
+    ucs_status_t lost_accesses;        /* why some never will be, for the next flush to report */
     unsigned flush_pass, flushes_left; /* after that pass of progress, until one yields */
     uint64_t flush_seed;
     unsigned nested_pass;     /* in which a callback last called progress */

@@ -36,6 +36,7 @@ static const struct {
     [FR_FRAME_DATA] = {fr_reply_on_data, sizeof(fr_wire_reply), true},
     [FR_FRAME_DONE] = {fr_reply_on_done, sizeof(fr_wire_reply), false},
     [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
+    [FR_FRAME_DELEGATED] = {fr_rma_on_delegated, sizeof(fr_wire_delegated), true},
     [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
     [FR_FRAME_ATOMIC] = {fr_rma_on_atomic, sizeof(fr_wire_atomic), false},
     [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_reply), false},

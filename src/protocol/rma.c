@@ -104,9 +104,38 @@ static bool may_bypass_target(const fr_conn *conn, const fr_key *key)
     return key->try_direct && conn->rma_done == conn->rma_sent && conn->link->kind == FR_LINK_SHM;
 }
 
-static bool may_copy_across(const fr_conn *conn, const fr_key *key)
+/* The same for a copy that is about to be made, and which must not overtake delegated puts. */
+static bool clear_way_past_target(fr_conn *conn, const fr_key *key)
 {
-    return may_bypass_target(conn, key) && !key->on_device;
+    if (conn->delegates && may_bypass_target(conn, key))
+        fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
+    return may_bypass_target(conn, key);
+}
+
+static bool may_copy_across(fr_conn *conn, const fr_key *key)
+{
+    return !key->on_device && clear_way_past_target(conn, key);
+}
+
+/* A callback does not delegate, since it could not wait for a flush. */
+static bool delegate_put(fr_conn *conn, const void *data, size_t length, const fr_key *key,
+                         uint64_t address)
+{
+    if (!length || length > FR_LONGEST_DELEGATED || key->on_device ||
+        !may_bypass_target(conn, key) || conn->worker->depth)
+        return false;
+    fr_wire_delegated head = {.type = FR_FRAME_DELEGATED, .place = place_of(key, address)};
+    fr_delegate_advice advice = fr_delegate_consider(conn->link, length, &key->guard, &head.number);
+    if (advice == FR_DELEGATE_YES && fr_conn_send_now(conn, &head, sizeof head, data, length)) {
+        fr_delegate_note_put(conn->link, address, data, length, &key->guard);
+        if (!conn->delegates)
+            fr_flush_note_delegation(conn);
+        return true;
+    }
+    if (advice == FR_DELEGATE_PROBE && fr_conn_send_now(conn, &head, sizeof head, NULL, 0))
+        fr_delegate_note_probe(conn->link);
+    fr_flush_yield_next(conn->worker); /* the peer may be putting too, and would see us at work */
+    return false;
 }
 
 /* Returns false if a cross-process copy was refused by the kernel rather than by the key. */
@@ -144,7 +173,7 @@ static bool copy_between_devices(fr_conn *conn, fr_request *request, fr_key *key
 {
     if (!key->on_device || !fr_gpu_cursor_place(&request->data) ||
         !(key->own_region ? conn->rma_done == conn->rma_sent
-                          : key->exported.size && may_bypass_target(conn, key) &&
+                          : key->exported.size && clear_way_past_target(conn, key) &&
                                 fr_gpu_may_share(&conn->worker->context->gpu)))
         return false;
     ucs_status_t status = !key->own_region     ? fr_direct_enter(conn->link, &key->guard)
@@ -168,6 +197,8 @@ bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key,
         return false;
     if (is_mapped(conn, key))
         return store(key, address, data, length) == UCS_OK;
+    if (delegate_put(conn, data, length, key, address))
+        return true;
     if (may_copy_across(conn, key) &&
         fr_direct_put(conn->link, address, data, length, &key->guard) == UCS_OK)
         return true;
@@ -287,6 +318,10 @@ void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         return;
     if (is_mapped(conn, key)) {
         settle_copy(request, key, store(key, address, data, length));
+        return;
+    }
+    if (delegate_put(conn, data, length, key, address)) {
+        fr_request_complete(request, UCS_OK);
         return;
     }
     if (may_copy_across(conn, key) &&

@@ -8,6 +8,9 @@
  * The first two are over when the call returns. So that nothing overtakes an access that went as
  * a message, the second is shut until all those are known to be done; after a fence, so is the
  * first.
+ *
+ * In place of the second, a short put may be delegated to the target (transport/shm/delegate.h).
+ * Any that are outstanding are taken back before the next cross-process copy, and at a fence.
  */
 #ifndef FR_PROTOCOL_RMA_H
 #define FR_PROTOCOL_RMA_H
@@ -58,6 +61,7 @@ void fr_rma_get_in_frames(fr_conn *conn, fr_request *request, fr_wire_place plac
 fr_region *fr_rma_admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot);
 
 fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, const fr_body *body);
+fr_verdict fr_rma_on_delegated(fr_conn *conn, const fr_wire *head, const fr_body *body);
 fr_verdict fr_rma_on_get(fr_conn *conn, const fr_wire *head, const fr_body *body);
 fr_verdict fr_rma_on_atomic(fr_conn *conn, const fr_wire *head, const fr_body *body);
 

@@ -2,6 +2,7 @@
 #include "core/get_reply.h"
 #include "core/gpu_cursor.h"
 #include "protocol/rma.h"
+#include "transport/shm/delegate.h"
 
 fr_region *fr_rma_admit(fr_conn *conn, const fr_wire_place *place, size_t length, unsigned prot)
 {
@@ -72,6 +73,30 @@ fr_verdict fr_rma_on_put(fr_conn *conn, const fr_wire *head, const fr_body *body
     conn->in.region = region;
     fr_cursor_expect(&conn->in.span, body->total);
     fr_conn_receive(conn, body, &conn->in.span, put_received, region);
+    return FR_TAKEN;
+}
+
+fr_verdict fr_rma_on_delegated(fr_conn *conn, const fr_wire *head, const fr_body *body)
+{
+    const fr_wire_delegated *put = &head->delegated;
+    if (!body->total)
+        return FR_TAKEN;
+    if (!fr_get_reply_preserve(conn, put->place.address, body->total))
+        return FR_LATER;
+    fr_delegate_claim_result claim =
+        body->have == body->total ? fr_delegate_claim(conn->link, put->number) : FR_CLAIM_INVALID;
+    if (claim != FR_CLAIM_MINE)
+        return claim == FR_CLAIM_MADE ? FR_TAKEN : claim == FR_CLAIM_WAIT ? FR_LATER : FR_MALFORMED;
+
+    fr_region *region = fr_rma_admit(conn, &put->place, body->total, FR_WRITE);
+    bool stored = region && !region->gpu && fr_region_enter(region);
+    if (stored) {
+        fr_copy(pointer_to(region, &put->place), body->data, body->total);
+        fr_region_leave(region);
+    }
+    if (region)
+        fr_region_drop(region);
+    fr_delegate_finish(conn->link, put->number, !stored);
     return FR_TAKEN;
 }
 

@@ -9,7 +9,7 @@
 #define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
 
 /* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
-#define FR_WIRE_VERSION 3
+#define FR_WIRE_VERSION 4
 
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
@@ -22,7 +22,9 @@ typedef struct {
     uint64_t id;
     uint64_t budget; /* for messages that it has not asked for yet */
     uint32_t flags;
-    uint32_t pid; /* for messages only */
+    uint32_t pid;           /* for messages only */
+    int32_t doorbell_memfd; /* in its process, for peers on its host to borrow; or negative */
+    uint32_t unused;
 } fr_identity;
 
 /* An IP address and port at which a worker listens. IPv4 is kept in IPv6's mapped form. */
@@ -69,8 +71,8 @@ typedef struct {
     uint64_t channel; /* which pair of endpoints the link serves */
 } fr_greeting;
 
-static_assert(sizeof(fr_route) == 18 && sizeof(fr_contact) == 48, "wire format");
-static_assert(sizeof(fr_greeting) == 56, "wire format");
+static_assert(sizeof(fr_route) == 18 && sizeof(fr_contact) == 56, "wire format");
+static_assert(sizeof(fr_greeting) == 64, "wire format");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");
 
 static inline fr_greeting fr_greeting_make(fr_greeting_kind kind, const fr_identity *from)

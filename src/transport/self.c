@@ -43,7 +43,8 @@ static const fr_link_ops self_ops = {.send = fr_ring_link_send,
 ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **link_p)
 {
     self_link *ends[2] = {calloc(1, sizeof(self_link)), calloc(1, sizeof(self_link))};
-    fr_segment *segment = ends[0] && ends[1] ? fr_segment_map(-1) : NULL;
+    fr_segment *segment =
+        ends[0] && ends[1] && fr_ring_set_reserve(set, 2) ? fr_segment_map(-1) : NULL;
     if (!segment) {
         free(ends[0]);
         free(ends[1]);
@@ -54,6 +55,7 @@ ucs_status_t fr_self_dial(fr_ring_set *set, const fr_greeting *hello, fr_link **
         ends[side]->ring.link =
             (fr_link){.ops = &self_ops, .kind = FR_LINK_SELF, .peer_name = "this worker"};
         ends[side]->ring.wake_peer = wake_self;
+        ends[side]->ring.peer_doorbell = set->doorbell;
         ends[side]->twin = ends[!side];
         fr_ring_link_init(&ends[side]->ring, set, segment, side, &set->home->self);
     }

@@ -11,17 +11,15 @@
 #include "transport/self.h"
 
 /*
- * Polling has three rhythms. A pass reads the hot rings, which takes nanoseconds. A look adds the
- * busy sockets and one cold ring. Asking epoll takes hundreds, and so waits for many looks.
+ * Polling has three rhythms. A pass reads the doorbell and a few rings, which takes nanoseconds. A
+ * look adds the busy sockets. Asking epoll takes hundreds, and so waits for many looks.
  *
  * The clock bounds them all: once it has ticked, no pass returns zero without having done the lot.
  */
 enum {
     SPINNING_FROM = 256, /* passes within one tick, after which not every one is a look */
     PASSES_PER_LOOK = 16,
-    BUSY_FOR_PASSES = 128,        /* after a delivery: longer than an answer takes */
-    BUSY_PASSES_PER_SWEEP = 1024, /* a cold link is likely to miss the cache */
-    BUSY_SWEEPS_PER_TICK = 512,   /* roughly; so with more links, the tick finds most news first */
+    BUSY_FOR_PASSES = 128, /* after a delivery: longer than an answer takes */
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
     LOOKS_WITH_HOT_TCP = 32,
@@ -51,7 +49,8 @@ ucs_status_t fr_site_open(fr_site *site, const fr_resources *resources, bool sle
     home->self = (fr_identity){.id = fr_random(),
                                .budget = home->settings->unexpected_budget,
                                .flags = sleeps ? FR_WORKER_SLEEPS : 0,
-                               .pid = (uint32_t)getpid()};
+                               .pid = (uint32_t)getpid(),
+                               .doorbell_memfd = -1};
     home->secret = fr_random();
     home->call_secret = fr_random();
     home->knock = (uint32_t)fr_random();
@@ -96,6 +95,7 @@ void fr_site_close(fr_site *site)
     fr_ofi_fini(&site->ofi);
     fr_poller_close(&site->home.poller, &site->home.bell);
     fr_shm_close(&site->shm);
+    fr_ring_set_fini(&site->rings);
     fr_tcp_fini(&site->tcp);
     fr_poller_fini(&site->home.poller);
     fr_fd_release_reserve();
@@ -295,11 +295,6 @@ static FR_NOINLINE unsigned look_around(fr_site *site)
             site->look_countdown = PASSES_PER_LOOK;
         if (rings_busy && !site->tcp.link_count && site->poll_countdown > 1)
             site->poll_countdown = LOOKS_WITHOUT_TCP;
-    }
-    if (!rings_busy || (pass - site->sweep_pass >= BUSY_PASSES_PER_SWEEP &&
-                        site->rings.link_count <= BUSY_SWEEPS_PER_TICK)) {
-        site->sweep_pass = pass;
-        fr_ring_set_sweep(&site->rings);
     }
     uint64_t now = fr_now_coarse();
     site->clock_pass = pass;

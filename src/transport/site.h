@@ -9,14 +9,13 @@
 
 typedef struct {
     fr_ring_set rings;
-    unsigned look_countdown; /* idle passes until more than the hot rings is looked at */
+    unsigned look_countdown; /* idle passes until more than the rings is looked at */
     unsigned poll_countdown; /* looks until the descriptors are asked */
 
     /* The last pass in which... */
     unsigned busy_pass;  /* ...the rings had something */
     unsigned look_pass;  /* ...more was looked at */
-    unsigned sweep_pass; /* ...that included a cold ring */
-    unsigned clock_pass; /* ...or the clock */
+    unsigned clock_pass; /* ...that included the clock */
     unsigned tick_pass;  /* ...which had ticked */
 
     uint64_t tick;

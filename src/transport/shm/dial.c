@@ -85,6 +85,7 @@ static int introduce(fr_shm_link *link)
         link->pid = fr_shm_peer_pid(fd, &same_user);
         if (!same_user && !link->by_folder) /* a folder's own permissions say who may use it */
             return EACCES;
+        fr_shm_link_find_doorbell(link);
         if (fr_shm_link_watch(link) && send_hello(fd, &pending->hello, pending->memfd)) {
             open_for_frames(link);
             if (fr_fd_is_scarce(fd) && link->ring.mine->has_door)

@@ -363,3 +363,17 @@ ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t 
 {
     return copy_guarded(process_vm_writev, link, from, to, length, guard);
 }
+
+ucs_status_t fr_direct_put_many(fr_link *link, const struct iovec *from, const struct iovec *to,
+                                unsigned count, const fr_direct_guard *guard, unsigned *made)
+{
+    *made = 0;
+    ucs_status_t status = fr_direct_enter(link, guard);
+    if (status != UCS_OK)
+        return status;
+    ssize_t left = process_vm_writev(as_shm(link)->pid, from, count, to, count, 0);
+    fr_direct_leave(link);
+    for (; *made < count && left >= (ssize_t)to[*made].iov_len; ++*made)
+        left -= (ssize_t)to[*made].iov_len;
+    return *made == count ? UCS_OK : UCS_ERR_UNREACHABLE;
+}

@@ -8,6 +8,7 @@
 #define FR_TRANSPORT_SHM_DIRECT_H
 
 #include <sys/types.h>
+#include <sys/uio.h>
 
 #include "transport/link.h"
 
@@ -79,5 +80,9 @@ ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length
                            const fr_direct_guard *guard);
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
                            const fr_direct_guard *guard);
+
+/* Several puts in one call, in order. Sets `*made` to how many of them were made whole. */
+ucs_status_t fr_direct_put_many(fr_link *link, const struct iovec *from, const struct iovec *to,
+                                unsigned count, const fr_direct_guard *guard, unsigned *made);
 
 #endif

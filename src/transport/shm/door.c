@@ -1,6 +1,7 @@
 /* A worker's Unix sockets, and accepting the links that come by them. */
 #include <errno.h>
 #include <poll.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -126,7 +127,8 @@ static void welcome(fr_shm_link *link, size_t hello_length)
     int fd = link->socket.fd;
     consume_hello(fd, hello_length);
     link->ring.mine->state = FR_SIDE_OPEN;
-    if (hello_length == sizeof(fr_shm_bare_hello))
+    /* The dialler may have let the link go cold, counting on us to ring. */
+    if (!fr_shm_link_find_doorbell(link) || hello_length == sizeof(fr_shm_bare_hello))
         link->ring.wake_peer(&link->ring);
     bool may_do_without = link->ring.mine->has_door && link->ring.theirs->has_door;
     if (may_do_without && (!fr_fd_refill_reserve() || fr_fd_is_scarce(fd))) {
@@ -206,7 +208,12 @@ static ucs_status_t open_folder(fr_shm *shm, const fr_home *home)
 
 ucs_status_t fr_shm_open(fr_shm *shm)
 {
-    const fr_home *home = shm->rings->home;
+    fr_home *home = shm->rings->home;
+    fr_doorbell *doorbell = fr_doorbell_create(home->self.id, &home->self.doorbell_memfd);
+    if (!doorbell)
+        return fr_system_failure("create a doorbell for shared memory");
+    shm->rings->doorbell = doorbell;
+
     fr_door_address address;
     fr_shm_name_door(shm, false, home->self.id, &address);
     if (!open_door(shm, &shm->abstract, &address) && fr_errno_is_shortage(errno))
@@ -240,4 +247,9 @@ void fr_shm_close(fr_shm *shm)
         unlink(shm->folder_address.sun_path);
         close_door(&shm->folder);
     }
+    free(shm->spare_log);
+    int memfd = shm->rings->home->self.doorbell_memfd;
+    if (memfd >= 0)
+        fr_doorbell_unmap(shm->rings->doorbell);
+    fr_fd_close(memfd);
 }

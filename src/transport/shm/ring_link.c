@@ -15,6 +15,21 @@ FR_NOINLINE void fr_ring_link_wake(fr_ring_link *link, unsigned reason)
         link->wake_peer(link);
 }
 
+/* An answer is likely, and a link that is polled brings it sooner than the doorbell would. */
+FR_NOINLINE void fr_ring_link_announce(fr_link *base)
+{
+    fr_ring_link *link = (fr_ring_link *)base;
+    unsigned slot = atomic_load_explicit(&link->theirs->doorbell_slot, memory_order_relaxed);
+    if (slot && link->peer_doorbell)
+        fr_doorbell_ring(link->peer_doorbell, slot - 1);
+    if (link->peer_sleeps) {
+        /* The fence waits for the record's line, so the next one's is fetched in the same wait. */
+        fr_prefetch_to_write(fr_ring_space(&link->writer));
+        fr_ring_link_wake(link, FR_WAKE_ON_DATA);
+    }
+    fr_ring_link_warm(link);
+}
+
 void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
                        const fr_identity *peer)
 {
@@ -38,14 +53,12 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
                                     .reader_position = &link->theirs->read_position};
     link->reader =
         (fr_ring_reader){.base = segment->rings[!side], .published = &link->mine->read_position};
-    fr_list_append(&set->hot, &link->node);
-    set->link_count++;
+    fr_ring_set_add(set, link);
 }
 
 void fr_ring_link_fini(fr_ring_link *link)
 {
     fr_ring_link_set_width(link, 0);
-    link->set->link_count--;
     link->set->overflow -= link->overflow;
-    fr_list_remove(&link->node);
+    fr_ring_set_remove(link);
 }

@@ -2,30 +2,46 @@
  * Links made of two rings, whether to another process or to this worker itself, and the set
  * that polls them.
  *
- * Links with recent traffic are "hot", and polled on every pass. The rest are swept now and
- * then, so silent peers cost next to nothing and senders need ring no doorbell.
+ * A few links are polled on every pass, and the peers of the rest ring a doorbell: see ring_set.c.
  */
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
 #include "transport/home.h"
 #include "transport/shm/distance.h"
+#include "transport/shm/doorbell.h"
 #include "transport/shm/segment.h"
 
 /* No shorter record is worth the wait for memory. */
 #define FR_BYPASS_FROM ((size_t)14 * FR_CACHE_LINE)
 
+typedef enum {
+    FR_RING_PINNED, /* always polled: its peer cannot ring, or has gone */
+    FR_RING_HOT,    /* polled, and its peer does not ring */
+    FR_RING_WARM,   /* polled for now, but its peer rings; so it can turn cold at any time */
+    FR_RING_COLD,   /* looked at when its peer rings */
+    FR_RING_HEATS,
+} fr_ring_heat;
+
 typedef struct {
-    fr_list hot;
+    fr_list polled; /* oldest first */
     fr_list ending; /* the peer has gone, but its last frames are still to be read */
-    fr_list cold;
+    fr_doorbell *doorbell;
+    bool overfull; /* too many links are warm */
     fr_home *home;
-    int link_count, wide_rings, vast_rings;
+    fr_list cold;
+    struct fr_ring_link **slots; /* every link, at its place in the doorbell */
+    unsigned slot_count, first_free_slot;
+    unsigned link_count, counts[FR_RING_HEATS];
+    unsigned answers_in_a_row; /* to the doorbell, with no link cooled between */
+    bool heat_wanted;          /* a busy link had to stay warm */
+    int wide_rings, vast_rings;
     bool width_wanted;    /* a busy link had to stay narrow */
     size_t overflow;      /* the sum of the links' */
     bool overflow_wanted; /* one has been refused more */
     uint64_t last_review;
-    const void *last_shuttle; /* the one read last; only ever compared */
+    const void *last_shuttle;     /* the one read last; only ever compared */
+    fr_doorbell private_doorbell; /* for a worker that shares no memory */
 } fr_ring_set;
 
 /* Why the next look at a link is held back: see ring_pace.h. */
@@ -40,6 +56,8 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
+    bool announces;     /* the peer sleeps or the link is cold, so each write has more to do */
+    uint8_t heat;       /* an fr_ring_heat */
     uint8_t pace;       /* an fr_ring_pace */
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
@@ -62,6 +80,12 @@ typedef struct fr_ring_link {
     fr_ring_set *set;
     fr_segment *segment;
     fr_segment_side *mine, *theirs;
+    fr_doorbell *peer_doorbell; /* null if it could not be mapped */
+    unsigned slot;
+    unsigned rings;               /* of the doorbell by the peer... */
+    uint64_t rings_since;         /* ...since this review */
+    uint64_t grace_until;         /* it stays polled until then; or zero */
+    bool may_be_unread;           /* it may hold records for which the peer will not ring again */
     size_t room_wanted;           /* by the last write that lacked it */
     uint64_t read_by_last_pieces; /* the reader's position when a long frame last went out */
     uint64_t reviewed_read;       /* the positions at the last review */
@@ -79,7 +103,10 @@ typedef struct fr_ring_link {
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;
 
-/* The caller supplies `link.ops`, built from the next two functions, and `wake_peer`. */
+/*
+ * The caller has reserved a place in the set. It supplies `link.ops`, built from the next two
+ * functions, `wake_peer` and `peer_doorbell`.
+ */
 void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
                        const fr_identity *peer);
 bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
@@ -89,7 +116,7 @@ void fr_ring_link_fini(fr_ring_link *link);
 
 /*
  * Writing a frame of at most FR_FIRST_LINE bytes in place, without a call. The first function
- * returns where it goes, or null. If the peer sleeps, it must be told after the second.
+ * returns where it goes, or null. After the second, the frame may have to be announced.
  */
 FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
 {
@@ -110,9 +137,13 @@ FR_INLINE void fr_ring_link_end_brief(fr_link *base, size_t length)
     fr_ring_claim_ahead(&link->writer);
 }
 
-FR_INLINE bool fr_ring_link_peer_sleeps(const fr_link *base)
+/* After writing: whether to call fr_ring_link_announce(). */
+FR_INLINE bool fr_ring_link_must_announce(const fr_link *base)
 {
-    return ((const fr_ring_link *)base)->peer_sleeps;
+    const fr_ring_link *link = (const fr_ring_link *)base;
+    atomic_signal_fence(memory_order_seq_cst); /* the record's store comes first: see ring_set.c */
+    return link->announces |
+           atomic_load_explicit(&link->theirs->doorbell_slot, memory_order_relaxed);
 }
 
 /* Whether it suits its ring and its copies to where the reader runs: see ring_width.c. */
@@ -124,7 +155,7 @@ static inline bool fr_ring_link_minds_distance(const fr_link *base)
 /* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
 void fr_ring_link_wake(fr_ring_link *link, unsigned reason);
 
-/* The same for a record just written. */
+/* Tells a peer that is not polling of records just written, and listens for its answer. */
 void fr_ring_link_announce(fr_link *base);
 
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
@@ -152,26 +183,38 @@ void fr_ring_link_set_width(fr_ring_link *link, size_t width);
 /* Makes way for others, if the ring is wide and empty. */
 void fr_ring_link_narrow(fr_ring_link *link);
 
-/* Has the link polled from the next pass on. */
-void fr_ring_link_heat(fr_ring_link *link);
+/* Has the link polled for a while. */
+void fr_ring_link_warm(fr_ring_link *link);
+
+/* The same, and at least until it has been read out. */
+void fr_ring_link_notice(fr_ring_link *link);
 
 /* Notes that the peer will write no more. The link ends once it has been read out. */
 void fr_ring_link_hang_up(fr_ring_link *link);
 
 void fr_ring_set_init(fr_ring_set *set, fr_home *home);
+void fr_ring_set_fini(fr_ring_set *set);
+
+/* Makes sure that one or two links can be added. Returns false without memory. */
+bool fr_ring_set_reserve(fr_ring_set *set, unsigned links);
+void fr_ring_set_add(fr_ring_set *set, fr_ring_link *link);
+void fr_ring_set_remove(fr_ring_link *link);
 
 /* The busy parts of the next function. */
+void fr_ring_set_choose(fr_ring_set *set);
 unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
 unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
 void fr_ring_link_expect_burst(fr_ring_link *link);
 void fr_ring_link_hold_back(fr_ring_link *link);
 unsigned fr_ring_set_read_out(fr_ring_set *set);
 
-/* Delivers what has arrived on hot links, and counts the records. */
+/* Delivers what has arrived, and counts the records. */
 FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
 {
     unsigned count = 0;
-    fr_list_each_safe (at, &set->hot) {
+    if (fr_unlikely(fr_doorbell_peek(set->doorbell) | set->overfull))
+        fr_ring_set_choose(set);
+    fr_list_each_safe (at, &set->polled) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
         if (fr_unlikely(link->writer.claims))
@@ -186,13 +229,10 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     return fr_unlikely(!fr_list_empty(&set->ending)) ? count + fr_ring_set_read_out(set) : count;
 }
 
-/* Looks at one cold link. */
-void fr_ring_set_sweep(fr_ring_set *set);
-
-/* Looks at all cold links, and lets idle ones cool. For every tick of the clock. */
+/* Sweeps some cold links, and lets idle ones cool. For every tick of the clock. */
 void fr_ring_set_review(fr_ring_set *set, uint64_t now);
 
-/* Whether a hot link has something to read, or the room that it waits for. */
+/* Whether there is something to read, or a polled link has the room that it waits for. */
 bool fr_ring_set_has_work(fr_ring_set *set);
 
 /* Asks every peer for a wake-up. Returns false if there is work already. */

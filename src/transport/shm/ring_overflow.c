@@ -78,8 +78,8 @@ FR_NOINLINE bool fr_ring_link_insist(fr_ring_link *link)
 {
     if (link->link.connecting || link->hung_up)
         return false;
-    if (link->peer_sleeps)
-        fr_ring_link_wake(link, FR_WAKE_ON_DATA);
+    if (fr_ring_link_must_announce(&link->link))
+        fr_ring_link_announce(&link->link);
     return wait_for_reader(link) || (link->writer.width != FR_RING_VAST && overflow(link));
 }
 

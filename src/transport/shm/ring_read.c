@@ -17,9 +17,8 @@ typedef struct {
 
 static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
 {
+    fr_ring_link_hang_up(link);
     fr_list_detach(&link->node);
-    link->hung_up = true;
-    link->writer.clear_to = 0;
     link->set->home->events.ended(link->link.owner, status, cause);
 }
 

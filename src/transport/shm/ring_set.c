@@ -1,27 +1,34 @@
-/* Which links to poll, and asking their peers for a wake-up. */
+/*
+ * Which links to poll, and asking their peers for a wake-up.
+ *
+ * A pass reads a few links, however many there are. Every other peer rings the doorbell after it
+ * has written, which has its link polled until it is read out.
+ *
+ * Demoting a hot link races with a write in flight. The writer stores its record and then loads
+ * `doorbell_slot`, with no fence between, since that would slow every message. So it may see no
+ * slot while its record has yet to reach memory. That takes well under a microsecond, and the link
+ * is therefore polled for a grace period after its demotion. No manual promises such a bound, and a
+ * peer can clear the doorbell, so each tick of the clock also sweeps some of the cold links.
+ */
+#include <stdlib.h>
+
 #include "base/clock.h"
 #include "transport/shm/ring_link.h"
 
 #define REVIEW_PERIOD (20 * FR_MILLISECOND)
+#define GRACE_PERIOD (50 * FR_MICROSECOND)
 
 enum {
-    ALWAYS_HOT = 8 /* this few links cost less to poll than to sweep */
+    MOST_HOT = 8,
+    MOST_WARM = 4,
+    RINGS_BEFORE_HOT = 32, /* within one review period */
+    SWEPT_PER_TICK = 32,
 };
 
 static fr_ring_link *link_at(fr_list *node)
 {
     return fr_container_of(node, fr_ring_link, node);
 }
-
-void fr_ring_set_init(fr_ring_set *set, fr_home *home)
-{
-    *set = (fr_ring_set){.home = home};
-    fr_list_init(&set->hot);
-    fr_list_init(&set->ending);
-    fr_list_init(&set->cold);
-}
-
-/* Deciding what to poll */
 
 static bool has_record(const fr_ring_link *link)
 {
@@ -30,10 +37,62 @@ static bool has_record(const fr_ring_link *link)
            fr_shuttle_peek(&link->shuttle, &link->reader, &word);
 }
 
-void fr_ring_link_heat(fr_ring_link *link)
+/* A link's heat */
+
+/* Only keeps the accounts. */
+static void set_heat(fr_ring_link *link, fr_ring_heat heat)
 {
-    if (!link->hung_up)
-        fr_list_move(&link->set->hot, &link->node);
+    fr_ring_set *set = link->set;
+    set->counts[link->heat]--;
+    set->counts[heat]++;
+    set->overfull = set->counts[FR_RING_WARM] > MOST_WARM;
+    link->heat = (uint8_t)heat;
+    link->announces = link->peer_sleeps || heat == FR_RING_COLD;
+}
+
+static void promote(fr_ring_link *link)
+{
+    set_heat(link, FR_RING_HOT);
+    atomic_store_explicit(&link->mine->doorbell_slot, 0, memory_order_relaxed);
+}
+
+static void demote(fr_ring_link *link)
+{
+    set_heat(link, FR_RING_WARM);
+    atomic_store(&link->mine->doorbell_slot, link->slot + 1);
+    link->grace_until = fr_time_after(GRACE_PERIOD);
+    link->may_be_unread = true;
+}
+
+void fr_ring_link_warm(fr_ring_link *link)
+{
+    if (link->heat != FR_RING_COLD)
+        return;
+    set_heat(link, FR_RING_WARM);
+    fr_list_move(&link->set->polled, &link->node);
+}
+
+void fr_ring_link_notice(fr_ring_link *link)
+{
+    fr_ring_link_warm(link);
+    link->may_be_unread = true;
+}
+
+/* Stops polling a warm link, unless it may hold a record for which no bit is coming. */
+static void try_to_cool(fr_ring_link *link)
+{
+    if (link->grace_until && fr_now() < link->grace_until)
+        return;
+    link->grace_until = 0;
+    if (link->may_be_unread && has_record(link))
+        return;
+    link->may_be_unread = false;
+    if (link->theirs->cannot_ring) {
+        set_heat(link, FR_RING_PINNED);
+        return;
+    }
+    set_heat(link, FR_RING_COLD);
+    fr_list_move(&link->set->cold, &link->node);
 }
 
 void fr_ring_link_hang_up(fr_ring_link *link)
@@ -42,18 +101,126 @@ void fr_ring_link_hang_up(fr_ring_link *link)
         return;
     link->hung_up = true;
     link->writer.clear_to = 0;
+    set_heat(link, FR_RING_PINNED);
     fr_list_move(&link->set->ending, &link->node);
 }
 
-void fr_ring_set_sweep(fr_ring_set *set)
+/* Joining and leaving */
+
+void fr_ring_set_init(fr_ring_set *set, fr_home *home)
 {
-    if (fr_list_empty(&set->cold))
-        return;
-    fr_ring_link *link = link_at(set->cold.next);
-    fr_list_move(has_record(link) ? &set->hot : &set->cold, &link->node);
+    *set = (fr_ring_set){.home = home, .doorbell = &set->private_doorbell};
+    fr_list_init(&set->polled);
+    fr_list_init(&set->ending);
+    fr_list_init(&set->cold);
 }
 
-/* Returns whether the link has carried nothing since the last review. */
+void fr_ring_set_fini(fr_ring_set *set)
+{
+    free((void *)set->slots);
+}
+
+static bool grow_slots(fr_ring_set *set)
+{
+    unsigned count = set->slot_count ? 2 * set->slot_count : MOST_HOT;
+    fr_ring_link **slots = reallocarray((void *)set->slots, count, sizeof(fr_ring_link *));
+    if (!slots)
+        return false;
+    set->slots = slots;
+    while (set->slot_count < count)
+        slots[set->slot_count++] = NULL;
+    return true;
+}
+
+bool fr_ring_set_reserve(fr_ring_set *set, unsigned links)
+{
+    return set->link_count + links <= set->slot_count || grow_slots(set);
+}
+
+void fr_ring_set_add(fr_ring_set *set, fr_ring_link *link)
+{
+    while (set->slots[set->first_free_slot])
+        set->first_free_slot++;
+    link->slot = set->first_free_slot;
+    set->slots[link->slot] = link;
+    set->link_count++;
+    set->counts[link->heat]++;
+    fr_list_append(&set->polled, &link->node);
+    if (set->counts[FR_RING_HOT] < MOST_HOT)
+        promote(link);
+    else
+        demote(link);
+}
+
+void fr_ring_set_remove(fr_ring_link *link)
+{
+    fr_ring_set *set = link->set;
+    set_heat(link, FR_RING_PINNED);
+    set->counts[FR_RING_PINNED]--;
+    set->link_count--;
+    set->slots[link->slot] = NULL;
+    set->first_free_slot = (unsigned)fr_min(set->first_free_slot, link->slot);
+    fr_list_remove(&link->node);
+}
+
+/* Before a pass */
+
+static void promote_if_busy(fr_ring_link *link)
+{
+    fr_ring_set *set = link->set;
+    if (link->rings_since != set->last_review) {
+        link->rings_since = set->last_review;
+        link->rings = 0;
+    }
+    if (link->heat != FR_RING_WARM || ++link->rings < RINGS_BEFORE_HOT)
+        return;
+    if (set->counts[FR_RING_HOT] < MOST_HOT)
+        promote(link);
+    else
+        set->heat_wanted = true;
+}
+
+static void notice_bit(void *arg, unsigned bit)
+{
+    const fr_ring_set *set = arg;
+    for (unsigned slot = bit; slot < set->slot_count; slot += FR_DOORBELL_BITS) {
+        if (set->slots[slot]) {
+            fr_ring_link_notice(set->slots[slot]);
+            promote_if_busy(set->slots[slot]);
+        }
+    }
+}
+
+FR_NOINLINE void fr_ring_set_choose(fr_ring_set *set)
+{
+    if (fr_doorbell_peek(set->doorbell)) {
+        fr_doorbell_answer(set->doorbell, notice_bit, set);
+        if (++set->answers_in_a_row < MOST_WARM) /* making way can wait; the message may not */
+            return;
+    }
+    set->answers_in_a_row = 0;
+    fr_list_each_safe (at, &set->polled) {
+        if (!set->overfull)
+            break;
+        if (link_at(at)->heat == FR_RING_WARM)
+            try_to_cool(link_at(at));
+    }
+}
+
+/* At each tick */
+
+static void sweep(fr_ring_set *set)
+{
+    for (size_t left = fr_min(set->counts[FR_RING_COLD], SWEPT_PER_TICK); left; left--) {
+        fr_ring_link *link = link_at(set->cold.next);
+        if (has_record(link))
+            fr_ring_link_notice(link);
+        else
+            fr_list_move(&set->cold, &link->node);
+    }
+}
+
+/* Takes back memory that other links want. Returns whether the link has been idle. */
 static bool review_link(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
@@ -69,23 +236,35 @@ static bool review_link(fr_ring_link *link)
     return !wrote && !read;
 }
 
-void fr_ring_set_review(fr_ring_set *set, uint64_t now)
+/* If another link wants to be hot, the oldest makes way, and whichever is busiest gets its place.
+ */
+static void review_polled(fr_ring_set *set)
 {
-    bool due = now - set->last_review >= REVIEW_PERIOD;
-    if (due) {
-        fr_list_each_safe (at, &set->hot) {
-            if (review_link(link_at(at)) && set->link_count > ALWAYS_HOT)
-                fr_list_move(&set->cold, at);
+    fr_list_each_safe (at, &set->polled) {
+        fr_ring_link *link = link_at(at);
+        bool idle = review_link(link);
+        if (link->heat == FR_RING_WARM) {
+            try_to_cool(link);
+        } else if (link->heat == FR_RING_HOT && set->link_count > MOST_HOT &&
+                   (idle || set->heat_wanted)) {
+            set->heat_wanted = false;
+            demote(link);
         }
     }
-    fr_list_each_safe (at, &set->cold) {
-        if (has_record(link_at(at)) || (due && !review_link(link_at(at))))
-            fr_list_move(&set->hot, at);
+}
+
+void fr_ring_set_review(fr_ring_set *set, uint64_t now)
+{
+    sweep(set);
+    if (now - set->last_review < REVIEW_PERIOD)
+        return;
+    if (set->width_wanted || set->overflow_wanted) {
+        fr_list_each (at, &set->cold)
+            review_link(link_at(at));
     }
-    if (due) {
-        set->last_review = now;
-        set->width_wanted = set->overflow_wanted = false;
-    }
+    review_polled(set);
+    set->last_review = now;
+    set->width_wanted = set->overflow_wanted = set->heat_wanted = false;
 }
 
 /* Sleeping */
@@ -100,14 +279,14 @@ static void ask_to_be_woken(fr_list *links)
     }
 }
 
-static bool find_work(fr_ring_set *set, fr_list *links)
+static bool find_work(fr_list *links)
 {
     fr_list_each (at, links) {
         fr_ring_link *link = link_at(at);
         bool waits_for_room = link->link.blocked && !link->link.connecting;
         if (has_record(link) ||
             (waits_for_room && fr_ring_could_fit(&link->writer, link->room_wanted))) {
-            fr_list_move(&set->hot, at);
+            fr_ring_link_notice(link);
             return true;
         }
     }
@@ -116,13 +295,15 @@ static bool find_work(fr_ring_set *set, fr_list *links)
 
 bool fr_ring_set_has_work(fr_ring_set *set)
 {
-    return find_work(set, &set->hot);
+    if (fr_doorbell_peek(set->doorbell))
+        fr_doorbell_answer(set->doorbell, notice_bit, set);
+    return find_work(&set->polled);
 }
 
 bool fr_ring_set_arm(fr_ring_set *set)
 {
-    ask_to_be_woken(&set->hot);
+    ask_to_be_woken(&set->polled);
     ask_to_be_woken(&set->cold);
     atomic_thread_fence(memory_order_seq_cst); /* see fr_ring_link_wake() */
-    return fr_list_empty(&set->ending) && !find_work(set, &set->hot) && !find_work(set, &set->cold);
+    return fr_list_empty(&set->ending) && !find_work(&set->polled) && !find_work(&set->cold);
 }

@@ -11,14 +11,6 @@
 #define SHORTEST_BURST (2 * FR_RING_CLAIM)
 #define LONGEST_BURST (8 * FR_KIB)
 
-/* The fence waits for the record's line, so the next record's is fetched in the same wait. */
-void fr_ring_link_announce(fr_link *base)
-{
-    fr_ring_link *link = (fr_ring_link *)base;
-    fr_prefetch_to_write(fr_ring_space(&link->writer));
-    fr_ring_link_wake(link, FR_WAKE_ON_DATA);
-}
-
 /* The reader keeps taking the first line back, so that is written last, and in one go. */
 FR_INLINE void fill_record(char *space, const fr_frame *frame)
 {
@@ -101,9 +93,7 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     if (fr_unlikely(length > FR_RECORD_MAX ||
                     !write_whole(link, &(fr_frame){head, head_length, body, body_length})))
         return false;
-    if (link->peer_sleeps && length >= link->bypass_from)
-        fr_ring_link_wake(link, FR_WAKE_ON_DATA); /* the next line is best left out of the cache */
-    else if (link->peer_sleeps)
+    if (fr_ring_link_must_announce(base))
         fr_ring_link_announce(base);
     return true;
 }
@@ -178,7 +168,7 @@ unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned coun
         done += some;
     }
     base->blocked = done < count;
-    if (link->peer_sleeps && link->writer.position != start)
-        fr_ring_link_wake(link, FR_WAKE_ON_DATA);
+    if (link->writer.position != start && fr_ring_link_must_announce(base))
+        fr_ring_link_announce(base);
     return done;
 }

@@ -83,7 +83,7 @@ static void socket_ready(fr_watch *watch, uint32_t events)
         fr_shm_link_hang_up(link);
     else if (closed)
         fr_socketless_begin(link);
-    fr_ring_link_heat(&link->ring);
+    fr_ring_link_notice(&link->ring);
 }
 
 /* The socket goes before the memfd, so that a peer which finds it open has borrowed the right one.
@@ -94,7 +94,9 @@ void fr_shm_link_free(fr_shm_link *link)
     fr_shm_dial_cancel(link);
     fr_list_remove(&link->socketless_node);
     fr_ring_link_fini(&link->ring);
+    free(link->delegation.log);
     fr_gate_unmap(link->gate);
+    fr_doorbell_unmap(link->ring.peer_doorbell);
     munmap(link->ring.segment, sizeof(fr_segment));
     free(link);
 }
@@ -122,7 +124,7 @@ static const fr_link_ops shm_ops = {.send = fr_ring_link_send,
 fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
                                 bool by_folder)
 {
-    fr_shm_link *link = calloc(1, sizeof *link);
+    fr_shm_link *link = fr_ring_set_reserve(shm->rings, 1) ? calloc(1, sizeof *link) : NULL;
     fr_segment *segment = link ? fr_segment_map(memfd) : NULL;
     if (!segment) {
         free(link);
@@ -138,6 +140,7 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
 
     link->shm = shm;
     link->peer_id = peer->id;
+    link->peer_doorbell_memfd = peer->doorbell_memfd;
     link->by_folder = by_folder;
     fr_list_init(&link->socketless_node);
     link->ring.mine->has_door = by_folder ? shm->folder.open : shm->abstract.open;
@@ -145,6 +148,15 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
     link->ring.mine->proof = link->proof;
     link->ring.mine->proof_address = (uintptr_t)&link->proof;
     return link;
+}
+
+bool fr_shm_link_find_doorbell(fr_shm_link *link)
+{
+    fr_ring_link *ring = &link->ring;
+    if (!ring->peer_doorbell)
+        ring->peer_doorbell = fr_doorbell_map(link->pid, link->peer_doorbell_memfd, link->peer_id);
+    ring->mine->cannot_ring = !ring->peer_doorbell;
+    return ring->peer_doorbell;
 }
 
 bool fr_shm_link_watch(fr_shm_link *link)

@@ -17,6 +17,7 @@
 #include <sys/un.h>
 
 #include "transport/lobby.h"
+#include "transport/shm/delegate.h"
 #include "transport/shm/gate.h"
 #include "transport/shm/ring_link.h"
 
@@ -35,6 +36,7 @@ struct fr_shm {
     struct sockaddr_un folder_address;
     fr_list socketless; /* links, the one whose peer was checked longest ago first */
     fr_timer socketless_timer;
+    char *spare_log; /* for delegate.c */
 };
 
 typedef struct {
@@ -65,8 +67,11 @@ typedef struct {
     fr_shm *shm;
     struct fr_introduction *introduction; /* while the dialler still holds the memfd */
     uint64_t peer_id;
-    bool by_folder; /* the two workers' doors are in FERRULE_SHM_DIR */
+    int peer_doorbell_memfd; /* in its process */
+    bool by_folder;          /* the two workers' doors are in FERRULE_SHM_DIR */
     fr_list socketless_node;
+
+    fr_delegation delegation;
 
     /* For direct.c. */
     pid_t pid; /* zero if the peer is another user's, or invisible from this pid namespace */
@@ -108,6 +113,10 @@ pid_t fr_shm_peer_pid(int fd, bool *same_user);
 fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
                                 bool by_folder);
 bool fr_shm_link_watch(fr_shm_link *link);
+
+/* Once `pid` is set, and before any write. If it fails, the peer is asked to poll the link always.
+ */
+bool fr_shm_link_find_doorbell(fr_shm_link *link);
 
 /* Frees a link without a word to the peer. */
 void fr_shm_link_free(fr_shm_link *link);

@@ -1,0 +1,263 @@
+#include "transport/shm/delegate.h"
+
+#include <sched.h>
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/copy.h"
+#include "transport/shm/shm.h"
+
+#define LOG_SIZE (64 * FR_KIB)
+
+/* A target that has read a frame this young is taken to be making progress. */
+#define RECENT FR_MILLISECOND
+
+/* How long the target has: a few times what taking the puts back would cost. */
+#define PATIENCE (5 * FR_MICROSECOND)
+#define PATIENCE_PER_PUT (FR_MICROSECOND / 4)
+
+/* A target that is in the middle of a put for this long has been stopped. */
+#define STOPPED FR_SECOND
+
+enum {
+    PUTS_PER_CALL = 128
+};
+
+/* Who is at work, in the high half of a segment's `next_put`. */
+typedef enum {
+    NOBODY,
+    TARGET,
+    INITIATOR,
+} holder;
+
+typedef struct {
+    fr_direct_guard guard;
+    uint64_t address;
+    size_t length;
+    char data[];
+} entry;
+
+static uint64_t turn(uint32_t number, holder who)
+{
+    return (uint64_t)who << 32 | number;
+}
+
+static size_t entry_size(size_t length)
+{
+    return sizeof(entry) + fr_align_up(length, alignof(entry));
+}
+
+/* Keeping the log */
+
+static bool target_has_read(const fr_shm_link *shm)
+{
+    return fr_ring_read_to(&shm->ring.writer) >= shm->delegation.written_to;
+}
+
+static void forget_before(fr_delegation *puts, uint32_t number)
+{
+    if (number - puts->first > puts->next - puts->first)
+        return; /* abandoned puts are still ahead, or the peer has written nonsense */
+    for (; puts->first != number; puts->first++)
+        puts->start += entry_size(((entry *)(puts->log + puts->start))->length);
+}
+
+/* A worker keeps one log for the next link that needs it, so idle peers cost nothing. */
+static bool open_log(fr_shm_link *shm)
+{
+    fr_delegation *puts = &shm->delegation;
+    if (!puts->log) {
+        puts->log = shm->shm->spare_log ? shm->shm->spare_log : malloc(LOG_SIZE);
+        shm->shm->spare_log = NULL;
+    }
+    puts->start = puts->end = 0;
+    puts->due = 0;
+    return puts->log;
+}
+
+static void close_log(fr_shm_link *shm)
+{
+    free(shm->shm->spare_log);
+    shm->shm->spare_log = shm->delegation.log;
+    shm->delegation.log = NULL;
+}
+
+static bool make_room(fr_shm_link *shm, size_t length)
+{
+    fr_delegation *puts = &shm->delegation;
+    forget_before(puts, (uint32_t)shm->ring.theirs->next_put);
+    memmove(puts->log, puts->log + puts->start, puts->end - puts->start);
+    puts->end -= puts->start;
+    puts->start = 0;
+    return puts->end + entry_size(length) <= LOG_SIZE / 2;
+}
+
+fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, const fr_direct_guard *guard,
+                                        uint32_t *number)
+{
+    fr_shm_link *shm = (fr_shm_link *)link;
+    fr_delegation *puts = &shm->delegation;
+    *number = puts->next;
+    /* The gate is there once a cross-process copy has been made, so taking back can work too. */
+    if (!shm->gate || shm->gate->identity != guard->gate || shm->ring.peer_sleeps)
+        return FR_DELEGATE_NO;
+    if (fr_likely(puts->first != puts->next))
+        return puts->end + entry_size(length) <= LOG_SIZE || make_room(shm, length)
+                   ? FR_DELEGATE_YES
+                   : FR_DELEGATE_NO;
+    if (!target_has_read(shm))
+        return FR_DELEGATE_NO;
+    uint64_t now = fr_now(), age = now - puts->written_at;
+    puts->written_at = now;
+    return age > RECENT ? FR_DELEGATE_PROBE : open_log(shm) ? FR_DELEGATE_YES : FR_DELEGATE_NO;
+}
+
+void fr_delegate_note_probe(fr_link *link)
+{
+    fr_shm_link *shm = (fr_shm_link *)link;
+    shm->delegation.written_to = shm->ring.writer.position;
+}
+
+void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
+                          const fr_direct_guard *guard)
+{
+    fr_delegation *puts = &((fr_shm_link *)link)->delegation;
+    entry *copy = (entry *)(puts->log + puts->end);
+    *copy = (entry){*guard, to, length};
+    fr_copy(copy->data, from, length);
+    puts->end += entry_size(length);
+    puts->next++;
+    fr_delegate_note_probe(link);
+}
+
+const fr_delegation *fr_delegate_state(const fr_link *link)
+{
+    return &((const fr_shm_link *)link)->delegation;
+}
+
+/* Taking puts back */
+
+/* Makes the oldest puts that share a key, in one call. Returns false if the kernel refuses one. */
+static bool write_some(fr_shm_link *shm, fr_delegate_outcome *outcome)
+{
+    fr_delegation *puts = &shm->delegation;
+    const fr_direct_guard *guard = &((entry *)(puts->log + puts->start))->guard;
+    struct iovec here[PUTS_PER_CALL], there[PUTS_PER_CALL];
+    unsigned count = 0, made;
+    for (size_t at = puts->start; at < puts->end && count < PUTS_PER_CALL; count++) {
+        entry *put = (entry *)(puts->log + at);
+        if (put->guard.value != guard->value)
+            break;
+        here[count] = (struct iovec){put->data, put->length};
+        there[count] = (struct iovec){(void *)put->address, put->length};
+        at += entry_size(put->length);
+    }
+    if (fr_direct_put_many(&shm->ring.link, here, there, count, guard, &made) ==
+        UCS_ERR_INVALID_ADDR) {
+        outcome->refused = true;
+        made = count;
+    }
+    forget_before(puts, puts->first + made);
+    return made == count;
+}
+
+/* Returns false if the target is in the middle of a put. */
+static bool take_back(fr_shm_link *shm, fr_delegate_outcome *outcome)
+{
+    fr_delegation *puts = &shm->delegation;
+    _Atomic uint64_t *word = &shm->ring.theirs->next_put;
+    forget_before(puts, (uint32_t)*word);
+    if (puts->first == puts->next)
+        return true;
+    if (!atomic_compare_exchange_strong(word, &(uint64_t){turn(puts->first, NOBODY)},
+                                        turn(puts->first, INITIATOR)))
+        return false;
+    while (puts->first != puts->next && write_some(shm, outcome))
+        continue;
+    *word = turn(puts->first, NOBODY);
+    outcome->abandoned = puts->first != puts->next;
+    return true;
+}
+
+static void insist(fr_shm_link *shm, fr_delegate_outcome *outcome)
+{
+    for (uint64_t start = fr_now(); !take_back(shm, outcome);) {
+        uint64_t waited = fr_now() - start;
+        if (waited < PATIENCE)
+            continue;
+        outcome->abandoned = waited > STOPPED || shm->ring.link.ops->peer_has_gone(&shm->ring.link);
+        if (outcome->abandoned)
+            return;
+        sched_yield();
+    }
+}
+
+/* Until then the word is left alone, since each look takes its line from the target. */
+static bool is_overdue(fr_shm_link *shm)
+{
+    fr_delegation *puts = &shm->delegation;
+    uint64_t now = fr_now();
+    if (puts->due && now < puts->due)
+        return false;
+    if (puts->due) {
+        forget_before(puts, (uint32_t)shm->ring.theirs->next_put);
+        if ((int32_t)(puts->due_up_to - puts->first) > 0)
+            return true;
+    }
+    puts->due_up_to = puts->next;
+    puts->due = now + PATIENCE + (puts->next - puts->first) * PATIENCE_PER_PUT;
+    return false;
+}
+
+fr_delegate_outcome fr_delegate_collect(fr_link *link, fr_delegate_urgency urgency)
+{
+    fr_shm_link *shm = (fr_shm_link *)link;
+    fr_delegation *puts = &shm->delegation;
+    fr_delegate_outcome outcome = {0};
+    if (urgency == FR_DELEGATE_NOW)
+        insist(shm, &outcome);
+    else if (urgency == FR_DELEGATE_LOOK || target_has_read(shm))
+        forget_before(puts, (uint32_t)shm->ring.theirs->next_put);
+    else if (is_overdue(shm))
+        take_back(shm, &outcome);
+    if (urgency == FR_DELEGATE_OVERDUE && puts->first == puts->collected && !outcome.abandoned)
+        return outcome;
+
+    if (outcome.abandoned)
+        puts->first = puts->next;
+    if (puts->first == puts->next && puts->log)
+        close_log(shm);
+    uint32_t refusals = shm->ring.theirs->refused_puts;
+    outcome.refused |= refusals != puts->refusals;
+    puts->refusals = refusals;
+    puts->collected = puts->first;
+    return outcome;
+}
+
+/* The target */
+
+fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number)
+{
+    if (link->kind != FR_LINK_SHM)
+        return FR_CLAIM_INVALID;
+    fr_ring_link *ring = (fr_ring_link *)link;
+    uint64_t found = turn(number, NOBODY);
+    if (fr_likely(
+            atomic_compare_exchange_strong(&ring->mine->next_put, &found, turn(number, TARGET))))
+        return FR_CLAIM_MINE;
+    if ((int32_t)((uint32_t)found - number) > 0)
+        return FR_CLAIM_MADE;
+    if (found != turn(number, INITIATOR))
+        return FR_CLAIM_INVALID;
+    /* If it has died at that, making its puts again from the first does no harm. */
+    return ring->hung_up ? FR_CLAIM_MINE : FR_CLAIM_WAIT;
+}
+
+void fr_delegate_finish(fr_link *link, uint32_t number, bool refused)
+{
+    fr_segment_side *mine = ((fr_ring_link *)link)->mine;
+    if (fr_unlikely(refused))
+        mine->refused_puts++;
+    /* Release: whoever sees the next number also sees the data, and the refusal. */
+    atomic_store_explicit(&mine->next_put, turn(number + 1, NOBODY), memory_order_release);
+}

@@ -1,0 +1,77 @@
+/*
+ * Delegating short puts to a target that is making progress.
+ *
+ * A cross-process copy costs a system call, which is as long as thirty frames take. So a short put
+ * goes as a frame, and the target stores it. But a put must finish even if the target makes no more
+ * progress, so the initiator keeps a copy, and takes back those that lie in the ring for too long.
+ *
+ * The puts are numbered, and a word in the segment holds the next number and who is at work on it.
+ * Each put is therefore made once, in order, by whichever side claims it.
+ */
+#ifndef FR_TRANSPORT_SHM_DELEGATE_H
+#define FR_TRANSPORT_SHM_DELEGATE_H
+
+#include "transport/shm/direct.h"
+
+#define FR_LONGEST_DELEGATED (2 * FR_KIB)
+
+/* The initiator's record of one link's puts. It starts as zeros. */
+typedef struct {
+    char *log;         /* the copies, while there are any */
+    size_t start, end; /* within the log */
+    uint32_t first;    /* the number of the put at `start` */
+    uint32_t next;
+    uint32_t refusals;   /* that have been reported... */
+    uint32_t collected;  /* ...of the puts before this number */
+    uint32_t due_up_to;  /* the puts before this number are taken back... */
+    uint64_t due;        /* ...at this time, unless that is zero */
+    uint64_t written_to; /* the ring's position after the last put or probe... */
+    uint64_t written_at; /* ...and roughly when that was */
+} fr_delegation;
+
+/* The initiator. The link must be a shared-memory one. */
+
+typedef enum {
+    FR_DELEGATE_YES,
+    FR_DELEGATE_NO,
+    FR_DELEGATE_PROBE, /* no; but a frame that the target reads would show that it is at work */
+} fr_delegate_advice;
+
+/* Whether to delegate this put. With a yes comes the `*number` for its frame. */
+fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, const fr_direct_guard *guard,
+                                        uint32_t *number);
+
+/* Each follows the sending of that frame. */
+void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
+                          const fr_direct_guard *guard);
+void fr_delegate_note_probe(fr_link *link);
+
+/* Puts are counted as they are delegated, and once they are known to be over. */
+const fr_delegation *fr_delegate_state(const fr_link *link);
+
+typedef enum {
+    FR_DELEGATE_LOOK,    /* only learn what the target has done */
+    FR_DELEGATE_OVERDUE, /* take them back if it has had long enough */
+    FR_DELEGATE_NOW,     /* leave none outstanding */
+} fr_delegate_urgency;
+
+typedef struct {
+    bool refused;   /* a key was stale */
+    bool abandoned; /* some could not be taken back, and wait for the target like any other frame */
+} fr_delegate_outcome;
+
+fr_delegate_outcome fr_delegate_collect(fr_link *link, fr_delegate_urgency urgency);
+
+/* The target. These accept any link. */
+
+typedef enum {
+    FR_CLAIM_MINE, /* make the put, and call fr_delegate_finish() without delay */
+    FR_CLAIM_MADE, /* the initiator has taken it back */
+    FR_CLAIM_WAIT, /* it is doing so now, and later frames must not overtake */
+    FR_CLAIM_INVALID,
+} fr_delegate_claim_result;
+
+fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number);
+void fr_delegate_finish(fr_link *link, uint32_t number, bool refused);
+
+#endif
