@@ -22,13 +22,14 @@ enum {
     RANKS = 2,
     PROBED_MESSAGES = 8,
     PUTS = 64,
-    PUT_SPACING = 16, /* words */
+    PUT_SPACING = 16,             /* words */
+    COUNTER = PUTS * PUT_SPACING, /* its place in the window */
 };
 
 static int rank, peer;
 static uint64_t *outgoing, *incoming; /* two pools */
-static uint64_t *exposed, *counter;   /* the memory of the two windows */
-static MPI_Win own_window, allocated_window;
+static uint64_t *exposed;             /* the window's memory */
+static MPI_Win window;
 static uint64_t steps; /* so far, which makes each step's data differ */
 
 static void require(bool condition, const char *what)
@@ -84,6 +85,20 @@ static void exchange(size_t bytes)
 static void exchange_cold(size_t bytes)
 {
     exchange_at(steps % (POOL_BYTES / bytes) * bytes, bytes);
+}
+
+/* The ranks work on a buffer by turns, as the stages of a sweep do. */
+static void relay(size_t bytes)
+{
+    for (int sender = 0; sender < RANKS; sender++) {
+        if (sender == rank) {
+            write_words(outgoing, bytes, seed_of(rank));
+            MPI_Send(outgoing, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
+        } else {
+            MPI_Recv(incoming, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+            read_words(incoming, bytes, seed_of(peer), 1);
+        }
+    }
 }
 
 /* The face of a cube whose rows lie a plane apart, as a derived datatype. */
@@ -150,17 +165,17 @@ static void draw_number(size_t unused)
     (void)unused;
     static uint64_t least;
     uint64_t one = 1, drawn;
-    MPI_Fetch_and_op(&one, &drawn, MPI_UINT64_T, 0, 0, MPI_SUM, allocated_window);
-    MPI_Win_flush(0, allocated_window);
+    MPI_Fetch_and_op(&one, &drawn, MPI_UINT64_T, 0, COUNTER, MPI_SUM, window);
+    MPI_Win_flush(0, window);
     require(drawn >= least, "the counter gave a number twice");
     least = drawn + 1;
 }
 
 static void check_counter(uint64_t draws)
 {
-    static uint64_t total;
+    static uint64_t total = COUNTER; /* as allocate() left it */
     total += RANKS * draws;
-    require(rank != 0 || *counter == total, "the counter has lost a draw");
+    require(rank != 0 || exposed[COUNTER] == total, "the counter has lost a draw");
 }
 
 static void scatter_puts(size_t unused)
@@ -169,8 +184,8 @@ static void scatter_puts(size_t unused)
     write_words(outgoing, PUTS * sizeof *outgoing, seed_of(rank));
     for (int i = 0; i < PUTS; i++)
         MPI_Put(&outgoing[i], 1, MPI_UINT64_T, peer, (MPI_Aint)i * PUT_SPACING, 1, MPI_UINT64_T,
-                own_window);
-    MPI_Win_flush(peer, own_window);
+                window);
+    MPI_Win_flush(peer, window);
 }
 
 static void check_puts(uint64_t unused)
@@ -189,6 +204,7 @@ typedef struct {
 static const pattern patterns[] = {
     {"exchange", exchange, NULL},
     {"exchange-cold", exchange_cold, NULL},
+    {"relay", relay, NULL},
     {"face", face, NULL},
     {"allreduce", allreduce, NULL},
     {"all-to-all", all_to_all, NULL},
@@ -231,31 +247,18 @@ static double play_line(char *line)
 
 static uint64_t *allocate(size_t bytes)
 {
-    uint64_t *memory = aligned_alloc(4096, bytes);
+    uint64_t *memory = malloc(bytes);
     require(memory, "there is no memory");
     write_words(memory, bytes, 0);
     return memory;
 }
 
-static void open_windows(void)
+static void open_window(void)
 {
     exposed = allocate(WINDOW_BYTES);
-    MPI_Win_create(exposed, WINDOW_BYTES, sizeof *exposed, MPI_INFO_NULL, MPI_COMM_WORLD,
-                   &own_window);
-    MPI_Win_allocate(sizeof *counter, sizeof *counter, MPI_INFO_NULL, MPI_COMM_WORLD,
-                     (void *)&counter, &allocated_window);
-    *counter = 0;
-    MPI_Win_lock_all(0, own_window);
-    MPI_Win_lock_all(0, allocated_window);
+    MPI_Win_create(exposed, WINDOW_BYTES, sizeof *exposed, MPI_INFO_NULL, MPI_COMM_WORLD, &window);
+    MPI_Win_lock_all(0, window);
     MPI_Barrier(MPI_COMM_WORLD); /* a rank that sleeps could not grant a lock */
-}
-
-static void close_windows(void)
-{
-    MPI_Win_unlock_all(own_window);
-    MPI_Win_unlock_all(allocated_window);
-    MPI_Win_free(&own_window);
-    MPI_Win_free(&allocated_window);
 }
 
 int main(int argc, char **argv)
@@ -268,7 +271,7 @@ int main(int argc, char **argv)
     peer = !rank;
     outgoing = allocate(POOL_BYTES);
     incoming = allocate(POOL_BYTES);
-    open_windows();
+    open_window();
 
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     snprintf(address.sun_path, sizeof address.sun_path, "%s", argv[1]);
@@ -279,6 +282,7 @@ int main(int argc, char **argv)
         dprintf(fd, "%g\n", play_line(line));
     fclose(orders);
 
-    close_windows();
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
     return MPI_Finalize();
 }

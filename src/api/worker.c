@@ -2,7 +2,6 @@
 #include <unistd.h>
 
 #include "api/call.h"
-#include "base/processor.h"
 #include "base/system.h"
 #include "core/address.h"
 #include "core/flush.h"
@@ -121,9 +120,6 @@ static FR_NOINLINE unsigned progress_threaded(fr_worker *worker)
     fr_lock_acquire(&worker->lock);
     unsigned count = fr_worker_progress(worker);
     fr_lock_release_fairly(&worker->lock, count == 0);
-    /* A caller that polls too eagerly takes a line back before its writer has had it. */
-    if (!count && fr_processor_is_zen())
-        fr_relax();
     return count;
 }
 

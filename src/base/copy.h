@@ -36,9 +36,6 @@ FR_INLINE void fr_copy_brief(void *to, const void *from, size_t length)
 /* Like memmove. */
 void fr_copy_long(void *to, const void *from, size_t length);
 
-/* The part of fr_copy_cached() that needs a call. */
-void fr_copy_by_vectors(void *to, const void *from, size_t length);
-
 /* Like memmove, but accepts null pointers when there is nothing to copy. */
 FR_INLINE void fr_copy(void *to, const void *from, size_t length)
 {
@@ -48,15 +45,6 @@ FR_INLINE void fr_copy(void *to, const void *from, size_t length)
         fr_copy_ends(to, from, length, FR_BRIEF);
     else
         fr_copy_long(to, from, length);
-}
-
-/* For places that do not overlap, and are likely to be in a cache: this core's or another's. */
-FR_INLINE void fr_copy_cached(void *to, const void *from, size_t length)
-{
-    if (fr_unlikely(length > FR_KIB))
-        fr_copy_by_vectors(to, from, length);
-    else
-        fr_copy(to, from, length);
 }
 
 #endif

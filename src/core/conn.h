@@ -50,6 +50,14 @@ struct fr_conn {
         uint64_t peer_id;  /* for `done` */
     } in;
 
+    struct { /* the pipelined copy that is being received: see protocol/pipeline.h */
+        fr_request *receive; /* or null */
+        void (*fall_back)(fr_conn *conn, fr_request *request);
+        size_t front, back;   /* of the part that is still missing */
+        uint64_t stalled_at;  /* `frames_received` when the sender last kept us waiting */
+        bool sender_has_more; /* it made its latest offer before the one before that was taken */
+    } pipeline;
+
     fr_list written;  /* out of the queue, and about to have their `next` called */
     fr_list held;     /* stream sends that wait for credit, and what must follow them */
     fr_list barred;   /* what must follow the access that went alone */
@@ -246,6 +254,9 @@ void fr_conn_claim(fr_request *request);
 
 /* Has the request's `step` called on each turn. */
 void fr_conn_work(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request *));
+
+/* The same, ahead of any request that holds others back. */
+void fr_conn_work_first(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request *));
 
 /* Calls `start` once the stream sends before it have gone, and there is credit for more. */
 void fr_conn_hold(fr_conn *conn, fr_request *request, void (*start)(fr_request *));

@@ -18,11 +18,9 @@ size_t fr_conn_rendezvous_from(const fr_conn *conn, bool quickly)
         return fr_max(threshold, 1); /* an empty message has nothing to wait for */
     /* Where a round trip and a system call begin to cost less than a second copy. */
     static const size_t by_kind[FR_LINK_KINDS] = {[FR_LINK_SELF] = 48 * FR_KIB,
-                                                  [FR_LINK_SHM] = 48 * FR_KIB,
+                                                  [FR_LINK_SHM] = 96 * FR_KIB,
                                                   [FR_LINK_TCP] = 256 * FR_KIB + 1,
                                                   [FR_LINK_OFI] = 32 * FR_KIB};
-    if (conn->link->kind == FR_LINK_SHM && fr_ring_link_minds_distance(conn->link))
-        return 96 * FR_KIB; /* its copies are cheaper */
     return by_kind[conn->link->kind];
 }
 
@@ -247,6 +245,15 @@ void fr_conn_work(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request
     if (adopt(conn, request)) {
         request->step = step;
         fr_list_append(&conn->working, &request->node);
+        fr_conn_mark_busy(conn);
+    }
+}
+
+void fr_conn_work_first(fr_conn *conn, fr_request *request, fr_step (*step)(fr_request *))
+{
+    if (adopt(conn, request)) {
+        request->step = step;
+        fr_list_insert_after(&conn->working, &request->node);
         fr_conn_mark_busy(conn);
     }
 }

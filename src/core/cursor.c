@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "core/gpu_cursor.h"
 
-#define STAGE_SIZE (64 * FR_KIB)
+#define STAGE_SIZE (256 * FR_KIB)
 #define SEND_IN_PLACE_FROM (8 * FR_KIB) /* a shorter vector entry is not worth its own frame */
 
 static ucs_status_t measure_vector(const ucp_dt_iov_t *entries, size_t count, size_t *length)

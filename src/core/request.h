@@ -77,6 +77,7 @@ typedef enum {
 typedef enum {
     FR_STEP_WAITING,  /* nothing could be done */
     FR_STEP_HOLDING,  /* likewise, and those behind it must not overtake */
+    FR_STEP_GOING,    /* something was done, and those behind it may have their turn too */
     FR_STEP_WORKED,   /* enough for this turn */
     FR_STEP_FINISHED, /* it has left the list, and anything else may have too */
 } fr_step;
@@ -126,6 +127,8 @@ struct fr_request {
             uint64_t peer_id, peer_address;
             fr_direct_copy copy;
             uint64_t offered_at;
+            size_t moved_to;   /* in a pipelined copy: how far the pieces had got... */
+            uint64_t moved_at; /* ...at this time */
             uint64_t offer_number;
         };
         struct { /* remote memory access, and requests made of parts */
@@ -270,7 +273,7 @@ void fr_request_finish(fr_request *request);
 FR_INLINE void fr_request_set_frame(fr_request *request, size_t head_length, const void *body,
                                     size_t body_length, void (*next)(fr_request *))
 {
-    request->frame = (fr_frame){&request->head, head_length, body, body_length};
+    request->frame = (fr_frame){&request->head, head_length, body, body_length, false};
     request->next = next;
 }
 

@@ -22,6 +22,7 @@ typedef enum {
 
     FR_FRAME_PULL,  /* pull; answered by DATA, or by EXPORT */
     FR_FRAME_SHARE, /* share; invites the sender to help with a direct copy */
+    FR_FRAME_PIECE, /* piece; the body is the next bytes of a pipelined copy */
     FR_FRAME_DATA,  /* reply; the body is the next bytes of what was asked for */
     FR_FRAME_DONE,  /* reply, with a status; for id zero, the refusal of a put or an atomic */
 
@@ -54,6 +55,12 @@ enum {
     FR_WIRE_BUFFERED = 1 << 5,   /* an offer: its send must finish even if no receive comes */
     FR_WIRE_SYNC = 1 << 6,       /* an offer: its send finishes only once it is matched */
     FR_WIRE_UNMATCHED = 1 << 7,  /* PULL of such an offer: DONE will follow, at the match */
+};
+
+/* More flags, for frames that cannot have those with the same values above. */
+enum {
+    FR_WIRE_PIECES = 1 << 0,  /* SHARE: help by sending PIECE frames, not by writing memory */
+    FR_WIRE_IN_FLOW = 1 << 2, /* an offer: an earlier one on this link had yet to be taken */
 };
 
 /* What a WAITING frame waits for. */
@@ -112,6 +119,12 @@ typedef struct {
     uint64_t address;
     uint64_t ticket;
 } fr_wire_share;
+
+typedef struct {
+    fr_wire_common common;
+    uint64_t id;         /* the offer's */
+    uint64_t padding[5]; /* so that in a ring the body starts a cache line */
+} fr_wire_piece;
 
 typedef struct {
     fr_wire_common common;
@@ -191,6 +204,7 @@ typedef union {
     fr_wire_reply reply;
     fr_wire_pull pull;
     fr_wire_share share;
+    fr_wire_piece piece;
     fr_wire_export exported;
     fr_wire_loan loan;
     fr_wire_put put;

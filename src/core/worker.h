@@ -49,6 +49,7 @@ typedef struct ucp_worker {
     bool had_traffic; /* since it last tried to sleep */
     unsigned watches_to_skip, watch_backoff;
     int64_t refund_at;
+    uint64_t last_offer; /* the id of the latest long send */
     fr_lock lock;
     fr_request_pool requests;
     fr_posted posted;

@@ -83,7 +83,8 @@ void fr_am_send(fr_conn *conn, fr_request *request, const fr_am_envelope *envelo
         !(head = attach_memory(request, fr_am_head_length(envelope))))
         return;
     fr_am_write_head(head, envelope);
-    request->frame = (fr_frame){head, fr_am_head_length(envelope), data, request->data.length};
+    request->frame =
+        (fr_frame){head, fr_am_head_length(envelope), data, request->data.length, false};
     request->next = fr_request_finish;
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
@@ -272,7 +273,7 @@ static FR_NOINLINE fr_verdict receive_copy(fr_conn *conn, fr_wire_am am, const f
     }
     am_layout *layout = layout_of(message);
     fr_copy(layout->header, body->data, header_room);
-    fr_copy_cached(layout->parts[1].buffer, body->data + header_room, length);
+    fr_copy(layout->parts[1].buffer, body->data + header_room, length);
     present(conn, message);
     return FR_TAKEN;
 }

@@ -6,6 +6,7 @@
 #include "protocol/backlog.h"
 #include "protocol/gpu_share.h"
 #include "protocol/loan.h"
+#include "protocol/pipeline.h"
 #include "protocol/rendezvous.h"
 #include "protocol/reply.h"
 #include "protocol/rma.h"
@@ -33,6 +34,7 @@ static const struct {
     [FR_FRAME_STREAM] = {fr_stream_on_data, sizeof(fr_wire_common), true},
     [FR_FRAME_PULL] = {fr_rendezvous_on_pull, sizeof(fr_wire_pull), false},
     [FR_FRAME_SHARE] = {fr_rendezvous_on_share, sizeof(fr_wire_share), false},
+    [FR_FRAME_PIECE] = {fr_pipeline_on_piece, sizeof(fr_wire_piece), true},
     [FR_FRAME_DATA] = {fr_reply_on_data, sizeof(fr_wire_reply), true},
     [FR_FRAME_DONE] = {fr_reply_on_done, sizeof(fr_wire_reply), false},
     [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},

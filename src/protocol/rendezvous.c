@@ -6,6 +6,7 @@
 #include "core/endpoint.h"
 #include "protocol/gpu_share.h"
 #include "protocol/loan.h"
+#include "protocol/pipeline.h"
 
 /* Bounded so that other frames get a turn between them. */
 #define DATA_FRAME_SIZE (2 * FR_MIB)
@@ -51,8 +52,10 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
         return;
     const fr_cursor *data = &request->data;
     bool readable = data->layout == FR_CONTIGUOUS && !fr_link_kind_is_network(conn->link->kind);
+    type.flags |= fr_list_empty(&conn->offers) ? 0 : FR_WIRE_IN_FLOW;
     request->head.offer =
         (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
+    conn->worker->last_offer = request->id;
     request->offered_at = readable ? fr_now() : 0;
     if (data->length || !(type.flags & FR_WIRE_SYNC)) { /* or else the offer is the whole message */
         request->offer_number = ++conn->offers_made;
@@ -77,16 +80,18 @@ void fr_rendezvous_send_data(fr_request *request)
 {
     fr_conn *conn = request->conn;
     const void *data;
-    size_t length = DATA_FRAME_SIZE;
+    bool packed = request->data.layout == FR_GENERIC;
+    size_t length = packed && conn->link->kind == FR_LINK_SHM ? FR_LONG_PIECE : DATA_FRAME_SIZE;
     if (!fr_cursor_take_some(&request->data, &data, &length)) {
         fr_conn_post_done(conn, request->peer_id, request->data.status);
         fr_request_complete(request, request->data.status);
         return;
     }
-    uint8_t flags = request->data.layout == FR_GENERIC ? FR_WIRE_PACKED : 0;
+    uint8_t flags = packed ? FR_WIRE_PACKED : 0;
     request->head.reply = (fr_wire_reply){{FR_FRAME_DATA, flags, 0, 0}, request->peer_id};
     fr_request_set_frame(request, sizeof request->head.reply, data, length,
                          fr_cursor_left(&request->data) ? fr_rendezvous_send_data : data_sent);
+    request->frame.keep_whole = packed;
     fr_conn_submit(conn, request, FR_SEND_IN_TURN);
 }
 
@@ -130,9 +135,14 @@ fr_verdict fr_rendezvous_on_share(fr_conn *conn, const fr_wire *head, const fr_b
     fr_request *request = claim_offer(conn, head->share.id);
     if (!request)
         return FR_MALFORMED;
+    request->awaits = FR_AWAITS_TAKER; /* the receiver may finish without us */
+    if ((head->common.flags & FR_WIRE_PIECES) && conn->link->kind == FR_LINK_SHM &&
+        request->data.layout == FR_CONTIGUOUS) {
+        fr_pipeline_send(conn, request);
+        return FR_TAKEN;
+    }
     request->peer_address = head->share.address;
     request->copy.ticket = (uint32_t)head->share.ticket;
-    request->awaits = FR_AWAITS_TAKER; /* the receiver may finish without us */
     fr_conn_work(conn, request, assist);
     return FR_TAKEN;
 }
@@ -199,8 +209,10 @@ static fr_step copy_directly(fr_request *request)
 static fr_step start_copying(fr_request *request)
 {
     fr_conn *conn = request->conn;
-    if (fr_direct_sender_lags(conn->link))
+    if (conn->pipeline.receive || fr_direct_sender_lags(conn->link))
         return FR_STEP_HOLDING;
+    if (fr_pipeline_suits(request) && fr_pipeline_start(request, ask_for_data))
+        return FR_STEP_GOING;
     request->copy = (fr_direct_copy){.length = request->info.length};
     if (fr_direct_share(conn->link, &request->copy)) {
         fr_wire_share share = {{.type = FR_FRAME_SHARE},
@@ -229,6 +241,7 @@ void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offe
         fr_request_complete(request, conn->status);
     } else if (offer->address && request->data.layout == FR_CONTIGUOUS &&
                fr_direct_available(conn->link)) {
+        conn->pipeline.sender_has_more = offer->common.flags & FR_WIRE_IN_FLOW;
         fr_conn_work(conn, request, start_copying);
     } else {
         fr_cursor_expect(&request->data, offer->length);

@@ -45,6 +45,7 @@ void fr_tag_send(fr_conn *conn, fr_request *request, ucp_tag_t tag, fr_send_mode
     }
     request->head.tag = (fr_wire_tag){{.type = FR_FRAME_TAG}, tag};
     fr_request_set_frame(request, sizeof request->head.tag, data, length, fr_request_finish);
+    request->frame.keep_whole = request->data.layout == FR_GENERIC;
     fr_tag_spend(conn, length);
     fr_conn_submit(conn, request, FR_SEND_SOON);
 }
@@ -133,7 +134,7 @@ fr_verdict fr_tag_arrive(fr_conn *conn, fr_request *request, ucp_tag_t tag, uint
     message->length = body->total;
     fr_conn_keep(conn, message, peer_id);
     if (body->have == body->total) {
-        fr_copy_cached(message->data, body->data, body->total);
+        fr_copy(message->data, body->data, body->total);
         fr_unexpected_add(&conn->worker->unexpected, message);
     } else {
         fr_conn_receive_into(conn, body, message->data, received_unexpected, message);

@@ -69,7 +69,7 @@ void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
 /* The same without a request, for a message that completes at once and fits in `buffer`. */
 FR_INLINE void fr_tag_collect(fr_worker *worker, fr_message *message, void *buffer)
 {
-    fr_copy_cached(buffer, message->data, message->length);
+    fr_copy(buffer, message->data, message->length);
     fr_conn_refund(message->conn, FR_BUDGET_TAGS, message->length);
     fr_conn_discard(worker, message);
 }

@@ -56,6 +56,7 @@ typedef struct {
     size_t head_length;
     const void *body;
     size_t body_length;
+    bool keep_whole; /* a hint: arriving in one piece would save the receiver a copy */
 } fr_frame;
 
 /* What is left of a frame from `offset` on, cut to `length`. */
@@ -65,7 +66,8 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
     size_t from_head = fr_min(length, frame->head_length - head_offset);
     const char *body =
         length > from_head ? (const char *)frame->body + (offset - head_offset) : NULL;
-    return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head};
+    return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head,
+                      false};
 }
 
 typedef struct fr_link fr_link;

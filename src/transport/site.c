@@ -19,7 +19,8 @@
 enum {
     SPINNING_FROM = 256, /* passes within one tick, after which not every one is a look */
     PASSES_PER_LOOK = 16,
-    BUSY_FOR_PASSES = 128, /* after a delivery: longer than an answer takes */
+    BUSY_FOR_PASSES = 128,  /* after a delivery: longer than an answer takes */
+    PASSES_PER_REST = 1024, /* idle ones, beside which the doorbell's delay is nothing */
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
     LOOKS_WITH_HOT_TCP = 32,
@@ -295,6 +296,10 @@ static FR_NOINLINE unsigned look_around(fr_site *site)
             site->look_countdown = PASSES_PER_LOOK;
         if (rings_busy && !site->tcp.link_count && site->poll_countdown > 1)
             site->poll_countdown = LOOKS_WITHOUT_TCP;
+    }
+    if (idle >= PASSES_PER_REST && pass - site->rest_pass >= PASSES_PER_REST) {
+        site->rest_pass = pass;
+        fr_ring_set_rest(&site->rings);
     }
     uint64_t now = fr_now_coarse();
     site->clock_pass = pass;

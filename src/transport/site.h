@@ -17,6 +17,7 @@ typedef struct {
     unsigned look_pass;  /* ...more was looked at */
     unsigned clock_pass; /* ...that included the clock */
     unsigned tick_pass;  /* ...which had ticked */
+    unsigned rest_pass;  /* ...the rings were let cool */
 
     uint64_t tick;
     bool bell_rung;        /* by fr_site_ring_bell() */

@@ -64,9 +64,8 @@ const fr_setting fr_setting_table[] = {
      "up to 1 ms. It does so less and less often while that brings nothing."},
     {"FERRULE_SHM_BYPASS", "auto", &fr_type_switch, FIELD(shm_bypass),
      "Whether messages of middling size cross shared memory by way of main memory, instead of "
-     "from cache to cache. It needs x86-64. auto does so only on AMD's Zen, by how far apart the "
-     "two ends are found to be, and may use up to two rings of 1.5 MiB instead. y or n also turns "
-     "off the rest of the rings' tuning for Zen."},
+     "from cache to cache. It needs x86-64. auto does so only on AMD's Zen, while the two ends are "
+     "found to be on different dies."},
     {"FERRULE_SHM_DIR", "", &fr_type_string, FIELD(shm_dir),
      "A folder shared between containers. Workers put their sockets in it, so that they can use "
      "shared memory across network namespaces."},

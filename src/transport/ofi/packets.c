@@ -233,7 +233,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     const fr_fabric_traits *traits = link->ofi->traits;
-    fr_frame frame = {head, head_length, body, body_length};
+    fr_frame frame = {head, head_length, body, body_length, false};
     size_t length = HEADER + PREFIX + head_length + body_length;
     if (!is_open(link) || base->barred || length > traits->packet_size ||
         (body_length && !traits->autonomous))

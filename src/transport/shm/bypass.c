@@ -4,16 +4,32 @@
 #include <string.h>
 
 #include "base/copy.h"
-#include "base/processor.h"
 #include "base/settings/settings.h"
 
 #if defined(__x86_64__)
 
+#include <cpuid.h>
 #include <emmintrin.h>
+
+enum {
+    FIRST_ZEN_FAMILY = 0x17
+};
+
+/* Asked once, since under a hypervisor each cpuid takes microseconds. */
+static bool is_zen(void)
+{
+    static atomic_int known = -1;
+    unsigned a, b, c, d;
+    if (known < 0)
+        known = __get_cpuid(0, &a, &b, &c, &d) && b == signature_AMD_ebx &&
+                __get_cpuid(1, &a, &b, &c, &d) &&
+                (a >> 8 & 0xf) + (a >> 20 & 0xff) >= FIRST_ZEN_FAMILY;
+    return known;
+}
 
 bool fr_bypass_chosen(uint64_t setting)
 {
-    return setting == FR_AUTO ? fr_processor_is_zen() : setting != 0;
+    return setting == FR_AUTO ? is_zen() : setting != 0;
 }
 
 void fr_bypass_line(char *to, const char *from)

@@ -1,8 +1,7 @@
 /*
  * Handing data to another core by way of memory, instead of from cache to cache.
  *
- * On AMD's Zen, taking a line back from the core that read it is slower than memory is, and several
- * times slower if that core is on another die.
+ * On AMD's Zen, taking a line back from a core on another die is several times slower than memory.
  */
 #ifndef FR_TRANSPORT_SHM_BYPASS_H
 #define FR_TRANSPORT_SHM_BYPASS_H

@@ -49,7 +49,7 @@ static size_t entry_size(size_t length)
 
 /* Keeping the log */
 
-static bool target_has_read(const fr_shm_link *shm)
+static bool target_has_read(fr_shm_link *shm)
 {
     return fr_ring_read_to(&shm->ring.writer) >= shm->delegation.written_to;
 }

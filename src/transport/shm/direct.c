@@ -217,7 +217,7 @@ static fr_copy_state conclude(fr_link *link)
 
 static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
 {
-    size_t passed = copy->chunks_read++ * LARGEST_CHUNK;
+    size_t passed = copy->chunks++ * LARGEST_CHUNK;
     size_t size = fr_min(LARGEST_CHUNK, copy->length - passed);
     /* Within a process the target may start inside the source, whose end must then move first. */
     bool backwards = !as_shm(link) && (uintptr_t)to - from < copy->length;
@@ -235,19 +235,19 @@ fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint
 
     fr_shm_link *shm = as_shm(link);
     fr_copy_slot *slot = &shm->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
-    size_t offset = copy->chunks_read * chunk_size(copy->length);
+    size_t offset = copy->chunks * chunk_size(copy->length);
     bool claimed = !offset || (offset < copy->length && !sender_is_coming(shm, copy->ticket) &&
                                claim_chunk(slot, copy->ticket, copy->length));
     if (claimed) {
         if (slot->spoilt || !read_chunk(link, copy, to, from, offset, chunk_size(copy->length)))
             slot->spoilt = true;
-        copy->chunks_read++;
+        copy->chunks++;
     }
     /* Pairs with the increment in fr_direct_assist(), which follows the sender's write. */
-    if (copy->chunks_read + (uint64_t)slot->assisted < chunk_count(copy->length))
+    if (copy->chunks + (uint64_t)slot->assisted < chunk_count(copy->length))
         return claimed ? FR_COPY_GOING : FR_COPY_WAITING;
 
-    if (copy->chunks_read < chunk_count(copy->length))
+    if (copy->chunks < chunk_count(copy->length))
         shm->helped_at = fr_now();
     shm->busy_slots &= ~slot_bit(copy->ticket);
     *copy = (fr_direct_copy){.length = copy->length};

@@ -25,7 +25,7 @@ const char *fr_direct_obstacle(void);
 typedef struct {
     size_t length;
     uint32_t ticket; /* zero unless the sender has been invited */
-    uint32_t chunks_read;
+    uint32_t chunks; /* that this end has copied */
 } fr_direct_copy;
 
 typedef enum {

@@ -4,9 +4,10 @@
 #include <x86intrin.h>
 #endif
 
+/* In ticks of the time-stamp counter. */
 enum {
-    STEP = 12, /* small enough that one stray timing changes nothing */
-    FARTHEST = 264,
+    OWN_CACHE_BELOW = 80,
+    OTHER_DIE_FROM = 200,
 };
 
 static int64_t ticks(void)
@@ -30,9 +31,10 @@ bool fr_distance_measure(fr_distance *distance, const _Atomic uint64_t *word, ui
     if (value == *last_seen)
         return false;
     *last_seen = value;
-    if (delay > *distance)
-        *distance += *distance < FARTHEST ? STEP : 0;
-    else
-        *distance -= *distance > 0 ? STEP : 0;
+    /* A line in our own cache says little: the processor may have fetched it ahead, from anywhere.
+     */
+    int evidence = delay >= OTHER_DIE_FROM ? 4 : delay >= OWN_CACHE_BELOW ? -4 : -1;
+    if (*distance + evidence >= 0 && *distance + evidence <= 2 * FR_DISTANCE_THRESHOLD)
+        *distance += evidence;
     return true;
 }

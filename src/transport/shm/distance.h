@@ -1,6 +1,6 @@
 /*
- * How far away another process runs, judged by the time that its stores take to fetch. Only timing
- * can tell, since a hypervisor hides where its processors are, and moves them at will.
+ * Whether another process runs on another die, judged by the time that its stores take to fetch.
+ * Only timing can tell, since a hypervisor hides where its processors are, and moves them at will.
  *
  * The limits are those of AMD's Zen. A wrong answer costs speed, and nothing else.
  */
@@ -11,20 +11,15 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-typedef enum {
-    FR_SAME_CORE,
-    FR_SAME_DIE,
-    FR_OTHER_DIE,
-} fr_distance_kind;
-
-/* A running median, in ticks of the time-stamp counter. */
+/* Evidence for another die, from zero up to twice the threshold. */
 typedef int fr_distance;
 
-#define FR_DISTANCE_AT_FIRST 128
+#define FR_DISTANCE_THRESHOLD 32
 
-static inline fr_distance_kind fr_distance_kind_of(fr_distance distance)
+/* Whether it is on another die. */
+static inline bool fr_distance_is_far(fr_distance distance)
 {
-    return distance < 40 ? FR_SAME_CORE : distance < 180 ? FR_SAME_DIE : FR_OTHER_DIE;
+    return distance > FR_DISTANCE_THRESHOLD;
 }
 
 /* Loads a word into `*last_seen`. If it has changed, returns true and lets its delay count. */

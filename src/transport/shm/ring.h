@@ -35,7 +35,10 @@
 #define FR_RECORD_MAX (8 * FR_KIB + 120)
 
 /* What one record may carry of a longer frame, if the ring is not narrow. */
-#define FR_LONG_PIECE (3 * FR_RECORD_MAX)
+#define FR_LONG_PIECE (48 * FR_KIB)
+
+/* The longest frame that such a ring keeps in one record, if asked to. */
+#define FR_LONGEST_RECORD (60 * FR_KIB)
 
 typedef enum {
     FR_RECORD_WHOLE, /* a frame */
@@ -54,7 +57,7 @@ typedef enum {
 /* An empty ring must have room for a record on one side or the other of any position. */
 static_assert(2 * (FR_RECORD_PADDING + FR_RECORD_MAX + 8 + FR_CACHE_LINE) <= FR_RING_NARROW,
               "could deadlock");
-static_assert(2 * (FR_RECORD_PADDING + FR_LONG_PIECE + 8 + FR_CACHE_LINE) <= FR_RING_WIDE,
+static_assert(2 * (FR_RECORD_PADDING + FR_LONGEST_RECORD + 8 + FR_CACHE_LINE) <= FR_RING_WIDE,
               "could deadlock");
 static_assert(FR_RING_SIZE - FR_RING_VAST + FR_RING_WIDE <= FR_RING_VAST_LEAD, "could deadlock");
 
@@ -71,10 +74,10 @@ typedef struct {
     uint64_t position;   /* the line here is always free, so a skip can always be written */
     uint64_t clear_to;   /* lines before this position are known to be free and within `width` */
     uint64_t claimed_to; /* see fr_ring_claim_ahead() */
-    size_t claims;       /* made since the owner last set this to zero */
     size_t width;        /* how much of the ring is in use */
     size_t last_lap;     /* how much of it the previous lap took, with its skip */
     const _Atomic uint64_t *reader_position;
+    uint64_t reader_seen_at; /* what that was when it was last loaded */
 } fr_ring_writer;
 
 typedef struct {
@@ -139,14 +142,6 @@ FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t po
         atomic_store_explicit(stale, 0, memory_order_relaxed);
 }
 
-/* Asks for the free lines among `length` bytes from `start`, without waiting for them. */
-FR_INLINE void fr_ring_ask_for_lines(const fr_ring_writer *writer, uint64_t start, size_t length)
-{
-    uint64_t end = fr_min(start + length, writer->clear_to);
-    for (uint64_t at = start; at < end; at += FR_CACHE_LINE)
-        fr_prefetch_to_write(fr_ring_at(writer->base, at));
-}
-
 /*
  * After a short record: takes the next lines from the reader's cache all at once. Left to the
  * records, each line would be waited for in turn, as few fit among a processor's pending stores. It
@@ -162,8 +157,10 @@ FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
     for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
         atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
     writer->claimed_to = end;
-    writer->claims++;
-    fr_ring_ask_for_lines(writer, end + FR_RING_CLAIM / 2, FR_RING_CLAIM);
+    uint64_t ahead = end + FR_RING_CLAIM / 2,
+             last = fr_min(ahead + FR_RING_CLAIM, writer->clear_to);
+    for (; ahead < last; ahead += FR_CACHE_LINE)
+        fr_prefetch_to_write(fr_ring_at(base, ahead));
 }
 
 FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size_t length,
@@ -175,17 +172,18 @@ FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size
     writer->position = next;
 }
 
-FR_INLINE uint64_t fr_ring_read_to(const fr_ring_writer *writer)
+FR_INLINE uint64_t fr_ring_read_to(fr_ring_writer *writer)
 {
     /* Acquire: pairs with the release in fr_ring_release(). */
-    return atomic_load_explicit(writer->reader_position, memory_order_acquire);
+    writer->reader_seen_at = atomic_load_explicit(writer->reader_position, memory_order_acquire);
+    return writer->reader_seen_at;
 }
 
 /*
  * Everything before the returned position may be overwritten. A vast ring is never filled, or its
  * writer would be on the heels of a slow reader, and the lines still in that one's own cache.
  */
-FR_INLINE uint64_t fr_ring_free_to(const fr_ring_writer *writer)
+FR_INLINE uint64_t fr_ring_free_to(fr_ring_writer *writer)
 {
     return fr_ring_read_to(writer) +
            (writer->width == FR_RING_VAST ? FR_RING_VAST_LEAD : FR_RING_SIZE);
@@ -203,7 +201,7 @@ FR_INLINE uint64_t fr_ring_start_for(const fr_ring_writer *writer, size_t length
     return fr_ring_at_edge(writer, length) ? fr_ring_next_lap(writer->position) : writer->position;
 }
 
-static inline bool fr_ring_could_fit(const fr_ring_writer *writer, size_t length)
+static inline bool fr_ring_could_fit(fr_ring_writer *writer, size_t length)
 {
     return fr_ring_start_for(writer, length) + fr_record_span(length) < fr_ring_free_to(writer);
 }

@@ -3,11 +3,6 @@
 #include "base/copy.h"
 #include "transport/shm/bypass.h"
 
-/* What one more fence costs, as the bytes that could be moved in that time. */
-#define BYTES_PER_FENCE (3 * FR_KIB)
-
-#define GROUP_BYTES (16 * FR_KIB) /* the reader can start on none of them until all are written */
-
 static size_t prefix_of(fr_record_kind kind)
 {
     return kind == FR_RECORD_FIRST ? sizeof(uint64_t) : 0;
@@ -51,14 +46,6 @@ static void write_stamp_line(const fr_ring_writer *writer, uint64_t position, ui
     fr_bypass_word((char *)fr_ring_at(writer->base, position), word);
 }
 
-/* Lets the reader at all that has been laid from `start` on. */
-static void publish(const fr_ring_writer *writer, uint64_t start, uint64_t word)
-{
-    write_stamp_line(writer, writer->position, 0); /* see fr_ring_clear_lookalike() */
-    fr_bypass_fence();
-    write_stamp_line(writer, start, word);
-}
-
 FR_NOINLINE bool fr_ring_bypass_write(fr_ring_link *link, fr_record_kind kind, fr_frame frame,
                                       uint64_t total)
 {
@@ -66,43 +53,8 @@ FR_NOINLINE bool fr_ring_bypass_write(fr_ring_link *link, fr_record_kind kind, f
         return false;
     uint64_t start = link->writer.position;
     uint64_t word = lay_record(&link->writer, kind, &frame, total);
-    publish(&link->writer, start, word);
+    write_stamp_line(&link->writer, link->writer.position, 0); /* see fr_ring_clear_lookalike() */
+    fr_bypass_fence();
+    write_stamp_line(&link->writer, start, word);
     return true;
-}
-
-/* The reader cannot pass the first record's stamp, so the others' need not wait for the fence. */
-FR_NOINLINE unsigned fr_ring_bypass_write_group(fr_ring_link *link, const fr_frame *frames,
-                                                unsigned count)
-{
-    fr_ring_writer *writer = &link->writer;
-    if (!fr_ring_link_reserve(link, padded_length(FR_RECORD_WHOLE, frames)))
-        return 0;
-    uint64_t start = writer->position;
-    uint64_t first_word = lay_record(writer, FR_RECORD_WHOLE, frames, 0);
-    unsigned done = 1;
-    for (; done < count && writer->position - start < GROUP_BYTES; done++) {
-        const fr_frame *frame = &frames[done];
-        if (!fr_ring_bypass_suits(link, frame) ||
-            !fr_ring_has_room(writer, padded_length(FR_RECORD_WHOLE, frame)))
-            break;
-        uint64_t position = writer->position;
-        write_stamp_line(writer, position, lay_record(writer, FR_RECORD_WHOLE, frame, 0));
-    }
-    publish(writer, start, first_word);
-    return done;
-}
-
-/*
- * The reader is idle during the first piece and the writer during the last, and each piece costs a
- * fence. The sum is least with even pieces, as many as the square root of the length in fences.
- */
-size_t fr_ring_bypass_awaited_piece(size_t total)
-{
-    if (total >= FR_LONG_PIECE * FR_LONG_PIECE / BYTES_PER_FENCE)
-        return FR_LONG_PIECE;
-    size_t pieces = 2;
-    while (pieces * (pieces + 1) * BYTES_PER_FENCE < total)
-        pieces++;
-    size_t even = fr_align_up((sizeof(uint64_t) + total) / pieces + 1, FR_CACHE_LINE);
-    return fr_min(even, FR_LONG_PIECE);
 }

@@ -46,7 +46,6 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
     bool may_bypass = link->link.kind != FR_LINK_SELF && fr_bypass_chosen(setting);
     link->minds_distance = may_bypass && setting == FR_AUTO;
     link->bypass_from = may_bypass && !link->minds_distance ? FR_BYPASS_FROM : SIZE_MAX;
-    link->distance = FR_DISTANCE_AT_FIRST;
     link->shuttle = fr_shuttle_open(segment->shuttle, side);
     link->writer = (fr_ring_writer){.base = segment->rings[side],
                                     .width = FR_RING_NARROW,

@@ -44,13 +44,6 @@ typedef struct {
     fr_doorbell private_doorbell; /* for a worker that shares no memory */
 } fr_ring_set;
 
-/* Why the next look at a link is held back: see ring_pace.h. */
-typedef enum {
-    FR_PACE_FREE,
-    FR_PACE_TURNS,
-    FR_PACE_FLOW,
-} fr_ring_pace;
-
 typedef struct fr_ring_link {
     fr_link link;
     fr_ring_writer writer;
@@ -58,7 +51,7 @@ typedef struct fr_ring_link {
     bool peer_sleeps;
     bool announces;     /* the peer sleeps or the link is cold, so each write has more to do */
     uint8_t heat;       /* an fr_ring_heat */
-    uint8_t pace;       /* an fr_ring_pace */
+    bool by_turns;      /* so the next look is held back: see ring_pace.h */
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
@@ -70,32 +63,24 @@ typedef struct fr_ring_link {
         unsigned looked_pass;   /* of the first look for it */
         unsigned wait;          /* before that look, in quarters of a step of fr_stall() */
     } turn;                     /* of conversation */
-    struct {
-        uint64_t written_to; /* the writer's position when it began */
-        uint64_t look_at;    /* the time */
-        unsigned records;    /* so far, up to a limit */
-        unsigned waited;     /* nanoseconds, before the last look */
-    } flow;                  /* of records from the peer, with none in return */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
     fr_segment_side *mine, *theirs;
     fr_doorbell *peer_doorbell; /* null if it could not be mapped */
     unsigned slot;
-    unsigned rings;               /* of the doorbell by the peer... */
-    uint64_t rings_since;         /* ...since this review */
-    uint64_t grace_until;         /* it stays polled until then; or zero */
-    bool may_be_unread;           /* it may hold records for which the peer will not ring again */
-    size_t room_wanted;           /* by the last write that lacked it */
-    uint64_t read_by_last_pieces; /* the reader's position when a long frame last went out */
-    uint64_t reviewed_read;       /* the positions at the last review */
+    unsigned rings;         /* of the doorbell by the peer... */
+    uint64_t rings_since;   /* ...since this review */
+    uint64_t grace_until;   /* it stays polled until then; or zero */
+    bool may_be_unread;     /* it may hold records for which the peer will not ring again */
+    size_t room_wanted;     /* by the last write that lacked it */
+    uint64_t reviewed_read; /* the positions at the last review */
     uint64_t reviewed_write;
-    bool minds_distance;
+    uint64_t widened_at; /* the writer's position when the ring became wide */
+    bool minds_distance; /* to choose `bypass_from` */
     fr_distance distance;
-    unsigned timings_within_die; /* in a row, since the ring was last narrowed */
-    uint64_t timed_at;           /* the writer's position at the last timing */
-    uint64_t reader_seen_at;     /* its reader's, when that was last loaded */
-    uint64_t stalled_at;         /* the reader's position when it was last waited for in vain */
+    uint64_t timed_at;   /* the writer's position at the last timing */
+    uint64_t stalled_at; /* the reader's position when it was last waited for in vain */
     size_t overflow; /* how far beyond its narrow part the ring has been touched by overflowing */
     bool hung_up;
     ucs_status_t end_status; /* with `end_cause`, if the peer has not simply gone */
@@ -113,6 +98,13 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
                        size_t body_length);
 unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
 void fr_ring_link_fini(fr_ring_link *link);
+
+/*
+ * Like `send`, for the head and as much of the body from `*offset` on as arrives in one piece.
+ * Moves
+ * `*offset` past that.
+ */
+bool fr_ring_link_send_piece(fr_link *base, const fr_frame *whole, size_t *offset);
 
 /*
  * Writing a frame of at most FR_FIRST_LINE bytes in place, without a call. The first function
@@ -144,12 +136,6 @@ FR_INLINE bool fr_ring_link_must_announce(const fr_link *base)
     atomic_signal_fence(memory_order_seq_cst); /* the record's store comes first: see ring_set.c */
     return link->announces |
            atomic_load_explicit(&link->theirs->doorbell_slot, memory_order_relaxed);
-}
-
-/* Whether it suits its ring and its copies to where the reader runs: see ring_width.c. */
-static inline bool fr_ring_link_minds_distance(const fr_link *base)
-{
-    return ((const fr_ring_link *)base)->minds_distance;
 }
 
 /* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
@@ -204,7 +190,6 @@ void fr_ring_set_remove(fr_ring_link *link);
 void fr_ring_set_choose(fr_ring_set *set);
 unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
 unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
-void fr_ring_link_expect_burst(fr_ring_link *link);
 void fr_ring_link_hold_back(fr_ring_link *link);
 unsigned fr_ring_set_read_out(fr_ring_set *set);
 
@@ -217,9 +202,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->polled) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
-        if (fr_unlikely(link->writer.claims))
-            fr_ring_link_expect_burst(link);
-        if (fr_unlikely(link->pace != FR_PACE_FREE))
+        if (fr_unlikely(link->by_turns))
             fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);
@@ -228,6 +211,9 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     }
     return fr_unlikely(!fr_list_empty(&set->ending)) ? count + fr_ring_set_read_out(set) : count;
 }
+
+/* Lets every link cool, unless there are few. For a worker that has found nothing for a while. */
+void fr_ring_set_rest(fr_ring_set *set);
 
 /* Sweeps some cold links, and lets idle ones cool. For every tick of the clock. */
 void fr_ring_set_review(fr_ring_set *set, uint64_t now);

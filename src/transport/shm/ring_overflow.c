@@ -27,7 +27,7 @@ static bool peer_is_sending(const fr_ring_link *link)
 
 static bool wait_for_reader(fr_ring_link *link)
 {
-    const fr_ring_writer *writer = &link->writer;
+    fr_ring_writer *writer = &link->writer;
     uint64_t read_to = fr_ring_read_to(writer);
     if (link->link.kind == FR_LINK_SELF || read_to == link->stalled_at)
         return false;

@@ -207,6 +207,16 @@ FR_NOINLINE void fr_ring_set_choose(fr_ring_set *set)
     }
 }
 
+void fr_ring_set_rest(fr_ring_set *set)
+{
+    fr_list_each_safe (at, &set->polled) {
+        if (link_at(at)->heat == FR_RING_WARM)
+            try_to_cool(link_at(at));
+        else if (link_at(at)->heat == FR_RING_HOT && set->link_count > MOST_HOT)
+            demote(link_at(at));
+    }
+}
+
 /* At each tick */
 
 static void sweep(fr_ring_set *set)

@@ -13,10 +13,9 @@ enum {
     LINKS_WITH_VAST = 8 /* a worker with more makes no more */
 };
 
-#define TIMED_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
-#define BYPASS_WITHIN_DIE_FROM (2 * FR_KIB)
-#define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
-#define TIMINGS_BEFORE_VAST 12      /* a run that noise seldom makes, since it touches many pages */
+#define VAST_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
+#define VAST_AFTER (32 * FR_RING_SIZE)        /* laps that show it worth touching so many pages */
+#define TIMING_STRIDE (32 * FR_KIB)           /* in positions, so that every lap has a timing */
 
 bool fr_ring_link_ask_width(fr_link *base)
 {
@@ -49,49 +48,39 @@ void fr_ring_link_narrow(fr_ring_link *link)
     madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
     fr_ring_link_set_width(link, FR_RING_NARROW);
     writer->clear_to = 0; /* it may lie beyond the new edge */
-    link->timings_within_die = 0;
 }
 
 static void widen_if_busy(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
     bool reader_behind = writer->position - fr_ring_read_to(writer) > FR_KIB;
-    if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link))
+    if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link)) {
         fr_ring_link_set_width(link, FR_RING_WIDE);
+        link->widened_at = writer->position;
+    }
 }
 
 /* The reader's position shows how far away it is, if it has been stored since we last loaded it. */
 static void time_reader(fr_ring_link *link)
 {
-    const fr_ring_writer *writer = &link->writer;
-    if (writer->position - link->timed_at < TIMING_STRIDE) {
-        link->reader_seen_at = atomic_load_explicit(writer->reader_position, memory_order_relaxed);
-    } else if (fr_distance_measure(&link->distance, writer->reader_position,
-                                   &link->reader_seen_at)) {
+    fr_ring_writer *writer = &link->writer;
+    if (writer->position - link->timed_at >= TIMING_STRIDE &&
+        fr_distance_measure(&link->distance, writer->reader_position, &writer->reader_seen_at)) {
         link->timed_at = writer->position;
-        bool within_die = fr_distance_kind_of(link->distance) == FR_SAME_DIE;
-        link->timings_within_die = within_die ? link->timings_within_die + 1 : 0;
+        link->bypass_from = fr_distance_is_far(link->distance) ? FR_BYPASS_FROM : SIZE_MAX;
     }
 }
 
 /*
- * Within one die there is a better way than memory: a ring so vast that the reader's own cache has
- * passed each line on to the die's before it is written again.
+ * Writing a line that is still in the reader's own cache is slow. In a vast ring, that cache has
+ * passed each line on to the shared one before it is written again.
  */
-static void suit_distance(fr_ring_link *link)
+static void make_vast_if_busy(fr_ring_link *link)
 {
     const fr_ring_set *set = link->set;
-    fr_distance_kind kind = fr_distance_kind_of(link->distance);
-    if (link->timings_within_die >= TIMINGS_BEFORE_VAST && link->writer.width == FR_RING_WIDE &&
-        set->vast_rings < VAST_RINGS && set->link_count <= LINKS_WITH_VAST)
+    if (link->writer.position - link->widened_at >= VAST_AFTER && set->vast_rings < VAST_RINGS &&
+        set->link_count <= LINKS_WITH_VAST && link->link.kind != FR_LINK_SELF)
         fr_ring_link_set_width(link, FR_RING_VAST);
-
-    if (kind == FR_OTHER_DIE)
-        link->bypass_from = FR_BYPASS_FROM;
-    else if (kind == FR_SAME_DIE && link->writer.width != FR_RING_VAST)
-        link->bypass_from = BYPASS_WITHIN_DIE_FROM;
-    else
-        link->bypass_from = SIZE_MAX;
 }
 
 FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
@@ -100,10 +89,10 @@ FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
     link->room_wanted = length;
     if (link->link.connecting || link->hung_up)
         return false;
-    if (link->minds_distance && length >= TIMED_FROM) {
+    if (link->minds_distance && length >= FR_BYPASS_FROM)
         time_reader(link);
-        suit_distance(link);
-    }
+    if (writer->width == FR_RING_WIDE && length >= VAST_FROM)
+        make_vast_if_busy(link);
     if (writer->width == FR_RING_NARROW && fr_ring_at_edge(writer, length))
         widen_if_busy(link, length);
     if (!fr_ring_make_room(writer, length))

@@ -111,14 +111,15 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
             return to;
         if ((total & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
             acknowledge_soon(link);
-        total &= ~FR_TCP_MORE_IS_HELD;
-        size_t have = fr_min(total, to - from - PREFIX);
-        if (have < fr_min(total, FR_FIRST_PIECE))
+        size_t start = from + PREFIX + (total >> FR_TCP_PADDING_SHIFT & FR_TCP_MOST_PADDING);
+        total &= (UINT64_C(1) << FR_TCP_PADDING_SHIFT) - 1;
+        if (start + fr_min(total, FR_FIRST_PIECE) > to)
             break;
-        if (!link->events->frame(link->link.owner, bytes + from + PREFIX, have, total))
+        size_t have = fr_min(total, to - start);
+        if (!link->events->frame(link->link.owner, bytes + start, have, total))
             return from;
         link->frame_left = total - have;
-        from += PREFIX + have;
+        from = start + have;
     }
     link->carried = to - from;
     memcpy(link->carry, bytes + from, link->carried);

@@ -19,6 +19,10 @@
 /* In a frame's length: the sender's kernel may be holding more, until this one is acknowledged. */
 #define FR_TCP_MORE_IS_HELD (UINT64_C(1) << 63)
 
+/* Also in the length, from this bit up: how many bytes of padding come before the frame. */
+#define FR_TCP_PADDING_SHIFT 56
+#define FR_TCP_MOST_PADDING (FR_CACHE_LINE - 1)
+
 /* What may stand in place of a length: the first eight bytes of a greeting of this kind. */
 static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
 {
@@ -79,7 +83,7 @@ typedef struct {
 
     size_t frame_left; /* of the frame that is part read */
     size_t carried;    /* too little of a frame to offer yet */
-    char carry[sizeof(uint64_t) + FR_FIRST_PIECE];
+    char carry[sizeof(uint64_t) + FR_TCP_MOST_PADDING + FR_FIRST_PIECE];
     char *held; /* while stalled: the buffer, of which these bytes remain */
     size_t held_from, held_to;
 

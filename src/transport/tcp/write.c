@@ -17,6 +17,7 @@
 
 #define COPY_BELOW ((size_t)512) /* the kernel takes longer over a vector entry than we to copy */
 #define GATHER_BELOW (128 * FR_KIB) /* a longer frame gains little from company */
+#define PAD_FROM (2 * FR_KIB)
 #define WHOLE_LIMIT (4 * FR_KIB)
 #define BURST_GAP (5 * FR_MICROSECOND)
 #define FLOW_GAP (20 * FR_MICROSECOND) /* allows for the callbacks of a whole window */
@@ -59,9 +60,19 @@ FR_INLINE void batch_add(batch *out, const void *data, size_t length)
     out->parts[out->count++] = (struct iovec){(void *)data, length};
 }
 
+/*
+ * The kernel often starts a write on a fresh page, and long buffers start at or just past a page's
+ * start. A body that began 24 bytes in would make the copy's target lie just past its source, which
+ * is very slow on some processors (see base/copy.c). So a long body begins a whole cache line in.
+ */
+static size_t padding_for(const fr_frame *frame)
+{
+    return frame->body_length < PAD_FROM ? 0 : -(PREFIX + frame->head_length) % FR_CACHE_LINE;
+}
+
 static size_t wire_length(const fr_frame *frame)
 {
-    return PREFIX + frame->head_length + frame->body_length;
+    return PREFIX + padding_for(frame) + frame->head_length + frame->body_length;
 }
 
 /* Returns how many of the frames it holds. */
@@ -73,10 +84,15 @@ static unsigned batch_fill(batch *out, const fr_frame *frames, unsigned count, s
     out->skip = skip;
     unsigned i = 0;
     for (; i < count && out->count + 3 <= fr_count_of(out->parts) &&
-           out->used + PREFIX + 2 * COPY_BELOW <= sizeof out->bytes;
+           out->used + PREFIX + FR_TCP_MOST_PADDING + 2 * COPY_BELOW <= sizeof out->bytes;
          i++) {
-        out->prefix = (wire_length(&frames[i]) - PREFIX) | mark;
+        static const char zeros[FR_TCP_MOST_PADDING];
+        size_t padding = padding_for(&frames[i]);
+        out->prefix = (frames[i].head_length + frames[i].body_length) | mark |
+                      padding << FR_TCP_PADDING_SHIFT;
         batch_add(out, &out->prefix, PREFIX);
+        if (padding)
+            batch_add(out, zeros, padding);
         batch_add(out, frames[i].head, frames[i].head_length);
         batch_add(out, frames[i].body, frames[i].body_length);
     }
@@ -202,7 +218,7 @@ bool fr_tcp_send(fr_link *base, const void *head, size_t head_length, const void
                  size_t body_length)
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
-    fr_frame frame = {head, head_length, body, body_length};
+    fr_frame frame = {head, head_length, body, body_length, false};
     if (base->blocked || wire_length(&frame) > WHOLE_LIMIT ||
         fr_fd_poll(link->watch.fd, POLLOUT, 0) != POLLOUT)
         return false;

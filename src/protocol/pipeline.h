@@ -1,0 +1,31 @@
+/*
+ * Copying a long message twice, through the ring, where that is quicker than copying it once.
+ *
+ * A cross-process copy pins every page, and leaves the sender's buffer in the receiver's cache,
+ * from where the sender's next write must take it back. Two plain copies of small pieces cost less.
+ *
+ * The receiver invites the sender to write pieces, from the front. A send must finish without its
+ * sender's progress, so whenever they stop coming, the receiver reads the sender's memory from the
+ * back. It answers DONE when the two meet, and drops any piece that comes later.
+ */
+#ifndef FR_PROTOCOL_PIPELINE_H
+#define FR_PROTOCOL_PIPELINE_H
+
+#include "core/conn.h"
+
+/* Whether the first receive on the `working` list had better be pipelined than copied directly. */
+bool fr_pipeline_suits(const fr_request *request);
+
+/*
+ * Invites the sender, unless the link is full. No other may be under way on the connection. If the
+ * sender's memory turns out to be out of reach, the request leaves its list and goes to
+ * `fall_back`.
+ */
+bool fr_pipeline_start(fr_request *request, void (*fall_back)(fr_conn *, fr_request *));
+
+/* Accepts an invitation, for a send that has been claimed. */
+void fr_pipeline_send(fr_conn *conn, fr_request *request);
+
+fr_verdict fr_pipeline_on_piece(fr_conn *conn, const fr_wire *head, const fr_body *body);
+
+#endif
