@@ -99,7 +99,10 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
     if ((fr_call_datatype(param) & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_SGL && !is_get)
         return put_list(ep, buffer, count, param);
     size_t length;
-    fr_conn *conn = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+    fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+    if (conn && key && !is_get && fr_rma_delegate(conn, buffer, length, key, address))
+        return NULL;
+    conn = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
     if (conn && key &&
         (is_get ? fr_rma_get_now(conn, (void *)buffer, length, key, address)
                 : fr_rma_put_now(conn, buffer, length, key, address)))

@@ -53,9 +53,8 @@ struct fr_conn {
     struct { /* the pipelined copy that is being received: see protocol/pipeline.h */
         fr_request *receive; /* or null */
         void (*fall_back)(fr_conn *conn, fr_request *request);
-        size_t front, back;   /* of the part that is still missing */
-        uint64_t stalled_at;  /* `frames_received` when the sender last kept us waiting */
-        bool sender_has_more; /* it made its latest offer before the one before that was taken */
+        size_t front, back;  /* of the part that is still missing */
+        uint64_t stalled_at; /* `frames_received` when the sender last kept us waiting */
     } pipeline;
 
     fr_list written;  /* out of the queue, and about to have their `next` called */

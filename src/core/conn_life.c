@@ -212,7 +212,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     if (conn->status != UCS_OK)
         return;
     if (conn->delegates)
-        fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
+        fr_flush_collect_puts(conn, true);
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn, status, cause, lossy);
     conn->lost_sends =

@@ -404,8 +404,7 @@ static unsigned step_working(fr_conn *conn)
 
 unsigned fr_conn_advance(fr_conn *conn)
 {
-    unsigned count =
-        fr_unlikely(conn->delegates) && fr_flush_collect_puts(conn, FR_DELEGATE_OVERDUE);
+    unsigned count = fr_unlikely(conn->delegates) && fr_flush_collect_puts(conn, false);
     count += step_working(conn);
     if (conn->status == UCS_OK)
         count += write_queue(conn);

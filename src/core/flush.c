@@ -32,6 +32,8 @@ uint64_t fr_flush_note_access(fr_conn *conn)
 
 void fr_flush_note_done(fr_conn *conn, uint64_t sequence)
 {
+    if (conn->link->kind == FR_LINK_SHM && fr_delegate_was_refused_late(conn->link))
+        fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
     conn->rma_done = fr_max(conn->rma_done, sequence);
     conn->fenced &= conn->rma_done < conn->rma_sent;
     track(conn);
@@ -61,16 +63,20 @@ void fr_flush_note_delegation(fr_conn *conn)
     fr_conn_mark_busy(conn);
 }
 
-bool fr_flush_collect_puts(fr_conn *conn, fr_delegate_urgency urgency)
+bool fr_flush_collect_puts(fr_conn *conn, bool all)
 {
     const fr_delegation *puts = fr_delegate_state(conn->link);
     uint32_t before = puts->first;
-    fr_delegate_outcome outcome = fr_delegate_collect(conn->link, urgency);
+    fr_delegate_outcome outcome = fr_delegate_collect(conn->link, all);
     conn->delegates = puts->first != puts->next;
     if (outcome.abandoned)
         fr_flush_note_access(conn);
-    if (outcome.refused)
+    if (outcome.refused) {
+        /* It counts as an access, so that no flush that began before it is taken to cover it. */
+        conn->rma_done += conn->rma_done == conn->rma_sent;
+        conn->rma_sent++;
         fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
+    }
     track(conn);
     return puts->first != before;
 }
@@ -258,8 +264,6 @@ void fr_flush_judge_all(fr_conn *conn, ucs_status_t status)
 
 void fr_flush_answered(fr_request *request)
 {
-    if (request->conn->link->kind == FR_LINK_SHM) /* an abandoned put may have been refused */
-        fr_flush_collect_puts(request->conn, FR_DELEGATE_LOOK);
     fr_flush_note_done(request->conn, request->flush.confirms);
     enter_later_stages(request);
 }
@@ -290,8 +294,11 @@ static void ask_peer(fr_request *request)
 
 static fr_step await_delegated_puts(fr_request *request)
 {
-    if ((int32_t)(request->flush.next_put - fr_delegate_state(request->conn->link)->first) > 0)
+    const fr_delegation *puts = fr_delegate_state(request->conn->link);
+    if ((int32_t)(request->flush.next_put - puts->first) > 0)
         return FR_STEP_WAITING;
+    if (request->flush.next_put == puts->next) /* so any that have been counted since are its own */
+        request->flush.covers = request->conn->rma_sent;
     fr_list_remove(&request->node);
     ask_peer(request);
     return FR_STEP_FINISHED;
@@ -313,7 +320,7 @@ static void take_back_puts(fr_worker *worker)
     fr_list_each_safe (at, &worker->unflushed) {
         fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
         if (conn->delegates)
-            fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
+            fr_flush_collect_puts(conn, true);
     }
 }
 

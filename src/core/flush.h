@@ -31,8 +31,9 @@ void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 /* A put has been delegated, where none was outstanding. Progress will see them through. */
 void fr_flush_note_delegation(fr_conn *conn);
 
-/* Learns how the delegated puts have fared. Returns whether any more are over. */
-bool fr_flush_collect_puts(fr_conn *conn, fr_delegate_urgency urgency);
+/* As fr_delegate_collect(), for a connection that `delegates`. Returns whether any more are over.
+ */
+bool fr_flush_collect_puts(fr_conn *conn, bool all);
 
 /* Whether a flush would have nothing to wait for or report. */
 bool fr_flush_is_needless(const fr_conn *conn);

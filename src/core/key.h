@@ -12,6 +12,7 @@ typedef struct ucp_rkey {
     uint64_t region;
     fr_direct_guard guard; /* the region's token, and where its owner keeps it */
     bool try_direct;       /* until the kernel refuses a cross-process copy */
+    bool took_put; /* the last put by such a copy worked, so a delegated one could be taken back */
 
     char *memory;                  /* the region, if loads and stores reach it */
     const _Atomic uint64_t *token; /* and then its token */

@@ -130,6 +130,7 @@ struct fr_request {
             size_t moved_to;   /* in a pipelined copy: how far the pieces had got... */
             uint64_t moved_at; /* ...at this time */
             uint64_t offer_number;
+            uint8_t offer_flags;
         };
         struct { /* remote memory access, and requests made of parts */
             uint64_t rma_sequence;

@@ -59,8 +59,9 @@ enum {
 
 /* More flags, for frames that cannot have those with the same values above. */
 enum {
-    FR_WIRE_PIECES = 1 << 0,  /* SHARE: help by sending PIECE frames, not by writing memory */
+    FR_WIRE_PIECES = 1 << 0,  /* an offer: the data can come in PIECE frames. SHARE: send it so */
     FR_WIRE_IN_FLOW = 1 << 2, /* an offer: an earlier one on this link had yet to be taken */
+    FR_WIRE_PATIENT = 1 << 3, /* a buffered offer: few programs count on that, so fetch it late */
 };
 
 /* What a WAITING frame waits for. */

@@ -134,6 +134,13 @@ static bool is_awaited(fr_backlog *backlog)
     return backlog->waits || !fr_list_empty(&backlog->buffered);
 }
 
+static bool can_wait_longer(const fr_backlog *backlog)
+{
+    const fr_message *offer = oldest_offer(backlog);
+    return offer && (offer->wire_flags & FR_WIRE_PATIENT) && !backlog->waits &&
+           backlog->stalled < SHORT_PATIENCE;
+}
+
 static void review(fr_conn *conn, uint64_t period, waits application)
 {
     fr_backlog *backlog = &conn->backlog;
@@ -143,7 +150,7 @@ static void review(fr_conn *conn, uint64_t period, waits application)
     backlog->drained = false;
 
     /* The first period may have begun before the sender's wait did. */
-    if (backlog->stalled <= period || fetch_what_fits(conn))
+    if (backlog->stalled <= period || can_wait_longer(backlog) || fetch_what_fits(conn))
         return;
     if ((backlog->waits & FR_WAITS_FOR_CREDIT) && conn->owed[FR_BUDGET_STREAM] > 0) {
         fr_conn_send_credit(conn, FR_BUDGET_STREAM);

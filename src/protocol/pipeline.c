@@ -14,15 +14,16 @@
 
 /* The receiver */
 
-/* In a one-way flow both ends do nothing but copy, and are done sooner with half a copy each. */
 bool fr_pipeline_suits(const fr_request *request)
 {
     const fr_conn *conn = request->conn;
     const fr_worker *worker = conn->worker;
     bool is_sending = fr_id_find(&worker->requests.ids, worker->last_offer);
-    bool in_flow = conn->pipeline.sender_has_more;
-    return conn->link->kind == FR_LINK_SHM && conn->frames_received != conn->pipeline.stalled_at &&
-           (is_sending || !in_flow);
+    /* In a one-way flow both ends do nothing but copy, and are done sooner with half a copy each.
+     */
+    return conn->link->kind == FR_LINK_SHM && (request->offer_flags & FR_WIRE_PIECES) &&
+           (is_sending || !(request->offer_flags & FR_WIRE_IN_FLOW)) &&
+           conn->frames_received != conn->pipeline.stalled_at;
 }
 
 static void leave_pipeline(fr_conn *conn, fr_request *request)
@@ -98,6 +99,15 @@ fr_verdict fr_pipeline_on_piece(fr_conn *conn, const fr_wire *head, const fr_bod
 }
 
 /* The sender */
+
+/* Pieces would fill a narrow ring's pages, and a worker with many peers cannot afford that. */
+uint8_t fr_pipeline_note_offer(fr_conn *conn, const fr_request *request)
+{
+    conn->worker->last_offer = request->id;
+    if (conn->link->kind != FR_LINK_SHM || !fr_ring_link_ask_width(conn->link))
+        return 0;
+    return FR_WIRE_PIECES | (fr_list_empty(&conn->offers) ? 0 : FR_WIRE_IN_FLOW);
+}
 
 /* The cursor stays at the start, in case the receiver has to ask for all of the data. */
 static fr_step send_pieces(fr_request *request)

@@ -23,6 +23,9 @@ bool fr_pipeline_suits(const fr_request *request);
  */
 bool fr_pipeline_start(fr_request *request, void (*fall_back)(fr_conn *, fr_request *));
 
+/* For a send that is about to be offered: returns the flags that tell the receiver its choices. */
+uint8_t fr_pipeline_note_offer(fr_conn *conn, const fr_request *request);
+
 /* Accepts an invitation, for a send that has been claimed. */
 void fr_pipeline_send(fr_conn *conn, fr_request *request);
 

@@ -17,6 +17,9 @@
  */
 #define BUFFERED_WITHOUT_COPIES FR_MIB
 
+/* Where it can, it stops below this. Fetching longer ones early would only take memory. */
+#define BUFFERED_WITH_COPIES (16 * FR_KIB)
+
 /* Choosing */
 
 static bool threshold_is_ours(const fr_conn *conn, bool quickly)
@@ -37,10 +40,12 @@ bool fr_rendezvous_is_due(fr_conn *conn, size_t length, bool quickly)
 
 uint8_t fr_rendezvous_buffering(fr_conn *conn, size_t length, bool quickly)
 {
-    bool buffered = length < fr_conn_rendezvous_from(conn, quickly) ||
-                    (length < BUFFERED_WITHOUT_COPIES && threshold_is_ours(conn, quickly) &&
-                     ((conn->ep && conn->ep->watched) || !fr_direct_available(conn->link)));
-    return buffered ? FR_WIRE_BUFFERED : 0;
+    bool below = length < fr_conn_rendezvous_from(conn, quickly);
+    if (!threshold_is_ours(conn, quickly))
+        return below ? FR_WIRE_BUFFERED : 0;
+    if ((conn->ep && conn->ep->watched) || !fr_direct_available(conn->link))
+        return below || length < BUFFERED_WITHOUT_COPIES ? FR_WIRE_BUFFERED : 0;
+    return below ? FR_WIRE_BUFFERED | (length > BUFFERED_WITH_COPIES ? FR_WIRE_PATIENT : 0) : 0;
 }
 
 /* The sender */
@@ -52,10 +57,12 @@ void fr_rendezvous_offer(fr_conn *conn, fr_request *request, fr_wire_common type
         return;
     const fr_cursor *data = &request->data;
     bool readable = data->layout == FR_CONTIGUOUS && !fr_link_kind_is_network(conn->link->kind);
-    type.flags |= fr_list_empty(&conn->offers) ? 0 : FR_WIRE_IN_FLOW;
+    if (readable)
+        type.flags |= fr_pipeline_note_offer(conn, request);
+    else
+        type.flags &= (uint8_t)~FR_WIRE_PATIENT;
     request->head.offer =
         (fr_wire_offer){type, tag, request->id, data->length, readable ? (uintptr_t)data->base : 0};
-    conn->worker->last_offer = request->id;
     request->offered_at = readable ? fr_now() : 0;
     if (data->length || !(type.flags & FR_WIRE_SYNC)) { /* or else the offer is the whole message */
         request->offer_number = ++conn->offers_made;
@@ -241,7 +248,7 @@ void fr_rendezvous_accept(fr_conn *conn, fr_request *request, const fr_wire_offe
         fr_request_complete(request, conn->status);
     } else if (offer->address && request->data.layout == FR_CONTIGUOUS &&
                fr_direct_available(conn->link)) {
-        conn->pipeline.sender_has_more = offer->common.flags & FR_WIRE_IN_FLOW;
+        request->offer_flags = offer->common.flags;
         fr_conn_work(conn, request, start_copying);
     } else {
         fr_cursor_expect(&request->data, offer->length);

@@ -108,7 +108,7 @@ static bool may_bypass_target(const fr_conn *conn, const fr_key *key)
 static bool clear_way_past_target(fr_conn *conn, const fr_key *key)
 {
     if (conn->delegates && may_bypass_target(conn, key))
-        fr_flush_collect_puts(conn, FR_DELEGATE_NOW);
+        fr_flush_collect_puts(conn, true);
     return may_bypass_target(conn, key);
 }
 
@@ -117,15 +117,24 @@ static bool may_copy_across(fr_conn *conn, const fr_key *key)
     return !key->on_device && clear_way_past_target(conn, key);
 }
 
-/* A callback does not delegate, since it could not wait for a flush. */
-static bool delegate_put(fr_conn *conn, const void *data, size_t length, const fr_key *key,
-                         uint64_t address)
+static ucs_status_t put_across(fr_conn *conn, const void *data, size_t length, fr_key *key,
+                               uint64_t address)
 {
-    if (!length || length > FR_LONGEST_DELEGATED || key->on_device ||
-        !may_bypass_target(conn, key) || conn->worker->depth)
+    ucs_status_t status = fr_direct_put(conn->link, address, data, length, &key->guard);
+    key->took_put = status == UCS_OK;
+    return status;
+}
+
+/* A callback does not delegate, since it could not wait for a flush. */
+bool fr_rma_delegate(fr_conn *conn, const void *data, size_t length, const fr_key *key,
+                     uint64_t address)
+{
+    if (!length || length > FR_LONGEST_DELEGATED || !key->took_put ||
+        !fr_key_allows(key, address, length, FR_WRITE) || !may_bypass_target(conn, key) ||
+        conn->worker->depth)
         return false;
     fr_wire_delegated head = {.type = FR_FRAME_DELEGATED, .place = place_of(key, address)};
-    fr_delegate_advice advice = fr_delegate_consider(conn->link, length, &key->guard, &head.number);
+    fr_delegate_advice advice = fr_delegate_consider(conn->link, length, &head.number);
     if (advice == FR_DELEGATE_YES && fr_conn_send_now(conn, &head, sizeof head, data, length)) {
         fr_delegate_note_put(conn->link, address, data, length, &key->guard);
         if (!conn->delegates)
@@ -197,10 +206,7 @@ bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key,
         return false;
     if (is_mapped(conn, key))
         return store(key, address, data, length) == UCS_OK;
-    if (delegate_put(conn, data, length, key, address))
-        return true;
-    if (may_copy_across(conn, key) &&
-        fr_direct_put(conn->link, address, data, length, &key->guard) == UCS_OK)
+    if (may_copy_across(conn, key) && put_across(conn, data, length, key, address) == UCS_OK)
         return true;
     fr_wire_put head = {{.type = FR_FRAME_PUT}, place_of(key, address)};
     if (!fr_conn_send_now(conn, &head, sizeof head, data, length))
@@ -251,9 +257,8 @@ static void put_in_pieces(fr_conn *conn, fr_request *request, fr_key *key, uint6
             fr_request_complete(request, cursor->status);
             return;
         }
-        ucs_status_t status = mapped
-                                  ? store(key, address, data, length)
-                                  : fr_direct_put(conn->link, address, data, length, &key->guard);
+        ucs_status_t status = mapped ? store(key, address, data, length)
+                                     : put_across(conn, data, length, key, address);
         if (status != UCS_OK && settle_copy(request, key, status))
             return;
     }
@@ -320,12 +325,12 @@ void fr_rma_put(fr_conn *conn, fr_request *request, fr_key *key, uint64_t addres
         settle_copy(request, key, store(key, address, data, length));
         return;
     }
-    if (delegate_put(conn, data, length, key, address)) {
+    if (fr_rma_delegate(conn, data, length, key, address)) {
         fr_request_complete(request, UCS_OK);
         return;
     }
     if (may_copy_across(conn, key) &&
-        settle_copy(request, key, fr_direct_put(conn->link, address, data, length, &key->guard)))
+        settle_copy(request, key, put_across(conn, data, length, key, address)))
         return;
 
     request->head.put = (fr_wire_put){{.type = FR_FRAME_PUT}, place_of(key, address)};

@@ -20,6 +20,15 @@ foreach(program ${programs})
   add_behaviour(${program} VARIANTS ${variants} PROPERTIES LABELS behaviour)
 endforeach()
 add_behaviour(conversations VARIANTS shm shm-copy tcp ${fabric_variants} PROPERTIES LABELS behaviour)
+foreach(program crowds pauses)
+  add_behaviour(${program} VARIANTS shm shm-copy tcp PROPERTIES LABELS behaviour)
+endforeach()
+
+# Its single steps are x86-64's, and would cut into a sanitizer's own code.
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND NOT FERRULE_SANITIZE)
+  add_behaviour(races VARIANTS self PROPERTIES LABELS behaviour)
+  target_sources(behaviour_races PRIVATE ../harness/stepper.c)
+endif()
 
 # A sanitizer's shadow of two such buffers costs more than the test would learn from it.
 if(NOT FERRULE_SANITIZE)

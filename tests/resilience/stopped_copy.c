@@ -60,8 +60,16 @@ static void revive(role *me)
     hear_value(me, me->peer);
 }
 
+/* A sender writes into the receiver's memory only in a flow, so another send must be waiting. */
+static void begin_flow(role *me)
+{
+    static char unreceived[MIB];
+    ucp_request_free(ucp_tag_send_nbx(me->ep, unreceived, sizeof unreceived, TAG - 1, &no_options));
+}
+
 static void send_and_stop(role *me)
 {
+    begin_flow(me);
     transfer sending = start_send(me->ep, SIZE, TAG);
     check(finish(me, sending.request) != UCS_OK);
     free(sending.buffer);
@@ -139,6 +147,7 @@ TEST(later_messages_do_not_wait_for_a_stopped_writer, COPYING)
     prepare(me, SENDER);
     if (me->rank == SENDER) {
         transfer sending[COUNT];
+        begin_flow(me);
         for (unsigned i = 0; i < COUNT; i++)
             sending[i] = start_send(me->ep, SIZE, TAG + i);
         for (unsigned i = 0; i < COUNT; i++)

@@ -20,6 +20,8 @@ enum {
     TAG = 7,
     AM_ID = 1,
     DEEP = 20000,
+    CROWD = 127,
+    LONG = 128 << 10,
 };
 
 static ucp_context_h context;
@@ -185,6 +187,16 @@ static void add(void)
     sent = ucp_atomic_op_nbx(out, UCP_ATOMIC_OP_ADD, &word, 1, (uintptr_t)region, key, &param);
 }
 
+static void flush(void)
+{
+    sent = ucp_worker_flush_nbx(sender, &plain);
+}
+
+static void progress_sender(void)
+{
+    ucp_worker_progress(sender);
+}
+
 static void progress_receiver(void)
 {
     ucp_worker_progress(receiver);
@@ -199,7 +211,7 @@ static void free_receive(void)
 /* Measuring */
 
 typedef struct {
-    const char *name;
+    const char *name; /* null for a step that only prepares the next */
     void (*step)(void);
     cost limit;
     bool (*worked)(void); /* so that a try which did nothing cannot be the cheapest */
@@ -235,6 +247,10 @@ static void check_stages(const stage *stages, size_t count)
         for (int pass = 0; pass < 500 + try; pass++)
             progress_both();
         for (size_t i = 0; i < count; i++) {
+            if (!stages[i].name) {
+                stages[i].step();
+                continue;
+            }
             cost found = cost_of(stages[i].step);
             bool worked = !stages[i].worked || stages[i].worked();
             if (worked && (!least[i].instructions || found.instructions < least[i].instructions))
@@ -247,6 +263,8 @@ static void check_stages(const stage *stages, size_t count)
     bool within = true;
     for (size_t i = 0; i < count; i++) {
         cost limit = stages[i].limit;
+        if (!stages[i].name)
+            continue;
         print_message("%-28s %4u instructions (at most %u), %u system calls (at most %u)\n",
                       stages[i].name, least[i].instructions, limit.instructions,
                       least[i].system_calls, limit.system_calls);
@@ -283,7 +301,7 @@ static void unexpected_tags(void **state)
 static void active_messages(void **state)
 {
     (void)state;
-    check_costs({"send", send_am, {145, 0}, was_sent},
+    check_costs({"send", send_am, {160, 0}, was_sent},
                 {"call the handler", progress_receiver, {260, 0}, was_handled});
 }
 
@@ -291,7 +309,7 @@ static void streams(void **state)
 {
     (void)state;
     check_costs({"post a receive", post_stream, {210, 0}, NULL},
-                {"send", send_stream, {125, 0}, was_sent},
+                {"send", send_stream, {135, 0}, was_sent},
                 {"deliver", progress_receiver, {330, 0}, has_landed});
 }
 
@@ -302,6 +320,23 @@ static void remote_memory(void **state)
                 {"add", add, {200, 0}, was_sent});
 }
 
+static void clear_region(void)
+{
+    *region = 0;
+}
+
+static bool has_made_puts(void)
+{
+    bool made = *region == word;
+    ucp_worker_progress(receiver);
+    return made;
+}
+
+static bool has_flushed(void)
+{
+    return !sent || ucp_request_check_status(sent) == UCS_OK;
+}
+
 /* Where the kernel forbids cross-process copies, these go as messages and cost less. */
 static void memory_of_the_program(void **state)
 {
@@ -310,9 +345,86 @@ static void memory_of_the_program(void **state)
     ucp_rkey_destroy(key);
     ucp_mem_unmap(context, memory);
     map_region(&own);
-    check_costs({"put", put, {680, 1}, NULL}, {"get", get, {680, 1}, NULL});
+    check_costs({"get", get, {720, 1}, NULL});
+    check_costs({NULL, clear_region, {0, 0}, NULL}, {"first put of a burst", put, {600, 1}, NULL},
+                {"another put", put, {420, 1}, NULL}, {"flush", flush, {360, 0}, NULL},
+                {"make one", progress_receiver, {1000, 0}, has_made_puts},
+                {"finish the flush", progress_sender, {600, 0}, has_flushed});
     assert_int_equal(own, word);
     assert_int_equal(landed, word);
+}
+
+static char long_data[2][LONG];
+
+static void post_long(void)
+{
+    posted = ucp_tag_recv_nbx(receiver, long_data[1], LONG, TAG, UINT64_MAX, &plain);
+}
+
+static void send_long(void)
+{
+    sent = ucp_tag_send_nbx(out, long_data[0], LONG, TAG, &plain);
+}
+
+static void copy_pieces(void)
+{
+    while (ucp_request_check_status(posted) == UCS_INPROGRESS) {
+        progress_sender();
+        progress_receiver();
+    }
+}
+
+static bool long_was_sent(void)
+{
+    return ucp_request_check_status(sent) == UCS_OK;
+}
+
+/* The steps that copy are left out, since their counts are libc's. */
+static void long_messages(void **state)
+{
+    (void)state;
+    check_costs({NULL, post_long, {0, 0}, NULL}, {"offer", send_long, {780, 0}, NULL},
+                {"invite the pieces", progress_receiver, {800, 0}, NULL},
+                {"wait for them", progress_receiver, {330, 0}, NULL},
+                {NULL, copy_pieces, {0, 0}, NULL},
+                {"finish the send", progress_sender, {500, 0}, long_was_sent});
+}
+
+static void flush_receiver(void)
+{
+    sent = ucp_worker_flush_nbx(receiver, &plain);
+}
+
+/* The clock moves first, so that the receiver has found all its peers idle. */
+static void fall_silent(void)
+{
+    for (int review = 0; review < 3; review++) {
+        advance_clocks(0.025);
+        progress_receiver();
+    }
+    for (int pass = 0; pass < 500; pass++)
+        progress_receiver();
+}
+
+static void many_peers(void **state)
+{
+    (void)state;
+    ucp_worker_h crowd[CROWD];
+    for (int i = 0; i < CROWD; i++) {
+        assert_int_equal(ucp_worker_create(context, &(ucp_worker_params_t){0}, &crowd[i]), UCS_OK);
+        posted = ucp_tag_recv_nbx(receiver, NULL, 0, TAG, UINT64_MAX, &plain);
+        sent = ucp_tag_send_nbx(connect_to(crowd[i], receiver), NULL, 0, TAG, &plain);
+        finish(&sent);
+        finish(&posted);
+    }
+    check_costs({NULL, fall_silent, {0, 0}, NULL},
+                {"idle progress", progress_receiver, {110, 0}, NULL},
+                {"empty flush", flush_receiver, {200, 0}, was_sent},
+                {"post a receive", post_tag, {110, 0}, NULL},
+                {"send, and ring", send_tag, {170, 0}, was_sent},
+                {"answer, and deliver", progress_receiver, {400, 0}, has_landed});
+    for (int i = 0; i < CROWD; i++)
+        ucp_worker_destroy(crowd[i]);
 }
 
 static void send_newest_tag(void)
@@ -357,6 +469,8 @@ int main(void)
         cmocka_unit_test_setup_teardown(streams, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(remote_memory, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(memory_of_the_program, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(many_peers, over_shared_memory, close_pair),
+        cmocka_unit_test_setup_teardown(long_messages, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(deep_matching, over_shared_memory, close_pair),
         cmocka_unit_test_setup_teardown(tags_over_tcp, over_tcp, close_pair),
     };

@@ -92,14 +92,12 @@ static bool make_room(fr_shm_link *shm, size_t length)
     return puts->end + entry_size(length) <= LOG_SIZE / 2;
 }
 
-fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, const fr_direct_guard *guard,
-                                        uint32_t *number)
+fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, uint32_t *number)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
     fr_delegation *puts = &shm->delegation;
     *number = puts->next;
-    /* The gate is there once a cross-process copy has been made, so taking back can work too. */
-    if (!shm->gate || shm->gate->identity != guard->gate || shm->ring.peer_sleeps)
+    if (shm->ring.peer_sleeps)
         return FR_DELEGATE_NO;
     if (fr_likely(puts->first != puts->next))
         return puts->end + entry_size(length) <= LOG_SIZE || make_room(shm, length)
@@ -209,29 +207,38 @@ static bool is_overdue(fr_shm_link *shm)
     return false;
 }
 
-fr_delegate_outcome fr_delegate_collect(fr_link *link, fr_delegate_urgency urgency)
+static bool take_refusals(fr_shm_link *shm)
+{
+    uint32_t before = shm->delegation.refusals;
+    shm->delegation.refusals = shm->ring.theirs->refused_puts;
+    return shm->delegation.refusals != before;
+}
+
+fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
     fr_delegation *puts = &shm->delegation;
     fr_delegate_outcome outcome = {0};
-    if (urgency == FR_DELEGATE_NOW)
+    if (all)
         insist(shm, &outcome);
-    else if (urgency == FR_DELEGATE_LOOK || target_has_read(shm))
-        forget_before(puts, (uint32_t)shm->ring.theirs->next_put);
-    else if (is_overdue(shm))
+    else if (target_has_read(shm) || is_overdue(shm))
         take_back(shm, &outcome);
-    if (urgency == FR_DELEGATE_OVERDUE && puts->first == puts->collected && !outcome.abandoned)
-        return outcome;
-
-    if (outcome.abandoned)
+    if (outcome.abandoned) {
+        puts->abandoned = true;
         puts->first = puts->next;
-    if (puts->first == puts->next && puts->log)
-        close_log(shm);
-    uint32_t refusals = shm->ring.theirs->refused_puts;
-    outcome.refused |= refusals != puts->refusals;
-    puts->refusals = refusals;
+    }
+    if (puts->collected != puts->first)
+        outcome.refused |= take_refusals(shm);
     puts->collected = puts->first;
+    if (puts->first == puts->next)
+        close_log(shm);
     return outcome;
+}
+
+bool fr_delegate_was_refused_late(fr_link *link)
+{
+    fr_shm_link *shm = (fr_shm_link *)link;
+    return fr_unlikely(shm->delegation.abandoned) && take_refusals(shm);
 }
 
 /* The target */

@@ -23,6 +23,7 @@ typedef struct {
     uint32_t next;
     uint32_t refusals;   /* that have been reported... */
     uint32_t collected;  /* ...of the puts before this number */
+    bool abandoned;      /* some, ever */
     uint32_t due_up_to;  /* the puts before this number are taken back... */
     uint64_t due;        /* ...at this time, unless that is zero */
     uint64_t written_to; /* the ring's position after the last put or probe... */
@@ -37,9 +38,9 @@ typedef enum {
     FR_DELEGATE_PROBE, /* no; but a frame that the target reads would show that it is at work */
 } fr_delegate_advice;
 
-/* Whether to delegate this put. With a yes comes the `*number` for its frame. */
-fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, const fr_direct_guard *guard,
-                                        uint32_t *number);
+/* Whether to delegate a put whose key has served a cross-process copy. With a yes comes the
+ * `*number` for its frame. */
+fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, uint32_t *number);
 
 /* Each follows the sending of that frame. */
 void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
@@ -49,18 +50,16 @@ void fr_delegate_note_probe(fr_link *link);
 /* Puts are counted as they are delegated, and once they are known to be over. */
 const fr_delegation *fr_delegate_state(const fr_link *link);
 
-typedef enum {
-    FR_DELEGATE_LOOK,    /* only learn what the target has done */
-    FR_DELEGATE_OVERDUE, /* take them back if it has had long enough */
-    FR_DELEGATE_NOW,     /* leave none outstanding */
-} fr_delegate_urgency;
-
 typedef struct {
     bool refused;   /* a key was stale */
     bool abandoned; /* some could not be taken back, and wait for the target like any other frame */
 } fr_delegate_outcome;
 
-fr_delegate_outcome fr_delegate_collect(fr_link *link, fr_delegate_urgency urgency);
+/* Learns what the target has done, and takes back the puts that are overdue, or `all`. */
+fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all);
+
+/* Whether the target has refused an abandoned put since the last call. */
+bool fr_delegate_was_refused_late(fr_link *link);
 
 /* The target. These accept any link. */
 

@@ -34,10 +34,10 @@ fr_doorbell *fr_doorbell_map(pid_t process, int memfd, uint64_t owner);
 void fr_doorbell_unmap(fr_doorbell *doorbell);
 
 /* Whoever takes the bit also sees all that the caller has written before this. */
-FR_INLINE void fr_doorbell_ring(fr_doorbell *doorbell, unsigned slot)
+FR_INLINE void fr_doorbell_ring(fr_doorbell *doorbell, unsigned number)
 {
-    unsigned word = slot % FR_DOORBELL_BITS / 64;
-    atomic_fetch_or(&doorbell->words[word], UINT64_C(1) << slot % 64);
+    unsigned word = number % FR_DOORBELL_BITS / 64;
+    atomic_fetch_or(&doorbell->words[word], UINT64_C(1) << number % 64);
     atomic_fetch_or(&doorbell->summary, UINT64_C(1) << word);
 }
 

@@ -123,7 +123,8 @@ void fr_ring_set_fini(fr_ring_set *set)
 static bool grow_slots(fr_ring_set *set)
 {
     unsigned count = set->slot_count ? 2 * set->slot_count : MOST_HOT;
-    fr_ring_link **slots = reallocarray((void *)set->slots, count, sizeof(fr_ring_link *));
+    fr_ring_link **slots =
+        (fr_ring_link **)realloc((void *)set->slots, count * sizeof(fr_ring_link *));
     if (!slots)
         return false;
     set->slots = slots;

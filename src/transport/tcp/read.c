@@ -109,6 +109,10 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
         memcpy(&total, bytes + from, PREFIX);
         if (fr_unlikely((uint32_t)total == FR_MAGIC) && take_notice(link, total))
             return to;
+        if (fr_unlikely(total & FR_TCP_RESERVED)) { /* as in any text */
+            fr_tcp_link_end(link, UCS_ERR_IO_ERROR, "it sent a malformed frame");
+            return to;
+        }
         if ((total & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
             acknowledge_soon(link);
         size_t start = from + PREFIX + (total >> FR_TCP_PADDING_SHIFT & FR_TCP_MOST_PADDING);

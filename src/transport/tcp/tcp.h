@@ -23,6 +23,9 @@
 #define FR_TCP_PADDING_SHIFT 56
 #define FR_TCP_MOST_PADDING (FR_CACHE_LINE - 1)
 
+/* These bits of the length are zero. */
+#define FR_TCP_RESERVED (UINT64_C(0x40ff) << 48)
+
 /* What may stand in place of a length: the first eight bytes of a greeting of this kind. */
 static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
 {

@@ -11,6 +11,8 @@
 #define TRAP_FLAG 0x100ULL
 
 static volatile cost counted;
+static unsigned interrupt_at;
+static void (*volatile pending_interruption)(void);
 static bool clocks_stopped;
 static struct timespec stopped_at;
 
@@ -29,11 +31,24 @@ void stop_clocks(bool stopped)
     clocks_stopped = stopped;
 }
 
+void advance_clocks(double seconds)
+{
+    stopped_at.tv_nsec += (long)(seconds * 1e9);
+    stopped_at.tv_sec += stopped_at.tv_nsec / 1000000000;
+    stopped_at.tv_nsec %= 1000000000;
+}
+
 /* The kernel clears the flag while a handler runs. */
 static void count_step(int number, siginfo_t *info, void *context)
 {
     (void)number, (void)info;
-    const void *next = (const void *)((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
+    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
+    if (pending_interruption && counted.instructions == interrupt_at) {
+        pending_interruption();
+        pending_interruption = NULL;
+        registers[REG_EFL] &= ~(greg_t)TRAP_FLAG;
+    }
+    const void *next = (const void *)registers[REG_RIP];
     counted.instructions++;
     counted.system_calls += memcmp(next, "\x0f\x05", 2) == 0;
 }
@@ -47,4 +62,16 @@ cost cost_of(void (*operation)(void))
     operation();
     __writeeflags(__readeflags() & ~TRAP_FLAG);
     return counted;
+}
+
+bool cut_in(void (*operation)(void), unsigned instructions, void (*interruption)(void))
+{
+    interrupt_at = instructions;
+    pending_interruption = interruption;
+    cost_of(operation);
+    if (!pending_interruption)
+        return true;
+    pending_interruption = NULL;
+    interruption();
+    return false;
 }
