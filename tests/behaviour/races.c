@@ -150,6 +150,7 @@ TEST(a_ring_going_cold_at_every_point_of_a_message, RACING)
     connect_peers(me, PEERS);
     check_that_links_cool();
     for (int reviews = 0; reviews <= REVIEWS_UNTIL_COLD; reviews++) {
+        race(speak, poll_hub, reviews, false);
         race(speak, review, reviews, false);
         race(speak, go_cold, reviews, false);
     }

@@ -325,10 +325,17 @@ static void clear_region(void)
     *region = 0;
 }
 
-static bool has_made_puts(void)
+static void pause_for_long(void)
+{
+    advance_clocks(0.01);
+    get(); /* which looks at the key again */
+}
+
+static bool has_made_one(void)
 {
     bool made = *region == word;
-    ucp_worker_progress(receiver);
+    progress_receiver();
+    progress_receiver();
     return made;
 }
 
@@ -345,11 +352,12 @@ static void memory_of_the_program(void **state)
     ucp_rkey_destroy(key);
     ucp_mem_unmap(context, memory);
     map_region(&own);
-    check_costs({"get", get, {720, 1}, NULL});
-    check_costs({NULL, clear_region, {0, 0}, NULL}, {"first put of a burst", put, {600, 1}, NULL},
-                {"another put", put, {420, 1}, NULL}, {"flush", flush, {360, 0}, NULL},
-                {"make one", progress_receiver, {1000, 0}, has_made_puts},
+    check_costs({NULL, clear_region, {0, 0}, NULL}, {"first put of a burst", put, {510, 0}, NULL},
+                {"another put", put, {420, 0}, NULL}, {"flush", flush, {360, 0}, NULL},
+                {"make one", progress_receiver, {700, 0}, has_made_one},
                 {"finish the flush", progress_sender, {600, 0}, has_flushed});
+    check_costs({NULL, pause_for_long, {0, 0}, NULL}, {"put after a pause", put, {1150, 1}, NULL},
+                {"get", get, {720, 1}, NULL});
     assert_int_equal(own, word);
     assert_int_equal(landed, word);
 }
@@ -387,7 +395,7 @@ static void long_messages(void **state)
                 {"invite the pieces", progress_receiver, {800, 0}, NULL},
                 {"wait for them", progress_receiver, {330, 0}, NULL},
                 {NULL, copy_pieces, {0, 0}, NULL},
-                {"finish the send", progress_sender, {500, 0}, long_was_sent});
+                {"finish the send", progress_sender, {360, 0}, long_was_sent});
 }
 
 static void flush_receiver(void)
@@ -419,10 +427,10 @@ static void many_peers(void **state)
     }
     check_costs({NULL, fall_silent, {0, 0}, NULL},
                 {"idle progress", progress_receiver, {110, 0}, NULL},
-                {"empty flush", flush_receiver, {200, 0}, was_sent},
+                {"empty flush", flush_receiver, {185, 0}, was_sent},
                 {"post a receive", post_tag, {110, 0}, NULL},
                 {"send, and ring", send_tag, {170, 0}, was_sent},
-                {"answer, and deliver", progress_receiver, {400, 0}, has_landed});
+                {"answer, and deliver", progress_receiver, {360, 0}, has_landed});
     for (int i = 0; i < CROWD; i++)
         ucp_worker_destroy(crowd[i]);
 }
