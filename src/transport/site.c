@@ -5,6 +5,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -24,7 +25,10 @@ enum {
     LOOKS_WITHOUT_TCP = 128,
     LOOKS_WITH_QUIET_TCP = 16,
     LOOKS_WITH_HOT_TCP = 32,
+    QUIET_PER_PAUSE = 16,
 };
+
+#define LONGEST_PAUSE (4 * FR_MICROSECOND)
 
 static bool both_offer_fabric(const fr_site *site, const fr_identity *peer)
 {
@@ -281,13 +285,34 @@ static bool network_needs_polling(const fr_site *site)
     return site->tcp.hot_count || !fr_list_empty(&site->tcp.stalled) || site->ofi.link_count;
 }
 
+/*
+ * A program that tests for messages as it computes would spend most of its time asking the kernel.
+ * So sockets that have been quiet are left alone for a small part of that time.
+ */
+static bool sockets_are_due(fr_site *site)
+{
+    uint64_t now = fr_now();
+    if (site->tcp.had_traffic) {
+        site->tcp.had_traffic = false;
+        site->quiet_since = now;
+    } else if (now < site->sockets_due) {
+        return false;
+    }
+    site->sockets_due = now + fr_min((now - site->quiet_since) / QUIET_PER_PAUSE, LONGEST_PAUSE);
+    return true;
+}
+
 static FR_NOINLINE unsigned look_around(fr_site *site)
 {
     unsigned pass = site->look_pass = site->home.pass, idle = pass - site->busy_pass, count = 0;
     bool rings_busy = idle <= BUSY_FOR_PASSES;
     site->look_countdown = 1;
     if (network_needs_polling(site)) {
-        count = fr_tcp_poll(&site->tcp) + (site->ofi.link_count ? fr_ofi_poll(&site->ofi) : 0);
+        bool due = !site->tcp.hot_count || sockets_are_due(site);
+        if (!due && site->tcp.hot_count > FR_TCP_READ_DIRECTLY)
+            site->poll_countdown++; /* so many are read through epoll, which must wait too */
+        count = (due ? fr_tcp_poll(&site->tcp) : 0) +
+                (site->ofi.link_count ? fr_ofi_poll(&site->ofi) : 0);
         if ((count || !idle) && pass - site->clock_pass < PASSES_PER_LOOK &&
             site->tcp.hot_count <= FR_TCP_READ_DIRECTLY)
             return count;
@@ -325,7 +350,7 @@ unsigned fr_site_progress(fr_site *site)
 
 void fr_site_look_everywhere(fr_site *site)
 {
-    site->tick = 0;
+    site->tick = site->sockets_due = 0;
     site->look_countdown = site->poll_countdown = 1;
 }
 

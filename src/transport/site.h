@@ -20,7 +20,8 @@ typedef struct {
     unsigned rest_pass;  /* ...the rings were let cool */
 
     uint64_t tick;
-    bool bell_rung;        /* by fr_site_ring_bell() */
+    uint64_t quiet_since, sockets_due; /* see sockets_are_due() */
+    bool bell_rung;                    /* by fr_site_ring_bell() */
     atomic_bool signalled; /* by the application, whose next attempt to sleep must fail */
     fr_tcp tcp;
     fr_ofi ofi;

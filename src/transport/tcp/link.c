@@ -10,7 +10,7 @@
 
 void fr_tcp_link_heat(fr_tcp_link *link)
 {
-    link->active = true;
+    link->active = link->tcp->had_traffic = true;
     if (!fr_list_linked(&link->hot_node) && !link->ended) {
         fr_list_append(&link->tcp->hot, &link->hot_node);
         link->tcp->hot_count++;

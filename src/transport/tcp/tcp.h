@@ -37,7 +37,8 @@ typedef struct fr_tcp {
     fr_list stalled;
     unsigned hot_count;
     unsigned link_count;
-    char *buffer; /* every link reads into this one, unless it has stalled and kept it */
+    bool had_traffic; /* since the worker last cleared this */
+    char *buffer;     /* every link reads into this one, unless it has stalled and kept it */
     uint64_t last_review;
 
     fr_list holding; /* links whose peers' kernels may be holding frames back */
