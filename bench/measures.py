@@ -136,6 +136,7 @@ TOUCHED = [
         ("latency", 8),
         ("latency", 4 * KIB),
         ("latency", 64 * KIB),
+        ("latency", MIB),
         ("rate", 8),
         ("bandwidth", 64 * KIB),
         ("bandwidth", MIB),

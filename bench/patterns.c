@@ -87,20 +87,6 @@ static void exchange_cold(size_t bytes)
     exchange_at(steps % (POOL_BYTES / bytes) * bytes, bytes);
 }
 
-/* The ranks work on a buffer by turns, as the stages of a sweep do. */
-static void relay(size_t bytes)
-{
-    for (int sender = 0; sender < RANKS; sender++) {
-        if (sender == rank) {
-            write_words(outgoing, bytes, seed_of(rank));
-            MPI_Send(outgoing, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD);
-        } else {
-            MPI_Recv(incoming, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-            read_words(incoming, bytes, seed_of(peer), 1);
-        }
-    }
-}
-
 /* The face of a cube whose rows lie a plane apart, as a derived datatype. */
 static void face(size_t edge)
 {
@@ -204,7 +190,6 @@ typedef struct {
 static const pattern patterns[] = {
     {"exchange", exchange, NULL},
     {"exchange-cold", exchange_cold, NULL},
-    {"relay", relay, NULL},
     {"face", face, NULL},
     {"allreduce", allreduce, NULL},
     {"all-to-all", all_to_all, NULL},

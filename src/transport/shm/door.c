@@ -210,9 +210,10 @@ ucs_status_t fr_shm_open(fr_shm *shm)
 {
     fr_home *home = shm->rings->home;
     fr_doorbell *doorbell = fr_doorbell_create(home->self.id, &home->self.doorbell_memfd);
-    if (!doorbell)
+    if (doorbell) /* without one, every link is polled */
+        shm->rings->doorbell = doorbell;
+    else if (fr_errno_is_shortage(errno))
         return fr_system_failure("create a doorbell for shared memory");
-    shm->rings->doorbell = doorbell;
 
     fr_door_address address;
     fr_shm_name_door(shm, false, home->self.id, &address);
