@@ -97,7 +97,9 @@ class Job:
 
 def print_tables(bench: Bench, prefix: Path, wanted: re.Pattern[str]) -> None:
     for place in PLACES:
-        rows = {title: line for title, line in PATTERNS.items() if wanted.search(f"{place}, {title}")}
+        rows = {
+            title: line for title, line in PATTERNS.items() if wanted.search(f"{place}, {title}")
+        }
         if not rows:
             continue
         program = compile_program(bench, prefix, "patterns")

@@ -45,7 +45,9 @@ class Outcome:
 def run_lammps(bench: Bench, stack: Stack, folder: Path) -> Outcome:
     (folder / "in.liquid").write_text(LAMMPS_INPUT)
     output = output_of(stack.command(bench, "lmp", "-in", "in.liquid", "-log", "none"), folder)
-    found = re.search(r"^Step.*?\n(.*?)^Loop time of (\S+).*^Comm +\|.*?\|(.*?)\|", output, re.M | re.S)
+    found = re.search(
+        r"^Step.*?\n(.*?)^Loop time of (\S+).*^Comm +\|.*?\|(.*?)\|", output, re.M | re.S
+    )
     if not found:
         raise BenchError(f"LAMMPS did not finish on {stack}:\n{output}")
     return Outcome([float(found[2]), float(found[3])], found[1].splitlines())

@@ -27,6 +27,7 @@ typedef struct {
     bool drained;     /* something old has been received since the last review */
     bool is_slow;     /* or since the sender began to wait */
     bool at_limit;    /* the budget could not be extended the last time that it was needed */
+    bool all_patient; /* every offer in `buffered` has FR_WIRE_PATIENT */
     bool sends_first; /* an offer has had to be fetched, and nothing received since */
 } fr_backlog;
 

@@ -35,7 +35,6 @@ struct fr_conn {
     bool merge_invited;    /* the peer wants our endpoint to move here */
     bool held_busy;        /* the request at the front of the stream is in `queue` */
     bool fenced;           /* accesses must not overtake those that went as messages */
-    bool delegates;        /* puts are outstanding: see transport/shm/delegate.h */
     bool lost_sends;       /* it has ended with bytes undelivered, whose sends may have completed */
     bool asked_for_credit; /* for the stream, and none has come since */
 
@@ -69,9 +68,11 @@ struct fr_conn {
     fr_list offers; /* sends whose data has yet to leave, by their `offer_node`, oldest first */
     uint64_t offers_made;
     uint64_t rma_sent, rma_done;
-    struct { /* accesses that have failed, for flushes to report */
+    uint64_t puts_delegated, puts_over; /* see transport/shm/delegate.h */
+    struct {                            /* accesses that have failed, for flushes to report */
         uint64_t count, reported;
         uint64_t latest;     /* `rma_sent` when the last one did */
+        uint64_t latest_put; /* `puts_over` when the last delegated one did */
         ucs_status_t status; /* and how */
     } failures;
 
@@ -112,6 +113,11 @@ typedef enum {
 static inline int64_t fr_usable_budget(uint64_t budget)
 {
     return (int64_t)fr_max(4, fr_min(budget, INT64_MAX / 4));
+}
+
+FR_INLINE bool fr_conn_has_delegated_puts(const fr_conn *conn)
+{
+    return fr_unlikely(conn->puts_over != conn->puts_delegated);
 }
 
 /* Life cycle: conn_life.c */

@@ -112,7 +112,8 @@ bool fr_conn_loses_work(const fr_conn *conn)
                 return true;
         }
     }
-    return conn->in.left || conn->rma_done < conn->rma_sent || fr_flush_is_unmet(conn);
+    return conn->in.left || conn->rma_done < conn->rma_sent || fr_conn_has_delegated_puts(conn) ||
+           fr_flush_is_unmet(conn);
 }
 
 /* A peer that goes with nothing unfinished may be no news. Returns whether it logged. */
@@ -211,7 +212,7 @@ void fr_conn_end(fr_conn *conn, ucs_status_t status, const char *cause)
     fr_worker *worker = conn->worker;
     if (conn->status != UCS_OK)
         return;
-    if (conn->delegates)
+    if (fr_conn_has_delegated_puts(conn))
         fr_flush_collect_puts(conn, true);
     bool lossy = fr_conn_loses_work(conn);
     bool reported = cause && report(conn, status, cause, lossy);

@@ -404,14 +404,15 @@ static unsigned step_working(fr_conn *conn)
 
 unsigned fr_conn_advance(fr_conn *conn)
 {
-    unsigned count = fr_unlikely(conn->delegates) && fr_flush_collect_puts(conn, false);
+    unsigned count = fr_conn_has_delegated_puts(conn) && fr_flush_collect_puts(conn, false);
     count += step_working(conn);
     if (conn->status == UCS_OK)
         count += write_queue(conn);
     fr_conn_resume_held(conn); /* a client's credit can grow as its link is replaced */
     if (fr_unlikely(!fr_list_empty(&conn->flushes)))
         count += fr_flush_advance(conn);
-    if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working) || conn->delegates) {
+    if (!fr_list_empty(&conn->queue) || !fr_list_empty(&conn->working) ||
+        fr_conn_has_delegated_puts(conn)) {
         if (!fr_list_linked(&conn->busy_node))
             fr_list_append(&conn->worker->busy, &conn->busy_node);
     } else {
@@ -425,7 +426,8 @@ bool fr_conn_is_blocked(const fr_conn *conn)
 {
     if (conn->status != UCS_OK)
         return fr_remote_in_use(conn->link);
-    if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue) || conn->delegates)
+    if (!fr_list_empty(&conn->working) || fr_list_empty(&conn->queue) ||
+        fr_conn_has_delegated_puts(conn))
         return false;
     const fr_request *first = fr_request_at(conn->queue.next);
     return is_marker(first) ? !marker_may_pass(conn, first) : conn->link->blocked;

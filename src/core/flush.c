@@ -10,11 +10,15 @@
 
 /* Accesses */
 
+static bool has_accesses_under_way(const fr_conn *conn)
+{
+    return conn->rma_done < conn->rma_sent || fr_conn_has_delegated_puts(conn);
+}
+
 static void track(fr_conn *conn)
 {
-    bool unflushed =
-        conn->status == UCS_OK && (conn->rma_done < conn->rma_sent || conn->delegates ||
-                                   conn->failures.reported != conn->failures.count);
+    bool unflushed = conn->status == UCS_OK && (has_accesses_under_way(conn) ||
+                                                conn->failures.reported != conn->failures.count);
     if (!unflushed) {
         fr_list_detach(&conn->unflushed_node);
     } else if (!fr_list_linked(&conn->unflushed_node)) {
@@ -32,10 +36,8 @@ uint64_t fr_flush_note_access(fr_conn *conn)
 
 void fr_flush_note_done(fr_conn *conn, uint64_t sequence)
 {
-    if (conn->link->kind == FR_LINK_SHM && fr_delegate_was_refused_late(conn->link))
-        fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
     conn->rma_done = fr_max(conn->rma_done, sequence);
-    conn->fenced &= conn->rma_done < conn->rma_sent;
+    conn->fenced &= has_accesses_under_way(conn);
     track(conn);
 }
 
@@ -58,27 +60,24 @@ void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status)
 
 void fr_flush_note_delegation(fr_conn *conn)
 {
-    conn->delegates = true;
+    if (conn->puts_delegated++ != conn->puts_over)
+        return;
     track(conn);
     fr_conn_mark_busy(conn);
 }
 
 bool fr_flush_collect_puts(fr_conn *conn, bool all)
 {
-    const fr_delegation *puts = fr_delegate_state(conn->link);
-    uint32_t before = puts->first;
+    uint64_t before = conn->puts_over;
     fr_delegate_outcome outcome = fr_delegate_collect(conn->link, all);
-    conn->delegates = puts->first != puts->next;
-    if (outcome.abandoned)
-        fr_flush_note_access(conn);
+    conn->puts_over = conn->puts_delegated - outcome.outstanding;
     if (outcome.refused) {
-        /* It counts as an access, so that no flush that began before it is taken to cover it. */
-        conn->rma_done += conn->rma_done == conn->rma_sent;
-        conn->rma_sent++;
+        conn->failures.latest_put = conn->puts_over;
         fr_flush_note_refusal(conn, UCS_ERR_INVALID_ADDR);
     }
+    conn->fenced &= has_accesses_under_way(conn);
     track(conn);
-    return puts->first != before;
+    return conn->puts_over != before;
 }
 
 /* Which access failed is not always known, so only a flush that covers them all settles it. */
@@ -86,7 +85,8 @@ static ucs_status_t report_failures(fr_conn *conn, const fr_request *request)
 {
     if (request->flush.reported == conn->failures.count)
         return UCS_OK;
-    if (request->flush.covers >= conn->failures.latest)
+    if (request->flush.covers >= conn->failures.latest &&
+        request->flush.last_put >= conn->failures.latest_put)
         conn->failures.reported = conn->failures.count;
     track(conn);
     return conn->failures.status;
@@ -143,6 +143,11 @@ static bool awaits_offers(const fr_conn *conn, const fr_request *request)
                request->flush.last_offer;
 }
 
+static bool awaits_puts(const fr_conn *conn, const fr_request *request)
+{
+    return conn->puts_over < request->flush.last_put;
+}
+
 static bool ends_connection(const fr_conn *conn, const fr_request *request)
 {
     return (request->flags & FR_REQUEST_CLOSING) && conn->via_listener;
@@ -173,7 +178,7 @@ static void draw_acknowledgement(fr_conn *conn)
 /* May end the connection, and so complete the request, if memory is short. */
 static bool is_over(fr_conn *conn, fr_request *request)
 {
-    if (awaits_offers(conn, request))
+    if (awaits_offers(conn, request) || awaits_puts(conn, request))
         return false;
     if (ends_connection(conn, request) && is_transferring(conn)) {
         request->flush.bytes = NOT_YET;
@@ -241,6 +246,8 @@ static void enter_later_stages(fr_request *request)
 static bool is_met(const fr_conn *conn, const fr_request *request)
 {
     uint64_t bytes = request->flush.bytes;
+    if (awaits_puts(conn, request))
+        return false;
     return bytes == NOT_YET ? !awaits_offers(conn, request) && has_delivered(conn, conn->link->sent)
                             : has_delivered(conn, bytes);
 }
@@ -268,7 +275,7 @@ void fr_flush_answered(fr_request *request)
     enter_later_stages(request);
 }
 
-static void ask_peer(fr_request *request)
+static void start_flush(fr_request *request)
 {
     fr_conn *conn = request->conn;
     bool has_offers = awaits_offers(conn, request);
@@ -292,34 +299,11 @@ static void ask_peer(fr_request *request)
     fr_conn_submit(conn, request, FR_SEND_NOW);
 }
 
-static fr_step await_delegated_puts(fr_request *request)
-{
-    const fr_delegation *puts = fr_delegate_state(request->conn->link);
-    if ((int32_t)(request->flush.next_put - puts->first) > 0)
-        return FR_STEP_WAITING;
-    if (request->flush.next_put == puts->next) /* so any that have been counted since are its own */
-        request->flush.covers = request->conn->rma_sent;
-    fr_list_remove(&request->node);
-    ask_peer(request);
-    return FR_STEP_FINISHED;
-}
-
-static void start_flush(fr_request *request)
-{
-    fr_conn *conn = request->conn;
-    if (conn->delegates) {
-        request->flush.next_put = fr_delegate_state(conn->link)->next;
-        fr_conn_work(conn, request, await_delegated_puts);
-    } else {
-        ask_peer(request);
-    }
-}
-
 static void take_back_puts(fr_worker *worker)
 {
     fr_list_each_safe (at, &worker->unflushed) {
         fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
-        if (conn->delegates)
+        if (fr_conn_has_delegated_puts(conn))
             fr_flush_collect_puts(conn, true);
     }
 }
@@ -329,6 +313,7 @@ static void flush_conn(fr_conn *conn, fr_request *request)
     request->flush.covers = conn->rma_sent;
     request->flush.reported = conn->failures.reported;
     request->flush.last_offer = conn->offers_made;
+    request->flush.last_put = conn->puts_delegated;
     fr_conn_hold(conn, request, start_flush);
 }
 
@@ -336,8 +321,8 @@ static void flush_conn(fr_conn *conn, fr_request *request)
 
 void fr_flush_conn(fr_conn *conn, fr_request *request)
 {
-    if (conn->worker->depth)
-        take_back_puts(conn->worker);
+    if (conn->worker->depth && fr_conn_has_delegated_puts(conn))
+        fr_flush_collect_puts(conn, true);
     flush_conn(conn, request);
 }
 
@@ -370,7 +355,7 @@ void fr_flush_fence(fr_worker *worker)
     take_back_puts(worker);
     fr_list_each (at, &worker->unflushed) {
         fr_conn *conn = fr_container_of(at, fr_conn, unflushed_node);
-        conn->fenced = conn->rma_done < conn->rma_sent;
+        conn->fenced = has_accesses_under_way(conn);
     }
 }
 

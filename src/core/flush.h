@@ -5,9 +5,9 @@
  * exited. That has three stages:
  *
  *   1. Frames are written. Remote accesses that went as messages also need the peer's word, and
- *      any reply to a later one gives it, since the peer works in order. Delegated puts are
- *      waited for, or taken back.
+ *      any reply to a later one gives it, since the peer works in order.
  *   2. The data of offered messages leaves. The peer is asked to fetch what it has no receive for.
+ *      Delegated puts are made, or taken back.
  *   3. The link delivers: over TCP, the peer's kernel has acknowledged every byte.
  */
 #ifndef FR_CORE_FLUSH_H
@@ -28,10 +28,10 @@ void fr_flush_note_failure(fr_conn *conn, ucs_status_t status);
 /* The same for one that the peer has refused, which is also logged. */
 void fr_flush_note_refusal(fr_conn *conn, ucs_status_t status);
 
-/* A put has been delegated, where none was outstanding. Progress will see them through. */
+/* Counts a put that has been delegated. Progress will see it through. */
 void fr_flush_note_delegation(fr_conn *conn);
 
-/* As fr_delegate_collect(), for a connection that `delegates`. Returns whether any more are over.
+/* As fr_delegate_collect(), for a connection that has such puts. Returns whether any more are over.
  */
 bool fr_flush_collect_puts(fr_conn *conn, bool all);
 

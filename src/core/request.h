@@ -143,7 +143,7 @@ struct fr_request {
             uint64_t confirms;   /* and when the peer was asked */
             uint64_t reported;   /* `failures.reported` when the application asked */
             uint64_t last_offer; /* `offers_made`, likewise */
-            uint32_t next_put;   /* the number that the next delegated put would have had */
+            uint64_t last_put;   /* `puts_delegated`, likewise */
             uint64_t bytes;      /* the link's `sent`, once all that it covers has been written */
         } flush;
         unsigned pass;       /* of progress, in which a receive answered its own worker */

@@ -61,7 +61,7 @@ enum {
 enum {
     FR_WIRE_PIECES = 1 << 0,  /* an offer: the data can come in PIECE frames. SHARE: send it so */
     FR_WIRE_IN_FLOW = 1 << 2, /* an offer: an earlier one on this link had yet to be taken */
-    FR_WIRE_PATIENT = 1 << 3, /* a buffered offer: few programs count on that, so fetch it late */
+    FR_WIRE_PATIENT = 1 << 3, /* a buffered offer that UCX would not buffer: fetch it late */
 };
 
 /* What a WAITING frame waits for. */

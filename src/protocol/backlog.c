@@ -136,9 +136,7 @@ static bool is_awaited(fr_backlog *backlog)
 
 static bool can_wait_longer(const fr_backlog *backlog)
 {
-    const fr_message *offer = oldest_offer(backlog);
-    return offer && (offer->wire_flags & FR_WIRE_PATIENT) && !backlog->waits &&
-           backlog->stalled < SHORT_PATIENCE;
+    return backlog->all_patient && !backlog->waits && backlog->stalled < SHORT_PATIENCE;
 }
 
 static void review(fr_conn *conn, uint64_t period, waits application)
@@ -210,6 +208,9 @@ void fr_backlog_add_offer(fr_message *message)
         return;
     }
     watch(conn);
+    conn->backlog.all_patient =
+        (message->wire_flags & FR_WIRE_PATIENT) &&
+        (conn->backlog.all_patient || fr_list_empty(&conn->backlog.buffered));
     fr_list_append(&conn->backlog.buffered, node);
     if (conn->backlog.sends_first)
         fetch_what_fits(conn);

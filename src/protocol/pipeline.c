@@ -14,13 +14,15 @@
 
 /* The receiver */
 
+/*
+ * Not in a one-way flow, where both ends do nothing but copy and are done sooner with half a direct
+ * copy each. Nor if the sender has kept us waiting and has said nothing since, for it is computing.
+ */
 bool fr_pipeline_suits(const fr_request *request)
 {
     const fr_conn *conn = request->conn;
     const fr_worker *worker = conn->worker;
     bool is_sending = fr_id_find(&worker->requests.ids, worker->last_offer);
-    /* In a one-way flow both ends do nothing but copy, and are done sooner with half a copy each.
-     */
     return conn->link->kind == FR_LINK_SHM && (request->offer_flags & FR_WIRE_PIECES) &&
            (is_sending || !(request->offer_flags & FR_WIRE_IN_FLOW)) &&
            conn->frames_received != conn->pipeline.stalled_at;

@@ -17,7 +17,7 @@
  */
 #define BUFFERED_WITHOUT_COPIES FR_MIB
 
-/* Where it can, it stops below this. Fetching longer ones early would only take memory. */
+/* With cross-process copies, UCX buffers nothing this long unless the send asks to be quick. */
 #define BUFFERED_WITH_COPIES (16 * FR_KIB)
 
 /* Choosing */

@@ -107,9 +107,9 @@ static bool may_bypass_target(const fr_conn *conn, const fr_key *key)
 /* The same for a copy that is about to be made, and which must not overtake delegated puts. */
 static bool clear_way_past_target(fr_conn *conn, const fr_key *key)
 {
-    if (conn->delegates && may_bypass_target(conn, key))
+    if (fr_conn_has_delegated_puts(conn) && may_bypass_target(conn, key))
         fr_flush_collect_puts(conn, true);
-    return may_bypass_target(conn, key);
+    return may_bypass_target(conn, key) && !fr_conn_has_delegated_puts(conn);
 }
 
 static bool may_copy_across(fr_conn *conn, const fr_key *key)
@@ -137,8 +137,7 @@ bool fr_rma_delegate(fr_conn *conn, const void *data, size_t length, const fr_ke
     fr_delegate_advice advice = fr_delegate_consider(conn->link, length, &head.number);
     if (advice == FR_DELEGATE_YES && fr_conn_send_now(conn, &head, sizeof head, data, length)) {
         fr_delegate_note_put(conn->link, address, data, length, &key->guard);
-        if (!conn->delegates)
-            fr_flush_note_delegation(conn);
+        fr_flush_note_delegation(conn);
         return true;
     }
     if (advice == FR_DELEGATE_PROBE && fr_conn_send_now(conn, &head, sizeof head, NULL, 0))

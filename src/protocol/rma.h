@@ -35,9 +35,14 @@ FR_INLINE void *fr_rma_pointer(const fr_conn *conn, const fr_key *key, uint64_t 
 /* Logs, and returns the error for a key whose region has been unmapped. */
 ucs_status_t fr_rma_report_stale(void);
 
-/* These finish an access at once, with no request; or do nothing that shows. */
+/*
+ * Delegates a put if that is worthwhile. If it only might become so, it may send a probe and have
+ * the next flush make progress.
+ */
 bool fr_rma_delegate(fr_conn *conn, const void *data, size_t length, const fr_key *key,
                      uint64_t address);
+
+/* These two finish an access at once, with no request; or do nothing that shows. */
 bool fr_rma_put_now(fr_conn *conn, const void *data, size_t length, fr_key *key, uint64_t address);
 bool fr_rma_get_now(fr_conn *conn, void *data, size_t length, fr_key *key, uint64_t address);
 

@@ -85,6 +85,35 @@ TEST(a_receive_finishes_whenever_its_sender_stops, .apart = true, .shared_memory
     }
 }
 
+TEST(pieces_for_an_absent_receiver_leave_room_for_short_messages, .apart = true,
+     .shared_memory = true)
+{
+    require_copies(me);
+    for (ucp_tag_t turn = 0; turn < 30; turn++) { /* the ring grows as they pass */
+        note("turn %lu", turn);
+        size_t size = LARGE + turn * 100 * KIB;
+        if (me->rank == SENDER) {
+            transfer sending = start_send(me->ep, size, TAG + turn);
+            hear_value(me, RECEIVER);
+            progress_for(me, 0.002);
+            send_message(me, 60 * KIB, TAG - 1);
+            tell_value(me, RECEIVER, 0);
+            finish_send(me, sending);
+            send_message(me, size, TAG - 2);
+            continue;
+        }
+        await_arrival(me, TAG + turn);
+        transfer receiving = post_receive(me->worker, size, TAG + turn, EXACT);
+        progress(me);
+        tell_value(me, SENDER, 0);
+        repeat_until(has_news(me, SENDER), usleep(100));
+        hear_value(me, SENDER);
+        finish_receive(me, receiving, size, TAG + turn);
+        expect_message(me, 60 * KIB, TAG - 1);
+        expect_message(me, size, TAG - 2);
+    }
+}
+
 /* Short puts */
 
 static void put_word(role *me, const window *to, size_t index, uint64_t value)
@@ -145,6 +174,48 @@ TEST(short_puts_reach_a_target_that_has_just_stopped, ON_ONE_HOST)
         reach_stopped_target(me, count, true);
         reach_stopped_target(me, count, false);
     }
+}
+
+TEST(a_flush_does_not_wait_for_what_follows_it, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, KIB);
+    put_until_target_stops(me, &shared);
+    if (me->rank == ORIGIN) {
+        static const uint64_t one = 1;
+        const ucp_request_param_t add = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                         .datatype = ucp_dt_make_contig(sizeof one)};
+        put_word(me, &shared, 1, 7);
+        void *flush = ucp_ep_flush_nbx(me->ep, &no_options);
+        abandon(ucp_atomic_op_nbx(me->ep, UCP_ATOMIC_OP_ADD, &one, 1, shared.remote + 8,
+                                  shared.rkey, &add));
+        await(me, flush);
+    }
+    idle_barrier(me);
+    if (me->rank == TARGET)
+        progress_until(me, ((uint64_t *)shared.local)[1] == 8);
+    close_window(me, &shared);
+}
+
+TEST(a_flush_succeeds_if_the_target_left_after_the_last_put, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, KIB);
+    if (me->rank == TARGET) {
+        progress_until(me, ((uint64_t *)shared.local)[1] == 7);
+        shut_down(me);
+        leave(me);
+    }
+    for (uint64_t i = 0; i < 1000; i++) {
+        put_word(me, &shared, 0, i);
+        flush_endpoint(me);
+    }
+    put_word(me, &shared, 1, 7);
+    void *flush = ucp_ep_flush_nbx(me->ep, &no_options);
+    await_exit(TARGET);
+    usleep(20000);
+    await(me, flush);
+    leave(me);
 }
 
 TEST(a_fence_orders_short_puts_before_a_store, ON_ONE_HOST)

@@ -127,6 +127,12 @@ TEST(files_may_only_be_small, CONFINED)
     work_over(me, "tcp");
 }
 
+TEST(files_may_only_be_empty, CONFINED)
+{
+    check(setrlimit(RLIMIT_FSIZE, &(struct rlimit){0, 0}) == 0);
+    work_over(me, "tcp");
+}
+
 TEST(loopback_is_down, CONFINED)
 {
     if (me->rank == 0) {

@@ -353,11 +353,12 @@ static void memory_of_the_program(void **state)
     ucp_mem_unmap(context, memory);
     map_region(&own);
     check_costs({NULL, clear_region, {0, 0}, NULL}, {"first put of a burst", put, {510, 0}, NULL},
-                {"another put", put, {420, 0}, NULL}, {"flush", flush, {360, 0}, NULL},
-                {"make one", progress_receiver, {700, 0}, has_made_one},
-                {"finish the flush", progress_sender, {600, 0}, has_flushed});
+                {"another put", put, {420, 0}, NULL}, {"flush", flush, {490, 0}, NULL},
+                {NULL, clear_region, {0, 0}, NULL},
+                {"make one", progress_receiver, {600, 0}, has_made_one},
+                {"finish the flush", progress_sender, {520, 0}, has_flushed});
     check_costs({NULL, pause_for_long, {0, 0}, NULL}, {"put after a pause", put, {1150, 1}, NULL},
-                {"get", get, {720, 1}, NULL});
+                {"get", get, {780, 1}, NULL});
     assert_int_equal(own, word);
     assert_int_equal(landed, word);
 }

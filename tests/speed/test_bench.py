@@ -38,6 +38,20 @@ class Bench(unittest.TestCase):
         output = self.compare("targets", "")
         self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 16, output)
 
+    def test_many_peers_get_a_verdict(self):
+        output = self.compare("peers", "^127 peers")
+        self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 4, output)
+
+    def test_patterns_check_their_data_on_every_stack(self):
+        (self.other / "bin").mkdir()
+        for name in "mpicc", "mpiexec":
+            script = self.other / "bin" / name
+            script.write_text(f'#!/bin/sh\nexec {name}.openmpi "$@"\n')
+            script.chmod(0o755)
+        (self.build / "bin").symlink_to(BUILD / "bin")
+        output = self.compare("patterns", "^Shared memory")
+        self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 21, output)
+
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
         for name in "shared-memory", "tcp":

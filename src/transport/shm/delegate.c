@@ -57,7 +57,7 @@ static bool target_has_read(fr_shm_link *shm)
 static void forget_before(fr_delegation *puts, uint32_t number)
 {
     if (number - puts->first > puts->next - puts->first)
-        return; /* abandoned puts are still ahead, or the peer has written nonsense */
+        return; /* the peer has written nonsense */
     for (; puts->first != number; puts->first++)
         puts->start += entry_size(((entry *)(puts->log + puts->start))->length);
 }
@@ -71,7 +71,7 @@ static bool open_log(fr_shm_link *shm)
         shm->shm->spare_log = NULL;
     }
     puts->start = puts->end = 0;
-    puts->due = 0;
+    puts->due = puts->stuck_since = 0;
     return puts->log;
 }
 
@@ -128,11 +128,6 @@ void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t l
     fr_delegate_note_probe(link);
 }
 
-const fr_delegation *fr_delegate_state(const fr_link *link)
-{
-    return &((const fr_shm_link *)link)->delegation;
-}
-
 /* Taking puts back */
 
 /* Makes the oldest puts that share a key, in one call. Returns false if the kernel refuses one. */
@@ -173,19 +168,22 @@ static bool take_back(fr_shm_link *shm, fr_delegate_outcome *outcome)
     while (puts->first != puts->next && write_some(shm, outcome))
         continue;
     *word = turn(puts->first, NOBODY);
-    outcome->abandoned = puts->first != puts->next;
     return true;
 }
 
 static void insist(fr_shm_link *shm, fr_delegate_outcome *outcome)
 {
-    for (uint64_t start = fr_now(); !take_back(shm, outcome);) {
-        uint64_t waited = fr_now() - start;
+    fr_delegation *puts = &shm->delegation;
+    while (!take_back(shm, outcome)) {
+        if (!puts->stuck_since || puts->stuck_at != puts->first) {
+            puts->stuck_at = puts->first;
+            puts->stuck_since = fr_now();
+        }
+        uint64_t waited = fr_now() - puts->stuck_since;
         if (waited < PATIENCE)
             continue;
-        outcome->abandoned = waited > STOPPED || shm->ring.link.ops->peer_has_gone(&shm->ring.link);
-        if (outcome->abandoned)
-            return;
+        if (waited > STOPPED || shm->ring.link.ops->peer_has_gone(&shm->ring.link))
+            break;
         sched_yield();
     }
 }
@@ -207,13 +205,6 @@ static bool is_overdue(fr_shm_link *shm)
     return false;
 }
 
-static bool take_refusals(fr_shm_link *shm)
-{
-    uint32_t before = shm->delegation.refusals;
-    shm->delegation.refusals = shm->ring.theirs->refused_puts;
-    return shm->delegation.refusals != before;
-}
-
 fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
@@ -223,22 +214,16 @@ fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all)
         insist(shm, &outcome);
     else if (target_has_read(shm) || is_overdue(shm))
         take_back(shm, &outcome);
-    if (outcome.abandoned) {
-        puts->abandoned = true;
-        puts->first = puts->next;
+    if (puts->collected != puts->first) {
+        uint32_t refusals = shm->ring.theirs->refused_puts;
+        outcome.refused |= refusals != puts->refusals;
+        puts->refusals = refusals;
+        puts->collected = puts->first;
     }
-    if (puts->collected != puts->first)
-        outcome.refused |= take_refusals(shm);
-    puts->collected = puts->first;
-    if (puts->first == puts->next)
+    outcome.outstanding = puts->next - puts->first;
+    if (!outcome.outstanding)
         close_log(shm);
     return outcome;
-}
-
-bool fr_delegate_was_refused_late(fr_link *link)
-{
-    fr_shm_link *shm = (fr_shm_link *)link;
-    return fr_unlikely(shm->delegation.abandoned) && take_refusals(shm);
 }
 
 /* The target */
@@ -256,7 +241,6 @@ fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number)
         return FR_CLAIM_MADE;
     if (found != turn(number, INITIATOR))
         return FR_CLAIM_INVALID;
-    /* If it has died at that, making its puts again from the first does no harm. */
     return ring->hung_up ? FR_CLAIM_MINE : FR_CLAIM_WAIT;
 }
 

@@ -6,7 +6,8 @@
  * progress, so the initiator keeps a copy, and takes back those that lie in the ring for too long.
  *
  * The puts are numbered, and a word in the segment holds the next number and who is at work on it.
- * Each put is therefore made once, in order, by whichever side claims it.
+ * Each put is therefore made once, in order, by whichever side claims it. Only if the initiator
+ * dies while taking some back does the target make all of those, not knowing how far it got.
  */
 #ifndef FR_TRANSPORT_SHM_DELEGATE_H
 #define FR_TRANSPORT_SHM_DELEGATE_H
@@ -21,13 +22,14 @@ typedef struct {
     size_t start, end; /* within the log */
     uint32_t first;    /* the number of the put at `start` */
     uint32_t next;
-    uint32_t refusals;   /* that have been reported... */
-    uint32_t collected;  /* ...of the puts before this number */
-    bool abandoned;      /* some, ever */
-    uint32_t due_up_to;  /* the puts before this number are taken back... */
-    uint64_t due;        /* ...at this time, unless that is zero */
-    uint64_t written_to; /* the ring's position after the last put or probe... */
-    uint64_t written_at; /* ...and roughly when that was */
+    uint32_t refusals;    /* that have been reported... */
+    uint32_t collected;   /* ...of the puts before this number */
+    uint32_t due_up_to;   /* the puts before this number are taken back... */
+    uint64_t due;         /* ...at this time, unless that is zero */
+    uint32_t stuck_at;    /* the target has been seen at work on this put... */
+    uint64_t stuck_since; /* ...since this time, unless that is zero */
+    uint64_t written_to;  /* the ring's position after the last put or probe... */
+    uint64_t written_at;  /* ...and roughly when that was */
 } fr_delegation;
 
 /* The initiator. The link must be a shared-memory one. */
@@ -47,19 +49,16 @@ void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t l
                           const fr_direct_guard *guard);
 void fr_delegate_note_probe(fr_link *link);
 
-/* Puts are counted as they are delegated, and once they are known to be over. */
-const fr_delegation *fr_delegate_state(const fr_link *link);
-
 typedef struct {
-    bool refused;   /* a key was stale */
-    bool abandoned; /* some could not be taken back, and wait for the target like any other frame */
+    uint32_t outstanding; /* the latest so many puts are not known to be over */
+    bool refused;         /* one of the others had a stale key */
 } fr_delegate_outcome;
 
-/* Learns what the target has done, and takes back the puts that are overdue, or `all`. */
+/*
+ * Learns what the target has done, and takes back the puts that are overdue, or `all`. Some stay
+ * outstanding even so if the kernel refuses the copy, or the target has been stopped while at one.
+ */
 fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all);
-
-/* Whether the target has refused an abandoned put since the last call. */
-bool fr_delegate_was_refused_late(fr_link *link);
 
 /* The target. These accept any link. */
 

@@ -127,7 +127,8 @@ static void welcome(fr_shm_link *link, size_t hello_length)
     int fd = link->socket.fd;
     consume_hello(fd, hello_length);
     link->ring.mine->state = FR_SIDE_OPEN;
-    /* The dialler may have let the link go cold, counting on us to ring. */
+    /* The dialler may have let the link go cold, counting on us to ring. Without its socket, it
+     * finds out by its sweep. */
     if (!fr_shm_link_find_doorbell(link) || hello_length == sizeof(fr_shm_bare_hello))
         link->ring.wake_peer(&link->ring);
     bool may_do_without = link->ring.mine->has_door && link->ring.theirs->has_door;

@@ -100,9 +100,8 @@ unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned coun
 void fr_ring_link_fini(fr_ring_link *link);
 
 /*
- * Like `send`, for the head and as much of the body from `*offset` on as arrives in one piece.
- * Moves
- * `*offset` past that.
+ * Sends the head and the next piece of the body, from `*offset` on, as a frame that arrives whole.
+ * Moves `*offset` past that piece, or returns false for lack of room.
  */
 bool fr_ring_link_send_piece(fr_link *base, const fr_frame *whole, size_t *offset);
 

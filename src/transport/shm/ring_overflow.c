@@ -73,7 +73,7 @@ static bool overflow(fr_ring_link *link)
     return true;
 }
 
-/* A vast ring holds half a mebibyte at the least. */
+/* A vast ring holds hundreds of KiB without that. */
 FR_NOINLINE bool fr_ring_link_insist(fr_ring_link *link)
 {
     if (link->link.connecting || link->hung_up)

@@ -5,6 +5,8 @@
 /* A longer record's own stores fetch enough lines at once. */
 #define CLAIM_UP_TO ((size_t)6 * FR_CACHE_LINE)
 
+#define PIECES_LEAD (256 * FR_KIB)
+
 /* The reader keeps taking the first line back, so that is written last, and in one go. */
 FR_INLINE void fill_record(char *space, const fr_frame *frame)
 {
@@ -86,7 +88,7 @@ static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece,
 
 /*
  * The reader is idle during the first piece and the writer during the last, so a frame is cut into
- * four at least. But past the cache each piece costs a fence, so they are no shorter than need be.
+ * quarters. But past the cache each piece costs a fence, so none is shorter than 8 KiB.
  */
 static size_t piece_length(const fr_ring_link *link, size_t total)
 {
@@ -113,9 +115,21 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
     return true;
 }
 
+/* A vast ring cannot overflow, so pieces leave room in it for the frames that cannot wait. */
+static bool pieces_are_far_ahead(fr_ring_writer *writer, uint64_t read_to)
+{
+    bool has_skipped = read_to / FR_RING_SIZE != writer->position / FR_RING_SIZE;
+    return writer->width == FR_RING_VAST &&
+           writer->position - read_to >
+               PIECES_LEAD + (has_skipped ? FR_RING_SIZE - writer->last_lap : 0);
+}
+
 bool fr_ring_link_send_piece(fr_link *base, const fr_frame *whole, size_t *offset)
 {
     fr_ring_link *link = (fr_ring_link *)base;
+    if (pieces_are_far_ahead(&link->writer, link->writer.reader_seen_at) &&
+        pieces_are_far_ahead(&link->writer, fr_ring_read_to(&link->writer)))
+        return false;
     size_t most = piece_length(link, whole->body_length);
     fr_frame piece = {whole->head, whole->head_length, (const char *)whole->body + *offset,
                       fr_min(most, whole->body_length - *offset), true};

@@ -39,13 +39,12 @@ typedef struct {
 typedef struct {
     alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
     alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
-    atomic_uint
-        doorbell_slot;       /* if not zero, the other side rings the one before it after writing */
-    atomic_uint cannot_ring; /* it could not map the other side's doorbell */
-    atomic_uint withdrawn;   /* its buffers may no longer be touched */
-    atomic_uint state;       /* an fr_side_state */
-    atomic_uint has_door;    /* the other side can reach its worker's: see socketless.h */
-    atomic_uint socketless;  /* it has closed its socket, which then says nothing of its life */
+    atomic_uint doorbell_slot; /* the link's slot plus one; zero if no ring is needed */
+    atomic_uint cannot_ring;   /* it could not map the other side's doorbell */
+    atomic_uint withdrawn;     /* its buffers may no longer be touched */
+    atomic_uint state;         /* an fr_side_state */
+    atomic_uint has_door;      /* the other side can reach its worker's: see socketless.h */
+    atomic_uint socketless;    /* it has closed its socket, which then says nothing of its life */
     _Atomic uint64_t proof_address;              /* where, in its own memory... */
     _Atomic uint64_t proof;                      /* ...this random number can be found */
     alignas(FR_APART) atomic_uint writing;       /* it is copying into the other's memory */
