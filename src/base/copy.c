@@ -1,18 +1,22 @@
 #include "base/copy.h"
 
+#include <stdbool.h>
+
 #define VECTORS_UP_TO (2 * FR_KIB) /* beyond this, glibc's memmove may use `rep movsb` */
+#define MOVSB_FROM (9 * FR_KIB)
 #define ALIAS_PERIOD (4 * FR_KIB)
 #define ALIAS_REACH 32
 
 /*
- * On AMD's Zen, `rep movsb` runs at a twentieth of its speed if the target lies just past the
- * source, modulo a page; as when malloc's memory is filled from the start of a page. Such a copy
- * is cut into pieces that go by vectors, which costs other processors little.
+ * `rep movsb` is slow to start, and on AMD's Zen it runs at a twentieth of its speed if the target
+ * lies just past the source, modulo a page; as when malloc's memory is filled from the start of a
+ * page. So those copies, and short ones, are cut into pieces that go by vectors.
  */
 FR_NOINLINE void fr_copy_long(void *to, const void *from, size_t length)
 {
     size_t distance = (uintptr_t)to - (uintptr_t)from, lead = distance % ALIAS_PERIOD;
-    if (fr_likely(!lead || lead >= ALIAS_REACH) || distance < length) {
+    bool suits_movsb = length >= MOVSB_FROM && (!lead || lead >= ALIAS_REACH);
+    if (length <= VECTORS_UP_TO || suits_movsb || distance < length) {
         memmove(to, from, length);
         return;
     }

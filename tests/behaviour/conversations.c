@@ -127,7 +127,10 @@ TEST(long_answers_of_any_length, .shared_memory = true,
     }
 }
 
-/* A writer that is far ahead waits for room, and must not keep its reader asleep. */
+/*
+ * A reader that catches up with a flow holds back its next look, and a writer that is far ahead
+ * waits for room. Neither may keep the other asleep.
+ */
 TEST(a_flow_that_stops_and_starts_reaches_a_sleeper, .shared_memory = true,
      .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
 {

@@ -44,6 +44,13 @@ typedef struct {
     fr_doorbell private_doorbell; /* for a worker that shares no memory */
 } fr_ring_set;
 
+/* Why the next look at a link is held back: see ring_pace.h. */
+typedef enum {
+    FR_PACE_FREE,
+    FR_PACE_TURNS,
+    FR_PACE_FLOW,
+} fr_ring_pace;
+
 typedef struct fr_ring_link {
     fr_link link;
     fr_ring_writer writer;
@@ -51,7 +58,7 @@ typedef struct fr_ring_link {
     bool peer_sleeps;
     bool announces;     /* the peer sleeps or the link is cold, so each write has more to do */
     uint8_t heat;       /* an fr_ring_heat */
-    bool by_turns;      /* so the next look is held back: see ring_pace.h */
+    uint8_t pace;       /* an fr_ring_pace */
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
@@ -63,6 +70,12 @@ typedef struct fr_ring_link {
         unsigned looked_pass;   /* of the first look for it */
         unsigned wait;          /* before that look, in quarters of a step of fr_stall() */
     } turn;                     /* of conversation */
+    struct {
+        uint64_t written_to; /* the writer's position when it began */
+        uint64_t look_at;    /* the time */
+        unsigned records;    /* so far, up to a limit */
+        unsigned waited;     /* nanoseconds, before the last look */
+    } flow;                  /* of records from the peer, with none in return */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
     fr_segment *segment;
@@ -201,7 +214,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     fr_list_each_safe (at, &set->polled) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
-        if (fr_unlikely(link->by_turns))
+        if (fr_unlikely(link->pace != FR_PACE_FREE))
             fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
             count += fr_ring_link_read(link, word, set->home->pass);

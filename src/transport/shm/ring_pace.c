@@ -1,9 +1,14 @@
 #include "transport/shm/ring_pace.h"
 
+#include "base/clock.h"
+
 enum {
     QUARTERS = 4,
     LONGEST_STALL = 255,
-    NEAR_MISS = 32, /* looks */
+    NEAR_MISS = 32,      /* looks */
+    WAIT_PER_RECORD = 2, /* nanoseconds, a small part of what the flow has taken so far */
+    RECORDS_COUNTED = 2048,
+    DENSE_SPACING = 100, /* nanoseconds between records */
 };
 
 /*
@@ -12,11 +17,8 @@ enum {
  * came just too soon, the wait grows. If it found the answer, or was nowhere near, the wait shrinks
  * by a quarter as much: so it settles where four looks in five succeed.
  */
-void fr_ring_link_hold_back(fr_ring_link *link)
+static void await_answer(fr_ring_link *link)
 {
-    if (link->shuttle.held)
-        return; /* it is still our turn */
-    link->by_turns = false;
     unsigned looks_in_vain = link->turn.answered_pass - link->turn.looked_pass;
     if (looks_in_vain && looks_in_vain < NEAR_MISS)
         link->turn.wait = (unsigned)fr_min(link->turn.wait + QUARTERS, QUARTERS * LONGEST_STALL);
@@ -24,4 +26,52 @@ void fr_ring_link_hold_back(fr_ring_link *link)
         link->turn.wait--;
     link->turn.looked_pass = link->set->home->pass;
     fr_stall(link->turn.wait / QUARTERS);
+}
+
+static unsigned head_start(const fr_ring_link *link)
+{
+    return link->flow.records * WAIT_PER_RECORD;
+}
+
+/*
+ * A reader on the writer's heels makes it fetch every line twice, so the writer is given a head
+ * start: a microsecond, and up to four while the flow is dense. If one gathers fewer than two
+ * records, there was no flow after all.
+ */
+void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up)
+{
+    unsigned most = RECORDS_COUNTED;
+    if (link->flow.waited > count * DENSE_SPACING)
+        most = count < 2 ? 0 : FR_FLOW_FROM;
+    link->flow.records = (unsigned)fr_min(link->flow.records, most);
+    link->flow.waited = 0;
+    if (most && caught_up && link->link.kind == FR_LINK_SHM) {
+        link->pace = FR_PACE_FLOW;
+        link->flow.look_at = fr_now() + head_start(link);
+    }
+}
+
+/* Time spent elsewhere counts, so the waits for several links do not add up. */
+static void give_head_start(fr_ring_link *link)
+{
+    if (link->writer.position != link->flow.written_to)
+        return; /* we have spoken, and may be waiting for the answer */
+    while (fr_now() < link->flow.look_at)
+        fr_relax();
+    uint64_t word;
+    if (fr_ring_peek(&link->reader, &word))
+        link->flow.waited = head_start(link);
+    else
+        link->flow.records = 0; /* it is over, and the next message may be a lone one */
+}
+
+void fr_ring_link_hold_back(fr_ring_link *link)
+{
+    if (link->pace == FR_PACE_FLOW)
+        give_head_start(link);
+    else if (link->shuttle.held)
+        return; /* it is still our turn */
+    else
+        await_answer(link);
+    link->pace = FR_PACE_FREE;
 }

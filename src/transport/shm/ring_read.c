@@ -10,6 +10,11 @@ enum {
     LONG_BATCH_BYTES = 8 * FR_KIB,
 };
 
+typedef struct {
+    unsigned records;
+    bool caught_up; /* with the writer */
+} batch;
+
 static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
 {
     fr_ring_link_hang_up(link);
@@ -131,26 +136,26 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
  * batch is short, so that what is put aside for the application is still in the nearest cache when
  * it asks.
  */
-static FR_NOINLINE unsigned read_long_records(fr_ring_link *link, uint64_t word)
+static FR_NOINLINE batch read_long_records(fr_ring_link *link, uint64_t word)
 {
     unsigned count = 1;
     for (size_t bytes = 0; bytes < LONG_BATCH_BYTES || (link->frame_left && count < READ_BATCH);) {
         bytes += fr_record_length(word);
         if (!read_record(link, word))
-            return count;
+            return (batch){count, false};
         count++;
         if (!fr_ring_peek(&link->reader, &word))
-            return count;
+            return (batch){count, true};
     }
-    return count;
+    return (batch){count, false};
 }
 
-static unsigned read_batch(fr_ring_link *link, uint64_t word)
+static batch read_batch(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     unsigned count = read_next(link, word);
     if (!count || !fr_ring_peek(reader, &word))
-        return count;
+        return (batch){count, count != 0};
     if (fr_record_length(word) >= (size_t)READ_AHEAD * FR_CACHE_LINE)
         return read_long_records(link, word);
     for (size_t ahead = 1; ahead < READ_AHEAD; ahead++)
@@ -158,7 +163,7 @@ static unsigned read_batch(fr_ring_link *link, uint64_t word)
     do
         fr_ring_prefetch(reader, READ_AHEAD);
     while (read_next(link, word) && ++count < READ_BATCH && fr_ring_peek(reader, &word));
-    return count;
+    return (batch){count, count < READ_BATCH};
 }
 
 FR_INLINE void give_back_room(fr_ring_link *link)
@@ -170,9 +175,10 @@ FR_INLINE void give_back_room(fr_ring_link *link)
 
 static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
 {
-    unsigned count = read_batch(link, word);
+    batch taken = read_batch(link, word);
     give_back_room(link);
-    return count;
+    fr_ring_pace_flow(link, taken.records, taken.caught_up);
+    return taken.records;
 }
 
 /*
@@ -185,8 +191,10 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
     link->read_pass = pass;
     if (flowing)
         return read_flow(link, word);
-    if (fr_unlikely(fr_record_length(word) > FR_FIRST_LINE))
+    if (fr_unlikely(fr_record_length(word) > FR_FIRST_LINE)) {
         prefetch_rest(fr_ring_at(link->reader.base, link->reader.position), fr_record_length(word));
+        fr_ring_pace_flow(link, 1, true); /* in a flow, long ones can still come singly */
+    }
     bool taken = read_next(link, word);
     fr_prefetch_to_write(fr_ring_space(&link->writer));
     give_back_room(link);
