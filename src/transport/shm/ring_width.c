@@ -15,7 +15,8 @@ enum {
 
 #define VAST_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
 #define VAST_AFTER (32 * FR_RING_SIZE)        /* laps that show it worth touching so many pages */
-#define TIMING_STRIDE (32 * FR_KIB)           /* in positions, so that every lap has a timing */
+#define ONE_WAY_RATIO 4
+#define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
 
 bool fr_ring_link_ask_width(fr_link *base)
 {
@@ -73,12 +74,15 @@ static void time_reader(fr_ring_link *link)
 
 /*
  * Writing a line that is still in the reader's own cache is slow. In a vast ring, that cache has
- * passed each line on to the shared one before it is written again.
+ * passed each line on to the shared one before it is written again. Its pages take milliseconds to
+ * touch, which only a one-way flow or the longest messages repay.
  */
-static void make_vast_if_busy(fr_ring_link *link)
+static void make_vast_if_busy(fr_ring_link *link, size_t length)
 {
     const fr_ring_set *set = link->set;
-    if (link->writer.position - link->widened_at >= VAST_AFTER && set->vast_rings < VAST_RINGS &&
+    bool one_way = link->reader.position < link->writer.position / ONE_WAY_RATIO;
+    if ((one_way || length >= FR_LONG_PIECE) &&
+        link->writer.position - link->widened_at >= VAST_AFTER && set->vast_rings < VAST_RINGS &&
         set->link_count <= LINKS_WITH_VAST && link->link.kind != FR_LINK_SELF)
         fr_ring_link_set_width(link, FR_RING_VAST);
 }
@@ -92,7 +96,7 @@ FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
     if (link->minds_distance && length >= FR_BYPASS_FROM)
         time_reader(link);
     if (writer->width == FR_RING_WIDE && length >= VAST_FROM)
-        make_vast_if_busy(link);
+        make_vast_if_busy(link, length);
     if (writer->width == FR_RING_NARROW && fr_ring_at_edge(writer, length))
         widen_if_busy(link, length);
     if (!fr_ring_make_room(writer, length))
