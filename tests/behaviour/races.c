@@ -198,9 +198,22 @@ static void make_puts(void)
     check(is_pending(notification) || puts_have_landed());
 }
 
+/* A reader of a one-way flow waits for its writer by the clock, which stands still here. */
+static void make_hub_answer(void)
+{
+    void *receive = listen_once();
+    void *send = ucp_tag_send_sync_nbx(eps[0], &said, sizeof said, TAG, &no_options);
+    expect_promptly(receive);
+    for (int i = 0; i < PROMPT; i++)
+        ucp_worker_progress(peers[0]);
+    check(!is_pending(send));
+    abandon(send);
+}
+
 /* Returns with the puts in the ring and overdue, and a message behind them. */
 static void delegate_puts(void)
 {
+    make_hub_answer();
     for (int i = 0; i < 3; i++) { /* which show that the target is making progress */
         put_word(0, 0);
         for (int pass = 0; pass < PROMPT; pass++)

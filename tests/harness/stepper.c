@@ -1,6 +1,7 @@
 #include "stepper.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <time.h>
@@ -61,6 +62,7 @@ cost cost_of(void (*operation)(void))
     __writeeflags(__readeflags() | TRAP_FLAG);
     operation();
     __writeeflags(__readeflags() & ~TRAP_FLAG);
+    atomic_signal_fence(memory_order_seq_cst); /* or gcc reads the handler's results too early */
     return counted;
 }
 
