@@ -1,6 +1,6 @@
 file(GLOB engine_sources CONFIGURE_DEPENDS
-     base/*.c base/*/*.c transport/*.c transport/*/*.c
-     core/*.c protocol/*.c api/*.c bootstrap/*.c)
+     base/*.c base/*/*.c mem/*.c transport/*.c transport/*/*.c
+     channel/*.c worker/*.c proto/*.c api/*.c bootstrap/*.c)
 
 add_library(ucp SHARED ${engine_sources})
 add_library(Ferrule::ucp ALIAS ucp)

@@ -8,7 +8,7 @@
 
 #include <ferrule/module.h>
 
-#include "core/cuda_module.h"
+#include "mem/memory_ops.h"
 
 typedef unsigned cuda_result;
 typedef unsigned long long cuda_pointer;

@@ -13,7 +13,7 @@ enum {
 
 typedef struct import {
     fr_list node;
-    fr_cuda_export exported;
+    fr_export exported;
     cuda_pointer mapped;
     size_t size; /* as the driver gives it, not the peer */
     unsigned holders;
@@ -40,8 +40,8 @@ static bool lies_within(uint64_t address, size_t length, uint64_t base, size_t s
     return address - base <= size && length <= size - (address - base);
 }
 
-bool imports_export(const fr_cuda_place *place, const void *address, size_t length,
-                    fr_cuda_export *exported)
+bool imports_export(const fr_location *place, const void *address, size_t length,
+                    fr_export *exported)
 {
     driver_visit visit;
     if (driver_enter(&visit, place->context) != CUDA_OK)
@@ -58,7 +58,7 @@ bool imports_export(const fr_cuda_place *place, const void *address, size_t leng
                     address, driver_error_name(result));
         return false;
     }
-    *exported = (fr_cuda_export){
+    *exported = (fr_export){
         .exporter = own_name(), .allocation = place->allocation, .base = base, .size = size};
     memcpy(exported->handle, &handle, sizeof handle);
     return lies_within((uintptr_t)address, length, base, size);
@@ -87,12 +87,12 @@ void imports_close_idle(lane *owner, uint64_t exporter)
 }
 
 /* An allocation whose place has been taken by another is gone. Beyond that, the oldest go. */
-static void make_room(lane *owner, const fr_cuda_export *coming)
+static void make_room(lane *owner, const fr_export *coming)
 {
     unsigned idle = 0;
     for (fr_list *at = owner->imports.prev, *before; at != &owner->imports; at = before) {
         before = at->prev;
-        const fr_cuda_export *old = &import_at(at)->exported;
+        const fr_export *old = &import_at(at)->exported;
         bool replaced =
             old->exporter == coming->exporter &&
             (old->base - coming->base < coming->size || coming->base - old->base < old->size);
@@ -124,7 +124,7 @@ static cuda_result map(lane *owner, import *fresh)
     return result;
 }
 
-static import *open_import(lane *owner, const fr_cuda_export *exported)
+static import *open_import(lane *owner, const fr_export *exported)
 {
     import *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
@@ -146,17 +146,17 @@ static import *open_import(lane *owner, const fr_cuda_export *exported)
     return fresh;
 }
 
-static import *find_import(lane *owner, const fr_cuda_export *exported)
+static import *find_import(lane *owner, const fr_export *exported)
 {
     for (fr_list *at = owner->imports.prev; at != &owner->imports; at = at->prev) {
-        const fr_cuda_export *known = &import_at(at)->exported;
+        const fr_export *known = &import_at(at)->exported;
         if (known->exporter == exported->exporter && known->allocation == exported->allocation)
             return import_at(at);
     }
     return open_import(owner, exported);
 }
 
-void *imports_hold(slot *holder, const fr_cuda_export *exported, uint64_t address, size_t length)
+void *imports_hold(slot *holder, const fr_export *exported, uint64_t address, size_t length)
 {
     import *found = exported->size ? find_import(holder->lane, exported) : NULL;
     if (!found || !lies_within(address, length, found->exported.base, found->size))

@@ -10,11 +10,11 @@
 #define ANY_EXPORTER 0
 
 /* Needs no lock. */
-bool imports_export(const fr_cuda_place *place, const void *address, size_t length,
-                    fr_cuda_export *exported);
+bool imports_export(const fr_location *place, const void *address, size_t length,
+                    fr_export *exported);
 
 /* The rest need the module's lock. A slot holds at most one import. */
-void *imports_hold(slot *holder, const fr_cuda_export *exported, uint64_t address, size_t length);
+void *imports_hold(slot *holder, const fr_export *exported, uint64_t address, size_t length);
 void imports_let_go(slot *holder);
 
 /* The lane's context must be current, unless the lane is lost. */

@@ -43,7 +43,7 @@ static cuda_context current_context(void)
     return driver.cuCtxGetCurrent(&context) == CUDA_OK ? context : NULL;
 }
 
-cuda_context lanes_context_for(const fr_cuda_place *place)
+cuda_context lanes_context_for(const fr_location *place)
 {
     if (place->context)
         return place->context;
@@ -93,12 +93,12 @@ static slot *create_slot(lane *owner)
                     driver.cuStreamCreate(&fresh->stream, CUDA_STREAM_NON_BLOCKING) == CUDA_OK;
     pooled_count += fresh->pooled;
     if (fresh->pooled) {
-        fresh->buffer = (fr_cuda_slot){aligned_alloc(PIN_ALIGNMENT, POOLED_SIZE), POOLED_SIZE};
+        fresh->buffer = (fr_staging){aligned_alloc(PIN_ALIGNMENT, POOLED_SIZE), POOLED_SIZE};
         fresh->pinned =
             fresh->buffer.bytes && driver.cuMemHostRegister_v2(fresh->buffer.bytes, POOLED_SIZE,
                                                                CUDA_REGISTER_PORTABLE) == CUDA_OK;
     } else {
-        fresh->buffer = (fr_cuda_slot){malloc(EXTRA_SIZE), EXTRA_SIZE};
+        fresh->buffer = (fr_staging){malloc(EXTRA_SIZE), EXTRA_SIZE};
         fresh->stream = owner->shared_stream;
     }
     if (fresh->buffer.bytes)

@@ -25,7 +25,7 @@ typedef struct {
 } lane;
 
 typedef struct {
-    fr_cuda_slot buffer;
+    fr_staging buffer;
     fr_list node;
     lane *lane;
     cuda_stream stream;
@@ -35,7 +35,7 @@ typedef struct {
 } slot;
 
 /* The context in which to work on memory at a place. Null, and logged, on failure. */
-cuda_context lanes_context_for(const fr_cuda_place *place);
+cuda_context lanes_context_for(const fr_location *place);
 
 /* The calling thread's context, or else the first device's that is active; or null. */
 cuda_context lanes_default_context(void);

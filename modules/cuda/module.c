@@ -8,7 +8,7 @@ FERRULE_MODULE_STAMP(FR_CUDA_INTERFACE);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned users;
 
-static slot *slot_of(fr_cuda_slot *buffer)
+static slot *slot_of(fr_staging *buffer)
 {
     return fr_container_of(buffer, slot, buffer);
 }
@@ -47,7 +47,7 @@ static void detach(void)
     pthread_mutex_unlock(&lock);
 }
 
-static cuda_context context_for(const fr_cuda_place *place)
+static cuda_context context_for(const fr_location *place)
 {
     pthread_mutex_lock(&lock);
     cuda_context context = lanes_context_for(place);
@@ -59,7 +59,7 @@ static cuda_context context_for(const fr_cuda_place *place)
  * The attribute does for one allocation what the flag does, and serves older drivers too. Memory
  * that has no context does not take it, and so comes here every time.
  */
-static void order(const fr_cuda_place *place, const void *address)
+static void order(const fr_location *place, const void *address)
 {
     driver_visit visit;
     cuda_context context = context_for(place);
@@ -72,7 +72,7 @@ static void order(const fr_cuda_place *place, const void *address)
     driver_leave(&visit);
 }
 
-static fr_cuda_slot *take(const fr_cuda_place *place)
+static fr_staging *take(const fr_location *place)
 {
     pthread_mutex_lock(&lock);
     cuda_context context = lanes_context_for(place);
@@ -81,7 +81,7 @@ static fr_cuda_slot *take(const fr_cuda_place *place)
     return taken ? &taken->buffer : NULL;
 }
 
-static void give(fr_cuda_slot *buffer)
+static void give(fr_staging *buffer)
 {
     slot_finish(slot_of(buffer), true);
     pthread_mutex_lock(&lock);
@@ -90,12 +90,12 @@ static void give(fr_cuda_slot *buffer)
     pthread_mutex_unlock(&lock);
 }
 
-static ucs_status_t copy(fr_cuda_slot *buffer, void *to, const void *from, size_t length)
+static ucs_status_t copy(fr_staging *buffer, void *to, const void *from, size_t length)
 {
     return slot_copy(slot_of(buffer), to, from, length);
 }
 
-static ucs_status_t finish(fr_cuda_slot *buffer, bool wait)
+static ucs_status_t finish(fr_staging *buffer, bool wait)
 {
     return slot_finish(slot_of(buffer), wait);
 }
@@ -130,7 +130,7 @@ static ucs_status_t allocate(size_t length, bool managed, void **address_p)
 }
 
 /* If its context has been reset, the memory has gone already and its address may be another's. */
-static void release(const fr_cuda_place *place, void *address)
+static void release(const fr_location *place, void *address)
 {
     driver_visit visit;
     if (driver_allocation_at(address) != place->allocation ||
@@ -141,15 +141,15 @@ static void release(const fr_cuda_place *place, void *address)
 }
 
 /* Only memory from cuMemAlloc() has such a handle. A region may have outlived its allocation. */
-static bool export_range(const fr_cuda_place *place, const void *address, size_t length,
-                         fr_cuda_export *exported)
+static bool export_range(const fr_location *place, const void *address, size_t length,
+                         fr_export *exported)
 {
     return place->type == UCS_MEMORY_TYPE_CUDA && place->context &&
            driver_allocation_at(address) == place->allocation &&
            imports_export(place, address, length, exported);
 }
 
-static void *import_range(fr_cuda_slot *buffer, const fr_cuda_export *exported, uint64_t address,
+static void *import_range(fr_staging *buffer, const fr_export *exported, uint64_t address,
                           size_t length)
 {
     pthread_mutex_lock(&lock);
@@ -167,7 +167,7 @@ static void forget(uint64_t exporter)
 
 const void *ferrule_module_entry(const ferrule_host_t *host)
 {
-    static const fr_cuda_module table = {
+    static const fr_memory_ops table = {
         .attach = attach,
         .detach = detach,
         .order = order,

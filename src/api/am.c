@@ -1,4 +1,4 @@
-#include "protocol/am.h"
+#include "proto/am.h"
 
 #include "api/call.h"
 
@@ -48,8 +48,7 @@ static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
                envelope->header_length, FR_MAX_AM_HEADER);
     FR_REQUIRE(envelope->header || !envelope->header_length,
                "an active message's header is a null pointer");
-    FR_REQUIRE(!envelope->header_length || fr_driver_surely_absent() ||
-                   can_be_read(envelope->header),
+    FR_REQUIRE(!envelope->header_length || fr_all_memory_is_host() || can_be_read(envelope->header),
                "an active message's header must be in host memory");
     FR_REQUIRE((envelope->flags & both) != both,
                "an active message cannot be both eager and a rendezvous");
@@ -60,8 +59,8 @@ static ucs_status_ptr_t send_message(fr_ep *ep, fr_am_envelope *envelope, const 
                                      size_t count, const ucp_request_param_t *param)
 {
     size_t length;
-    fr_conn *conn = fr_call_send_shortcut(ep, UCP_FEATURE_AM, buffer, count, param, &length);
-    if (conn && fr_am_send_now(conn, envelope, buffer, length))
+    fr_channel *channel = fr_call_send_shortcut(ep, UCP_FEATURE_AM, buffer, count, param, &length);
+    if (channel && fr_am_send_now(channel, envelope, buffer, length))
         return NULL;
 
     ucs_status_ptr_t failure;
@@ -70,7 +69,7 @@ static ucs_status_ptr_t send_message(fr_ep *ep, fr_am_envelope *envelope, const 
     if (!request)
         return failure;
     envelope->quickly = fr_call_wants_quick_end(request, param);
-    fr_am_send(ep->conn, request, envelope);
+    fr_am_send(ep->channel, request, envelope);
     return fr_call_end(request, param);
 }
 
@@ -96,12 +95,12 @@ FR_INLINE ucs_status_ptr_t send_briefly_if_possible(fr_ep *ep, unsigned id, cons
                                                     size_t count, const ucp_request_param_t *param)
 {
     size_t length = 0;
-    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
+    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
     fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
                                header, header_length, false};
-    bool sound = id <= UINT16_MAX && (!header_length || (header && fr_driver_surely_absent()));
-    if (conn && sound && fr_am_send_brief(conn, &envelope, buffer, length))
-        return fr_call_end_brief(conn);
+    bool sound = id <= UINT16_MAX && (!header_length || (header && fr_all_memory_is_host()));
+    if (channel && sound && fr_am_send_brief(channel, &envelope, buffer, length))
+        return fr_call_end_brief(channel);
     return check_and_send(ep, id, header, header_length, buffer, count, param);
 }
 

@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#include "core/gpu_cursor.h"
+#include "mem/device_cursor.h"
 
 /* A handle to device memory says no more than the driver will, which has to be asked anyway. */
 ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const void *buffer)
@@ -25,21 +25,21 @@ static bool proves_to_be_on_host(const ucp_request_param_t *param, const void *b
            fr_driver_locate(buffer).type == UCS_MEMORY_TYPE_HOST;
 }
 
-fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
-                                 const ucp_request_param_t *param, size_t *length)
+fr_channel *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                                    const ucp_request_param_t *param, size_t *length)
 {
     if (!(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) || fr_ep_ready(ep) != UCS_OK)
         return NULL;
     return fr_call_is_contiguous(param, buffer, count, length) &&
                    fr_call_may_finish_at_once(ep->worker, feature, param) &&
                    (!*length || proves_to_be_on_host(param, buffer))
-               ? ep->conn
+               ? ep->channel
                : NULL;
 }
 
-FR_NOINLINE ucs_status_ptr_t fr_call_announce(fr_conn *conn)
+FR_NOINLINE ucs_status_ptr_t fr_call_announce(fr_channel *channel)
 {
-    fr_ring_link_announce(conn->link);
+    fr_ring_link_announce(channel->link);
     return NULL;
 }
 
@@ -73,8 +73,8 @@ ucs_status_t fr_call_open_any(fr_request *request, uint64_t feature, const void 
         status = fr_cursor_open(&request->data, buffer, count, fr_call_datatype(param), receiving);
     if (status != UCS_OK || fr_call_is_on_host(param))
         return status;
-    return fr_gpu_cursor_detect(&request->data, &worker->context->gpu,
-                                fr_call_claimed_type(param, request->data.base));
+    return fr_device_cursor_detect(&request->data, &worker->context->gpu,
+                                   fr_call_claimed_type(param, request->data.base));
 }
 
 fr_request *fr_call_begin_on(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,

@@ -9,7 +9,7 @@
 #define FR_API_CALL_H
 
 #include "base/log.h"
-#include "core/endpoint.h"
+#include "worker/endpoint.h"
 
 /* Ours, in `op_attr_mask`: the callback is of the older kind, without user data. */
 #define FR_OP_ATTR_LEGACY (UINT32_C(1) << 31)
@@ -39,7 +39,7 @@ FR_INLINE bool fr_call_is_on_host(const ucp_request_param_t *param)
 {
     return fr_unlikely(param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE)
                ? param->memory_type == UCS_MEMORY_TYPE_HOST
-               : fr_driver_surely_absent();
+               : fr_all_memory_is_host();
 }
 
 /* Whether the data lies in one piece, and then its length. */
@@ -82,12 +82,13 @@ FR_INLINE bool fr_call_may_receive_at_once(const fr_worker *worker, uint64_t fea
  * The endpoint's connection, if this call may be finished on it without a request: it is there,
  * the data is plain, and the caller does not insist on a request. Sets `*length`.
  */
-FR_INLINE fr_conn *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const void *buffer,
-                                    size_t count, const ucp_request_param_t *param, size_t *length)
+FR_INLINE fr_channel *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const void *buffer,
+                                       size_t count, const ucp_request_param_t *param,
+                                       size_t *length)
 {
     return fr_call_is_plain(param, buffer, count, length) &&
                    fr_call_may_finish_at_once(ep->worker, feature, param)
-               ? ep->conn
+               ? ep->channel
                : NULL;
 }
 
@@ -104,40 +105,41 @@ FR_INLINE bool fr_call_is_simple(const fr_worker *worker, uint64_t feature, uint
                      fr_call_is_plain(param, buffer, count, length));
 }
 
-/* The endpoint's connection, if this send may try fr_conn_send_brief(). */
-FR_INLINE fr_conn *fr_call_brief_send(const fr_ep *ep, uint64_t feature, const void *buffer,
-                                      size_t count, const ucp_request_param_t *param,
-                                      size_t *length)
+/* The endpoint's connection, if this send may try fr_channel_send_brief(). */
+FR_INLINE fr_channel *fr_call_brief_send(const fr_ep *ep, uint64_t feature, const void *buffer,
+                                         size_t count, const ucp_request_param_t *param,
+                                         size_t *length)
 {
     if (!fr_call_is_simple(ep->worker, feature, UCP_OP_ATTR_FLAG_NO_IMM_CMPL, buffer, count, param,
                            length))
         return NULL;
-    fr_conn *conn = ep->conn; /* only now is it known that no other thread can change this */
-    return fr_likely(conn && *length < conn->brief_limit && !fr_worker_inherited(ep->worker))
-               ? conn
+    fr_channel *channel =
+        ep->channel; /* only now is it known that no other thread can change this */
+    return fr_likely(channel && *length < channel->brief_limit && !fr_worker_inherited(ep->worker))
+               ? channel
                : NULL;
 }
 
-ucs_status_ptr_t fr_call_announce(fr_conn *conn);
+ucs_status_ptr_t fr_call_announce(fr_channel *channel);
 
 /* What a call returns once such a send has gone. */
-FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_conn *conn)
+FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_channel *channel)
 {
-    return fr_ring_link_must_announce(conn->link) ? fr_call_announce(conn) : NULL;
+    return fr_ring_link_must_announce(channel->link) ? fr_call_announce(channel) : NULL;
 }
 
 /* fr_call_shortcut() for a caller that cannot take a request, so that connecting is worth a try. */
-fr_conn *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
-                                 const ucp_request_param_t *param, size_t *length);
+fr_channel *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
+                                    const ucp_request_param_t *param, size_t *length);
 
 /* Either of those, for a send that is short enough to gain by it or has no choice. */
-FR_INLINE fr_conn *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void *buffer,
-                                         size_t count, const ucp_request_param_t *param,
-                                         size_t *length)
+FR_INLINE fr_channel *fr_call_send_shortcut(fr_ep *ep, uint64_t feature, const void *buffer,
+                                            size_t count, const ucp_request_param_t *param,
+                                            size_t *length)
 {
-    fr_conn *conn = fr_call_shortcut(ep, feature, buffer, count, param, length);
-    if (fr_likely(conn && *length < conn->quick_limit))
-        return conn;
+    fr_channel *channel = fr_call_shortcut(ep, feature, buffer, count, param, length);
+    if (fr_likely(channel && *length < channel->quick_limit))
+        return channel;
     return fr_call_forced_shortcut(ep, feature, buffer, count, param, length);
 }
 

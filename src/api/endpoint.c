@@ -1,8 +1,8 @@
 #include "api/sockaddr.h"
-#include "core/address.h"
-#include "core/flush.h"
-#include "core/listener.h"
-#include "protocol/stream.h"
+#include "channel/flush.h"
+#include "proto/stream.h"
+#include "transport/address.h"
+#include "worker/listener.h"
 
 static ucs_status_t create_client(fr_worker *worker, const ucp_ep_params_t *params, unsigned flags,
                                   fr_ep **ep_p)
@@ -106,14 +106,14 @@ static ucs_status_t flush_unconnected(const fr_ep *ep)
 static ucs_status_ptr_t flush(fr_ep *ep, const ucp_request_param_t *param)
 {
     bool yield = fr_flush_should_yield(ep->worker);
-    if ((!ep->conn || fr_flush_is_needless(ep->conn)) && !yield &&
+    if ((!ep->channel || fr_flush_is_needless(ep->channel)) && !yield &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
-        return UCS_STATUS_PTR(ep->conn ? UCS_OK : flush_unconnected(ep));
+        return UCS_STATUS_PTR(ep->channel ? UCS_OK : flush_unconnected(ep));
     fr_request *request = fr_call_begin(ep->worker, param, FR_REQUEST_SEND);
     if (!request)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
-    if (ep->conn)
-        fr_flush_conn(ep->conn, request);
+    if (ep->channel)
+        fr_flush_channel(ep->channel, request);
     else
         fr_request_complete(request, flush_unconnected(ep));
     if (yield)
@@ -138,8 +138,8 @@ static void list_transports(fr_ep *ep, ucp_transports_t *transports)
 {
     if (ep->contact && ep->status == UCS_OK)
         fr_ep_connect(ep);
-    if (ep->conn)
-        fr_ep_use(ep, ep->conn);
+    if (ep->channel)
+        fr_ep_use(ep, ep->channel);
     transports->num_entries = transports->num_entries && ep->device;
     if (transports->num_entries) {
         ucp_transport_entry_t entry = {fr_link_kind_name(ep->link_kind), ep->device};

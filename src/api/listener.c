@@ -1,4 +1,4 @@
-#include "core/listener.h"
+#include "worker/listener.h"
 
 #include "api/sockaddr.h"
 

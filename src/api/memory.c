@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "api/call.h"
-#include "core/key.h"
+#include "mem/rkey.h"
 
 #define ALL_ACCESS                                                                               \
     (UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ | \
@@ -86,7 +86,7 @@ ucs_status_t ucp_memh_pack(ucp_mem_h memh, const ucp_memh_pack_params_t *params,
     if (params &&
         (FR_FIELD(params, UCP_MEMH_PACK_PARAM_FIELD_FLAGS, flags, 0) & UCP_MEMH_PACK_FLAG_EXPORT))
         return refuse_export();
-    return fr_key_pack(memh, buffer_p, buffer_size_p);
+    return fr_rkey_pack(memh, buffer_p, buffer_size_p);
 }
 
 void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_t *params)
@@ -99,7 +99,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 {
     FR_REQUIRE(ep && rkey_buffer && rkey_p, "ucp_ep_rkey_unpack was given a null pointer");
     fr_worker_lock(ep->worker);
-    ucs_status_t status = fr_key_unpack(ep, rkey_buffer, rkey_p);
+    ucs_status_t status = fr_rkey_unpack(ep, rkey_buffer, rkey_p);
     fr_worker_unlock(ep->worker);
     return status;
 }
@@ -107,7 +107,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
     if (rkey)
-        fr_key_destroy(rkey);
+        fr_rkey_destroy(rkey);
 }
 
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
@@ -117,7 +117,7 @@ ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)
         return UCS_ERR_UNREACHABLE;
     if (!fr_range_within(raddr, 0, rkey->address, rkey->length))
         return UCS_ERR_INVALID_ADDR;
-    *addr_p = fr_key_pointer(rkey, raddr);
+    *addr_p = fr_rkey_pointer(rkey, raddr);
     return UCS_OK;
 }
 

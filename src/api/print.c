@@ -52,9 +52,9 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
     fr_worker_lock(ep->worker);
     if (ep->contact && ep->status == UCS_OK)
         fr_ep_connect(ep);
-    if (ep->conn) {
-        const fr_link *link = ep->conn->link;
-        size_t threshold = fr_conn_rendezvous_from(ep->conn, false);
+    if (ep->channel) {
+        const fr_link *link = ep->channel->link;
+        size_t threshold = fr_channel_rendezvous_from(ep->channel, false);
         fprintf(stream, "#               peer: %s\n#            lane[0]: %s/%s\n", link->peer_name,
                 fr_link_kind_name(link->kind), link->device);
         if (threshold != FR_INF)

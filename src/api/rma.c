@@ -1,18 +1,18 @@
-#include "protocol/rma.h"
+#include "proto/rma.h"
 
 #include <inttypes.h>
 
 #include "api/call.h"
-#include "core/flush.h"
-#include "core/gpu_cursor.h"
+#include "channel/flush.h"
+#include "mem/device_cursor.h"
 
 /* Where the access can be made with loads and stores, with no request; or null. */
 FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint64_t address,
-                         const fr_key *key, unsigned prot, const ucp_request_param_t *param,
+                         const fr_rkey *key, unsigned prot, const ucp_request_param_t *param,
                          size_t *length)
 {
-    const fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, length);
-    return conn && key ? fr_rma_pointer(conn, key, address, *length, prot) : NULL;
+    const fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, length);
+    return channel && key ? fr_rma_pointer(channel, key, address, *length, prot) : NULL;
 }
 
 static FR_NOINLINE ucs_status_ptr_t refuse_stale(void)
@@ -29,9 +29,9 @@ static ucs_status_ptr_t end_access(fr_ep *ep, fr_request *request, ucs_status_t 
 {
     bool gives_request = fr_request_status(request) == UCS_INPROGRESS ||
                          (param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL);
-    if (fr_unlikely(UCS_STATUS_IS_ERR(failure)) && gives_request && ep->conn) {
-        fr_flush_note_access(ep->conn); /* so that no earlier flush is taken to cover it */
-        fr_flush_note_failure(ep->conn, failure);
+    if (fr_unlikely(UCS_STATUS_IS_ERR(failure)) && gives_request && ep->channel) {
+        fr_flush_note_access(ep->channel); /* so that no earlier flush is taken to cover it */
+        fr_flush_note_failure(ep->channel, failure);
     }
     return fr_call_end(request, param);
 }
@@ -78,13 +78,13 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
     const ucp_dt_remote_sgl_t *remote = param->remote;
     fr_request_begin_parts(whole);
     fr_request *part;
-    for (size_t i = 0; i < count && ep->conn && (part = fr_request_add_part(whole)); i++) {
+    for (size_t i = 0; i < count && ep->channel && (part = fr_request_add_part(whole)); i++) {
         fr_cursor_span(&part->data, local->buffers[i], local->lengths[i]);
         if (!fr_call_is_on_host(param))
-            status = fr_gpu_cursor_detect(&part->data, &ep->worker->context->gpu,
-                                          fr_call_claimed_type(param, local->buffers[i]));
+            status = fr_device_cursor_detect(&part->data, &ep->worker->context->gpu,
+                                             fr_call_claimed_type(param, local->buffers[i]));
         if (status == UCS_OK)
-            fr_rma_put(ep->conn, part, remote->rkeys[i], remote->remote_addrs[i]);
+            fr_rma_put(ep->channel, part, remote->rkeys[i], remote->remote_addrs[i]);
         else
             fr_request_complete(part, status);
     }
@@ -93,19 +93,19 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
 }
 
 static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size_t count,
-                                             uint64_t address, fr_key *key,
+                                             uint64_t address, fr_rkey *key,
                                              const ucp_request_param_t *param, bool is_get)
 {
     if ((fr_call_datatype(param) & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_SGL && !is_get)
         return put_list(ep, buffer, count, param);
     size_t length;
-    fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-    if (conn && key && !is_get && fr_rma_delegate(conn, buffer, length, key, address))
+    fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+    if (channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address))
         return NULL;
-    conn = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-    if (conn && key &&
-        (is_get ? fr_rma_get_now(conn, (void *)buffer, length, key, address)
-                : fr_rma_put_now(conn, buffer, length, key, address)))
+    channel = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+    if (channel && key &&
+        (is_get ? fr_rma_get_now(channel, (void *)buffer, length, key, address)
+                : fr_rma_put_now(channel, buffer, length, key, address)))
         return NULL;
 
     ucs_status_ptr_t failure;
@@ -116,14 +116,14 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
     if (!key && request->data.length)
         return fr_call_refuse(request, fr_fail(UCS_ERR_INVALID_PARAM, "a remote key is null"));
     if (is_get)
-        fr_rma_get(ep->conn, request, key, address);
+        fr_rma_get(ep->channel, request, key, address);
     else
-        fr_rma_put(ep->conn, request, key, address);
+        fr_rma_put(ep->channel, request, key, address);
     return end_access(ep, request, fr_request_status(request), param);
 }
 
 FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t count, uint64_t address,
-                                      fr_key *key, const ucp_request_param_t *param, bool is_get)
+                                      fr_rkey *key, const ucp_request_param_t *param, bool is_get)
 {
     size_t length;
     void *there =
@@ -131,12 +131,12 @@ FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t coun
     if (fr_unlikely(!there))
         return transfer(ep, buffer, count, address, key, param, is_get);
     fr_copy(is_get ? (void *)buffer : there, is_get ? there : buffer, length);
-    return is_get && fr_unlikely(!fr_key_stood(key)) ? refuse_stale() : NULL;
+    return is_get && fr_unlikely(!fr_rkey_stood(key)) ? refuse_stale() : NULL;
 }
 
 /* Apart, because saving registers around the lock would be a fifth of an access without one. */
 static FR_NOINLINE ucs_status_ptr_t put_or_get_locked(fr_ep *ep, const void *buffer, size_t count,
-                                                      uint64_t address, fr_key *key,
+                                                      uint64_t address, fr_rkey *key,
                                                       const ucp_request_param_t *param, bool is_get)
 {
     fr_worker *worker = ep->worker;
@@ -168,7 +168,7 @@ FR_INLINE uint64_t atomic_feature(const fr_atomic *atomic)
 }
 
 FR_INLINE ucs_status_t check_atomic(fr_atomic *atomic, const void *buffer, size_t count,
-                                    uint64_t address, const fr_key *key, const void *reply,
+                                    uint64_t address, const fr_rkey *key, const void *reply,
                                     ucp_datatype_t datatype)
 {
     size_t size = atomic->size = datatype >> UCP_DATATYPE_SHIFT;
@@ -194,7 +194,7 @@ FR_INLINE const void *replacement_of(const void *buffer, const void *reply,
 
 static ucs_status_t fetch_operand(fr_gpu *gpu, const void *buffer, size_t size, uint64_t *value)
 {
-    fr_cuda_place place;
+    fr_location place;
     ucs_status_t status = fr_gpu_locate(gpu, buffer, UCS_MEMORY_TYPE_UNKNOWN, &place);
     *value = 0;
     if (status == UCS_OK && place.type != UCS_MEMORY_TYPE_HOST)
@@ -217,17 +217,19 @@ static bool wants_own_request(const fr_request *request, const ucp_request_param
 }
 
 /* `conn` is set if the call may finish at once, with a reply that is on the host. */
-FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr_atomic *atomic,
-                                        uint64_t address, const fr_key *key, void *reply,
+FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
+                                        const fr_atomic *atomic, uint64_t address,
+                                        const fr_rkey *key, void *reply,
                                         const ucp_request_param_t *param)
 {
-    void *word = conn ? fr_rma_pointer(conn, key, address, atomic->size, FR_READ | FR_WRITE) : NULL;
+    void *word =
+        channel ? fr_rma_pointer(channel, key, address, atomic->size, FR_READ | FR_WRITE) : NULL;
     if (fr_likely(word)) {
         uint64_t old = fr_atomic_apply(atomic, word);
         if (!reply)
             return NULL;
         fr_atomic_store(reply, old, atomic->size);
-        return fr_likely(fr_key_stood(key)) ? NULL : refuse_stale();
+        return fr_likely(fr_rkey_stood(key)) ? NULL : refuse_stale();
     }
 
     ucs_status_ptr_t failure;
@@ -235,7 +237,7 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr
         fr_call_begin_on(ep, atomic_feature(atomic), reply, reply ? 1 : 0, param, true, &failure);
     if (!request)
         return failure;
-    fr_rma_atomic(ep->conn, request, key, address, atomic,
+    fr_rma_atomic(ep->channel, request, key, address, atomic,
                   param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
     if (reply || fr_request_status(request) != UCS_INPROGRESS || wants_own_request(request, param))
         return end_access(ep, request, fr_request_status(request), param);
@@ -243,15 +245,16 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_conn *conn, const fr
     return fr_request_handle(fr_ep_ticket(ep, request));
 }
 
-FR_INLINE const fr_conn *atomic_shortcut(const fr_ep *ep, const fr_atomic *atomic,
-                                         const ucp_request_param_t *param)
+FR_INLINE const fr_channel *atomic_shortcut(const fr_ep *ep, const fr_atomic *atomic,
+                                            const ucp_request_param_t *param)
 {
-    return fr_call_may_finish_at_once(ep->worker, atomic_feature(atomic), param) ? ep->conn : NULL;
+    return fr_call_may_finish_at_once(ep->worker, atomic_feature(atomic), param) ? ep->channel
+                                                                                 : NULL;
 }
 
 static FR_NOINLINE ucs_status_ptr_t atomic_from_anywhere(fr_ep *ep, fr_atomic atomic,
                                                          const void *buffer, uint64_t address,
-                                                         const fr_key *key, void *reply,
+                                                         const fr_rkey *key, void *reply,
                                                          const ucp_request_param_t *param)
 {
     fr_worker *worker = ep->worker;

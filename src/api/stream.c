@@ -1,4 +1,4 @@
-#include "protocol/stream.h"
+#include "proto/stream.h"
 
 #include "api/call.h"
 
@@ -6,8 +6,9 @@ static ucs_status_ptr_t send_bytes(fr_ep *ep, const void *buffer, size_t count,
                                    const ucp_request_param_t *param)
 {
     size_t length;
-    fr_conn *conn = fr_call_send_shortcut(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
-    if (conn && (!length || fr_stream_send_now(conn, buffer, length, false)))
+    fr_channel *channel =
+        fr_call_send_shortcut(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
+    if (channel && (!length || fr_stream_send_now(channel, buffer, length, false)))
         return NULL;
 
     ucs_status_ptr_t failure;
@@ -15,7 +16,7 @@ static ucs_status_ptr_t send_bytes(fr_ep *ep, const void *buffer, size_t count,
         fr_call_begin_on(ep, UCP_FEATURE_STREAM, buffer, count, param, false, &failure);
     if (!request)
         return failure;
-    fr_stream_send(ep->conn, request);
+    fr_stream_send(ep->channel, request);
     return fr_call_end(request, param);
 }
 
@@ -33,9 +34,9 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
                                      const ucp_request_param_t *param)
 {
     size_t length;
-    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
-    if (conn && length && fr_stream_send_now(conn, buffer, length, true))
-        return fr_call_end_brief(conn);
+    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
+    if (channel && length && fr_stream_send_now(channel, buffer, length, true))
+        return fr_call_end_brief(channel);
     return lock_and_send(ep, buffer, count, param);
 }
 
@@ -96,7 +97,7 @@ void ucp_stream_data_release(ucp_ep_h ep, void *data)
     if (!UCS_PTR_IS_PTR(data))
         return;
     (void)ep; /* it may be closed by now */
-    fr_worker *worker = fr_message_marked(data)->conn->worker;
+    fr_worker *worker = fr_message_marked(data)->channel->worker;
     if (fr_worker_inherited(worker))
         return;
     fr_worker_lock(worker);

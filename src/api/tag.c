@@ -1,4 +1,4 @@
-#include "protocol/tag.h"
+#include "proto/tag.h"
 
 #include "api/call.h"
 
@@ -6,11 +6,12 @@ static bool send_forced(fr_ep *ep, const void *buffer, size_t count, ucp_tag_t t
                         const ucp_request_param_t *param)
 {
     size_t length;
-    fr_conn *conn = fr_call_forced_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
-    return conn &&
-           length <
-               fr_conn_rendezvous_from(conn, param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL) &&
-           fr_tag_send_now(conn, buffer, length, tag);
+    fr_channel *channel =
+        fr_call_forced_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    return channel &&
+           length < fr_channel_rendezvous_from(channel,
+                                               param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL) &&
+           fr_tag_send_now(channel, buffer, length, tag);
 }
 
 static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffer, size_t count,
@@ -25,7 +26,7 @@ static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffe
     if (!request)
         return failure;
     fr_send_mode mode = fr_call_wants_quick_end(request, param) ? FR_MODE_QUICK : FR_MODE_PLAIN;
-    fr_tag_send(ep->conn, request, tag, synchronous ? FR_MODE_SYNC : mode);
+    fr_tag_send(ep->channel, request, tag, synchronous ? FR_MODE_SYNC : mode);
     return fr_call_end(request, param);
 }
 
@@ -35,10 +36,10 @@ static FR_NOINLINE ucs_status_ptr_t send_message(fr_ep *ep, const void *buffer, 
     fr_worker *worker = ep->worker;
     fr_worker_lock(worker);
     size_t length;
-    fr_conn *conn = fr_call_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
     ucs_status_ptr_t result = NULL;
-    if (fr_unlikely(!conn || length >= conn->quick_limit ||
-                    !fr_tag_send_now(conn, buffer, length, tag)))
+    if (fr_unlikely(!channel || length >= channel->quick_limit ||
+                    !fr_tag_send_now(channel, buffer, length, tag)))
         result = send_by_request(ep, buffer, count, tag, param, false);
     fr_worker_unlock(worker);
     return result;
@@ -48,9 +49,9 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                   const ucp_request_param_t *param)
 {
     size_t length;
-    fr_conn *conn = fr_call_brief_send(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
-    if (fr_likely(conn && fr_tag_send_brief(conn, buffer, length, tag)))
-        return fr_call_end_brief(conn);
+    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    if (fr_likely(channel && fr_tag_send_brief(channel, buffer, length, tag)))
+        return fr_call_end_brief(channel);
     return send_message(ep, buffer, count, tag, param);
 }
 

@@ -3,9 +3,9 @@
 
 #include "api/call.h"
 #include "base/system.h"
-#include "core/address.h"
-#include "core/flush.h"
-#include "protocol/dispatch.h"
+#include "channel/flush.h"
+#include "proto/dispatch.h"
+#include "transport/address.h"
 
 /* Enough for the longest text of ucp_request_query(). */
 #define DEBUG_STRING_SIZE 128

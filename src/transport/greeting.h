@@ -50,15 +50,15 @@ typedef enum {
     FR_GREET_PROBE,     /* asks whether this is worker `target`; `secret` is only its knock */
     FR_GREET_WELCOME,   /* yes to a probe or a call */
     FR_GREET_REFUSE,    /* no to anything */
-    FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `channel` */
+    FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `pair` */
     FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
     FR_GREET_FULL,      /* no to anything more: the worker is out of descriptors */
     FR_GREET_RESEND,    /* the worker cannot borrow the hello's descriptor, and must be sent it */
     FR_GREET_GOODBYE,   /* its first eight bytes end a TCP link that has been closed on purpose */
 } fr_greeting_kind;
 
-/* Set in the channel of a call to a listener. The other bits are random. */
-#define FR_CLIENT_CHANNEL (UINT64_C(1) << 63)
+/* Set in the pair of a call to a listener. The other bits are random. */
+#define FR_CLIENT_PAIR (UINT64_C(1) << 63)
 
 /* The first six bytes keep their meaning in every version, so that a mismatch can be named. */
 typedef struct {
@@ -68,7 +68,7 @@ typedef struct {
     fr_identity from;
     uint64_t target; /* a worker's id; in a call, the application's id for the client */
     uint64_t secret;
-    uint64_t channel; /* which pair of endpoints the link serves */
+    uint64_t pair; /* the number of the pair of endpoints that the link serves */
 } fr_greeting;
 
 static_assert(sizeof(fr_route) == 18 && sizeof(fr_contact) == 56, "wire format");

@@ -22,7 +22,7 @@ typedef struct fr_home {
     const fr_settings *settings;
     fr_identity self;
     uint64_t secret;
-    uint64_t call_secret; /* told to listeners: it opens only the channel of a call under way */
+    uint64_t call_secret; /* told to listeners: it opens only the pair of a call under way */
     uint32_t knock;
     fr_watch bell;    /* an eventfd that ends a sleep, if the worker can sleep */
     bool woke_itself; /* the self transport has rung that */
@@ -32,7 +32,7 @@ typedef struct fr_home {
 /* Makes the worker's descriptor readable. Safe from any thread. */
 void fr_home_ring_bell(const fr_home *home);
 
-fr_greeting fr_home_hello(const fr_home *home, const fr_contact *peer, uint64_t channel);
+fr_greeting fr_home_hello(const fr_home *home, const fr_contact *peer, uint64_t pair);
 
 /* Whether a greeting opens a link to this very worker. */
 bool fr_home_trusts(const fr_home *home, const fr_greeting *greeting);

@@ -4,8 +4,8 @@
 
 #include <ferrule/ferrule.h>
 
+#include "transport/network.h"
 #include "transport/ofi/choice.h"
-#include "transport/tcp/network.h"
 
 /* Each obstacle says why a transport is not used, and is null if it is. */
 typedef struct {

@@ -31,7 +31,7 @@ int main(void)
     CUDA_CLIENT_FUNCTIONS(SAME_TYPE)
     expect(__builtin_types_compatible_p(__typeof__(cuPointerGetAttributes), fr_cuda_pointer_query),
            "fr_cuda_pointer_query");
-    SAME_NUMBER(sizeof((fr_cuda_export){0}.handle), sizeof(CUipcMemHandle));
+    SAME_NUMBER(sizeof((fr_export){0}.handle), sizeof(CUipcMemHandle));
 
     SAME_NUMBER(CUDA_OK, CUDA_SUCCESS);
     SAME_NUMBER(CUDA_NO_MEMORY, CUDA_ERROR_OUT_OF_MEMORY);

@@ -6,8 +6,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "base/memfd.h"
 #include "peer.h"
-#include "transport/shm/memfd.h"
 
 enum {
     LISTENER_PORT = 7020,
@@ -79,7 +79,8 @@ static void say(peer_link *link, const greeting_plan *plan, input in)
 static void require_secret_of(input in)
 {
     uint64_t secret = victim.worker->site.home.secret;
-    require(fr_list_empty(&victim.worker->conns) || memmem(in.at, in.left, &secret, sizeof secret));
+    require(fr_list_empty(&victim.worker->channels) ||
+            memmem(in.at, in.left, &secret, sizeof secret));
 }
 
 static peer_link visit_port(const greeting_plan *plan, input in)
@@ -101,7 +102,7 @@ static peer_link visit_listener(const greeting_plan *plan, input in)
     require(ucp_listener_create(victim.worker, &params, &listener) == UCS_OK);
     peer_link link = peer_dial_tcp(LISTENER_PORT);
     say(&link, plan, in);
-    require(fr_list_empty(&victim.worker->conns) || plan->option % DECISIONS == ACCEPT);
+    require(fr_list_empty(&victim.worker->channels) || plan->option % DECISIONS == ACCEPT);
     ucp_listener_destroy(listener);
     return link;
 }
@@ -127,7 +128,7 @@ static peer_link visit_unix_socket(const greeting_plan *plan, input in)
     fr_fd_close(fd);
     say(&link, plan, rest);
     require_secret_of(in);
-    require(fr_list_empty(&victim.worker->conns) || kind <= TWO_SEGMENTS);
+    require(fr_list_empty(&victim.worker->channels) || kind <= TWO_SEGMENTS);
     return link;
 }
 

@@ -1,7 +1,7 @@
 /* Any remote key, as it is or with its checksum repaired. What is accepted is used. */
 #include <string.h>
 
-#include "core/packed_key.h"
+#include "mem/packed_rkey.h"
 #include "victim.h"
 
 enum {
@@ -58,13 +58,13 @@ void try_input(input *in)
 {
     unsigned options = take_byte(in);
     struct {
-        fr_packed_key key;
+        fr_packed_rkey key;
         fr_packed_export device;
     } packed = {0};
     take(in, &packed.key, sizeof packed.key);
     if (packed.key.memfd == FR_KEY_ON_DEVICE)
         take(in, &packed.device, sizeof packed.device);
-    uint32_t check = fr_packed_key_check(&packed.key);
+    uint32_t check = fr_packed_rkey_check(&packed.key);
     if (options & REPAIR) {
         packed.key.check = check;
         packed.device.check = fr_packed_export_check(&packed.device);
@@ -94,7 +94,7 @@ void write_seeds(void)
         void *packed;
         size_t size;
         require(ucp_rkey_pack(victim.context, victim.regions[kind], &packed, &size) == UCS_OK);
-        require(size == sizeof(fr_packed_key));
+        require(size == sizeof(fr_packed_rkey));
         for (size_t i = 0; i < fr_count_of(paths); i++) {
             seed_add_byte(paths[i]);
             seed_add(packed, size);

@@ -6,7 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "transport/shm/memfd.h"
+#include "base/memfd.h"
 
 enum {
     MOST_DESCRIPTORS = 2,
@@ -80,7 +80,7 @@ peer_link peer_dial_unix(void)
     peer_link link = {.fd = socket(AF_UNIX, SOCK_STREAM, 0)};
     struct sockaddr_un name;
     socklen_t length = sizeof name;
-    int door = victim.worker->site.shm.abstract.lobby.watch.fd;
+    int door = victim.worker->site.shm.abstract.accept_queue.watch.fd;
     require(getsockname(door, (struct sockaddr *)&name, &length) == 0);
     require(connect(link.fd, (struct sockaddr *)&name, length) == 0);
     return link;

@@ -2,7 +2,7 @@
 #ifndef FUZZ_PEER_H
 #define FUZZ_PEER_H
 
-#include "core/address.h"
+#include "transport/address.h"
 #include "victim.h"
 
 enum {

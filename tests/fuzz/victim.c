@@ -453,7 +453,7 @@ void victim_close(void)
     victim_progress();
     cancel_all();
     victim_progress();
-    if (fr_list_empty(&victim.worker->conns))
+    if (fr_list_empty(&victim.worker->channels))
         require(victim.pending == 0);
 
     if (victim.key)

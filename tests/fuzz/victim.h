@@ -7,8 +7,8 @@
 #ifndef FUZZ_VICTIM_H
 #define FUZZ_VICTIM_H
 
-#include "core/endpoint.h"
 #include "input.h"
+#include "worker/endpoint.h"
 
 enum {
     WORKER_PORT = 7001,

@@ -13,7 +13,7 @@ function(add_resilience program)
   endforeach()
 endfunction()
 
-set(formats base/hash.c base/log.c core/address.c)
+set(formats base/hash.c base/log.c transport/address.c)
 list(TRANSFORM formats PREPEND ${PROJECT_SOURCE_DIR}/src/)
 add_resilience(peer_death VARIANTS shm shm-copy tcp ${fabric_variants} SOURCES traffic.c)
 add_resilience(stopped_copy VARIANTS shm)

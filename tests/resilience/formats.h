@@ -2,9 +2,9 @@
 #ifndef RESILIENCE_FORMATS_H
 #define RESILIENCE_FORMATS_H
 
-#include "core/address.h"
-#include "core/packed_key.h"
 #include "harness.h"
+#include "mem/packed_rkey.h"
+#include "transport/address.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -33,9 +33,9 @@ static inline size_t address_length(const void *address)
 }
 
 /* Makes an edited key pass for an undamaged one. */
-static inline void seal_key(fr_packed_key *key)
+static inline void seal_key(fr_packed_rkey *key)
 {
-    key->check = fr_packed_key_check(key);
+    key->check = fr_packed_rkey_check(key);
 }
 
 #endif

@@ -102,7 +102,7 @@ TEST(from_another_wire_version, GARBLING)
     expect_error(me, read_address, address, "wire version 77");
 
     window shared = open_window(me, USER_MEMORY, KIB);
-    fr_packed_key key;
+    fr_packed_rkey key;
     memcpy(&key, shared.packed_rkey, sizeof key);
     key.version = 77;
     seal_key(&key);

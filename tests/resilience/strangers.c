@@ -4,7 +4,7 @@
  * The rank HOST owns the doors, VISITOR knocks on them with plain sockets, and FRIEND is a true
  * peer. All three are in a network namespace of the test's own.
  */
-#include "core/wire.h"
+#include "channel/frame.h"
 #include "formats.h"
 #include "measure.h"
 #include "messages.h"

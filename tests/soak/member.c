@@ -7,9 +7,9 @@
 #include <sys/eventfd.h>
 
 #include "bond.h"
-#include "core/worker.h"
 #include "interpose.h"
 #include "process.h"
+#include "worker/worker.h"
 
 enum {
     FIRST_PORT = 2000, /* each member has its own, below the kernel's ephemeral ones */

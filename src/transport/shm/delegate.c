@@ -31,7 +31,7 @@ typedef enum {
 } holder;
 
 typedef struct {
-    fr_direct_guard guard;
+    fr_guard guard;
     uint64_t address;
     size_t length;
     char data[];
@@ -117,7 +117,7 @@ void fr_delegate_note_probe(fr_link *link)
 }
 
 void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                          const fr_direct_guard *guard)
+                          const fr_guard *guard)
 {
     fr_delegation *puts = &((fr_shm_link *)link)->delegation;
     entry *copy = (entry *)(puts->log + puts->end);
@@ -134,7 +134,7 @@ void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t l
 static bool write_some(fr_shm_link *shm, fr_delegate_outcome *outcome)
 {
     fr_delegation *puts = &shm->delegation;
-    const fr_direct_guard *guard = &((entry *)(puts->log + puts->start))->guard;
+    const fr_guard *guard = &((entry *)(puts->log + puts->start))->guard;
     struct iovec here[PUTS_PER_CALL], there[PUTS_PER_CALL];
     unsigned count = 0, made;
     for (size_t at = puts->start; at < puts->end && count < PUTS_PER_CALL; count++) {

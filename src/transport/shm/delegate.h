@@ -46,7 +46,7 @@ fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, uint32_t *
 
 /* Each follows the sending of that frame. */
 void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                          const fr_direct_guard *guard);
+                          const fr_guard *guard);
 void fr_delegate_note_probe(fr_link *link);
 
 typedef struct {

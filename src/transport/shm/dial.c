@@ -11,8 +11,8 @@
 #include <sys/socket.h>
 
 #include "base/descriptor.h"
+#include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/memfd.h"
 #include "transport/shm/socketless.h"
 
 #define RETRY_PERIOD (5 * FR_MILLISECOND)
@@ -67,7 +67,7 @@ static void rule_out_borrowing(struct fr_introduction *pending)
 static bool lend_memfd(struct fr_introduction *pending)
 {
     fr_shm_bare_hello bare = {pending->hello, pending->memfd};
-    return !pending->deadline && !(pending->hello.channel & FR_CLIENT_CHANNEL) &&
+    return !pending->deadline && !(pending->hello.pair & FR_CLIENT_PAIR) &&
            send(pending->link->socket.fd, &bare, sizeof bare, MSG_NOSIGNAL) == sizeof bare;
 }
 

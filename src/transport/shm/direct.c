@@ -45,7 +45,7 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
 
 /* Reads at most LARGEST_CALL bytes and then the guard, in one call. */
 static ucs_status_t read_guarded(const fr_shm_link *shm, void *to, uint64_t from, size_t length,
-                                 const fr_direct_guard *guard)
+                                 const fr_guard *guard)
 {
     uint64_t found = 0;
     struct iovec here[] = {{to, length}, {&found, sizeof found}};
@@ -200,8 +200,8 @@ static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint
     size = fr_min(size, copy->length - offset);
     fr_shm_link *shm = as_shm(link);
     if (shm) { /* one call reads one process, and the proof shows that it was the peer */
-        const fr_direct_guard proof = {.address = shm->ring.theirs->proof_address,
-                                       .value = shm->ring.theirs->proof};
+        const fr_guard proof = {.address = shm->ring.theirs->proof_address,
+                                .value = shm->ring.theirs->proof};
         return read_guarded(shm, to + offset, from + offset, size, &proof) == UCS_OK;
     }
     fr_copy_long(to + offset, (const char *)from + offset, size);
@@ -303,7 +303,7 @@ bool fr_direct_peer_writing(fr_link *link)
  * Looking at the guard takes a system call, so a recent look is trusted while the era stands. The
  * guard also shows that the process is the peer, and that knowledge is what goes stale.
  */
-static ucs_status_t check_guard(fr_shm_link *shm, const fr_direct_guard *guard)
+static ucs_status_t check_guard(fr_shm_link *shm, const fr_guard *guard)
 {
     uint64_t era = shm->gate->era, now = fr_now(); /* both from before the look */
     if (guard->address == shm->standing.address && guard->value == shm->standing.value &&
@@ -320,7 +320,7 @@ static ucs_status_t check_guard(fr_shm_link *shm, const fr_direct_guard *guard)
     return status;
 }
 
-ucs_status_t fr_direct_enter(fr_link *link, const fr_direct_guard *guard)
+ucs_status_t fr_direct_enter(fr_link *link, const fr_guard *guard)
 {
     fr_shm_link *shm = as_shm(link);
     if (!shm || !allowed_by_settings(shm))
@@ -342,7 +342,7 @@ void fr_direct_leave(fr_link *link)
 }
 
 static ucs_status_t copy_guarded(copy_call *call, fr_link *link, const void *local, uint64_t remote,
-                                 size_t length, const fr_direct_guard *guard)
+                                 size_t length, const fr_guard *guard)
 {
     ucs_status_t status = fr_direct_enter(link, guard);
     if (status != UCS_OK)
@@ -353,19 +353,19 @@ static ucs_status_t copy_guarded(copy_call *call, fr_link *link, const void *loc
 }
 
 ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
-                           const fr_direct_guard *guard)
+                           const fr_guard *guard)
 {
     return copy_guarded(process_vm_readv, link, to, from, length, guard);
 }
 
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                           const fr_direct_guard *guard)
+                           const fr_guard *guard)
 {
     return copy_guarded(process_vm_writev, link, from, to, length, guard);
 }
 
 ucs_status_t fr_direct_put_many(fr_link *link, const struct iovec *from, const struct iovec *to,
-                                unsigned count, const fr_direct_guard *guard, unsigned *made)
+                                unsigned count, const fr_guard *guard, unsigned *made)
 {
     *made = 0;
     ucs_status_t status = fr_direct_enter(link, guard);

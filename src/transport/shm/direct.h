@@ -63,13 +63,13 @@ typedef struct {
     uint64_t value;
     uint64_t gate; /* the identity of the peer's gate, and its descriptor there */
     int gate_memfd;
-} fr_direct_guard;
+} fr_guard;
 
 /*
  * Keeps the peer from unmapping the guarded memory until fr_direct_leave(), which must follow a
  * success soon, and in the same thread. Fails as the next two do.
  */
-ucs_status_t fr_direct_enter(fr_link *link, const fr_direct_guard *guard);
+ucs_status_t fr_direct_enter(fr_link *link, const fr_guard *guard);
 void fr_direct_leave(fr_link *link);
 
 /*
@@ -77,12 +77,12 @@ void fr_direct_leave(fr_link *link);
  * UCS_ERR_UNREACHABLE if the kernel will not do it, in which case messages still might.
  */
 ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
-                           const fr_direct_guard *guard);
+                           const fr_guard *guard);
 ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                           const fr_direct_guard *guard);
+                           const fr_guard *guard);
 
 /* Several puts in one call, in order. Sets `*made` to how many of them were made whole. */
 ucs_status_t fr_direct_put_many(fr_link *link, const struct iovec *from, const struct iovec *to,
-                                unsigned count, const fr_direct_guard *guard, unsigned *made);
+                                unsigned count, const fr_guard *guard, unsigned *made);
 
 #endif

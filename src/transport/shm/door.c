@@ -9,8 +9,8 @@
 
 #include "base/descriptor.h"
 #include "base/log.h"
+#include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/memfd.h"
 #include "transport/shm/socketless.h"
 
 /*
@@ -140,7 +140,7 @@ static void welcome(fr_shm_link *link, size_t hello_length)
 
 static fr_visit greet(fr_visitor *visitor)
 {
-    fr_shm_door *door = fr_container_of(visitor->lobby, fr_shm_door, lobby);
+    fr_shm_door *door = fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue);
     const fr_home *home = door->shm->rings->home;
     int memfd;
     ssize_t length = hear_hello(home, visitor, &memfd);
@@ -184,8 +184,8 @@ static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *add
         return false;
     }
     door->shm = shm;
-    door->open = fr_lobby_open(&door->lobby, &shm->rings->home->poller, fd, greet);
-    door->lobby.reserve_after = 0; /* a link can do without its socket */
+    door->open = fr_accept_queue_open(&door->accept_queue, &shm->rings->home->poller, fd, greet);
+    door->accept_queue.reserve_after = 0; /* a link can do without its socket */
     return door->open;
 }
 
@@ -225,7 +225,8 @@ ucs_status_t fr_shm_open(fr_shm *shm)
 
 static fr_visit say_goodbye(fr_visitor *visitor)
 {
-    const fr_home *home = fr_container_of(visitor->lobby, fr_shm_door, lobby)->shm->rings->home;
+    const fr_home *home =
+        fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue)->shm->rings->home;
     int memfd;
     hear_hello(home, visitor, &memfd);
     if (fr_home_trusts(home, &visitor->greeting))
@@ -236,8 +237,8 @@ static fr_visit say_goodbye(fr_visitor *visitor)
 
 static void close_door(fr_shm_door *door)
 {
-    fr_lobby_see_off(&door->lobby, say_goodbye);
-    fr_lobby_close(&door->lobby);
+    fr_accept_queue_see_off(&door->accept_queue, say_goodbye);
+    fr_accept_queue_close(&door->accept_queue);
 }
 
 void fr_shm_close(fr_shm *shm)

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "base/descriptor.h"
-#include "transport/shm/memfd.h"
+#include "base/memfd.h"
 
 fr_doorbell *fr_doorbell_create(uint64_t owner, int *memfd)
 {

@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/descriptor.h"
+#include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/memfd.h"
 #include "transport/shm/socketless.h"
 
 /* Anyone on the host can list socket names, so nothing of the secret goes into them. */

@@ -16,15 +16,15 @@
 
 #include <sys/un.h>
 
-#include "transport/lobby.h"
+#include "mem/gate.h"
+#include "transport/accept_queue.h"
 #include "transport/shm/delegate.h"
-#include "transport/shm/gate.h"
 #include "transport/shm/ring_link.h"
 
 typedef struct fr_shm fr_shm;
 
 typedef struct {
-    fr_lobby lobby;
+    fr_accept_queue accept_queue;
     fr_shm *shm;
     bool open;
 } fr_shm_door;

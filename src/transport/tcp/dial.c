@@ -233,7 +233,7 @@ static bool needs_no_answer(const tcp_dial *dial)
 /* The peer may have turned out an older connection, and a hello cannot be said twice. */
 static bool is_fresh(const attempt *try)
 {
-    return fr_now() - try->started < FR_LOBBY_GRACE / 3;
+    return fr_now() - try->started < FR_ACCEPT_GRACE / 3;
 }
 
 static void check_ack(fr_timer *timer)

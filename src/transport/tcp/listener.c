@@ -8,7 +8,8 @@
 
 static fr_visit greet(fr_visitor *visitor)
 {
-    fr_tcp_listener *listener = fr_container_of(visitor->lobby, fr_tcp_listener, lobby);
+    fr_tcp_listener *listener =
+        fr_container_of(visitor->accept_queue, fr_tcp_listener, accept_queue);
     fr_visit visit = fr_tcp_hear(listener->tcp, visitor);
     if (visit != FR_VISITOR_KNOWN)
         return visit;
@@ -36,7 +37,7 @@ ucs_status_t fr_tcp_listener_open(fr_tcp_listener *listener, fr_tcp *tcp,
         bind(fd, &address->any, length) != 0 ||
         getsockname(fd, &listener->address.any, &length) != 0)
         fr_fd_close(fd);
-    else if (fr_lobby_open(&listener->lobby, &tcp->home->poller, fd, greet))
+    else if (fr_accept_queue_open(&listener->accept_queue, &tcp->home->poller, fd, greet))
         return UCS_OK;
 
     int error = errno;
@@ -49,7 +50,7 @@ ucs_status_t fr_tcp_listener_open(fr_tcp_listener *listener, fr_tcp *tcp,
 
 void fr_tcp_listener_close(fr_tcp_listener *listener)
 {
-    fr_lobby_close(&listener->lobby);
+    fr_accept_queue_close(&listener->accept_queue);
 }
 
 ucs_status_t fr_caller_accept(fr_tcp *tcp, fr_caller *caller, fr_link **link_p)

@@ -12,7 +12,7 @@ typedef struct {
 } fr_caller;
 
 typedef struct fr_tcp_listener {
-    fr_lobby lobby;
+    fr_accept_queue accept_queue;
     fr_tcp *tcp;
     fr_sockaddr address; /* with the real port */
     /* Takes the caller, or returns false to be asked again. Must not call the application. */

@@ -11,7 +11,7 @@
 #define EVICTION_PERIOD (50 * FR_MILLISECOND)
 
 typedef struct fr_tcp_port {
-    fr_lobby lobby;
+    fr_accept_queue accept_queue;
     fr_tcp *tcp;
 } tcp_port;
 
@@ -134,7 +134,7 @@ static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
 
 static fr_visit greet(fr_visitor *visitor)
 {
-    fr_tcp *tcp = fr_container_of(visitor->lobby, tcp_port, lobby)->tcp;
+    fr_tcp *tcp = fr_container_of(visitor->accept_queue, tcp_port, accept_queue)->tcp;
     fr_visit visit = fr_tcp_hear(tcp, visitor);
     if (visit != FR_VISITOR_KNOWN)
         return visit;
@@ -177,7 +177,7 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
     }
     tcp_port *port = &tcp->ports[tcp->port_count];
     port->tcp = tcp;
-    if (!fr_lobby_open(&port->lobby, &tcp->home->poller, fd, greet))
+    if (!fr_accept_queue_open(&port->accept_queue, &tcp->home->poller, fd, greet))
         return errno;
     tcp->port_count++;
     return 0;
@@ -194,7 +194,7 @@ static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
         error = listen_at(tcp, route, v6_only);
     }
     if (!error && !route->port) {
-        int fd = tcp->ports[tcp->port_count - 1].lobby.watch.fd;
+        int fd = tcp->ports[tcp->port_count - 1].accept_queue.watch.fd;
         route->port = fr_route_of_socket(fd, false).port;
         error = route->port ? 0 : errno;
     }
@@ -281,7 +281,7 @@ void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network)
 
 static fr_visit say_goodbye(fr_visitor *visitor)
 {
-    fr_tcp *tcp = fr_container_of(visitor->lobby, struct fr_tcp_port, lobby)->tcp;
+    fr_tcp *tcp = fr_container_of(visitor->accept_queue, struct fr_tcp_port, accept_queue)->tcp;
     if (fr_tcp_hear(tcp, visitor) == FR_VISITOR_KNOWN &&
         fr_home_trusts(tcp->home, &visitor->greeting))
         fr_tcp_say_goodbye(visitor->watch.fd);
@@ -291,8 +291,8 @@ static fr_visit say_goodbye(fr_visitor *visitor)
 void fr_tcp_fini(fr_tcp *tcp)
 {
     for (unsigned i = 0; i < tcp->port_count; i++) {
-        fr_lobby_see_off(&tcp->ports[i].lobby, say_goodbye);
-        fr_lobby_close(&tcp->ports[i].lobby);
+        fr_accept_queue_see_off(&tcp->ports[i].accept_queue, say_goodbye);
+        fr_accept_queue_close(&tcp->ports[i].accept_queue);
     }
     fr_tcp_liveness_fini(tcp);
     free(tcp->ports);

@@ -12,9 +12,9 @@
 #ifndef FR_TRANSPORT_TCP_TCP_H
 #define FR_TRANSPORT_TCP_TCP_H
 
+#include "transport/accept_queue.h"
 #include "transport/home.h"
-#include "transport/lobby.h"
-#include "transport/tcp/network.h"
+#include "transport/network.h"
 
 /* In a frame's length: the sender's kernel may be holding more, until this one is acknowledged. */
 #define FR_TCP_MORE_IS_HELD (UINT64_C(1) << 63)

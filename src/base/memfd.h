@@ -1,0 +1,22 @@
+/* Anonymous shared memory. It needs no /dev/shm, and goes when its last user does. */
+#ifndef FR_BASE_MEMFD_H
+#define FR_BASE_MEMFD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <sys/types.h>
+
+/* Returns a descriptor for zeroed memory whose size is sealed, or -1 with errno. */
+int fr_memfd_create(const char *name, size_t size);
+
+/* A descriptor for another process's memfd, got without its help; or -1. */
+int fr_memfd_borrow(pid_t owner, int number);
+
+/* Whether a peer's descriptor is safe to map: a file that could shrink would raise SIGBUS. Sets
+ * errno. */
+bool fr_memfd_holds(int fd, size_t size);
+
+/* Maps the first `size` bytes, over what is at `fixed` if that is not null. Null on failure. */
+void *fr_memfd_map(int fd, void *fixed, size_t size);
+
+#endif

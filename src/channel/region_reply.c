@@ -1,0 +1,162 @@
+#include "channel/region_reply.h"
+
+#include <stdlib.h>
+
+#include "mem/device_cursor.h"
+
+#define LONG_FROM (128 * FR_KIB)
+#define KEPT_BACK ((size_t)8)
+
+static void reply_written(fr_request *reply)
+{
+    reply->channel->region_replies--;
+    fr_request_finish(reply);
+}
+
+static void set_piece(fr_request *reply, const void *data, size_t length, bool continues)
+{
+    fr_request_set_frame(reply, sizeof reply->head.reply, data, length, reply_written);
+    reply->continues = continues;
+}
+
+static void refuse(fr_request *reply, ucs_status_t status)
+{
+    reply->head.common = (fr_wire_common){.type = FR_FRAME_DONE, .status = status};
+    set_piece(reply, NULL, 0, false);
+}
+
+/* From here on the reply reads `memory`, which it owns, and not its region. */
+static void let_region_go(fr_request *reply, void *memory)
+{
+    reply->memory = memory;
+    reply->flags ^= FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
+    fr_region_drop(reply->region);
+}
+
+/* Host memory. The cursor's `offset` is where the current frame starts. */
+
+static bool last_piece(fr_request *reply)
+{
+    fr_cursor *data = &reply->data;
+    data->offset = data->length - KEPT_BACK;
+    if (data->status != UCS_OK)
+        refuse(reply, data->status);
+    else
+        set_piece(reply, data->base + data->offset, KEPT_BACK, false);
+    return true;
+}
+
+/* Leaves the region, which must have been entered. */
+static bool copy_from_host(fr_request *reply)
+{
+    fr_cursor *data = &reply->data;
+    char *copy = malloc(fr_max(fr_cursor_left(data), 1));
+    if (copy) {
+        fr_copy(copy, data->base + data->offset, fr_cursor_left(data));
+        fr_cursor_span(data, copy, fr_cursor_left(data));
+        reply->frame.body = copy;
+    }
+    fr_region_leave(reply->region);
+    if (copy)
+        let_region_go(reply, copy);
+    return copy;
+}
+
+bool fr_region_reply_enter(fr_request *reply, bool part_written)
+{
+    if (fr_likely(fr_region_enter(reply->region)))
+        return true;
+    void *zeros = part_written && reply->continues ? calloc(1, reply->frame.body_length) : NULL;
+    if (part_written && !zeros)
+        return false;
+    reply->data.status = UCS_ERR_INVALID_ADDR;
+    reply->frame.body = zeros;
+    if (!part_written)
+        refuse(reply, UCS_ERR_INVALID_ADDR);
+    let_region_go(reply, zeros);
+    return true;
+}
+
+void fr_region_reply_leave(fr_request *reply, bool part_written)
+{
+    if (part_written && !reply->continues)
+        copy_from_host(reply);
+    else
+        fr_region_leave(reply->region);
+}
+
+/* Device memory. Its frames point to staged copies, so only making those touches the region. */
+
+static bool next_staged_piece(fr_request *reply)
+{
+    fr_cursor *cursor = &reply->data;
+    bool preserved = reply->flags & FR_REQUEST_HAS_MEMORY;
+    const void *data = preserved ? reply->memory : NULL;
+    size_t length = fr_cursor_left(cursor);
+    if (!preserved && !fr_region_enter(reply->region)) {
+        cursor->status = UCS_ERR_INVALID_ADDR;
+    } else if (!preserved) {
+        fr_cursor_take_some(cursor, &data, &length);
+        fr_region_leave(reply->region);
+    }
+    if (cursor->status != UCS_OK)
+        refuse(reply, cursor->status);
+    else
+        set_piece(reply, data, length, !preserved && fr_cursor_left(cursor));
+    return true;
+}
+
+/* Leaves the region, which must have been entered. */
+static bool copy_from_device(fr_request *reply)
+{
+    fr_cursor *data = &reply->data;
+    const fr_region *region = reply->region;
+    void *copy = malloc(fr_cursor_left(data));
+    if (copy)
+        data->status = fr_gpu_copy(region->gpu, &region->place, copy, data->base + data->offset,
+                                   fr_cursor_left(data));
+    fr_region_leave(reply->region);
+    if (copy)
+        let_region_go(reply, copy);
+    return copy;
+}
+
+/* Either */
+
+void fr_region_reply_send(fr_channel *channel, fr_request *reply, uint64_t peer_id)
+{
+    const fr_cursor *data = &reply->data;
+    reply->head.reply = (fr_wire_reply){{.type = FR_FRAME_DATA}, peer_id};
+    channel->region_replies++;
+    if (data->layout == FR_DEVICE) {
+        fr_request_set_frame(reply, 0, NULL, 0, reply_written);
+        fr_channel_submit_pieces(channel, reply, next_staged_piece);
+    } else if (data->length >= LONG_FROM) {
+        set_piece(reply, data->base, data->length - KEPT_BACK, true);
+        fr_channel_submit_pieces(channel, reply, last_piece);
+    } else {
+        set_piece(reply, data->base, data->length, false);
+        fr_channel_submit(channel, reply, FR_SEND_IN_TURN);
+    }
+}
+
+static bool will_read(const fr_request *reply, uint64_t address, size_t length)
+{
+    const fr_cursor *data = &reply->data;
+    uintptr_t start = (uintptr_t)data->base + data->offset;
+    size_t left = data->layout == FR_DEVICE && !reply->continues ? 0 : fr_cursor_left(data);
+    return left && (start - address < length || address - start < left);
+}
+
+bool fr_region_reply_preserve(fr_channel *channel, uint64_t address, size_t length)
+{
+    for (fr_list *at = channel->queue.next; channel->region_replies && at != &channel->queue;
+         at = at->next) {
+        fr_request *reply = fr_request_at(at);
+        if ((reply->flags & FR_REQUEST_HAS_REGION) && will_read(reply, address, length) &&
+            fr_region_enter(reply->region) &&
+            !(reply->data.layout == FR_DEVICE ? copy_from_device(reply) : copy_from_host(reply)))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,218 @@
+#include "mem/device_cursor.h"
+
+#include <stdlib.h>
+
+#include "base/log.h"
+
+ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_gpu *gpu, const fr_location *place)
+{
+    fr_device_pipe *pipe = malloc(sizeof *pipe);
+    if (!pipe) {
+        fr_cursor_span(cursor, NULL, 0);
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory to describe a device buffer");
+    }
+    bool vector = cursor->layout == FR_VECTOR;
+    *pipe = (fr_device_pipe){.module = gpu->module,
+                             .place = *place,
+                             .whole = {cursor->base, cursor->length},
+                             .entry = vector ? cursor->entry : &pipe->whole};
+    *cursor = (fr_cursor){.base = vector ? NULL : cursor->base,
+                          .length = cursor->length,
+                          .layout = FR_DEVICE,
+                          .memory_type = (uint8_t)place->type,
+                          .pipe = pipe};
+    return UCS_OK;
+}
+
+/* The driver copies between any two kinds of memory, so one device entry settles it for all. */
+ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_type_t claimed)
+{
+    if (cursor->layout == FR_GENERIC)
+        return UCS_OK;
+    const ucp_dt_iov_t whole = {cursor->base, cursor->length};
+    const ucp_dt_iov_t *entry = cursor->layout == FR_VECTOR ? cursor->entry : &whole;
+    fr_location first = {0};
+    /* Every entry is looked at, since that is also what makes the driver order its work on it. */
+    for (size_t seen = 0; seen < cursor->length; seen += entry++->length) {
+        fr_location place = {0};
+        ucs_status_t status =
+            entry->length ? fr_gpu_locate(gpu, entry->buffer, claimed, &place) : UCS_OK;
+        if (status != UCS_OK) {
+            fr_cursor_span(cursor, NULL, 0);
+            return status;
+        }
+        if (first.type == UCS_MEMORY_TYPE_HOST)
+            first = place;
+    }
+    return first.type == UCS_MEMORY_TYPE_HOST ? UCS_OK : fr_device_cursor_bind(cursor, gpu, &first);
+}
+
+static bool record(fr_cursor *cursor, ucs_status_t status)
+{
+    if (cursor->status == UCS_OK)
+        cursor->status = status;
+    return cursor->status == UCS_OK;
+}
+
+static bool have_slot(fr_cursor *cursor, int which)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    if (!pipe->slots[which] && cursor->status == UCS_OK)
+        pipe->slots[which] = pipe->module->take(&pipe->place);
+    return record(cursor, pipe->slots[which] ? UCS_OK : UCS_ERR_IO_ERROR);
+}
+
+static bool wait_for(fr_cursor *cursor, int which)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    return record(cursor,
+                  pipe->slots[which] ? pipe->module->finish(pipe->slots[which], true) : UCS_OK);
+}
+
+static void swap_slots(fr_device_pipe *pipe)
+{
+    fr_staging *first = pipe->slots[0];
+    pipe->slots[0] = pipe->slots[1];
+    pipe->slots[1] = first;
+    pipe->filled[0] = pipe->filled[1];
+    pipe->filled[1] = pipe->taken = 0;
+}
+
+/* Starts to copy the application's next `length` bytes, to or from a slot's buffer. */
+static void start_copies(fr_cursor *cursor, fr_staging *slot, size_t length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    for (size_t done = 0, piece; done < length && cursor->status == UCS_OK; done += piece) {
+        while (pipe->within == pipe->entry->length) {
+            pipe->entry++;
+            pipe->within = 0;
+        }
+        piece = fr_min(length - done, pipe->entry->length - pipe->within);
+        char *theirs = (char *)pipe->entry->buffer + pipe->within, *ours = slot->bytes + done;
+        cursor->status = pipe->receiving ? pipe->module->copy(slot, theirs, ours, piece)
+                                         : pipe->module->copy(slot, ours, theirs, piece);
+        pipe->within += piece;
+    }
+    pipe->started += length;
+}
+
+void fr_device_cursor_rest(fr_cursor *cursor)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    for (int which = 0; which < 2; which++) {
+        if (pipe->slots[which])
+            pipe->module->give(pipe->slots[which]);
+        pipe->slots[which] = NULL;
+    }
+}
+
+/* Sending */
+
+static void read_ahead(fr_cursor *cursor)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    if (pipe->started == cursor->length || !have_slot(cursor, 1))
+        return;
+    pipe->filled[1] = fr_min(pipe->slots[1]->size, cursor->length - pipe->started);
+    start_copies(cursor, pipe->slots[1], pipe->filled[1]);
+}
+
+bool fr_device_cursor_take(fr_cursor *cursor, const void **data, size_t *length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    if (pipe->taken == pipe->filled[0]) {
+        if (!pipe->filled[1])
+            read_ahead(cursor);
+        swap_slots(pipe);
+        read_ahead(cursor);
+        if (!wait_for(cursor, 0))
+            return false;
+    }
+    *length = fr_min(*length, pipe->filled[0] - pipe->taken);
+    *data = pipe->slots[0]->bytes + pipe->taken;
+    pipe->taken += *length;
+    cursor->offset += *length;
+    return true;
+}
+
+/* Receiving */
+
+void *fr_device_cursor_window(fr_cursor *cursor, size_t *length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    pipe->receiving = true;
+    if (!have_slot(cursor, 0))
+        return NULL;
+    *length = fr_min(*length, pipe->slots[0]->size - pipe->filled[0]);
+    return pipe->slots[0]->bytes + pipe->filled[0];
+}
+
+/* Sends the buffer in use on its way to the device, and makes the other one free to be filled. */
+static void turn_over(fr_cursor *cursor)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    start_copies(cursor, pipe->slots[0], pipe->filled[0]);
+    swap_slots(pipe);
+    wait_for(cursor, 0);
+}
+
+static void deliver(fr_cursor *cursor)
+{
+    turn_over(cursor);
+    wait_for(cursor, 1);
+    fr_device_cursor_rest(cursor);
+}
+
+void fr_device_cursor_write(fr_cursor *cursor, const void *data, size_t length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    for (size_t done = 0, piece; done < length; done += piece) {
+        piece = length - done;
+        char *window = fr_device_cursor_window(cursor, &piece);
+        if (!window)
+            break;
+        if (data)
+            memcpy(window, (const char *)data + done, piece);
+        pipe->filled[0] += piece;
+        if (pipe->filled[0] == pipe->slots[0]->size)
+            turn_over(cursor);
+    }
+    cursor->offset += length;
+    if (cursor->offset >= cursor->unit)
+        deliver(cursor);
+}
+
+void fr_device_cursor_close(fr_cursor *cursor)
+{
+    if (cursor->pipe->receiving)
+        deliver(cursor);
+    fr_device_cursor_rest(cursor);
+    free(cursor->pipe);
+}
+
+/* Copies that pass by the host */
+
+void *fr_device_cursor_import(fr_cursor *cursor, const fr_export *exported, uint64_t address,
+                              size_t length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    if (!have_slot(cursor, 0))
+        return NULL;
+    void *mapped = pipe->module->import_range(pipe->slots[0], exported, address, length);
+    if (!mapped)
+        fr_device_cursor_rest(cursor);
+    return mapped;
+}
+
+ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, void *to, const void *from,
+                                         size_t length)
+{
+    fr_device_pipe *pipe = cursor->pipe;
+    return have_slot(cursor, 0) ? pipe->module->copy(pipe->slots[0], to, from, length)
+                                : cursor->status;
+}
+
+ucs_status_t fr_device_cursor_finish_copy(fr_cursor *cursor, bool wait)
+{
+    return cursor->pipe->module->finish(cursor->pipe->slots[0], wait);
+}

@@ -1,0 +1,87 @@
+#include "mem/gate.h"
+
+#include <errno.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/descriptor.h"
+#include "base/memfd.h"
+#include "base/system.h"
+
+fr_gate *fr_gate_create(int *memfd)
+{
+    *memfd = fr_memfd_create("ferrule-gate", sizeof(fr_gate));
+    fr_gate *gate = *memfd >= 0 ? fr_memfd_map(*memfd, NULL, sizeof *gate) : NULL;
+    if (!gate) {
+        fr_fd_close(*memfd);
+        *memfd = -1;
+        return NULL;
+    }
+    pthread_mutexattr_t kind;
+    pthread_mutexattr_init(&kind);
+    pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
+    pthread_mutexattr_setrobust(&kind, PTHREAD_MUTEX_ROBUST);
+    for (size_t i = 0; i < FR_GATE_SLOTS; i++)
+        pthread_mutex_init(&gate->slots[i].lock, &kind);
+    pthread_mutexattr_destroy(&kind);
+    gate->identity = fr_random();
+    return gate;
+}
+
+fr_gate *fr_gate_map(pid_t owner, int memfd, uint64_t identity)
+{
+    int fd = memfd >= 0 ? fr_memfd_borrow(owner, memfd) : -1;
+    fr_gate *gate = fr_memfd_holds(fd, sizeof *gate) ? fr_memfd_map(fd, NULL, sizeof *gate) : NULL;
+    fr_fd_close(fd);
+    if (gate && gate->identity == identity)
+        return gate;
+    fr_gate_unmap(gate);
+    return NULL;
+}
+
+void fr_gate_unmap(fr_gate *gate)
+{
+    if (gate)
+        munmap(gate, sizeof *gate);
+}
+
+static bool take(fr_gate_slot *slot)
+{
+    int error = pthread_mutex_trylock(&slot->lock);
+    if (error == EOWNERDEAD)
+        error = pthread_mutex_consistent(&slot->lock);
+    return !error;
+}
+
+/* We store the token and then look at the era; the owner does the reverse. One sees the other. */
+fr_gate_slot *fr_gate_enter(fr_gate *gate, uint64_t token, uint64_t hint)
+{
+    for (;; hint++) {
+        fr_gate_slot *slot = &gate->slots[hint % FR_GATE_SLOTS];
+        if (take(slot)) {
+            slot->token = token;
+            return slot;
+        }
+        sched_yield();
+    }
+}
+
+void fr_gate_leave(fr_gate_slot *slot)
+{
+    atomic_store_explicit(&slot->token, 0, memory_order_release);
+    pthread_mutex_unlock(&slot->lock);
+}
+
+void fr_gate_drain(fr_gate *gate, uint64_t token)
+{
+    gate->era++;
+    for (fr_gate_slot *slot = gate->slots; slot < gate->slots + FR_GATE_SLOTS; slot++) {
+        while (slot->token == token) {
+            if (take(slot)) /* its holder has died, or has just left */
+                fr_gate_leave(slot);
+            else
+                nanosleep(&(struct timespec){.tv_nsec = 20 * FR_MICROSECOND}, NULL);
+        }
+    }
+}

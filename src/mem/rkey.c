@@ -1,0 +1,147 @@
+#include "mem/rkey.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "base/log.h"
+#include "base/memfd.h"
+#include "mem/packed_rkey.h"
+
+static void pack_export(const fr_region *region, fr_packed_export *packed)
+{
+    if (!fr_gpu_may_share(region->gpu) ||
+        !region->gpu->module->export_range(&region->place, region->address, region->length,
+                                           &packed->exported))
+        packed->exported = (fr_export){0};
+    packed->check = fr_packed_export_check(packed);
+}
+
+ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p)
+{
+    size_t size = sizeof(fr_packed_rkey) + (region->gpu ? sizeof(fr_packed_export) : 0);
+    fr_packed_rkey *packed = malloc(size);
+    if (!packed)
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
+    fr_guard guard = fr_region_publish(region);
+    *packed = (fr_packed_rkey){.preface = FR_KEY_PREFACE,
+                               .version = FR_WIRE_VERSION,
+                               .prot = (uint16_t)region->prot,
+                               .address = (uintptr_t)region->address,
+                               .length = region->length,
+                               .region = region->id,
+                               .token_address = guard.address,
+                               .token = guard.value,
+                               .gate = guard.gate,
+                               .gate_memfd = guard.gate_memfd,
+                               .allocated = region->allocated,
+                               .memfd = region->gpu ? FR_KEY_ON_DEVICE : region->memfd};
+    packed->check = fr_packed_rkey_check(packed);
+    if (region->gpu)
+        pack_export(region, (fr_packed_export *)(packed + 1));
+    *packed_p = packed;
+    *size_p = size;
+    return UCS_OK;
+}
+
+static void borrow_own_region(fr_rkey *key, fr_worker *worker)
+{
+    fr_region *region = fr_region_hold(&worker->context->regions, key->region, key->guard.value);
+    if (!region)
+        return;
+    key->own_region = region;
+    key->address = (uintptr_t)region->address;
+    key->length = region->length;
+    key->prot = region->prot;
+    key->memory = region->gpu ? NULL : region->address;
+    key->token = &region->token;
+    if (!worker->threaded && !worker->context->shared_by_threads)
+        key->unguarded = key->memory;
+}
+
+static void map_peer_region(fr_rkey *key, const fr_packed_rkey *packed, pid_t owner)
+{
+    size_t size = packed->allocated + sizeof(uint64_t);
+    if (!owner || packed->length > packed->allocated || packed->allocated % sizeof(uint64_t) ||
+        size < packed->allocated)
+        return;
+    int fd = fr_memfd_borrow(owner, packed->memfd);
+    char *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
+    fr_fd_close(fd);
+    if (!memory)
+        return;
+
+    /* If the region is gone, the descriptor's number may be another's by now. */
+    const _Atomic uint64_t *token = (const void *)(memory + packed->allocated);
+    if (*token != key->guard.value) {
+        munmap(memory, size);
+        return;
+    }
+    key->memory = key->unguarded = memory;
+    key->token = token;
+    key->mapping_size = size;
+}
+
+/* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
+static void shorten_path(fr_rkey *key, const fr_packed_rkey *packed, fr_ep *ep)
+{
+    const fr_site *site = &ep->worker->site;
+    if (ep->contact && ep->status == UCS_OK &&
+        (ep->contact->who.id == site->home.self.id ||
+         (packed->memfd >= 0 && fr_site_may_share_memory(site, ep->contact))))
+        fr_ep_connect(ep);
+    if (ep->channel && ep->channel->link->kind == FR_LINK_SELF)
+        borrow_own_region(key, ep->worker);
+    else if (ep->channel && packed->memfd >= 0)
+        map_peer_region(key, packed, fr_direct_pid(ep->channel->link));
+}
+
+/* Reads no further than what it has checked says that the key goes. */
+static bool read_packed(const char *bytes, fr_packed_rkey *packed, fr_packed_export *device)
+{
+    for (size_t i = 0; i < FR_KEY_PREFACE_SIZE; i++) {
+        if (bytes[i] != FR_KEY_PREFACE[i])
+            return false;
+    }
+    memcpy(packed, bytes, sizeof *packed);
+    if (packed->check != fr_packed_rkey_check(packed) || packed->version != FR_WIRE_VERSION ||
+        !packed->token)
+        return false;
+    if (packed->memfd != FR_KEY_ON_DEVICE)
+        return true;
+    memcpy(device, bytes + sizeof *packed, sizeof *device);
+    return device->check == fr_packed_export_check(device);
+}
+
+ucs_status_t fr_rkey_unpack(fr_ep *ep, const void *bytes, fr_rkey **key_p)
+{
+    fr_packed_rkey packed;
+    fr_packed_export device = {0};
+    if (!read_packed(bytes, &packed, &device))
+        return fr_fail(
+            UCS_ERR_INVALID_PARAM,
+            "a remote key is damaged or cut short, or is not from this release of Ferrule");
+
+    fr_rkey *key = malloc(sizeof *key);
+    if (!key)
+        return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
+    *key = (fr_rkey){.address = packed.address,
+                     .length = packed.length,
+                     .prot = packed.prot,
+                     .region = packed.region,
+                     .guard = {packed.token_address, packed.token, packed.gate, packed.gate_memfd},
+                     .try_direct = true,
+                     .on_device = packed.memfd == FR_KEY_ON_DEVICE,
+                     .exported = device.exported};
+    shorten_path(key, &packed, ep);
+    *key_p = key;
+    return UCS_OK;
+}
+
+void fr_rkey_destroy(fr_rkey *key)
+{
+    if (key->own_region)
+        fr_region_drop(key->own_region);
+    if (key->mapping_size)
+        munmap(key->memory, key->mapping_size);
+    free(key);
+}

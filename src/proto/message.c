@@ -1,0 +1,82 @@
+#include "proto/message.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define SMALLEST ((size_t)64)
+#define CACHE_LIMIT (2 * FR_MIB)
+
+/* Room for a mark, so that a power of two of data does not spill into the next class. */
+#define SLACK ((size_t)16)
+
+static size_t class_size(unsigned size_class)
+{
+    return sizeof(fr_message) + (SMALLEST << size_class) + SLACK;
+}
+
+static unsigned class_of(size_t capacity)
+{
+    if (capacity <= SMALLEST + SLACK)
+        return 0;
+    return (unsigned)fr_min(64 - (size_t)__builtin_clzl((capacity - SLACK - 1) / SMALLEST),
+                            FR_MESSAGE_CLASSES);
+}
+
+fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity)
+{
+    unsigned size_class = class_of(capacity);
+    fr_message *message;
+    if (size_class == FR_MESSAGE_CLASSES) {
+        message = capacity < PTRDIFF_MAX / 2 ? malloc(sizeof *message + capacity) : NULL;
+    } else if (cache->free[size_class]) {
+        message = fr_message_at(cache->free[size_class]);
+        cache->free[size_class] = message->node.next;
+        cache->bytes -= class_size(size_class);
+    } else {
+        message = malloc(class_size(size_class));
+    }
+    if (!message)
+        return NULL;
+    fr_list_init(&message->node);
+    message->channel = NULL;
+    message->peer_id = 0;
+    message->size_class = (uint8_t)size_class;
+    message->indexed = 0;
+    message->offered = false;
+    return message;
+}
+
+void fr_message_free(fr_message_cache *cache, fr_message *message)
+{
+    unsigned size_class = message->size_class;
+    if (size_class == FR_MESSAGE_CLASSES || cache->bytes > CACHE_LIMIT) {
+        free(message);
+        return;
+    }
+    message->node.next = cache->free[size_class];
+    cache->free[size_class] = &message->node;
+    cache->bytes += class_size(size_class);
+}
+
+void fr_message_cache_fini(fr_message_cache *cache)
+{
+    for (unsigned size_class = 0; size_class < FR_MESSAGE_CLASSES; size_class++) {
+        for (fr_list *node = cache->free[size_class], *next; node; node = next) {
+            next = node->next;
+            free(fr_message_at(node));
+        }
+    }
+}
+
+void fr_message_mark(fr_message *message, void *data)
+{
+    void *way_back = message;
+    memcpy((char *)data - sizeof way_back, &way_back, sizeof way_back);
+}
+
+fr_message *fr_message_marked(const void *data)
+{
+    void *way_back;
+    memcpy(&way_back, (const char *)data - sizeof way_back, sizeof way_back);
+    return way_back;
+}

@@ -1,9 +1,0 @@
-/* Where arriving frames are checked for shape and handed to their protocols. */
-#ifndef FR_PROTOCOL_DISPATCH_H
-#define FR_PROTOCOL_DISPATCH_H
-
-#include "transport/link.h"
-
-extern const fr_link_events fr_protocol_events;
-
-#endif
