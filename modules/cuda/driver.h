@@ -8,6 +8,8 @@
 
 #include <ferrule/module.h>
 
+#include "base/module_stamps.h"
+#include "mem/cuda.h"
 #include "mem/memory_ops.h"
 
 typedef unsigned cuda_result;

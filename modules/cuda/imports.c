@@ -40,11 +40,11 @@ static bool lies_within(uint64_t address, size_t length, uint64_t base, size_t s
     return address - base <= size && length <= size - (address - base);
 }
 
-bool imports_export(const fr_location *place, const void *address, size_t length,
+bool imports_export(const fr_location *location, const void *address, size_t length,
                     fr_export *exported)
 {
     driver_visit visit;
-    if (driver_enter(&visit, place->context) != CUDA_OK)
+    if (driver_enter(&visit, location->context) != CUDA_OK)
         return false;
     cuda_pointer base = 0;
     size_t size = 0;
@@ -59,7 +59,7 @@ bool imports_export(const fr_location *place, const void *address, size_t length
         return false;
     }
     *exported = (fr_export){
-        .exporter = own_name(), .allocation = place->allocation, .base = base, .size = size};
+        .exporter = own_name(), .allocation = location->allocation, .base = base, .size = size};
     memcpy(exported->handle, &handle, sizeof handle);
     return lies_within((uintptr_t)address, length, base, size);
 }
@@ -86,7 +86,7 @@ void imports_close_idle(lane *owner, uint64_t exporter)
     }
 }
 
-/* An allocation whose place has been taken by another is gone. Beyond that, the oldest go. */
+/* An allocation whose location has been taken by another is gone. Beyond that, the oldest go. */
 static void make_room(lane *owner, const fr_export *coming)
 {
     unsigned idle = 0;

@@ -10,7 +10,7 @@
 #define ANY_EXPORTER 0
 
 /* Needs no lock. */
-bool imports_export(const fr_location *place, const void *address, size_t length,
+bool imports_export(const fr_location *location, const void *address, size_t length,
                     fr_export *exported);
 
 /* The rest need the module's lock. A slot holds at most one import. */

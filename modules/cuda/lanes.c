@@ -43,15 +43,15 @@ static cuda_context current_context(void)
     return driver.cuCtxGetCurrent(&context) == CUDA_OK ? context : NULL;
 }
 
-cuda_context lanes_context_for(const fr_location *place)
+cuda_context lanes_context_for(const fr_location *location)
 {
-    if (place->context)
-        return place->context;
+    if (location->context)
+        return location->context;
     int current, wanted;
     if (current_context() && driver.cuCtxGetDevice(&current) == CUDA_OK &&
-        driver.cuDeviceGet(&wanted, place->ordinal) == CUDA_OK && current == wanted)
+        driver.cuDeviceGet(&wanted, location->ordinal) == CUDA_OK && current == wanted)
         return current_context();
-    return primary_context(place->ordinal);
+    return primary_context(location->ordinal);
 }
 
 cuda_context lanes_default_context(void)

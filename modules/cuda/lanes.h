@@ -34,8 +34,8 @@ typedef struct {
     struct import *import;
 } slot;
 
-/* The context in which to work on memory at a place. Null, and logged, on failure. */
-cuda_context lanes_context_for(const fr_location *place);
+/* The context in which to work on memory at a location. Null, and logged, on failure. */
+cuda_context lanes_context_for(const fr_location *location);
 
 /* The calling thread's context, or else the first device's that is active; or null. */
 cuda_context lanes_default_context(void);

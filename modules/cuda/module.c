@@ -47,10 +47,10 @@ static void detach(void)
     pthread_mutex_unlock(&lock);
 }
 
-static cuda_context context_for(const fr_location *place)
+static cuda_context context_for(const fr_location *location)
 {
     pthread_mutex_lock(&lock);
-    cuda_context context = lanes_context_for(place);
+    cuda_context context = lanes_context_for(location);
     pthread_mutex_unlock(&lock);
     return context;
 }
@@ -59,23 +59,23 @@ static cuda_context context_for(const fr_location *place)
  * The attribute does for one allocation what the flag does, and serves older drivers too. Memory
  * that has no context does not take it, and so comes here every time.
  */
-static void order(const fr_location *place, const void *address)
+static void order(const fr_location *location, const void *address)
 {
     driver_visit visit;
-    cuda_context context = context_for(place);
+    cuda_context context = context_for(location);
     if (!context || driver_enter(&visit, context) != CUDA_OK)
         return;
     order_context();
-    if (place->context)
+    if (location->context)
         driver.cuPointerSetAttribute(&(unsigned){1}, FR_CUDA_POINTER_SYNC_MEMOPS,
                                      (uintptr_t)address);
     driver_leave(&visit);
 }
 
-static fr_staging *take(const fr_location *place)
+static fr_staging *take(const fr_location *location)
 {
     pthread_mutex_lock(&lock);
-    cuda_context context = lanes_context_for(place);
+    cuda_context context = lanes_context_for(location);
     slot *taken = context ? lanes_take_slot(context) : NULL;
     pthread_mutex_unlock(&lock);
     return taken ? &taken->buffer : NULL;
@@ -130,23 +130,23 @@ static ucs_status_t allocate(size_t length, bool managed, void **address_p)
 }
 
 /* If its context has been reset, the memory has gone already and its address may be another's. */
-static void release(const fr_location *place, void *address)
+static void release(const fr_location *location, void *address)
 {
     driver_visit visit;
-    if (driver_allocation_at(address) != place->allocation ||
-        driver_enter(&visit, context_for(place)) != CUDA_OK)
+    if (driver_allocation_at(address) != location->allocation ||
+        driver_enter(&visit, context_for(location)) != CUDA_OK)
         return;
     driver_check(driver.cuMemFree_v2((uintptr_t)address), "free device memory");
     driver_leave(&visit);
 }
 
 /* Only memory from cuMemAlloc() has such a handle. A region may have outlived its allocation. */
-static bool export_range(const fr_location *place, const void *address, size_t length,
+static bool export_range(const fr_location *location, const void *address, size_t length,
                          fr_export *exported)
 {
-    return place->type == UCS_MEMORY_TYPE_CUDA && place->context &&
-           driver_allocation_at(address) == place->allocation &&
-           imports_export(place, address, length, exported);
+    return location->type == UCS_MEMORY_TYPE_CUDA && location->context &&
+           driver_allocation_at(address) == location->allocation &&
+           imports_export(location, address, length, exported);
 }
 
 static void *import_range(fr_staging *buffer, const fr_export *exported, uint64_t address,

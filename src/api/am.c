@@ -35,8 +35,8 @@ ucs_status_t ucp_worker_set_am_handler(ucp_worker_h worker, uint16_t id, ucp_am_
 
 static bool can_be_read(const void *header)
 {
-    ucs_memory_type_t type = fr_driver_locate(header).type;
-    return type == UCS_MEMORY_TYPE_HOST || type == UCS_MEMORY_TYPE_CUDA_MANAGED;
+    fr_location location = fr_memory_detect(header);
+    return location.type == UCS_MEMORY_TYPE_HOST || location.managed;
 }
 
 static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)

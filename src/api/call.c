@@ -10,7 +10,7 @@ ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const v
     if (param->op_attr_mask & UCP_OP_ATTR_FIELD_MEMORY_TYPE)
         return param->memory_type;
     const fr_region *region = FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_MEMH, memh, NULL);
-    return region && !region->gpu &&
+    return region && !region->location.device &&
                    fr_range_within((uintptr_t)buffer, 1, (uintptr_t)region->address, region->length)
                ? UCS_MEMORY_TYPE_HOST
                : UCS_MEMORY_TYPE_UNKNOWN;
@@ -21,8 +21,8 @@ static bool proves_to_be_on_host(const ucp_request_param_t *param, const void *b
     if (fr_call_is_on_host(param))
         return true;
     ucs_memory_type_t claimed = fr_call_claimed_type(param, buffer);
-    return claimed != UCS_MEMORY_TYPE_CUDA && !fr_gpu_is_foreign_type(claimed) &&
-           fr_driver_locate(buffer).type == UCS_MEMORY_TYPE_HOST;
+    return !fr_memory_type_is_device(claimed) &&
+           fr_memory_detect(buffer).type == UCS_MEMORY_TYPE_HOST;
 }
 
 fr_channel *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buffer, size_t count,
@@ -73,7 +73,7 @@ ucs_status_t fr_call_open_any(fr_request *request, uint64_t feature, const void 
         status = fr_cursor_open(&request->data, buffer, count, fr_call_datatype(param), receiving);
     if (status != UCS_OK || fr_call_is_on_host(param))
         return status;
-    return fr_device_cursor_detect(&request->data, &worker->context->gpu,
+    return fr_device_cursor_detect(&request->data, &worker->context->memory,
                                    fr_call_claimed_type(param, request->data.base));
 }
 

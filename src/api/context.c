@@ -12,8 +12,6 @@
 /* These may be asked for, as clients do on the off chance. Their own calls then refuse. */
 #define HARDWARE_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
 
-#define CUDA_TYPES (UCS_BIT(UCS_MEMORY_TYPE_CUDA) | UCS_BIT(UCS_MEMORY_TYPE_CUDA_MANAGED))
-
 #define LARGEST_REQUEST (16 * FR_MIB)
 
 static ucs_status_t check_version(unsigned major, unsigned minor, uint64_t features)
@@ -39,7 +37,7 @@ static ucs_status_t survey(fr_context *context, const ucp_config_t *config)
     fr_log_configure(context->settings.log_level, context->settings.log_file);
     status = fr_resources_survey(&context->resources, &context->settings);
     if (status == UCS_OK)
-        fr_gpu_init(&context->gpu, &context->settings);
+        fr_memory_init(&context->memory, &context->settings);
     else
         fr_settings_release(&context->settings);
     return status;
@@ -47,7 +45,7 @@ static ucs_status_t survey(fr_context *context, const ucp_config_t *config)
 
 static void end_survey(fr_context *context)
 {
-    fr_gpu_fini(&context->gpu);
+    fr_memory_fini(&context->memory);
     fr_resources_fini(&context->resources);
     fr_settings_release(&context->settings);
 }
@@ -99,7 +97,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         return status;
     }
     take_params(context, params);
-    fr_gpu_check(&context->gpu);
+    fr_memory_check(&context->memory);
     fr_fd_watch_forks();
     context->generation = fr_fork_generation;
     context->holders = 1;
@@ -135,8 +133,7 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr)
         attr->thread_mode =
             context->shared_by_threads ? UCS_THREAD_MODE_MULTI : UCS_THREAD_MODE_SINGLE;
     if (attr->field_mask & UCP_ATTR_FIELD_MEMORY_TYPES)
-        attr->memory_types =
-            UCS_BIT(UCS_MEMORY_TYPE_HOST) | (fr_gpu_is_offered(&context->gpu) ? CUDA_TYPES : 0);
+        attr->memory_types = fr_memory_types(&context->memory);
     if (attr->field_mask & UCP_ATTR_FIELD_NAME)
         memcpy(attr->name, context->name, sizeof attr->name);
     if (attr->field_mask & UCP_ATTR_FIELD_DEVICE_COUNTER_SIZE)
@@ -152,7 +149,7 @@ ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_vis
     ucs_status_t status = survey(&context, config);
     if (status == UCS_OK) {
         fr_resources_visit(&context.resources, visit, arg);
-        fr_gpu_visit(&context.gpu, visit, arg);
+        fr_memory_list_devices(&context.memory, visit, arg);
         end_survey(&context);
     }
     return status;

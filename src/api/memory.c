@@ -40,8 +40,8 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
                          UCS_MEMORY_TYPE_UNKNOWN),
         .shareable = !context->resources.shm_obstacle,
     };
-    ucs_status_t status = fr_gpu_check_type(region.type);
-    return status == UCS_OK ? fr_region_map(&context->regions, &context->gpu, &region, memh_p)
+    ucs_status_t status = fr_memory_check_type(region.type);
+    return status == UCS_OK ? fr_region_map(&context->regions, &context->memory, &region, memh_p)
                             : status;
 }
 
@@ -61,7 +61,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_LENGTH)
         attr->length = memh->length;
     if (attr->field_mask & UCP_MEM_ATTR_FIELD_MEM_TYPE)
-        attr->mem_type = memh->place.type;
+        attr->mem_type = memh->location.type;
     return UCS_OK;
 }
 

@@ -5,20 +5,22 @@
 #include "base/module.h"
 #include "base/module_stamps.h"
 
+static void try_module(const char *name, const char *interface, const fr_settings *settings,
+                       ferrule_module_visitor_t visit, void *arg)
+{
+    char path[PATH_MAX], reason[FR_REASON_SIZE];
+    bool loaded = fr_module_locate(name, settings->module_dir, path, reason) &&
+                  fr_module_open(path, interface, reason);
+    visit(&(ferrule_module_t){name, loaded, loaded ? path : reason}, arg);
+}
+
 static void try_each(const fr_settings *settings, ferrule_module_visitor_t visit, void *arg)
 {
-    static const struct {
-        const char *name, *interface;
-    } modules[] = {{"ofi", FR_FABRIC_INTERFACE},
-                   {"cuda", FR_CUDA_INTERFACE},
-                   {"pmix", FR_BOOTSTRAP_MODULE_INTERFACE},
-                   {"mpi", FR_BOOTSTRAP_MODULE_INTERFACE}};
-    for (size_t i = 0; i < fr_count_of(modules); i++) {
-        char path[PATH_MAX], reason[FR_REASON_SIZE];
-        bool loaded = fr_module_locate(modules[i].name, settings->module_dir, path, reason) &&
-                      fr_module_open(path, modules[i].interface, reason);
-        visit(&(ferrule_module_t){modules[i].name, loaded, loaded ? path : reason}, arg);
-    }
+    try_module("ofi", FR_FABRIC_INTERFACE, settings, visit, arg);
+    for (unsigned i = 0; i < FR_MEMORY_KINDS; i++)
+        try_module(fr_memory_kinds[i]->name, fr_memory_kinds[i]->interface, settings, visit, arg);
+    try_module("pmix", FR_BOOTSTRAP_MODULE_INTERFACE, settings, visit, arg);
+    try_module("mpi", FR_BOOTSTRAP_MODULE_INTERFACE, settings, visit, arg);
 }
 
 ucs_status_t ferrule_try_modules(const ucp_config_t *config, ferrule_module_visitor_t visit,

@@ -25,7 +25,7 @@ void ucp_context_print_info(ucp_context_h context, FILE *stream)
     fprintf(stream, "#\n# UCP context\n#\n#  provided by Ferrule %s\n#\n", ferrule_version());
     resource_list list = {stream, 0};
     fr_resources_visit(&context->resources, print_resource, &list);
-    fr_gpu_visit(&context->gpu, print_resource, &list);
+    fr_memory_list_devices(&context->memory, print_resource, &list);
     fprintf(stream, "#\n");
 }
 

@@ -107,13 +107,12 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
 /* The wording is what ucxx looks for. */
 static void describe(const fr_request *request, char *text, size_t size)
 {
-    static const char *const memories[] = {"host", "cuda", "cuda-managed"};
     if (request->kind == FR_REQUEST_STREAM_RECV)
         snprintf(text, size, "<no debug info>");
     else
         snprintf(text, size, "%s length %zu %s memory",
                  request->kind == FR_REQUEST_SEND ? "send" : "receive", request->data.length,
-                 memories[request->data.memory_type]);
+                 fr_memory_type_name(request->data.memory_type));
 }
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr)

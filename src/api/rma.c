@@ -81,7 +81,7 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
     for (size_t i = 0; i < count && ep->channel && (part = fr_request_add_part(whole)); i++) {
         fr_cursor_span(&part->data, local->buffers[i], local->lengths[i]);
         if (!fr_call_is_on_host(param))
-            status = fr_device_cursor_detect(&part->data, &ep->worker->context->gpu,
+            status = fr_device_cursor_detect(&part->data, &ep->worker->context->memory,
                                              fr_call_claimed_type(param, local->buffers[i]));
         if (status == UCS_OK)
             fr_rma_put(ep->channel, part, remote->rkeys[i], remote->remote_addrs[i]);
@@ -192,13 +192,14 @@ FR_INLINE const void *replacement_of(const void *buffer, const void *reply,
     return param->op_attr_mask & FR_OP_ATTR_OPERAND_PAIR ? (const uint64_t *)buffer + 1 : reply;
 }
 
-static ucs_status_t fetch_operand(fr_gpu *gpu, const void *buffer, size_t size, uint64_t *value)
+static ucs_status_t fetch_operand(fr_memory *memory, const void *buffer, size_t size,
+                                  uint64_t *value)
 {
-    fr_location place;
-    ucs_status_t status = fr_gpu_locate(gpu, buffer, UCS_MEMORY_TYPE_UNKNOWN, &place);
+    fr_location location;
+    ucs_status_t status = fr_memory_locate(memory, buffer, UCS_MEMORY_TYPE_UNKNOWN, &location);
     *value = 0;
-    if (status == UCS_OK && place.type != UCS_MEMORY_TYPE_HOST)
-        return fr_gpu_copy(gpu, &place, value, buffer, size); /* little-endian */
+    if (status == UCS_OK && location.device)
+        return fr_memory_copy(&location, value, buffer, size); /* little-endian */
     if (status == UCS_OK)
         *value = fr_atomic_load(buffer, size);
     return status;
@@ -258,17 +259,17 @@ static FR_NOINLINE ucs_status_ptr_t atomic_from_anywhere(fr_ep *ep, fr_atomic at
                                                          const ucp_request_param_t *param)
 {
     fr_worker *worker = ep->worker;
-    fr_gpu *gpu = &worker->context->gpu;
-    ucs_status_t status = fr_gpu_check_type(fr_call_claimed_type(param, buffer));
+    fr_memory *memory = &worker->context->memory;
+    ucs_status_t status = fr_memory_check_type(fr_call_claimed_type(param, buffer));
     if (status == UCS_OK)
-        status = fetch_operand(gpu, buffer, atomic.size, &atomic.operand);
+        status = fetch_operand(memory, buffer, atomic.size, &atomic.operand);
     if (status == UCS_OK && atomic.operation == UCP_ATOMIC_OP_CSWAP)
-        status = fetch_operand(gpu, replacement_of(buffer, reply, param), atomic.size,
+        status = fetch_operand(memory, replacement_of(buffer, reply, param), atomic.size,
                                &atomic.replacement);
     if (status != UCS_OK)
         return UCS_STATUS_PTR(status);
 
-    bool plain = !reply || fr_driver_locate(reply).type == UCS_MEMORY_TYPE_HOST;
+    bool plain = !reply || fr_memory_detect(reply).type == UCS_MEMORY_TYPE_HOST;
     fr_worker_lock(worker);
     ucs_status_ptr_t result = start_atomic(ep, plain ? atomic_shortcut(ep, &atomic, param) : NULL,
                                            &atomic, address, key, reply, param);

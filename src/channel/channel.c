@@ -98,7 +98,7 @@ void fr_channel_close_link(fr_channel *channel)
     channel->link->ops->close(channel->link);
     channel->link = NULL;
     if (channel->exporter)
-        channel->worker->context->gpu.module->forget(channel->exporter);
+        channel->importer->forget(channel->exporter);
     fr_channel_drop(channel);
 }
 

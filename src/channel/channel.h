@@ -84,8 +84,9 @@ struct fr_channel {
     unsigned holders;        /* of its memory; an open link counts as one */
 
     struct ucp_ep *ep;
-    uint64_t call_pair;      /* a client's */
-    uint64_t exporter;       /* the peer's process, if device memory of its has been imported */
+    uint64_t call_pair; /* a client's */
+    uint64_t exporter;  /* the peer's process, if device memory of its has been imported */
+    const fr_memory_ops *importer;
     fr_channel *predecessor; /* held; the connection that the peer was invited to leave for this */
     fr_channel *former;      /* held; the one that our endpoint has left for this */
     uint64_t peer_id;        /* its worker's, or zero while that is unknown */

@@ -217,7 +217,7 @@ typedef union {
 
 static_assert(sizeof(fr_wire_tag) == 16 && sizeof(fr_wire_am) == 8, "wire format");
 static_assert(sizeof(fr_wire_offer) == 40 && sizeof(fr_wire_atomic) == 56, "wire format");
-static_assert(sizeof(fr_export) == 96, "wire format");
+static_assert(sizeof(fr_export) == 104, "wire format");
 static_assert(sizeof(fr_wire) <= FR_FIRST_PIECE, "a head must arrive in one piece");
 
 #endif

@@ -113,8 +113,8 @@ static bool copy_from_device(fr_request *reply)
     const fr_region *region = reply->region;
     void *copy = malloc(fr_cursor_left(data));
     if (copy)
-        data->status = fr_gpu_copy(region->gpu, &region->place, copy, data->base + data->offset,
-                                   fr_cursor_left(data));
+        data->status = fr_memory_copy(&region->location, copy, data->base + data->offset,
+                                      fr_cursor_left(data));
     fr_region_leave(reply->region);
     if (copy)
         let_region_go(reply, copy);

@@ -133,7 +133,7 @@ static size_t pack(fr_cursor *cursor, char *to, size_t length)
             return 0;
         fr_copy(to, from, length);
         if (!fr_cursor_left(cursor))
-            fr_device_cursor_rest(cursor); /* pinned memory is too scarce to wait in a queue */
+            fr_device_cursor_release(cursor); /* pinned memory is too scarce to wait in a queue */
         return length;
     }
     size_t packed = cursor->type->ops.pack(cursor->state, cursor->offset, to, length);

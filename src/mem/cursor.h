@@ -22,7 +22,7 @@ typedef enum {
     FR_CONTIGUOUS,
     FR_VECTOR,
     FR_GENERIC,
-    FR_DEVICE, /* see gpu_cursor.h */
+    FR_DEVICE, /* see device_cursor.h */
 } fr_layout;
 
 typedef struct {

@@ -1,8 +1,7 @@
 /*
- * What kind of memory a pointer names. Only the CUDA driver can say, so it is asked every time, if
- * the process has loaded it. Nothing is remembered by address, and the driver is never started.
- *
- * This is in the engine so that a device pointer is recognised even without the module.
+ * What kind of memory a pointer names. Only a device's driver can say, so each that the process has
+ * loaded is asked every time. Nothing is remembered by address, which is why Ferrule needs no
+ * memory hooks. No driver is ever loaded or started from here.
  */
 #ifndef FR_MEM_DETECT_H
 #define FR_MEM_DETECT_H
@@ -10,18 +9,18 @@
 #include <stdatomic.h>
 
 #include "base/compiler.h"
-#include "mem/memory_ops.h"
+#include "mem/kind.h"
 
 typedef struct {
     const volatile uint64_t *_Atomic loads; /* the loader's count of libraries */
-    _Atomic uint64_t absent_at;             /* a count at which the driver was not among them */
+    _Atomic uint64_t absent_at;             /* a count at which no driver was among them */
 } fr_driver_watch;
 
 extern fr_driver_watch fr_driver_watched __attribute__((visibility("hidden")));
 
 /*
- * True only if the driver is not loaded, so that all memory is the host's. False may be out of
- * date, until fr_driver_find(). Whatever orders a dlopen() before the caller also orders the count.
+ * True only if no driver is loaded. False may be out of date, until the next fr_driver_find().
+ * Whatever orders a dlopen() before the caller also orders the count.
  */
 FR_INLINE bool fr_all_memory_is_host(void)
 {
@@ -32,12 +31,10 @@ FR_INLINE bool fr_all_memory_is_host(void)
 /* Without this the answers are as right, but slower. Harmless to repeat. */
 void fr_driver_start_watching(void);
 
-/* A handle to the driver, or null if the process has not loaded it. */
-void *fr_driver_find(void);
+/* A handle to a kind's driver, or null if the process has not loaded it. */
+void *fr_driver_find(unsigned kind);
 
-/* Whether the driver is loaded, or its kernel half is there for it. Loads nothing. */
-bool fr_driver_is_installed(void);
-
-fr_location fr_driver_locate(const void *pointer);
+/* Asks the drivers. Unlike fr_memory_locate(), it logs nothing and sets no `device`. */
+fr_location fr_memory_detect(const void *pointer);
 
 #endif

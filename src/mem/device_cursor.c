@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 
-ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_gpu *gpu, const fr_location *place)
+ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_location *location)
 {
     fr_device_pipe *pipe = malloc(sizeof *pipe);
     if (!pipe) {
@@ -12,20 +12,21 @@ ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_gpu *gpu, const f
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory to describe a device buffer");
     }
     bool vector = cursor->layout == FR_VECTOR;
-    *pipe = (fr_device_pipe){.module = gpu->module,
-                             .place = *place,
+    *pipe = (fr_device_pipe){.ops = location->device->ops,
+                             .location = *location,
                              .whole = {cursor->base, cursor->length},
                              .entry = vector ? cursor->entry : &pipe->whole};
     *cursor = (fr_cursor){.base = vector ? NULL : cursor->base,
                           .length = cursor->length,
                           .layout = FR_DEVICE,
-                          .memory_type = (uint8_t)place->type,
+                          .memory_type = (uint8_t)location->type,
                           .pipe = pipe};
     return UCS_OK;
 }
 
 /* The driver copies between any two kinds of memory, so one device entry settles it for all. */
-ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_type_t claimed)
+ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_memory *memory,
+                                     ucs_memory_type_t claimed)
 {
     if (cursor->layout == FR_GENERIC)
         return UCS_OK;
@@ -34,17 +35,17 @@ ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_
     fr_location first = {0};
     /* Every entry is looked at, since that is also what makes the driver order its work on it. */
     for (size_t seen = 0; seen < cursor->length; seen += entry++->length) {
-        fr_location place = {0};
+        fr_location location = {0};
         ucs_status_t status =
-            entry->length ? fr_gpu_locate(gpu, entry->buffer, claimed, &place) : UCS_OK;
+            entry->length ? fr_memory_locate(memory, entry->buffer, claimed, &location) : UCS_OK;
         if (status != UCS_OK) {
             fr_cursor_span(cursor, NULL, 0);
             return status;
         }
-        if (first.type == UCS_MEMORY_TYPE_HOST)
-            first = place;
+        if (!first.device)
+            first = location;
     }
-    return first.type == UCS_MEMORY_TYPE_HOST ? UCS_OK : fr_device_cursor_bind(cursor, gpu, &first);
+    return first.device ? fr_device_cursor_bind(cursor, &first) : UCS_OK;
 }
 
 static bool record(fr_cursor *cursor, ucs_status_t status)
@@ -54,32 +55,32 @@ static bool record(fr_cursor *cursor, ucs_status_t status)
     return cursor->status == UCS_OK;
 }
 
-static bool have_slot(fr_cursor *cursor, int which)
+static bool have_staging(fr_cursor *cursor, int which)
 {
     fr_device_pipe *pipe = cursor->pipe;
-    if (!pipe->slots[which] && cursor->status == UCS_OK)
-        pipe->slots[which] = pipe->module->take(&pipe->place);
-    return record(cursor, pipe->slots[which] ? UCS_OK : UCS_ERR_IO_ERROR);
+    if (!pipe->staging[which] && cursor->status == UCS_OK)
+        pipe->staging[which] = pipe->ops->take(&pipe->location);
+    return record(cursor, pipe->staging[which] ? UCS_OK : UCS_ERR_IO_ERROR);
 }
 
 static bool wait_for(fr_cursor *cursor, int which)
 {
     fr_device_pipe *pipe = cursor->pipe;
     return record(cursor,
-                  pipe->slots[which] ? pipe->module->finish(pipe->slots[which], true) : UCS_OK);
+                  pipe->staging[which] ? pipe->ops->finish(pipe->staging[which], true) : UCS_OK);
 }
 
-static void swap_slots(fr_device_pipe *pipe)
+static void swap_staging(fr_device_pipe *pipe)
 {
-    fr_staging *first = pipe->slots[0];
-    pipe->slots[0] = pipe->slots[1];
-    pipe->slots[1] = first;
+    fr_staging *first = pipe->staging[0];
+    pipe->staging[0] = pipe->staging[1];
+    pipe->staging[1] = first;
     pipe->filled[0] = pipe->filled[1];
     pipe->filled[1] = pipe->taken = 0;
 }
 
-/* Starts to copy the application's next `length` bytes, to or from a slot's buffer. */
-static void start_copies(fr_cursor *cursor, fr_staging *slot, size_t length)
+/* Starts to copy the application's next `length` bytes, to or from a staging buffer. */
+static void start_copies(fr_cursor *cursor, fr_staging *buffer, size_t length)
 {
     fr_device_pipe *pipe = cursor->pipe;
     for (size_t done = 0, piece; done < length && cursor->status == UCS_OK; done += piece) {
@@ -88,21 +89,21 @@ static void start_copies(fr_cursor *cursor, fr_staging *slot, size_t length)
             pipe->within = 0;
         }
         piece = fr_min(length - done, pipe->entry->length - pipe->within);
-        char *theirs = (char *)pipe->entry->buffer + pipe->within, *ours = slot->bytes + done;
-        cursor->status = pipe->receiving ? pipe->module->copy(slot, theirs, ours, piece)
-                                         : pipe->module->copy(slot, ours, theirs, piece);
+        char *theirs = (char *)pipe->entry->buffer + pipe->within, *ours = buffer->bytes + done;
+        cursor->status = pipe->receiving ? pipe->ops->copy(buffer, theirs, ours, piece)
+                                         : pipe->ops->copy(buffer, ours, theirs, piece);
         pipe->within += piece;
     }
     pipe->started += length;
 }
 
-void fr_device_cursor_rest(fr_cursor *cursor)
+void fr_device_cursor_release(fr_cursor *cursor)
 {
     fr_device_pipe *pipe = cursor->pipe;
     for (int which = 0; which < 2; which++) {
-        if (pipe->slots[which])
-            pipe->module->give(pipe->slots[which]);
-        pipe->slots[which] = NULL;
+        if (pipe->staging[which])
+            pipe->ops->give(pipe->staging[which]);
+        pipe->staging[which] = NULL;
     }
 }
 
@@ -111,10 +112,10 @@ void fr_device_cursor_rest(fr_cursor *cursor)
 static void read_ahead(fr_cursor *cursor)
 {
     fr_device_pipe *pipe = cursor->pipe;
-    if (pipe->started == cursor->length || !have_slot(cursor, 1))
+    if (pipe->started == cursor->length || !have_staging(cursor, 1))
         return;
-    pipe->filled[1] = fr_min(pipe->slots[1]->size, cursor->length - pipe->started);
-    start_copies(cursor, pipe->slots[1], pipe->filled[1]);
+    pipe->filled[1] = fr_min(pipe->staging[1]->size, cursor->length - pipe->started);
+    start_copies(cursor, pipe->staging[1], pipe->filled[1]);
 }
 
 bool fr_device_cursor_take(fr_cursor *cursor, const void **data, size_t *length)
@@ -123,13 +124,13 @@ bool fr_device_cursor_take(fr_cursor *cursor, const void **data, size_t *length)
     if (pipe->taken == pipe->filled[0]) {
         if (!pipe->filled[1])
             read_ahead(cursor);
-        swap_slots(pipe);
+        swap_staging(pipe);
         read_ahead(cursor);
         if (!wait_for(cursor, 0))
             return false;
     }
     *length = fr_min(*length, pipe->filled[0] - pipe->taken);
-    *data = pipe->slots[0]->bytes + pipe->taken;
+    *data = pipe->staging[0]->bytes + pipe->taken;
     pipe->taken += *length;
     cursor->offset += *length;
     return true;
@@ -141,18 +142,18 @@ void *fr_device_cursor_window(fr_cursor *cursor, size_t *length)
 {
     fr_device_pipe *pipe = cursor->pipe;
     pipe->receiving = true;
-    if (!have_slot(cursor, 0))
+    if (!have_staging(cursor, 0))
         return NULL;
-    *length = fr_min(*length, pipe->slots[0]->size - pipe->filled[0]);
-    return pipe->slots[0]->bytes + pipe->filled[0];
+    *length = fr_min(*length, pipe->staging[0]->size - pipe->filled[0]);
+    return pipe->staging[0]->bytes + pipe->filled[0];
 }
 
 /* Sends the buffer in use on its way to the device, and makes the other one free to be filled. */
 static void turn_over(fr_cursor *cursor)
 {
     fr_device_pipe *pipe = cursor->pipe;
-    start_copies(cursor, pipe->slots[0], pipe->filled[0]);
-    swap_slots(pipe);
+    start_copies(cursor, pipe->staging[0], pipe->filled[0]);
+    swap_staging(pipe);
     wait_for(cursor, 0);
 }
 
@@ -160,7 +161,7 @@ static void deliver(fr_cursor *cursor)
 {
     turn_over(cursor);
     wait_for(cursor, 1);
-    fr_device_cursor_rest(cursor);
+    fr_device_cursor_release(cursor);
 }
 
 void fr_device_cursor_write(fr_cursor *cursor, const void *data, size_t length)
@@ -174,7 +175,7 @@ void fr_device_cursor_write(fr_cursor *cursor, const void *data, size_t length)
         if (data)
             memcpy(window, (const char *)data + done, piece);
         pipe->filled[0] += piece;
-        if (pipe->filled[0] == pipe->slots[0]->size)
+        if (pipe->filled[0] == pipe->staging[0]->size)
             turn_over(cursor);
     }
     cursor->offset += length;
@@ -186,33 +187,31 @@ void fr_device_cursor_close(fr_cursor *cursor)
 {
     if (cursor->pipe->receiving)
         deliver(cursor);
-    fr_device_cursor_rest(cursor);
+    fr_device_cursor_release(cursor);
     free(cursor->pipe);
 }
 
-/* Copies that pass by the host */
+/* Copies straight between devices */
 
-void *fr_device_cursor_import(fr_cursor *cursor, const fr_export *exported, uint64_t address,
-                              size_t length)
+ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, const fr_export *exported,
+                                         uint64_t address, size_t length, bool is_get)
 {
     fr_device_pipe *pipe = cursor->pipe;
-    if (!have_slot(cursor, 0))
-        return NULL;
-    void *mapped = pipe->module->import_range(pipe->slots[0], exported, address, length);
-    if (!mapped)
-        fr_device_cursor_rest(cursor);
-    return mapped;
-}
-
-ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, void *to, const void *from,
-                                         size_t length)
-{
-    fr_device_pipe *pipe = cursor->pipe;
-    return have_slot(cursor, 0) ? pipe->module->copy(pipe->slots[0], to, from, length)
-                                : cursor->status;
+    void *there = (void *)address;
+    if (!have_staging(cursor, 0))
+        return exported ? UCS_ERR_UNREACHABLE : cursor->status;
+    if (exported)
+        there = exported->type == pipe->location.device->kind->type
+                    ? pipe->ops->import_range(pipe->staging[0], exported, address, length)
+                    : NULL;
+    if (there)
+        return pipe->ops->copy(pipe->staging[0], is_get ? cursor->base : there,
+                               is_get ? there : cursor->base, length);
+    fr_device_cursor_release(cursor);
+    return UCS_ERR_UNREACHABLE;
 }
 
 ucs_status_t fr_device_cursor_finish_copy(fr_cursor *cursor, bool wait)
 {
-    return cursor->pipe->module->finish(cursor->pipe->slots[0], wait);
+    return cursor->pipe->ops->finish(cursor->pipe->staging[0], wait);
 }

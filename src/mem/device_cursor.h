@@ -15,13 +15,13 @@
 #define FR_DEVICE_PIECE (256 * FR_KIB)
 
 typedef struct fr_device_pipe {
-    const fr_memory_ops *module;
-    fr_location place;
+    const fr_memory_ops *ops;
+    fr_location location;
     ucp_dt_iov_t whole;        /* the only entry, if contiguous */
     const ucp_dt_iov_t *entry; /* with `within`: where the next copy starts */
     size_t within;
-    size_t started;       /* bytes whose copies have been started */
-    fr_staging *slots[2]; /* the one in use, then the one that the device may be working on */
+    size_t started;         /* bytes whose copies have been started */
+    fr_staging *staging[2]; /* the one in use, then the one that the device may be working on */
     size_t filled[2];
     size_t taken; /* of the first, by a sender */
     bool receiving;
@@ -30,15 +30,16 @@ typedef struct fr_device_pipe {
 } fr_device_pipe;
 
 /* Makes a cursor that was just opened reach its data by the device's copies, if it has to. */
-ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_gpu *gpu, ucs_memory_type_t claimed);
+ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_memory *memory,
+                                     ucs_memory_type_t claimed);
 
-/* The same for memory whose place is known. A failure leaves the cursor empty. */
-ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_gpu *gpu, const fr_location *place);
+/* The same for memory whose location is known. A failure leaves the cursor empty. */
+ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_location *location);
 
-/* The place of the data if it is device memory in one piece, which is at `base`; or null. */
-static inline const fr_location *fr_device_cursor_place(const fr_cursor *cursor)
+/* The location of the data if it is device memory in one piece, which is at `base`; or null. */
+static inline const fr_location *fr_cursor_device(const fr_cursor *cursor)
 {
-    return cursor->layout == FR_DEVICE && cursor->base ? &cursor->pipe->place : NULL;
+    return cursor->layout == FR_DEVICE && cursor->base ? &cursor->pipe->location : NULL;
 }
 
 /* For cursor.c. Closing delivers what was written, unless `status` is set, and waits. */
@@ -48,16 +49,15 @@ void *fr_device_cursor_window(fr_cursor *cursor, size_t *length);
 void fr_device_cursor_close(fr_cursor *cursor);
 
 /* Waits for the copies under way, and gives the host buffers back. */
-void fr_device_cursor_rest(fr_cursor *cursor);
+void fr_device_cursor_release(fr_cursor *cursor);
 
-/* Copies that pass by the host. These need an untouched cursor in one piece. */
-
-/* Where a peer's `length` bytes at `address` are mapped until the cursor rests, or null. */
-void *fr_device_cursor_import(fr_cursor *cursor, const fr_export *exported, uint64_t address,
-                              size_t length);
-
-ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, void *to, const void *from,
-                                         size_t length);
+/*
+ * Starts a copy between an untouched cursor in one piece and other device memory, with no staging.
+ * `address` is in the process that `exported` it, or in this one if that is null. Gives
+ * UCS_ERR_UNREACHABLE if the export cannot be mapped.
+ */
+ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, const fr_export *exported,
+                                         uint64_t address, size_t length, bool is_get);
 ucs_status_t fr_device_cursor_finish_copy(fr_cursor *cursor, bool wait);
 
 #endif

@@ -1,4 +1,7 @@
-/* A context's use of the cuda module, which is loaded only where there is a driver for it. */
+/*
+ * Memory of any kind, for one context. The layers above ask where a buffer is, and then copy to and
+ * from that location; they never learn whose device it is on.
+ */
 #ifndef FR_MEM_MEMORY_H
 #define FR_MEM_MEMORY_H
 
@@ -9,55 +12,68 @@
 #include "base/settings/settings.h"
 #include "mem/detect.h"
 
-typedef struct {
-    const fr_memory_ops *_Atomic module; /* once attached to the driver */
+/* A context's use of one kind's module, which is loaded only where there is a driver for it. */
+typedef struct fr_device {
+    const fr_memory_ops *_Atomic ops; /* once attached to the driver */
+    const fr_memory_kind *kind;
     const fr_settings *settings;
-    fr_lock lock; /* over the rest, and over each atomic operation on device memory */
+    fr_lock lock; /* over the rest, and over each atomic operation on such memory */
     const fr_memory_ops *loaded;
     char obstacle[FR_REASON_SIZE]; /* why the module is of no use; empty until that is known */
-} fr_gpu;
+} fr_device;
 
-void fr_gpu_init(fr_gpu *gpu, const fr_settings *settings);
-void fr_gpu_fini(fr_gpu *gpu);
+typedef struct {
+    fr_device devices[FR_MEMORY_KINDS];
+} fr_memory;
 
-/* Warns, once in a process, if there is a driver and the module does not load. */
-void fr_gpu_check(fr_gpu *gpu);
+void fr_memory_init(fr_memory *memory, const fr_settings *settings);
+void fr_memory_fini(fr_memory *memory);
 
-/*
- * Whether to tell the application that device memory is supported. UCX_TLS can turn that off, but
- * a device buffer that is passed regardless is still served: the alternative is only to fail.
- */
-bool fr_gpu_is_offered(fr_gpu *gpu);
-
-static inline bool fr_gpu_may_share(const fr_gpu *gpu)
-{
-    return gpu->settings->transports & FR_TLS_CUDA_IPC;
-}
-
-void fr_gpu_visit(fr_gpu *gpu, ferrule_device_visitor_t visit, void *arg);
-
-/* Other makers' devices. Most of the later values have meant "unknown" in some release. */
-static inline bool fr_gpu_is_foreign_type(ucs_memory_type_t type)
-{
-    return type == UCS_MEMORY_TYPE_ROCM || type == UCS_MEMORY_TYPE_ZE_DEVICE;
-}
-
-/* Logs and returns an error for such a type. */
-ucs_status_t fr_gpu_check_type(ucs_memory_type_t type);
+/* Warns, once in a process, if there is a driver whose module does not load. */
+void fr_memory_check(fr_memory *memory);
 
 /*
- * Finds where a buffer is, given what the application `claimed`. Unless the place's type is then
- * the host's, `module` is set. Device memory that cannot be served is a logged error.
+ * The bitmap of memory types to tell the application of. UCX_TLS can take one out, but such a
+ * buffer is still served if it is passed regardless: the alternative is only to fail.
  */
-ucs_status_t fr_gpu_locate(fr_gpu *gpu, const void *buffer, ucs_memory_type_t claimed,
-                           fr_location *place);
+uint64_t fr_memory_types(fr_memory *memory);
 
-/* `type` is CUDA or CUDA managed. */
-ucs_status_t fr_gpu_allocate(fr_gpu *gpu, size_t length, ucs_memory_type_t type, void **address_p,
-                             fr_location *place);
+void fr_memory_list_devices(fr_memory *memory, ferrule_device_visitor_t visit, void *arg);
 
-/* Copies to or from memory at a located place, and waits. */
-ucs_status_t fr_gpu_copy(const fr_gpu *gpu, const fr_location *place, void *to, const void *from,
-                         size_t length);
+/* As UCX spells it. */
+const char *fr_memory_type_name(ucs_memory_type_t type);
+
+/* Whether a type is one that the processor cannot reach, supported or not. */
+bool fr_memory_type_is_device(ucs_memory_type_t type);
+
+/* Whether a type is one of some kind's two. */
+bool fr_memory_type_has_kind(ucs_memory_type_t type);
+
+/* Logs and returns an error for a device type that no kind supports. */
+ucs_status_t fr_memory_check_type(ucs_memory_type_t type);
+
+/*
+ * Finds where a buffer is, given what the application `claimed`. Device memory that cannot be
+ * served is a logged error.
+ */
+ucs_status_t fr_memory_locate(fr_memory *memory, const void *buffer, ucs_memory_type_t claimed,
+                              fr_location *location);
+
+/* Allocates device memory of a type that has a kind. `fixed` is refused, with a message. */
+ucs_status_t fr_memory_allocate(fr_memory *memory, size_t length, ucs_memory_type_t type,
+                                bool fixed, void **address_p, fr_location *location);
+
+/* Copies between the host and memory at `location`, in either direction, and waits. */
+ucs_status_t fr_memory_copy(const fr_location *location, void *to, const void *from, size_t length);
+
+/* Whether UCX_TLS allows copies straight between this device memory and another process's. */
+static inline bool fr_memory_may_share(const fr_location *location)
+{
+    return location->device->settings->transports & location->device->kind->ipc_bit;
+}
+
+/* Describes device memory for another process to import. Fails quietly. */
+bool fr_memory_export(const fr_location *location, const void *address, size_t length,
+                      fr_export *exported);
 
 #endif

@@ -1,8 +1,9 @@
 /*
- * What the engine asks of the cuda module, which links to nothing of the engine's.
+ * The table of a device memory's module, such as modules/cuda. A module links to nothing of the
+ * engine's, and keeps one state for the whole process.
  *
- * The module keeps one state for the process. Its functions are safe from any thread, need no
- * current CUDA context and leave the caller's as it was. They log their own failures.
+ * Its functions are safe from any thread, need no current device context, and leave the caller's as
+ * it was. They log their own failures.
  */
 #ifndef FR_MEM_MEMORY_OPS_H
 #define FR_MEM_MEMORY_OPS_H
@@ -13,39 +14,21 @@
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
 
-#include "base/module_stamps.h"
-
-/* cuPointerGetAttributes(), the one function of the driver's that the engine calls itself. */
-typedef unsigned fr_cuda_pointer_query(unsigned count, unsigned *attributes, void **values,
-                                       unsigned long long pointer);
-
-enum {
-    FR_CUDA_POINTER_CONTEXT = 1,
-    FR_CUDA_POINTER_MEMORY_TYPE = 2,
-    FR_CUDA_POINTER_SYNC_MEMOPS = 6,
-    FR_CUDA_POINTER_BUFFER_ID = 7,
-    FR_CUDA_POINTER_IS_MANAGED = 8,
-    FR_CUDA_POINTER_DEVICE_ORDINAL = 9,
-    FR_CUDA_DEVICE_MEMORY = 2, /* a value of the memory type */
-
-    /* The results that say that the driver has never had any memory to hand out. */
-    FR_CUDA_NOT_INITIALIZED = 3,
-    FR_CUDA_STUB_LIBRARY = 34,
-    FR_CUDA_NO_DEVICE = 100,
-};
-
-/* What the driver says of a pointer. All zeros is ordinary host memory. */
+/* Where a buffer is, as its driver reports it. All zeros is ordinary host memory. */
 typedef struct {
-    ucs_memory_type_t type; /* host, CUDA, CUDA managed; or unknown, if the driver has failed */
-    unsigned failure;       /* its result in that case */
-    int ordinal;            /* of the device */
-    void *context;          /* null for memory from a pool, or mapped by hand */
-    uint64_t allocation;    /* never reused in a process, unlike the address */
-    bool known;             /* to the driver, as pinned host memory also is */
-    bool ordered;           /* the driver's blocking calls on it are over when they return */
+    ucs_memory_type_t type;   /* unknown if the driver has failed... */
+    unsigned failure;         /* ...with this code */
+    unsigned kind;            /* whose driver said so: an index into fr_memory_kinds */
+    int ordinal;              /* of the device */
+    void *context;            /* the driver's; null for memory from a pool, or mapped by hand */
+    uint64_t allocation;      /* never reused in a process, unlike the address */
+    bool known;               /* to the driver, as pinned host memory also is */
+    bool managed;             /* its pages migrate, so the processor can reach it too */
+    bool ordered;             /* the driver's blocking calls on it are over when they return */
+    struct fr_device *device; /* serves it, unless it is host memory: see fr_memory_locate() */
 } fr_location;
 
-/* A queue of copies, and a host buffer to stage them through. One thread uses it at a time. */
+/* A pinned host buffer, and a queue of copies that go with it. One thread uses it at a time. */
 typedef struct {
     char *bytes;
     size_t size;
@@ -56,7 +39,8 @@ typedef struct {
     uint8_t handle[64];
     uint64_t exporter; /* names the process */
     uint64_t allocation;
-    uint64_t base, size; /* in the exporter; no size, no export */
+    uint64_t base, size; /* in the exporter; a size of zero means that nothing is exported */
+    uint64_t type;       /* a ucs_memory_type_t, which the engine sets and checks */
 } fr_export;
 
 typedef struct {
@@ -67,31 +51,30 @@ typedef struct {
     const char *(*attach)(void *driver);
     void (*detach)(void);
 
-    /* Makes the driver finish its blocking calls on the allocation before they return, if it can.
-     */
-    void (*order)(const fr_location *place, const void *address);
+    /* Makes the driver's blocking calls on the allocation finish before they return, if it can. */
+    void (*order)(const fr_location *location, const void *address);
 
-    /* Null on failure. Giving a slot back waits for its copies, and lets go of its import. */
-    fr_staging *(*take)(const fr_location *place);
-    void (*give)(fr_staging *slot);
+    /* Null on failure. Giving a buffer back waits for its copies, and releases its import. */
+    fr_staging *(*take)(const fr_location *location);
+    void (*give)(fr_staging *staging);
 
-    /* Starts a copy between memory of any two kinds. */
-    ucs_status_t (*copy)(fr_staging *slot, void *to, const void *from, size_t length);
+    /* Starts a copy, either end of which may be on the host or on a device. */
+    ucs_status_t (*copy)(fr_staging *staging, void *to, const void *from, size_t length);
 
-    /* How the slot's copies have ended; or UCS_INPROGRESS, unless told to wait. */
-    ucs_status_t (*finish)(fr_staging *slot, bool wait);
+    /* How the copies in this queue have ended; or UCS_INPROGRESS, unless told to wait. */
+    ucs_status_t (*finish)(fr_staging *staging, bool wait);
 
-    /* Waits for every copy that any slot has started. */
+    /* Waits for the copies in every queue. */
     void (*drain)(void);
 
     /* In the calling thread's context, or else in the first device's that is active. */
     ucs_status_t (*allocate)(size_t length, bool managed, void **address_p);
-    void (*release)(const fr_location *place, void *address);
+    void (*release)(const fr_location *location, void *address);
 
-    /* Both fail quietly, since staging still works. An import lasts as long as the slot is held. */
-    bool (*export_range)(const fr_location *place, const void *address, size_t length,
+    /* Both fail quietly, since staging still works. An import lasts until `give`. */
+    bool (*export_range)(const fr_location *location, const void *address, size_t length,
                          fr_export *exported);
-    void *(*import_range)(fr_staging *slot, const fr_export *exported, uint64_t address,
+    void *(*import_range)(fr_staging *staging, const fr_export *exported, uint64_t address,
                           size_t length);
 
     /* Unmaps what is cached of a process's memory, so that the device can reuse it. */

@@ -66,37 +66,36 @@ static ucs_status_t allocate(fr_region *region, unsigned flags, bool shareable)
     return UCS_OK;
 }
 
-static ucs_status_t obtain_memory(fr_region *region, fr_gpu *gpu, const fr_region_params *params)
+static ucs_status_t obtain_memory(fr_region *region, fr_memory *memory,
+                                  const fr_region_params *params)
 {
     ucs_memory_type_t type = params->type;
     if (!(params->flags & UCP_MEM_MAP_ALLOCATE)) {
         /* Asking costs little here, and a wrong claim would let a peer's put crash this process. */
         type = type == UCS_MEMORY_TYPE_HOST ? UCS_MEMORY_TYPE_UNKNOWN : type;
-        return region->length ? fr_gpu_locate(gpu, region->address, type, &region->place) : UCS_OK;
+        return region->length ? fr_memory_locate(memory, region->address, type, &region->location)
+                              : UCS_OK;
     }
-    if (type != UCS_MEMORY_TYPE_CUDA && type != UCS_MEMORY_TYPE_CUDA_MANAGED)
+    if (!fr_memory_type_has_kind(type))
         return allocate(region, params->flags, params->shareable);
-    if (params->flags & UCP_MEM_MAP_FIXED)
-        return fr_fail(UCS_ERR_UNSUPPORTED, "CUDA memory cannot be allocated at a fixed address");
-    if (!region->length)
-        return UCS_OK;
     ucs_status_t status =
-        fr_gpu_allocate(gpu, region->length, type, (void **)&region->address, &region->place);
+        fr_memory_allocate(memory, region->length, type, params->flags & UCP_MEM_MAP_FIXED,
+                           (void **)&region->address, &region->location);
     region->allocated = status == UCS_OK ? region->length : 0;
     return status;
 }
 
 static void free_memory(fr_region *region)
 {
-    if (region->gpu && region->allocated)
-        region->gpu->module->release(&region->place, region->address);
+    if (region->location.device && region->allocated)
+        region->location.device->ops->release(&region->location, region->address);
     else if (region->allocated)
         munmap(region->address, region->allocated);
     fr_fd_close(region->memfd);
 }
 
-ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
-                           fr_region **region_p)
+ucs_status_t fr_region_map(fr_region_table *table, fr_memory *memory,
+                           const fr_region_params *params, fr_region **region_p)
 {
     fr_region *region = malloc(sizeof *region);
     if (!region)
@@ -108,9 +107,8 @@ ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_
                           .holders = 1,
                           .table = table,
                           .memfd = -1};
-    ucs_status_t status = obtain_memory(region, gpu, params);
+    ucs_status_t status = obtain_memory(region, memory, params);
     if (status == UCS_OK) {
-        region->gpu = region->place.type == UCS_MEMORY_TYPE_HOST ? NULL : gpu;
         fr_lock_acquire(&table->lock);
         region->id = fr_id_add(&table->ids, region);
         if (region->id)
@@ -157,8 +155,8 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
             fallocate(region->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                       (off_t)region->allocated);
     }
-    if (region->gpu)
-        region->gpu->module->drain();
+    if (region->location.device)
+        region->location.device->ops->drain();
     free_memory(region);
     fr_region_drop(region);
 }

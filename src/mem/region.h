@@ -44,8 +44,7 @@ typedef struct ucp_mem {
     size_t allocated; /* whole pages; zero if the memory is the application's */
     int memfd;        /* if peers can map it: those pages, then one that starts with the token */
 
-    fr_location place;
-    fr_gpu *gpu; /* null unless the memory is on a device, where `allocated` is exact */
+    fr_location location; /* on a device, `allocated` is exact */
 } fr_region;
 
 void fr_region_table_init(fr_region_table *table, bool with_gate);
@@ -60,8 +59,8 @@ typedef struct {
     bool shareable;         /* allocated host memory is to be mappable by local peers */
 } fr_region_params;
 
-ucs_status_t fr_region_map(fr_region_table *table, fr_gpu *gpu, const fr_region_params *params,
-                           fr_region **region_p);
+ucs_status_t fr_region_map(fr_region_table *table, fr_memory *memory,
+                           const fr_region_params *params, fr_region **region_p);
 
 /* Notes that the region's key is being given out, and says how peers can tell that it stands. */
 fr_guard fr_region_publish(fr_region *region);

@@ -9,16 +9,14 @@
 
 static void pack_export(const fr_region *region, fr_packed_export *packed)
 {
-    if (!fr_gpu_may_share(region->gpu) ||
-        !region->gpu->module->export_range(&region->place, region->address, region->length,
-                                           &packed->exported))
+    if (!fr_memory_export(&region->location, region->address, region->length, &packed->exported))
         packed->exported = (fr_export){0};
     packed->check = fr_packed_export_check(packed);
 }
 
 ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p)
 {
-    size_t size = sizeof(fr_packed_rkey) + (region->gpu ? sizeof(fr_packed_export) : 0);
+    size_t size = sizeof(fr_packed_rkey) + (region->location.device ? sizeof(fr_packed_export) : 0);
     fr_packed_rkey *packed = malloc(size);
     if (!packed)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a remote key");
@@ -34,9 +32,9 @@ ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p)
                                .gate = guard.gate,
                                .gate_memfd = guard.gate_memfd,
                                .allocated = region->allocated,
-                               .memfd = region->gpu ? FR_KEY_ON_DEVICE : region->memfd};
+                               .memfd = region->location.device ? FR_KEY_ON_DEVICE : region->memfd};
     packed->check = fr_packed_rkey_check(packed);
-    if (region->gpu)
+    if (region->location.device)
         pack_export(region, (fr_packed_export *)(packed + 1));
     *packed_p = packed;
     *size_p = size;
@@ -52,7 +50,7 @@ static void borrow_own_region(fr_rkey *key, fr_worker *worker)
     key->address = (uintptr_t)region->address;
     key->length = region->length;
     key->prot = region->prot;
-    key->memory = region->gpu ? NULL : region->address;
+    key->memory = region->location.device ? NULL : region->address;
     key->token = &region->token;
     if (!worker->threaded && !worker->context->shared_by_threads)
         key->unguarded = key->memory;

@@ -6,8 +6,8 @@
 
 bool fr_gpu_share_is_possible(const fr_channel *channel, const fr_request *request)
 {
-    return fr_device_cursor_place(&request->data) && !request->data.offset &&
-           channel->link->local && fr_gpu_may_share(&channel->worker->context->gpu);
+    return fr_cursor_device(&request->data) && !request->data.offset && channel->link->local &&
+           fr_memory_may_share(fr_cursor_device(&request->data));
 }
 
 /* A process cannot import its own allocations, and has no need to. */
@@ -28,8 +28,7 @@ bool fr_gpu_share_answer(fr_channel *channel, fr_request *request, uint8_t pull_
         request->head.reply = (fr_wire_reply){{.type = FR_FRAME_DATA}, request->peer_id};
         fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
     } else if (within_process(channel) ||
-               pipe->module->export_range(&pipe->place, data->base, data->length,
-                                          &pipe->exported)) {
+               fr_memory_export(&pipe->location, data->base, data->length, &pipe->exported)) {
         request->head.exported =
             (fr_wire_export){{.type = FR_FRAME_EXPORT}, request->peer_id, (uintptr_t)data->base};
         fr_request_set_frame(request, sizeof request->head.exported, &pipe->exported,
@@ -45,7 +44,7 @@ bool fr_gpu_share_answer(fr_channel *channel, fr_request *request, uint8_t pull_
 
 static void pull_again(fr_channel *channel, fr_request *request, bool copied)
 {
-    fr_device_cursor_rest(&request->data);
+    fr_device_cursor_release(&request->data);
     request->data.offset = copied ? request->info.length : 0;
     request->head.pull.common.flags = copied ? FR_WIRE_COPIED : 0;
     fr_request_set_frame(request, sizeof request->head.pull, NULL, 0, fr_channel_await_data);
@@ -63,16 +62,18 @@ static fr_step await_copy(fr_request *request)
     return FR_STEP_FINISHED;
 }
 
-static const void *find_source(fr_channel *channel, fr_request *request)
+static bool start_copy(fr_channel *channel, fr_request *request)
 {
     const fr_device_pipe *pipe = request->data.pipe;
-    if (within_process(channel)) {
-        const void *source = (const void *)pipe->exported_address;
-        return fr_driver_locate(source).type != UCS_MEMORY_TYPE_HOST ? source : NULL;
+    const fr_export *exported = within_process(channel) ? NULL : &pipe->exported;
+    if (exported) {
+        channel->exporter = exported->exporter;
+        channel->importer = pipe->ops;
+    } else if (fr_memory_detect((void *)pipe->exported_address).type == UCS_MEMORY_TYPE_HOST) {
+        return false;
     }
-    channel->exporter = pipe->exported.exporter;
-    return fr_device_cursor_import(&request->data, &pipe->exported, pipe->exported_address,
-                                   request->info.length);
+    return fr_device_cursor_start_copy(&request->data, exported, pipe->exported_address,
+                                       request->info.length, true) == UCS_OK;
 }
 
 /* An import outlives the sender's buffer. Within a process nothing does, so the copy ends here. */
@@ -84,9 +85,7 @@ static void export_received(fr_channel *channel, void *target, ucs_status_t stat
         fr_request_complete(request, status);
         return;
     }
-    const void *source = find_source(channel, request);
-    if (!source ||
-        fr_device_cursor_start_copy(data, data->base, source, request->info.length) != UCS_OK)
+    if (!start_copy(channel, request))
         pull_again(channel, request, false);
     else if (within_process(channel))
         pull_again(channel, request, fr_device_cursor_finish_copy(data, true) == UCS_OK);

@@ -164,15 +164,15 @@ static bool settle_copy(fr_request *request, fr_rkey *key, ucs_status_t status)
 static ucs_status_t copy_on_device(fr_channel *channel, fr_cursor *data, const fr_rkey *key,
                                    uint64_t address, bool is_get)
 {
-    void *mapped = (void *)address;
     if (!key->own_region) {
         channel->exporter = key->exported.exporter;
-        mapped = fr_device_cursor_import(data, &key->exported, address, data->length);
+        channel->importer = data->pipe->ops;
     }
-    if (!mapped)
-        return UCS_ERR_UNREACHABLE;
-    data->status = fr_device_cursor_start_copy(data, is_get ? data->base : mapped,
-                                               is_get ? mapped : data->base, data->length);
+    ucs_status_t status = fr_device_cursor_start_copy(data, key->own_region ? NULL : &key->exported,
+                                                      address, data->length, is_get);
+    if (status == UCS_ERR_UNREACHABLE)
+        return status;
+    data->status = status;
     if (data->status == UCS_OK)
         data->status = fr_device_cursor_finish_copy(data, true);
     return UCS_OK;
@@ -182,10 +182,10 @@ static ucs_status_t copy_on_device(fr_channel *channel, fr_cursor *data, const f
 static bool copy_between_devices(fr_channel *channel, fr_request *request, fr_rkey *key,
                                  uint64_t address, bool is_get)
 {
-    if (!key->on_device || !fr_device_cursor_place(&request->data) ||
+    if (!key->on_device || !fr_cursor_device(&request->data) ||
         !(key->own_region ? channel->rma_done == channel->rma_sent
                           : key->exported.size && clear_way_past_target(channel, key) &&
-                                fr_gpu_may_share(&channel->worker->context->gpu)))
+                                fr_memory_may_share(fr_cursor_device(&request->data))))
         return false;
     ucs_status_t status = !key->own_region     ? fr_direct_enter(channel->link, &key->guard)
                           : enter_mapping(key) ? UCS_OK

@@ -14,8 +14,8 @@
 /* Empty unless the data lies in one piece, and stays there: the pages of managed memory move. */
 static fr_remote_span span_of(const fr_cursor *data, size_t length)
 {
-    const fr_location *place = fr_device_cursor_place(data);
-    if (place ? place->type == UCS_MEMORY_TYPE_CUDA_MANAGED : data->layout != FR_CONTIGUOUS)
+    const fr_location *place = fr_cursor_device(data);
+    if (place ? place->managed : data->layout != FR_CONTIGUOUS)
         return (fr_remote_span){0};
     return (fr_remote_span){data->base, length, place ? place->ordinal : FR_HOST_MEMORY};
 }
@@ -58,11 +58,7 @@ static ucs_status_t copy_loan(fr_request *loan, bool into_region)
     const void *from = into_region ? loan->memory : part;
     if (!fr_region_enter(region))
         return UCS_ERR_INVALID_ADDR;
-    ucs_status_t status = UCS_OK;
-    if (region->gpu)
-        status = fr_gpu_copy(region->gpu, &region->place, to, from, loan->data.length);
-    else
-        fr_copy_long(to, from, loan->data.length);
+    ucs_status_t status = fr_memory_copy(&region->location, to, from, loan->data.length);
     fr_region_leave(region);
     return status;
 }

@@ -55,8 +55,8 @@ static bool open_range(fr_cursor *cursor, const fr_region *region, const fr_wire
                        size_t length)
 {
     fr_cursor_span(cursor, pointer_to(region, place), length);
-    return !region->gpu || !length ||
-           fr_device_cursor_bind(cursor, region->gpu, &region->place) == UCS_OK;
+    return !region->location.device || !length ||
+           fr_device_cursor_bind(cursor, &region->location) == UCS_OK;
 }
 
 fr_verdict fr_rma_on_put(fr_channel *channel, const fr_wire *head, const fr_body *body)
@@ -92,7 +92,7 @@ fr_verdict fr_rma_on_delegated(fr_channel *channel, const fr_wire *head, const f
         return claim == FR_CLAIM_MADE ? FR_TAKEN : claim == FR_CLAIM_WAIT ? FR_LATER : FR_MALFORMED;
 
     fr_region *region = fr_rma_admit(channel, &put->place, body->total, FR_WRITE);
-    bool stored = region && !region->gpu && fr_region_enter(region);
+    bool stored = region && !region->location.device && fr_region_enter(region);
     if (stored) {
         fr_copy(pointer_to(region, &put->place), body->data, body->total);
         fr_region_leave(region);
@@ -132,14 +132,14 @@ static ucs_status_t apply_on_device(const fr_region *region, const fr_atomic *at
         uint32_t narrow;
         uint64_t wide;
     } copy;
-    fr_lock_acquire(&region->gpu->lock);
-    ucs_status_t status = fr_gpu_copy(region->gpu, &region->place, &copy, word, atomic->size);
+    fr_lock_acquire(&region->location.device->lock);
+    ucs_status_t status = fr_memory_copy(&region->location, &copy, word, atomic->size);
     if (status == UCS_OK) {
         *old = fr_atomic_apply(atomic, &copy);
         if (fr_atomic_load(&copy, atomic->size) != *old)
-            status = fr_gpu_copy(region->gpu, &region->place, word, &copy, atomic->size);
+            status = fr_memory_copy(&region->location, word, &copy, atomic->size);
     }
-    fr_lock_release(&region->gpu->lock);
+    fr_lock_release(&region->location.device->lock);
     return status;
 }
 
@@ -165,7 +165,7 @@ fr_verdict fr_rma_on_atomic(fr_channel *channel, const fr_wire *head, const fr_b
     ucs_status_t status = fr_region_enter(region) ? UCS_OK : UCS_ERR_INVALID_ADDR;
     if (status == UCS_OK) {
         void *word = pointer_to(region, &wire->place);
-        if (region->gpu)
+        if (region->location.device)
             status = apply_on_device(region, &atomic, word, &reply.old);
         else
             reply.old = fr_atomic_apply(&atomic, word);

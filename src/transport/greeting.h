@@ -9,7 +9,7 @@
 #define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
 
 /* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
-#define FR_WIRE_VERSION 4
+#define FR_WIRE_VERSION 5
 
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */

@@ -18,7 +18,7 @@ typedef struct ucp_context {
     fr_settings settings;
     fr_resources resources;
     fr_region_table regions;
-    fr_gpu gpu;
+    fr_memory memory;
 } fr_context;
 
 #endif

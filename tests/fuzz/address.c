@@ -69,7 +69,7 @@ void write_seeds(void)
     const unsigned route_counts[] = {0, 1, 3, FR_MAX_ROUTES};
     for (size_t i = 0; i < fr_count_of(route_counts); i++) {
         peer_address forged =
-            forge_address(&(fr_identity){1, FR_MIB, FR_WORKER_SHM, 1}, route_counts[i]);
+            forge_address(&(fr_identity){1, FR_MIB, FR_WORKER_SHM, 1, -1, 0}, route_counts[i]);
         seed_address(&forged, sizeof forged.header + forged.header.body_length);
     }
     victim_close();

@@ -218,16 +218,16 @@ TEST(with_the_key_of_another_worker, PROTECTED)
 
 /* Keys that are edited and then sealed again pass the initiator's checks. */
 
-static fr_packed_key contents_of(const window *shared)
+static fr_packed_rkey contents_of(const window *shared)
 {
-    fr_packed_key contents;
+    fr_packed_rkey contents;
     check_equal(shared->packed_length, sizeof contents);
     memcpy(&contents, shared->packed_rkey, sizeof contents);
     check_equal(contents.address, shared->remote);
     return contents;
 }
 
-static ucp_rkey_h forge(role *me, fr_packed_key contents)
+static ucp_rkey_h forge(role *me, fr_packed_rkey contents)
 {
     seal_key(&contents);
     return unpack(me, &contents);
@@ -237,7 +237,7 @@ TEST(with_a_guessed_token, PROTECTED)
 {
     for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
         window shared = open_region(me, kind, READ | WRITE);
-        fr_packed_key contents = contents_of(&shared);
+        fr_packed_rkey contents = contents_of(&shared);
         contents.token ^= 2;
         ucp_rkey_h key = forge(me, contents);
         expect_all_refused(me, key, shared.remote);
@@ -256,7 +256,7 @@ static void forbid_direct_access(role *me)
 TEST(with_a_widened_key, PROTECTED, .setup = forbid_direct_access)
 {
     window shared = open_region(me, USER_MEMORY, READ | WRITE);
-    fr_packed_key contents = contents_of(&shared);
+    fr_packed_rkey contents = contents_of(&shared);
     contents.address = 0;
     contents.length = UINT64_MAX;
     ucp_rkey_h key = forge(me, contents);
@@ -270,7 +270,7 @@ TEST(with_a_key_that_claims_more_rights, PROTECTED, .setup = forbid_direct_acces
 {
     for (size_t i = 0; i < LENGTH(partial_protections); i++) {
         window shared = open_region(me, USER_MEMORY, partial_protections[i]);
-        fr_packed_key contents = contents_of(&shared);
+        fr_packed_rkey contents = contents_of(&shared);
         contents.prot |= READ | WRITE;
         ucp_rkey_h key = forge(me, contents);
         expect_protection(me, key, shared.remote, partial_protections[i]);
@@ -282,7 +282,7 @@ TEST(with_a_key_that_claims_more_rights, PROTECTED, .setup = forbid_direct_acces
 TEST(with_a_key_for_no_region, PROTECTED, .setup = forbid_direct_access)
 {
     window shared = open_region(me, USER_MEMORY, READ | WRITE);
-    fr_packed_key contents = contents_of(&shared);
+    fr_packed_rkey contents = contents_of(&shared);
     const uint64_t regions[] = {0, contents.region + 1, contents.region ^ 1ULL << 40, UINT64_MAX};
     for (size_t i = 0; i < LENGTH(regions); i++) {
         contents.region = regions[i];
@@ -296,7 +296,7 @@ TEST(with_a_key_for_no_region, PROTECTED, .setup = forbid_direct_access)
 TEST(a_refusal_reaches_a_flush_of_the_worker, PROTECTED, .setup = forbid_direct_access)
 {
     window shared = open_region(me, USER_MEMORY, READ);
-    fr_packed_key contents = contents_of(&shared);
+    fr_packed_rkey contents = contents_of(&shared);
     contents.prot |= WRITE;
     ucp_rkey_h key = forge(me, contents);
     abandon(ucp_put_nbx(me->ep, "", 1, shared.remote, key, &no_options));
