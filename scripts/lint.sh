@@ -21,13 +21,14 @@ check_clang_format() {
     sources -name '*.[ch]' | xargs -0 clang-format --dry-run --Werror
 }
 
-# The fuzzers, which include the engine's own headers, are not part of this configuration.
+# The fuzzers and the instruction counts are not part of this configuration.
 check_clang_tidy() {
     shmem=$(oshcc --showme:incdirs | cut -d ' ' -f 1)
     python=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
         clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
-        --extra-arg=-idirafter"$PWD/src" --extra-arg=-I"$PWD/include" \
+        --extra-arg=-idirafter"$PWD/src" --extra-arg=-idirafter"$PWD/tests/harness" \
+        --extra-arg=-I"$PWD/include" \
         --extra-arg="-isystem$shmem" --extra-arg="-isystem$python"
 }
 

@@ -102,7 +102,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     context->generation = fr_fork_generation;
     context->holders = 1;
     fr_region_table_init(&context->regions,
-                         (features & UCP_FEATURE_RMA) && !context->resources.shm_obstacle);
+                         (features & UCP_FEATURE_RMA) && context->resources.shares_memory);
     *context_p = context;
     return UCS_OK;
 }
@@ -148,7 +148,7 @@ ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_vis
     fr_context context;
     ucs_status_t status = survey(&context, config);
     if (status == UCS_OK) {
-        fr_resources_visit(&context.resources, visit, arg);
+        fr_resources_list(&context.resources, visit, arg);
         fr_memory_list_devices(&context.memory, visit, arg);
         end_survey(&context);
     }

@@ -142,7 +142,7 @@ static void list_transports(fr_ep *ep, ucp_transports_t *transports)
         fr_ep_use(ep, ep->channel);
     transports->num_entries = transports->num_entries && ep->device;
     if (transports->num_entries) {
-        ucp_transport_entry_t entry = {fr_link_kind_name(ep->link_kind), ep->device};
+        ucp_transport_entry_t entry = {ep->caps.ucx_name, ep->device};
         memcpy(transports->entries, &entry, fr_min(sizeof entry, transports->entry_size));
     }
 }
@@ -170,18 +170,10 @@ ucs_status_t ucp_ep_query(ucp_ep_h ep, ucp_ep_attr_t *attr)
     return UCS_OK;
 }
 
-/* An order of magnitude for each kind of link, for clients that choose between libraries. */
+/* Only an order of magnitude, for clients that choose between libraries. */
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t *param,
                                   ucp_ep_evaluate_perf_attr_t *attr)
 {
-    static const struct {
-        double latency, bandwidth;
-    } typical[FR_LINK_KINDS] = {
-        [FR_LINK_SELF] = {3e-8, 2e10},
-        [FR_LINK_SHM] = {2e-7, 1e10},
-        [FR_LINK_TCP] = {1e-5, 2e9},
-        [FR_LINK_OFI] = {2e-6, 1e10},
-    };
     if (!(attr->field_mask & UCP_EP_PERF_ATTR_FIELD_ESTIMATED_TIME))
         return UCS_OK;
     FR_REQUIRE(param->field_mask & UCP_EP_PERF_PARAM_FIELD_MESSAGE_SIZE,
@@ -189,8 +181,7 @@ ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_
     fr_worker_lock(ep->worker);
     ucs_status_t status = fr_ep_ready(ep);
     if (status == UCS_OK)
-        attr->estimated_time = typical[ep->link_kind].latency +
-                               (double)param->message_size / typical[ep->link_kind].bandwidth;
+        attr->estimated_time = ep->caps.latency + (double)param->message_size / ep->caps.bandwidth;
     fr_worker_unlock(ep->worker);
     return status;
 }

@@ -38,7 +38,7 @@ ucs_status_t ucp_mem_map(ucp_context_h context, const ucp_mem_map_params_t *para
         .prot = FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_PROT, prot, ALL_ACCESS),
         .type = FR_FIELD(params, UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE, memory_type,
                          UCS_MEMORY_TYPE_UNKNOWN),
-        .shareable = !context->resources.shm_obstacle,
+        .shareable = context->resources.shares_memory,
     };
     ucs_status_t status = fr_memory_check_type(region.type);
     return status == UCS_OK ? fr_region_map(&context->regions, &context->memory, &region, memh_p)

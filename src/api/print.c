@@ -24,7 +24,7 @@ void ucp_context_print_info(ucp_context_h context, FILE *stream)
 {
     fprintf(stream, "#\n# UCP context\n#\n#  provided by Ferrule %s\n#\n", ferrule_version());
     resource_list list = {stream, 0};
-    fr_resources_visit(&context->resources, print_resource, &list);
+    fr_resources_list(&context->resources, print_resource, &list);
     fr_memory_list_devices(&context->memory, print_resource, &list);
     fprintf(stream, "#\n");
 }
@@ -38,10 +38,10 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
         fprintf(stream, "#                 address: %zu bytes\n", length);
         free(address);
     }
-    for (unsigned i = 0; i < worker->site.tcp.route_count; i++) {
+    for (unsigned i = 0; i < worker->transports.route_count; i++) {
         char text[FR_ROUTE_TEXT];
         fprintf(stream, "#            listening at: %s\n",
-                fr_route_text(&worker->site.tcp.routes[i], text));
+                fr_route_text(&worker->transports.routes[i], text));
     }
     fprintf(stream, "#\n");
 }
@@ -56,7 +56,7 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
         const fr_link *link = ep->channel->link;
         size_t threshold = fr_channel_rendezvous_from(ep->channel, false);
         fprintf(stream, "#               peer: %s\n#            lane[0]: %s/%s\n", link->peer_name,
-                fr_link_kind_name(link->kind), link->device);
+                link->caps.ucx_name, link->device);
         if (threshold != FR_INF)
             fprintf(stream, "#         rendezvous: from %zu bytes\n", threshold);
     } else {

@@ -26,7 +26,7 @@ static ucs_status_t join_epoll(fr_worker *worker, const ucp_worker_params_t *par
     struct epoll_event event = {
         .events = EPOLLIN | (events & UCP_WAKEUP_EDGE ? EPOLLET : 0),
         .data.ptr = FR_FIELD(params, UCP_WORKER_PARAM_FIELD_USER_DATA, user_data, NULL)};
-    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->site.home.poller.fd, &event) != 0)
+    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->transports.poller.fd, &event) != 0)
         return fr_system_failure("add the worker to the epoll descriptor in event_fd");
     worker->outer_epoll = params->event_fd;
     return UCS_OK;
@@ -84,7 +84,8 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
     if (!(attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS))
         return UCS_OK;
     uint32_t flags = FR_FIELD(attr, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, address_flags, 0);
-    fr_contact *contact = fr_site_describe(&worker->site, flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
+    fr_contact *contact =
+        fr_transports_describe(&worker->transports, flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
     void *address = contact ? calloc(1, FR_ADDRESS_ROOM) : NULL;
     if (address) {
         attr->address = address;

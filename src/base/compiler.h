@@ -2,11 +2,18 @@
 #ifndef FR_BASE_COMPILER_H
 #define FR_BASE_COMPILER_H
 
+#include <assert.h>
 #include <stddef.h>
 #include <stdint.h>
 
 #define fr_likely(condition) __builtin_expect(!!(condition), 1)
 #define fr_unlikely(condition) __builtin_expect(!!(condition), 0)
+
+/*
+ * States an invariant of the engine's own, which debug and sanitizer builds check. It is never for
+ * what a peer or an application can get wrong: that is an error to return.
+ */
+#define fr_assert(invariant) assert(invariant)
 
 /* For the pieces of a hot path, and for the rare cases that must stay out of one. */
 #define FR_INLINE static inline __attribute__((always_inline))

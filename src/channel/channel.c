@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "channel/flush.h"
 #include "proto/peer_loss.h"
+#include "transport/listener.h"
 #include "worker/pairing.h"
 
 fr_channel *fr_channel_create(fr_worker *worker)
@@ -44,10 +45,7 @@ static void learn_peer(fr_channel *channel, const fr_identity *peer)
 void fr_channel_link_answered(void *owner, const fr_identity *peer)
 {
     fr_channel *channel = owner;
-    const char *why_not_shm = channel->worker->site.resources->shm_obstacle;
-    fr_info("endpoint to server process %u uses %s (shm: %s)", peer->pid,
-            fr_link_kind_label(channel->link->kind),
-            why_not_shm ? why_not_shm : "the server could not reach this worker that way");
+    fr_transports_log_answer(channel->link, peer);
     learn_peer(channel, peer);
     fr_channel_resume_held(channel);
 }
@@ -57,10 +55,9 @@ void fr_channel_set_untried(fr_channel *channel, bool untried)
     channel->untried = untried;
     size_t surely_eager = fr_min(fr_channel_rendezvous_from(channel, false),
                                  fr_channel_rendezvous_from(channel, true));
-    channel->quick_limit = untried ? 0 : fr_min(channel->link->quick_limit, surely_eager);
-    channel->brief_limit = !fr_link_kind_is_network(channel->link->kind)
-                               ? fr_min(channel->quick_limit, FR_BRIEF + 1)
-                               : 0;
+    channel->quick_limit = untried ? 0 : fr_min(channel->link->caps.send_limit, surely_eager);
+    channel->brief_limit =
+        channel->link->caps.writes_in_place ? fr_min(channel->quick_limit, FR_BRIEF + 1) : 0;
 }
 
 void fr_channel_attach(fr_channel *channel, fr_link *link, const fr_identity *peer)
@@ -74,8 +71,8 @@ void fr_channel_attach(fr_channel *channel, fr_link *link, const fr_identity *pe
     channel->link = link;
     link->owner = channel;
     fr_channel_set_untried(channel, false);
-    fr_channel_mark_used(channel); /* its link may have sent a greeting */
-    fr_worker_nudge(worker);       /* a sleeper has not armed this link */
+    fr_channel_mark_used(channel);           /* its link may have sent a greeting */
+    fr_transports_wake(&worker->transports); /* a sleeper has not armed this link */
 }
 
 void fr_channel_link_settled(void *owner, fr_link *link)
@@ -94,8 +91,7 @@ void fr_channel_link_settled(void *owner, fr_link *link)
 
 void fr_channel_close_link(fr_channel *channel)
 {
-    channel->worker->frames_received[channel->link->kind] += channel->frames_received;
-    channel->link->ops->close(channel->link);
+    fr_link_close(channel->link, channel->frames_received);
     channel->link = NULL;
     if (channel->exporter)
         channel->importer->forget(channel->exporter);

@@ -11,6 +11,7 @@
 #define FR_CHANNEL_CHANNEL_H
 
 #include "proto/budget.h"
+#include "transport/shm/ring_link.h"
 #include "worker/worker.h"
 
 typedef struct fr_channel fr_channel;

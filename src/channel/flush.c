@@ -126,7 +126,7 @@ bool fr_flush_should_yield(fr_worker *worker)
         SHORTEST_INTERVAL = 32,
         SPREAD = 64
     };
-    unsigned pass = worker->site.home.pass;
+    unsigned pass = worker->transports.pass;
     if (worker->flush_pass != pass || !worker->flushes_left) {
         worker->flush_pass = pass;
         worker->flush_seed = fr_mix(worker->flush_seed + 1);
@@ -222,7 +222,7 @@ static void look_again(fr_timer *timer)
             fr_channel_mark_busy(channel);
     }
     if (!fr_list_empty(&worker->flushing))
-        fr_backoff_repeat(&worker->site.home.poller, &worker->flush_timer, RAREST_LOOK);
+        fr_backoff_repeat(&worker->transports.poller, &worker->flush_timer, RAREST_LOOK);
 }
 
 static void enter_later_stages(fr_request *request)
@@ -241,7 +241,7 @@ static void enter_later_stages(fr_request *request)
         return;
     if (!fr_list_linked(&channel->flushing_node))
         fr_list_append(&worker->flushing, &channel->flushing_node);
-    fr_backoff_start(&worker->site.home.poller, &worker->flush_timer, FIRST_LOOK, look_again);
+    fr_backoff_start(&worker->transports.poller, &worker->flush_timer, FIRST_LOOK, look_again);
 }
 
 static bool is_met(const fr_channel *channel, const fr_request *request)

@@ -47,7 +47,7 @@ bool fr_flush_should_yield(fr_worker *worker);
 /* Has the next flush do so. */
 static inline void fr_flush_yield_next(fr_worker *worker)
 {
-    worker->flush_pass = worker->site.home.pass;
+    worker->flush_pass = worker->transports.pass;
     worker->flushes_left = 1;
 }
 

@@ -11,24 +11,19 @@ size_t fr_channel_rendezvous_from(const fr_channel *channel, bool quickly)
 {
     const fr_settings *settings = &channel->worker->context->settings;
     uint64_t threshold =
-        channel->link->local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter;
+        channel->link->caps.local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter;
     if (threshold == FR_AUTO && quickly)
         threshold = settings->rndv_send_nbr_thresh;
     if (threshold != FR_AUTO)
         return fr_max(threshold, 1); /* an empty message has nothing to wait for */
-    /* Where a round trip and a system call begin to cost less than a second copy. */
-    static const size_t by_kind[FR_LINK_KINDS] = {[FR_LINK_SELF] = 48 * FR_KIB,
-                                                  [FR_LINK_SHM] = 96 * FR_KIB,
-                                                  [FR_LINK_TCP] = 256 * FR_KIB + 1,
-                                                  [FR_LINK_OFI] = 32 * FR_KIB};
-    return by_kind[channel->link->kind];
+    return channel->link->caps.rendezvous_from;
 }
 
 void fr_channel_mark_busy(fr_channel *channel)
 {
     if (!fr_list_linked(&channel->busy_node))
         fr_list_append(&channel->worker->busy, &channel->busy_node);
-    fr_worker_nudge(channel->worker);
+    fr_transports_wake(&channel->worker->transports);
 }
 
 /* Returns false, having completed the request, if the connection has ended. */
@@ -156,8 +151,8 @@ void fr_channel_unbar(fr_channel *channel)
 
 void fr_channel_post(fr_channel *channel, const void *head, size_t head_length)
 {
-    if (channel->status != UCS_OK ||
-        (channel->link->quick_limit && fr_channel_send_now(channel, head, head_length, NULL, 0)))
+    if (channel->status != UCS_OK || (channel->link->caps.send_limit &&
+                                      fr_channel_send_now(channel, head, head_length, NULL, 0)))
         return;
     fr_request *request = fr_request_internal(&channel->worker->requests);
     if (!request) {
@@ -344,7 +339,7 @@ static unsigned write_front(fr_channel *channel, bool *stuck)
 {
     fr_link *link = channel->link;
     batch out;
-    size_t limit = link->blocked ? link->taken + 1 : link->quick_limit ? RING_BATCH : SIZE_MAX;
+    size_t limit = link->blocked ? link->taken + 1 : link->caps.send_limit ? RING_BATCH : SIZE_MAX;
     bool sound = open_batch(channel, &out, (unsigned)fr_min(limit, FR_WRITE_BATCH));
     if (!sound && !out.count) {
         fr_channel_end(channel, UCS_ERR_NO_MEMORY, "there is no memory to finish answering it");

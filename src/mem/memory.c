@@ -87,6 +87,14 @@ uint64_t fr_memory_types(fr_memory *memory)
     return types;
 }
 
+bool fr_memory_devices_listed(const fr_settings *settings)
+{
+    unsigned bits = 0;
+    for (unsigned kind = 0; kind < FR_MEMORY_KINDS; kind++)
+        bits |= fr_memory_kinds[kind]->copy_bit;
+    return settings->transports & bits;
+}
+
 void fr_memory_list_devices(fr_memory *memory, ferrule_device_visitor_t visit, void *arg)
 {
     char text[FR_REASON_SIZE];

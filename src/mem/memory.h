@@ -38,6 +38,9 @@ void fr_memory_check(fr_memory *memory);
  */
 uint64_t fr_memory_types(fr_memory *memory);
 
+/* Whether UCX_TLS lists any kind of device memory. */
+bool fr_memory_devices_listed(const fr_settings *settings);
+
 void fr_memory_list_devices(fr_memory *memory, ferrule_device_visitor_t visit, void *arg);
 
 /* As UCX spells it. */

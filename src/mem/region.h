@@ -14,6 +14,7 @@
 
 #include <ucp/api/ucp.h>
 
+#include "base/descriptor.h"
 #include "base/id_table.h"
 #include "base/list.h"
 #include "base/lock.h"

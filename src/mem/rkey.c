@@ -82,12 +82,12 @@ static void map_peer_region(fr_rkey *key, const fr_packed_rkey *packed, pid_t ow
 /* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
 static void shorten_path(fr_rkey *key, const fr_packed_rkey *packed, fr_ep *ep)
 {
-    const fr_site *site = &ep->worker->site;
+    const fr_transports *transports = &ep->worker->transports;
     if (ep->contact && ep->status == UCS_OK &&
-        (ep->contact->who.id == site->home.self.id ||
-         (packed->memfd >= 0 && fr_site_may_share_memory(site, ep->contact))))
+        (ep->contact->who.id == transports->self.id ||
+         (packed->memfd >= 0 && fr_transports_may_share_memory(transports, ep->contact))))
         fr_ep_connect(ep);
-    if (ep->channel && ep->channel->link->kind == FR_LINK_SELF)
+    if (ep->channel && ep->channel->link->caps.loopback)
         borrow_own_region(key, ep->worker);
     else if (ep->channel && packed->memfd >= 0)
         map_peer_region(key, packed, fr_direct_pid(ep->channel->link));

@@ -180,7 +180,7 @@ static void review_all(fr_timer *timer)
         review(channel, period, application);
     }
     if (!fr_list_empty(&worker->backlogs))
-        fr_backoff_repeat(&worker->site.home.poller, &worker->backlog_timer, RAREST_REVIEW);
+        fr_backoff_repeat(&worker->transports.poller, &worker->backlog_timer, RAREST_REVIEW);
 }
 
 /* Call it before recording what the sender waits for. */
@@ -195,7 +195,7 @@ static void watch(fr_channel *channel)
     backlog->drained = backlog->is_slow = backlog->at_limit = false;
     if (!fr_list_linked(&backlog->node))
         fr_list_append(&worker->backlogs, &backlog->node);
-    fr_backoff_start(&worker->site.home.poller, &worker->backlog_timer, FIRST_REVIEW, review_all);
+    fr_backoff_start(&worker->transports.poller, &worker->backlog_timer, FIRST_REVIEW, review_all);
 }
 
 void fr_backlog_add_offer(fr_message *message)

@@ -34,7 +34,7 @@ static void look(fr_timer *timer)
     if (may_be_waiting(worker))
         announce(worker->obituary.name, worker->obituary.others);
     else
-        fr_timer_start(&worker->site.home.poller, timer, PERIOD);
+        fr_timer_start(&worker->transports.poller, timer, PERIOD);
 }
 
 static void log_when_waiting(const fr_channel *channel)
@@ -50,7 +50,7 @@ static void log_when_waiting(const fr_channel *channel)
     obituary->probes = worker->failed_probes;
     memcpy(obituary->name, channel->link->peer_name, sizeof obituary->name);
     obituary->timer.expired = look;
-    fr_timer_start(&worker->site.home.poller, &obituary->timer, GRACE);
+    fr_timer_start(&worker->transports.poller, &obituary->timer, GRACE);
 }
 
 /* An application that gets an error callback knows better than to wait for the peer later. */
@@ -78,7 +78,7 @@ void fr_peer_loss_dismiss(const fr_channel *channel)
     fr_worker *worker = channel->worker;
     fr_peer_loss *obituary = &worker->obituary;
     if (channel->peer_id == obituary->peer_id && !obituary->others)
-        fr_timer_stop(&worker->site.home.poller, &obituary->timer);
+        fr_timer_stop(&worker->transports.poller, &obituary->timer);
     if (!fr_timer_running(&obituary->timer))
         obituary->peer_id = channel->peer_id;
 }

@@ -25,8 +25,8 @@
 static bool threshold_is_ours(const fr_channel *channel, bool quickly)
 {
     const fr_settings *settings = &channel->worker->context->settings;
-    return (channel->link->local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter) ==
-               FR_AUTO &&
+    return (channel->link->caps.local ? settings->rndv_thresh.intra
+                                      : settings->rndv_thresh.inter) == FR_AUTO &&
            (!quickly || settings->rndv_send_nbr_thresh == FR_AUTO);
 }
 
@@ -34,7 +34,8 @@ static bool threshold_is_ours(const fr_channel *channel, bool quickly)
 bool fr_rendezvous_is_due(fr_channel *channel, size_t length, bool quickly)
 {
     return length >= fr_channel_rendezvous_from(channel, quickly) ||
-           (length > FR_RECORD_MAX && channel->link->kind == FR_LINK_SHM &&
+           (length > FR_RECORD_MAX &&
+            (channel->link->caps.writes_in_place && !channel->link->caps.loopback) &&
             threshold_is_ours(channel, quickly) && !fr_ring_link_ask_width(channel->link));
 }
 
@@ -56,7 +57,7 @@ void fr_rendezvous_offer(fr_channel *channel, fr_request *request, fr_wire_commo
     if (!fr_request_name(request))
         return;
     const fr_cursor *data = &request->data;
-    bool readable = data->layout == FR_CONTIGUOUS && !fr_link_kind_is_network(channel->link->kind);
+    bool readable = data->layout == FR_CONTIGUOUS && channel->link->caps.writes_in_place;
     if (readable)
         type.flags |= fr_pipeline_note_offer(channel, request);
     else
@@ -88,7 +89,9 @@ void fr_rendezvous_send_data(fr_request *request)
     fr_channel *channel = request->channel;
     const void *data;
     bool packed = request->data.layout == FR_GENERIC;
-    size_t length = packed && channel->link->kind == FR_LINK_SHM ? FR_LONG_PIECE : DATA_FRAME_SIZE;
+    size_t length = packed && (channel->link->caps.writes_in_place && !channel->link->caps.loopback)
+                        ? FR_LONG_PIECE
+                        : DATA_FRAME_SIZE;
     if (!fr_cursor_take_some(&request->data, &data, &length)) {
         fr_channel_post_done(channel, request->peer_id, request->data.status);
         fr_request_complete(request, request->data.status);
@@ -143,7 +146,8 @@ fr_verdict fr_rendezvous_on_share(fr_channel *channel, const fr_wire *head, cons
     if (!request)
         return FR_MALFORMED;
     request->awaits = FR_AWAITS_TAKER; /* the receiver may finish without us */
-    if ((head->common.flags & FR_WIRE_PIECES) && channel->link->kind == FR_LINK_SHM &&
+    if ((head->common.flags & FR_WIRE_PIECES) &&
+        (channel->link->caps.writes_in_place && !channel->link->caps.loopback) &&
         request->data.layout == FR_CONTIGUOUS) {
         fr_pipeline_send(channel, request);
         return FR_TAKEN;
@@ -178,7 +182,7 @@ static void ask_for_data(fr_channel *channel, fr_request *request)
 static fr_step let_sender_finish_first(fr_request *request)
 {
     fr_channel *channel = request->channel;
-    if (request->pass == channel->worker->site.home.pass)
+    if (request->pass == channel->worker->transports.pass)
         return FR_STEP_WAITING;
     fr_list_remove(&request->node);
     fr_request_finish(request);
@@ -189,7 +193,7 @@ static void answer_own_worker(fr_channel *channel, fr_request *request)
 {
     uint64_t peer_id = request->peer_id;
     request->flags |= FR_REQUEST_SETTLED;
-    request->pass = channel->worker->site.home.pass;
+    request->pass = channel->worker->transports.pass;
     fr_channel_work(channel, request, let_sender_finish_first);
     fr_channel_post_done(channel, peer_id, UCS_OK);
 }
@@ -203,7 +207,7 @@ static fr_step copy_directly(fr_request *request)
         return state == FR_COPY_GOING ? FR_STEP_WORKED : FR_STEP_WAITING;
 
     fr_list_remove(&request->node);
-    if (state == FR_COPY_DONE && channel->link->kind == FR_LINK_SELF)
+    if (state == FR_COPY_DONE && channel->link->caps.loopback)
         answer_own_worker(channel, request);
     else if (state == FR_COPY_DONE)
         fr_channel_answer(channel, request, request->peer_id);

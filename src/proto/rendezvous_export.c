@@ -6,7 +6,7 @@
 
 bool fr_gpu_share_is_possible(const fr_channel *channel, const fr_request *request)
 {
-    return fr_cursor_device(&request->data) && !request->data.offset && channel->link->local &&
+    return fr_cursor_device(&request->data) && !request->data.offset && channel->link->caps.local &&
            fr_memory_may_share(fr_cursor_device(&request->data));
 }
 

@@ -23,7 +23,8 @@ bool fr_pipeline_suits(const fr_request *request)
     const fr_channel *channel = request->channel;
     const fr_worker *worker = channel->worker;
     bool is_sending = fr_id_find(&worker->requests.ids, worker->last_offer);
-    return channel->link->kind == FR_LINK_SHM && (request->offer_flags & FR_WIRE_PIECES) &&
+    return (channel->link->caps.writes_in_place && !channel->link->caps.loopback) &&
+           (request->offer_flags & FR_WIRE_PIECES) &&
            (is_sending || !(request->offer_flags & FR_WIRE_IN_FLOW)) &&
            channel->frames_received != channel->pipeline.stalled_at;
 }
@@ -106,7 +107,8 @@ fr_verdict fr_pipeline_on_piece(fr_channel *channel, const fr_wire *head, const 
 uint8_t fr_pipeline_note_offer(fr_channel *channel, const fr_request *request)
 {
     channel->worker->last_offer = request->id;
-    if (channel->link->kind != FR_LINK_SHM || !fr_ring_link_ask_width(channel->link))
+    if ((!channel->link->caps.writes_in_place || channel->link->caps.loopback) ||
+        !fr_ring_link_ask_width(channel->link))
         return 0;
     return FR_WIRE_PIECES | (fr_list_empty(&channel->offers) ? 0 : FR_WIRE_IN_FLOW);
 }

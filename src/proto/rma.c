@@ -102,7 +102,7 @@ static ucs_status_t apply(const fr_rkey *key, uint64_t address, const fr_atomic 
 static bool may_bypass_target(const fr_channel *channel, const fr_rkey *key)
 {
     return key->try_direct && channel->rma_done == channel->rma_sent &&
-           channel->link->kind == FR_LINK_SHM;
+           (channel->link->caps.writes_in_place && !channel->link->caps.loopback);
 }
 
 /* The same for a copy that is about to be made, and which must not overtake delegated puts. */
@@ -294,7 +294,7 @@ void fr_rma_put_in_frames(fr_channel *channel, fr_request *request, fr_wire_plac
 static bool try_fabric(fr_channel *channel, fr_request *request, const fr_rkey *key,
                        uint64_t address, bool is_put)
 {
-    if (fr_likely(channel->link->kind != FR_LINK_OFI) ||
+    if (fr_likely(!channel->link->caps.needs_registration) ||
         !fr_loan_is_worthwhile(channel, &request->data))
         return false;
     if (check_access(request, key, address, request->data.length, is_put ? FR_WRITE : FR_READ)) {
@@ -422,7 +422,7 @@ void fr_rma_atomic(fr_channel *channel, fr_request *request, const fr_rkey *key,
                          fetches ? fr_channel_await_data : fr_request_finish);
     if (!now_or_never) {
         /* Few callers expect a request without a reply, and gathering a burst would give one. */
-        bool may_gather = fetches || !fr_link_kind_is_network(channel->link->kind);
+        bool may_gather = fetches || channel->link->caps.writes_in_place;
         send_access(channel, request, may_gather ? FR_SEND_SOON : FR_SEND_NOW);
     } else if (fr_channel_send_now(channel, &request->head, sizeof request->head.atomic, NULL, 0)) {
         fr_flush_note_access(channel);

@@ -39,7 +39,7 @@ static bool lend(fr_channel *channel, fr_request *request, fr_remote_span span, 
 /* A sender that cannot copy sends DATA, so that is what the receive waits for. */
 bool fr_loan_accept_offer(fr_channel *channel, fr_request *request)
 {
-    return channel->link->kind == FR_LINK_OFI &&
+    return channel->link->caps.needs_registration &&
            lend(channel, request, span_of(&request->data, request->info.length), true,
                 fr_channel_await_data);
 }
@@ -75,7 +75,7 @@ fr_verdict fr_loan_on_borrow(fr_channel *channel, const fr_wire *head, const fr_
         return FR_LATER;
     fr_region *region = loan->lent_region =
         fr_rma_admit(channel, &wish->place, wish->length, writes ? FR_WRITE : FR_READ);
-    if (region && channel->link->kind == FR_LINK_OFI && (loan->memory = malloc(wish->length))) {
+    if (region && channel->link->caps.needs_registration && (loan->memory = malloc(wish->length))) {
         loan->flags |= FR_REQUEST_HAS_MEMORY;
         loan->peer_id = wish->id;
         fr_cursor_span(&loan->data,
@@ -165,7 +165,7 @@ fr_verdict fr_loan_on_loan(fr_channel *channel, const fr_wire *head, const fr_bo
     const fr_wire_loan *loan = &head->loan;
     fr_request *request = fr_channel_find(channel, loan->id);
     bool was_offer = request && request->awaits == FR_AWAITS_TAKER && request->data.length;
-    if (channel->link->kind != FR_LINK_OFI ||
+    if (!channel->link->caps.needs_registration ||
         !(was_offer || (request && request->awaits == FR_AWAITS_LOAN)))
         return FR_MALFORMED;
     fr_channel_claim(request);

@@ -41,20 +41,20 @@ typedef struct {
     uint64_t secret;
     uint64_t network; /* fr_network_identity() */
     uint32_t route_count;
-    uint32_t knock; /* a lesser secret, safe to show to a stranger who may be at a route */
+    uint32_t probe_secret; /* a lesser secret, safe to show to a stranger who may be at a route */
     fr_route routes[];
 } fr_contact;
 
 typedef enum {
     FR_GREET_HELLO = 1, /* opens a link; frames may follow at once */
-    FR_GREET_PROBE,     /* asks whether this is worker `target`; `secret` is only its knock */
-    FR_GREET_WELCOME,   /* yes to a probe or a call */
-    FR_GREET_REFUSE,    /* no to anything */
-    FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `pair` */
-    FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
-    FR_GREET_FULL,      /* no to anything more: the worker is out of descriptors */
-    FR_GREET_RESEND,    /* the worker cannot borrow the hello's descriptor, and must be sent it */
-    FR_GREET_GOODBYE,   /* its first eight bytes end a TCP link that has been closed on purpose */
+    FR_GREET_PROBE,   /* asks whether this is worker `target`; `secret` is only its probe_secret */
+    FR_GREET_WELCOME, /* yes to a probe or a call */
+    FR_GREET_REFUSE,  /* no to anything */
+    FR_GREET_CALL,    /* asks a listener for a link; `secret` lets it call back on `pair` */
+    FR_GREET_MOVED,   /* yes to a call, but the link is coming through shared memory */
+    FR_GREET_FULL,    /* no to anything more: the worker is out of descriptors */
+    FR_GREET_RESEND,  /* the worker cannot borrow the hello's descriptor, and must be sent it */
+    FR_GREET_GOODBYE, /* its first eight bytes end a TCP link that has been closed on purpose */
 } fr_greeting_kind;
 
 /* Set in the pair of a call to a listener. The other bits are random. */

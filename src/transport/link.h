@@ -3,7 +3,8 @@
  *
  * A frame is any number of bytes, and means nothing to the transport. Two rules keep callers
  * simple. Writing never calls up, so nothing changes under a sender's feet. And once connected, a
- * link is never closed from inside fr_site_progress(), so nothing changes under a transport's.
+ * link is never closed from inside fr_transports_progress(), so nothing changes under a
+ * transport's.
  */
 #ifndef FR_TRANSPORT_LINK_H
 #define FR_TRANSPORT_LINK_H
@@ -23,32 +24,6 @@
 #define FR_WRITE_BATCH 128
 
 #define FR_PEER_NAME_SIZE 56
-
-typedef enum {
-    FR_LINK_SELF,
-    FR_LINK_SHM,
-    FR_LINK_TCP,
-    FR_LINK_OFI,
-    FR_LINK_KINDS,
-} fr_link_kind;
-
-/* As UCX's clients expect it. */
-static inline const char *fr_link_kind_name(fr_link_kind kind)
-{
-    static const char *const names[FR_LINK_KINDS] = {"self", "posix", "tcp", "ofi"};
-    return names[kind];
-}
-
-static inline bool fr_link_kind_is_network(fr_link_kind kind)
-{
-    return kind == FR_LINK_TCP || kind == FR_LINK_OFI;
-}
-
-/* As messages spell it. */
-static inline const char *fr_link_kind_label(fr_link_kind kind)
-{
-    return kind == FR_LINK_SHM ? "shm" : fr_link_kind_name(kind);
-}
 
 /* A frame to send, in two parts only so that they need not lie together. */
 typedef struct {
@@ -71,6 +46,18 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
 }
 
 typedef struct fr_link fr_link;
+
+/* What a link can do. The layers above ask this, and never which transport it is. */
+typedef struct {
+    const char *ucx_name;     /* of the transport, as UCX's clients expect it */
+    float latency, bandwidth; /* an order of magnitude, in seconds and bytes per second */
+    size_t rendezvous_from;   /* where a round trip begins to cost less than a second copy */
+    size_t send_limit;        /* `send` beats `write` for bodies shorter than this */
+    bool local;               /* the peer is on this host */
+    bool loopback;            /* it is this very worker */
+    bool writes_in_place;     /* see channel/short_path.h */
+    bool needs_registration;
+} fr_link_caps;
 
 typedef struct {
     /*
@@ -109,28 +96,35 @@ typedef struct {
 
 struct fr_link {
     const fr_link_ops *ops;
+    const struct fr_link_events *events; /* with `owner`, whom it tells */
     void *owner;
-    size_t quick_limit; /* `send` beats `write` for bodies shorter than this */
-    size_t written;     /* of the frame that is part written */
-    uint64_t sent;      /* bytes so far, if it has `has_delivered` */
+    size_t frame_left; /* of the frame that is part read */
+    size_t written;    /* of the frame that is part written */
+    uint64_t sent;     /* bytes so far, if it has `has_delivered` */
     unsigned taken; /* frames before the part written one that `write` has copied but not counted */
-    fr_link_kind kind;
-    bool blocked;    /* the last write found no room; room will wake a sleeping worker */
+    bool blocked;   /* the last write found no room; room will wake a sleeping worker */
     bool connecting; /* implies `blocked` */
     bool barred;     /* set by the owner, on a link that lends memory: `send` must refuse */
-    bool local;      /* the peer is on this host */
     bool peer_left;  /* it has ended because the peer closed it, and not by a death or a fault */
+    fr_link_caps caps;
+    struct fr_transport *transport;
     const char *device;
     char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
+
+/* Of its transport, for messages. */
+const char *fr_link_name(const fr_link *link);
+
+/* How the owner frees a link, saying how many frames it has brought. */
+void fr_link_close(fr_link *link, uint64_t frames_received);
 
 static inline bool fr_link_has_delivered(fr_link *link, uint64_t sent)
 {
     return !link->ops->has_delivered || link->ops->has_delivered(link, sent);
 }
 
-/* What a link tells its owner, always from inside fr_site_progress(). */
-typedef struct {
+/* What a link tells its owner, always from inside fr_transports_progress(). */
+typedef struct fr_link_events {
     /*
      * The first `have` bytes of a frame of `total`, valid during the call and at any alignment.
      * Returning false leaves the frame with the link, which will offer it again.

@@ -79,7 +79,7 @@ void fr_ep_use(fr_ep *ep, fr_channel *channel)
 {
     ep->channel = channel;
     channel->ep = ep;
-    ep->link_kind = channel->link->kind;
+    ep->caps = channel->link->caps;
     ep->device = channel->link->device;
     free(ep->contact);
     ep->contact = NULL;
@@ -105,7 +105,8 @@ static ucs_status_t dial(fr_ep *ep)
     ep->channel = channel; /* an endpoint to its own worker is admitted before the dial returns */
 
     fr_link *link;
-    ucs_status_t status = fr_site_dial(&ep->worker->site, ep->contact, ep->peer_pair, &link);
+    ucs_status_t status =
+        fr_transports_dial(&ep->worker->transports, ep->contact, ep->peer_pair, &link);
     if (status != UCS_OK) {
         ep->channel = NULL;
         fr_channel_drop(channel);
@@ -130,7 +131,7 @@ static ucs_status_t try_channel(fr_ep *ep)
 {
     fr_channel *channel = ep->channel;
     if (channel->link->ops->peer_has_gone(channel->link)) {
-        fr_site_look_everywhere(&channel->worker->site);
+        fr_transports_look_everywhere(&channel->worker->transports);
         return refuse_use(ep, UCS_ERR_ENDPOINT_TIMEOUT);
     }
     fr_channel_set_untried(channel, false);
@@ -166,7 +167,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
         ep->status = UCS_OK;
         ep->ended = false;
         fr_list_detach(&ep->failed_node);
-        status = watched ? dial(ep) : fr_site_check_reach(&worker->site, contact);
+        status = watched ? dial(ep) : fr_transports_check_reach(&worker->transports, contact);
         if (status != UCS_OK)
             fr_pairing_unclaim(ep);
         if (status != UCS_OK && !ep->exposed && !ep->inbound && fr_list_empty(&ep->stream_data))
@@ -318,7 +319,7 @@ static bool is_due(fr_ep *ep)
     if (ep->has_sockets || (!first_look && !ep->channel && !ep->inbound) || ep->patience == 0)
         return true;
     ep->patience--;
-    fr_site_look_everywhere(&ep->worker->site);
+    fr_transports_look_everywhere(&ep->worker->transports);
     return false;
 }
 

@@ -37,7 +37,7 @@ typedef struct ucp_ep {
     fr_request *ticket; /* see fr_ep_ticket() */
     ucp_err_handler_t err_handler;
     void *user_data;
-    fr_link_kind link_kind; /* these two outlast the link */
+    fr_link_caps caps; /* these two outlast the link */
     const char *device;
     bool has_sockets;
     fr_sockaddr local, remote;

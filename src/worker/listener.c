@@ -9,7 +9,7 @@
 static pthread_mutex_t undecided_lock = PTHREAD_MUTEX_INITIALIZER;
 static fr_list undecided = {&undecided, &undecided};
 
-static bool called(fr_tcp_listener *port, const fr_caller *caller)
+static bool called(fr_server_port *port, const fr_caller *caller)
 {
     fr_listener *listener = fr_container_of(port, fr_listener, port);
     fr_conn_request *request = malloc(sizeof *request);
@@ -28,7 +28,7 @@ ucs_status_t fr_listener_create(fr_worker *worker, const fr_sockaddr *address,
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a listener");
     listener->worker = worker;
     listener->port.called = called;
-    ucs_status_t status = fr_tcp_listener_open(&listener->port, &worker->site.tcp, address);
+    ucs_status_t status = fr_server_port_open(&listener->port, &worker->transports, address);
     if (status != UCS_OK) {
         free(listener);
         return status;
@@ -41,7 +41,7 @@ ucs_status_t fr_listener_create(fr_worker *worker, const fr_sockaddr *address,
 static void refuse(fr_conn_request *request)
 {
     fr_list_remove(&request->node);
-    fr_caller_dismiss(&request->origin->site.tcp, &request->caller, FR_GREET_REFUSE);
+    fr_caller_refuse(&request->origin->transports, &request->caller);
     free(request);
 }
 
@@ -51,7 +51,7 @@ void fr_listener_destroy(fr_listener *listener)
         if (fr_container_of(at, fr_conn_request, node)->listener == listener)
             refuse(fr_container_of(at, fr_conn_request, node));
     }
-    fr_tcp_listener_close(&listener->port);
+    fr_server_port_close(&listener->port);
     fr_list_remove(&listener->node);
     free(listener);
 }
@@ -138,14 +138,14 @@ ucs_status_t fr_listener_accept(fr_worker *worker, fr_conn_request *request, fr_
     ep->local = fr_route_sockaddr(&caller.local);
     ep->remote = fr_route_sockaddr(&caller.remote);
     fr_link *link = NULL;
-    ucs_status_t status = fr_site_accept(&worker->site, &caller, &link);
+    ucs_status_t status = fr_caller_accept(&worker->transports, &caller, &link);
     return finish_endpoint(ep, channel, status, link, &caller.greeting.from);
 }
 
 ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
                               const fr_sockaddr *local, uint64_t client_id, fr_ep **ep_p)
 {
-    const fr_home *home = &worker->site.home;
+    const fr_transports *transports = &worker->transports;
     fr_channel *channel;
     fr_ep *ep = *ep_p = create_endpoint(worker, &channel);
     if (!ep)
@@ -153,11 +153,12 @@ ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
     ep->local = *local;
     ep->remote = *server;
 
-    fr_greeting call = fr_greeting_make(FR_GREET_CALL, &home->self);
+    fr_greeting call = fr_greeting_make(FR_GREET_CALL, &transports->self);
     call.target = client_id;
-    call.secret = home->call_secret;
+    call.secret = transports->call_secret;
     call.pair = channel->call_pair = fr_pairing_client_pair();
     fr_link *link = NULL;
-    ucs_status_t status = fr_site_call(&worker->site, server, &ep->local, &call, &link);
-    return finish_endpoint(ep, channel, status, link, &(fr_identity){.budget = home->self.budget});
+    ucs_status_t status = fr_transports_call(&worker->transports, server, &ep->local, &call, &link);
+    return finish_endpoint(ep, channel, status, link,
+                           &(fr_identity){.budget = transports->self.budget});
 }

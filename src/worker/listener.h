@@ -2,10 +2,11 @@
 #ifndef FR_WORKER_LISTENER_H
 #define FR_WORKER_LISTENER_H
 
+#include "transport/listener.h"
 #include "worker/endpoint.h"
 
 typedef struct ucp_listener {
-    fr_tcp_listener port;
+    fr_server_port port;
     fr_worker *worker;
     fr_list node;
     ucp_listener_conn_handler_t conn_handler;

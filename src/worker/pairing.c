@@ -92,7 +92,7 @@ ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopb
     ep->peer->next_pair++;
 
     /* An endpoint to its own worker pairs with itself, unless asked to pair with a neighbour. */
-    if (no_loopback && peer_id == worker->site.home.self.id) {
+    if (no_loopback && peer_id == worker->transports.self.id) {
         ep->peer_pair = worker->unpaired_loop ? worker->unpaired_loop - 1 : ep->pair + 1;
         worker->unpaired_loop = worker->unpaired_loop ? 0 : ep->pair + 1;
     }
@@ -138,8 +138,7 @@ static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greet
         fr_channel *channel = fr_container_of(at, fr_channel, node);
         if (channel->call_pair != hello->pair || !channel->link->connecting)
             continue;
-        fr_info("endpoint to server process %u uses %s", hello->from.pid,
-                fr_link_kind_label(link->kind));
+        fr_info("endpoint to server process %u uses %s", hello->from.pid, fr_link_name(link));
         fr_channel_attach(channel, link, &hello->from);
         if (channel->ep) /* a client that has closed may still have something to deliver */
             fr_ep_use(channel->ep, channel);
@@ -161,9 +160,9 @@ static void invite_to_merge(fr_ep *ep)
     fr_channel_submit(ep->channel, request, FR_SEND_NOW);
 }
 
-fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *hello)
+fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr_greeting *hello)
 {
-    fr_worker *worker = fr_container_of(home, fr_worker, site.home);
+    fr_worker *worker = fr_container_of(transports, fr_worker, transports);
     if (hello->pair & FR_CLIENT_PAIR)
         return move_client(worker, link, hello);
 
@@ -178,13 +177,13 @@ fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *h
     /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
     if (!ep->channel && ep->status == UCS_OK) {
         fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
-                fr_link_kind_label(link->kind));
+                fr_link_name(link));
         fr_ep_use(ep, channel);
     } else if (!ep->inbound && (ep->channel ? ep->channel->dialled : !ep->ended)) {
         ep->inbound = channel;
         channel->ep = ep;
-        if (ep->channel && home->self.id < hello->from.id && !ep->channel->predecessor &&
-            ep->channel->link->kind == link->kind)
+        if (ep->channel && transports->self.id < hello->from.id && !ep->channel->predecessor &&
+            ep->channel->link->transport == link->transport)
             invite_to_merge(ep);
     }
     return FR_LINK_TAKEN;
@@ -310,7 +309,7 @@ fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_wire *head, const 
         channel->predecessor = NULL;
         fr_channel_drop(old);
     } else if (old->status == UCS_OK) {
-        fr_site_look_everywhere(&channel->worker->site);
+        fr_transports_look_everywhere(&channel->worker->transports);
         return FR_LATER;
     } else { /* going on would leave a gap in the order */
         fr_channel_end(channel, old->status, NULL);

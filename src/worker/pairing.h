@@ -32,7 +32,7 @@ uint64_t fr_pairing_client_pair(void);
 void fr_pairing_forget(fr_ep *ep);
 void fr_pairing_fini(fr_worker *worker);
 
-fr_admission fr_pairing_admit(fr_home *home, fr_link *link, const fr_greeting *hello);
+fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr_greeting *hello);
 
 /* Tells the peer, after all that is queued, that we will start nothing more on this connection. */
 void fr_pairing_release(fr_channel *channel);

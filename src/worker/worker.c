@@ -1,6 +1,5 @@
 #include "worker/worker.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "base/log.h"
@@ -48,11 +47,12 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     fr_timer_init(&worker->backlog_timer.timer, NULL);
     fr_timer_init(&worker->obituary.timer, NULL);
 
-    worker->site.home.events = *events;
-    worker->site.home.admit = fr_pairing_admit;
-    worker->site.home.settings = &context->settings;
+    worker->transports.events = *events;
+    worker->transports.admit = fr_pairing_admit;
+    worker->transports.resources = &context->resources;
+    worker->transports.settings = &context->settings;
     ucs_status_t status =
-        fr_site_open(&worker->site, &context->resources, context->features & UCP_FEATURE_WAKEUP);
+        fr_transports_open(&worker->transports, context->features & UCP_FEATURE_WAKEUP);
     if (status != UCS_OK) {
         free(worker);
         return status;
@@ -109,7 +109,7 @@ static FR_NOINLINE unsigned do_chores(fr_worker *worker)
  */
 static FR_NOINLINE unsigned progress_in_callback(fr_worker *worker)
 {
-    unsigned pass = worker->site.home.pass, count = advance_busy(worker);
+    unsigned pass = worker->transports.pass, count = advance_busy(worker);
     if (count || !worker->nested_deadline || worker->nested_pass != pass) {
         worker->nested_pass = pass;
         worker->nested_deadline = fr_time_after(NESTED_PATIENCE);
@@ -137,10 +137,10 @@ static bool is_waiting(fr_worker *worker)
 static void arm_quietly(fr_worker *worker)
 {
     worker->idle_passes = 0;
-    if (is_waiting(worker) && fr_site_arm(&worker->site))
-        worker->armed = true;
-    if (!worker->armed || worker->site.signalled)
-        fr_site_ring_bell(&worker->site);
+    if (is_waiting(worker) && fr_transports_arm(&worker->transports))
+        worker->transports.armed = true;
+    if (!worker->transports.armed || worker->transports.signalled)
+        fr_transports_keep_awake(&worker->transports);
 }
 
 /*
@@ -153,12 +153,13 @@ static FR_NOINLINE void keep_descriptor_true(fr_worker *worker, unsigned count)
     if (count) {
         worker->idle_passes = 0;
         worker->had_traffic = true;
-        if (!fr_site_read_only_rings(&worker->site))
-            fr_worker_nudge(worker);
-    } else if (!worker->armed && ++worker->idle_passes % PASSES_PER_CLOCK == 0) {
+        if (fr_transports_used_wakeup(&worker->transports))
+            fr_transports_wake(&worker->transports);
+    } else if (!worker->transports.armed && ++worker->idle_passes % PASSES_PER_CLOCK == 0) {
         if (worker->idle_passes == PASSES_PER_CLOCK)
             worker->idle_since = fr_now();
-        else if (fr_now() - worker->idle_since > IDLE_BEFORE_ARMING && !worker->site.signalled)
+        else if (fr_now() - worker->idle_since > IDLE_BEFORE_ARMING &&
+                 !worker->transports.signalled)
             arm_quietly(worker);
     }
 }
@@ -171,13 +172,13 @@ unsigned fr_worker_progress(fr_worker *worker)
         return progress_in_callback(worker);
 
     worker->depth = 1;
-    unsigned count = fr_site_progress(&worker->site);
+    unsigned count = fr_transports_progress(&worker->transports);
     if (!fr_list_empty(&worker->busy))
         count += advance_busy(worker);
     worker->depth = 0;
     if (fr_unlikely(worker->has_chores))
         count += do_chores(worker);
-    if (fr_unlikely(worker->armed | worker->site.bell_rung))
+    if (fr_unlikely(worker->transports.armed | worker->transports.woken))
         keep_descriptor_true(worker, count);
     return count;
 }
@@ -192,18 +193,18 @@ static bool more_is_coming(fr_worker *worker)
     uint64_t spin = fr_min(worker->context->settings.spin, LONGEST_SPIN);
     bool had_traffic = worker->had_traffic;
     worker->had_traffic = false;
-    if (!spin || !had_traffic || worker->site.ofi.link_count)
+    if (!spin || !had_traffic || !fr_transports_can_peek(&worker->transports))
         return false;
     if (worker->watches_to_skip) {
         worker->watches_to_skip--;
         return false;
     }
     for (uint64_t until = fr_time_after(spin); fr_now() < until; fr_relax()) {
-        if (fr_site_has_news(&worker->site)) {
+        if (fr_transports_peek(&worker->transports)) {
             worker->watch_backoff = 0;
             return true;
         }
-        if (worker->site.signalled || fr_lock_contended(&worker->lock))
+        if (worker->transports.signalled || fr_lock_contended(&worker->lock))
             return false;
     }
     worker->watches_to_skip = worker->watch_backoff;
@@ -213,12 +214,13 @@ static bool more_is_coming(fr_worker *worker)
 
 ucs_status_t fr_worker_arm(fr_worker *worker)
 {
-    bool safe = is_waiting(worker) && !more_is_coming(worker) && fr_site_arm(&worker->site);
-    bool signalled = fr_site_take_signal(&worker->site);
-    worker->armed = safe && !signalled;
-    if (worker->armed)
+    bool safe =
+        is_waiting(worker) && !more_is_coming(worker) && fr_transports_arm(&worker->transports);
+    bool signalled = fr_transports_take_signal(&worker->transports);
+    worker->transports.armed = safe && !signalled;
+    if (worker->transports.armed)
         return UCS_OK;
-    fr_site_ring_bell(&worker->site);
+    fr_transports_keep_awake(&worker->transports);
     return UCS_ERR_BUSY;
 }
 
@@ -232,7 +234,7 @@ static void end_connections(fr_worker *worker)
     while (!fr_list_empty(&worker->channels))
         fr_channel_end(fr_list_first(&worker->channels, fr_channel, node), UCS_ERR_CANCELED, NULL);
 
-    fr_site_stop(&worker->site);
+    fr_transports_stop(&worker->transports);
 
     /* What is still busy has a peer writing into its buffer, which must not be handed back yet. */
     while (!fr_list_empty(&worker->busy)) {
@@ -257,27 +259,18 @@ static void empty_queues(fr_worker *worker)
         fr_channel_discard(worker, fr_list_pop(&worker->lent, fr_message, node));
 }
 
-static void report_frames(const fr_worker *worker)
-{
-    const uint64_t *frames = worker->frames_received;
-    fr_info("worker %s received frames: self=%" PRIu64 " shm=%" PRIu64 " tcp=%" PRIu64
-            " ofi=%" PRIu64,
-            worker->name, frames[FR_LINK_SELF], frames[FR_LINK_SHM], frames[FR_LINK_TCP],
-            frames[FR_LINK_OFI]);
-}
-
 void fr_worker_destroy(fr_worker *worker)
 {
     worker->requests.silent = true;
     worker->depth = 1;
     if (worker->outer_epoll >= 0)
-        epoll_ctl(worker->outer_epoll, EPOLL_CTL_DEL, worker->site.home.poller.fd, NULL);
+        epoll_ctl(worker->outer_epoll, EPOLL_CTL_DEL, worker->transports.poller.fd, NULL);
     fr_listener_destroy_all(worker);
     end_connections(worker);
-    report_frames(worker);
+    fr_transports_report(&worker->transports, worker->name);
     empty_queues(worker);
-    fr_timer_stop(&worker->site.home.poller, &worker->obituary.timer);
-    fr_site_close(&worker->site);
+    fr_timer_stop(&worker->transports.poller, &worker->obituary.timer);
+    fr_transports_close(&worker->transports);
 
     fr_pairing_fini(worker);
     fr_posted_fini(&worker->posted);

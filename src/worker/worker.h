@@ -42,7 +42,6 @@ typedef struct ucp_worker {
     bool has_chores;      /* one of the lists marked as chores may have something */
     unsigned depth;       /* not zero while connections must outlive a callback */
     unsigned generation;  /* fr_fork_generation when it was made */
-    bool armed;           /* and may be asleep */
     fr_list busy;         /* connections with frames to write or copies to make */
     unsigned idle_passes; /* these two count while the bell stays rung */
     uint64_t idle_since;
@@ -54,7 +53,7 @@ typedef struct ucp_worker {
     fr_request_pool requests;
     fr_posted posted;
     fr_unexpected unexpected;
-    fr_site site;
+    fr_transports transports;
 
     fr_message_cache message_cache;
     fr_list lent; /* messages that the application holds */
@@ -89,7 +88,6 @@ typedef struct ucp_worker {
     fr_list failed;   /* chores: endpoints whose error callbacks are due */
     fr_list calls;    /* chores: connection requests for their listeners' handlers */
 
-    uint64_t frames_received[FR_LINK_KINDS]; /* by links that have closed */
     fr_context *context;
     ucs_thread_mode_t thread_mode;
     uint64_t client_id;
@@ -130,20 +128,11 @@ unsigned fr_worker_progress(fr_worker *worker);
 /* UCS_OK if it is safe to sleep on the worker's descriptor, and UCS_ERR_BUSY if not. */
 ucs_status_t fr_worker_arm(fr_worker *worker);
 
-/* For work that no descriptor would announce: ends the sleep that may have begun before it. */
-static inline void fr_worker_nudge(fr_worker *worker)
-{
-    if (fr_unlikely(worker->armed)) {
-        worker->armed = false;
-        fr_site_ring_bell(&worker->site);
-    }
-}
-
 static inline void fr_worker_add_chore(fr_worker *worker, fr_list *chores, fr_list *node)
 {
     fr_list_append(chores, node);
     worker->has_chores = true;
-    fr_worker_nudge(worker);
+    fr_transports_wake(&worker->transports);
 }
 
 /* Closes the links of ended connections, unless a caller further up may still be using them. */

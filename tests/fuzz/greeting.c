@@ -78,14 +78,14 @@ static void say(peer_link *link, const greeting_plan *plan, input in)
 
 static void require_secret_of(input in)
 {
-    uint64_t secret = victim.worker->site.home.secret;
+    uint64_t secret = victim.worker->transports.secret;
     require(fr_list_empty(&victim.worker->channels) ||
             memmem(in.at, in.left, &secret, sizeof secret));
 }
 
 static peer_link visit_port(const greeting_plan *plan, input in)
 {
-    peer_link link = peer_dial_tcp(victim.worker->site.tcp.routes[0].port);
+    peer_link link = peer_dial_tcp(victim.worker->transports.routes[0].port);
     say(&link, plan, in);
     require_secret_of(in);
     return link;

@@ -3,6 +3,7 @@
 #define FUZZ_PEER_H
 
 #include "transport/address.h"
+#include "transport/shm/shm.h"
 #include "victim.h"
 
 enum {

@@ -300,7 +300,7 @@ void victim_act(action what, unsigned shape)
 
 void victim_progress(void)
 {
-    fr_site_look_everywhere(&victim.worker->site);
+    fr_transports_look_everywhere(&victim.worker->transports);
     for (int pass = 0; pass < MOST_PASSES && ucp_worker_progress(victim.worker); pass++)
         continue;
 }

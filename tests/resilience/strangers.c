@@ -60,7 +60,7 @@ static uint16_t port_at(role *me, door which)
     return which == WORKER_PORT ? host_of(me)->routes[0].port : listener_port;
 }
 
-static int knock(role *me, door which)
+static int probe_secret(role *me, door which)
 {
     int fd = socket(which == UNIX_SOCKET ? AF_UNIX : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct sockaddr_in port = {.sin_family = AF_INET,
@@ -78,7 +78,7 @@ static int knock(role *me, door which)
 
 static int say(role *me, door which, const void *bytes, size_t length)
 {
-    int fd = knock(me, which);
+    int fd = probe_secret(me, which);
     send(fd, bytes, length, MSG_NOSIGNAL); /* the door may be shut before the end */
     return fd;
 }
@@ -200,7 +200,7 @@ TEST(the_secret_opens_the_door_even_byte_by_byte, AT_THE_DOORS)
     open_doors(me);
     if (me->rank == VISITOR) {
         opening bytes = true_opening(me);
-        int fd = knock(me, WORKER_PORT);
+        int fd = probe_secret(me, WORKER_PORT);
         for (size_t i = 0; i < sizeof bytes; i++, usleep(200))
             check_equal(send(fd, (char *)&bytes + i, 1, MSG_NOSIGNAL), 1);
     } else if (me->rank == HOST) {

@@ -102,7 +102,7 @@ static void close_endpoint(fr_ofi *ofi)
 {
     if (!ofi->fabric)
         return;
-    fr_poller_watch(&ofi->home->poller, &ofi->watch, 0);
+    fr_poller_watch(&ofi->transports->poller, &ofi->watch, 0);
     ofi->ops->stop(ofi->fabric);
     fr_list_each_safe (at, &ofi->abandoned)
         fr_ofi_free_copy(ofi, fr_container_of(at, fr_ofi_work, node));
@@ -137,7 +137,7 @@ static int open_endpoint(fr_ofi *ofi)
     fr_footprint *before = fr_footprint_take();
     if (!before)
         return -ENOMEM;
-    bool sleeps = ofi->home->self.flags & FR_WORKER_SLEEPS;
+    bool sleeps = ofi->transports->self.flags & FR_WORKER_SLEEPS;
     int error = ofi->ops->open(ofi->choice->provider, sleeps, &ofi->fabric);
     fr_footprint_restore(before);
     if (!error)
@@ -145,7 +145,7 @@ static int open_endpoint(fr_ofi *ofi)
     if (error)
         return error;
     ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
-    if (ofi->watch.fd >= 0 && !fr_poller_watch(&ofi->home->poller, &ofi->watch, EPOLLIN))
+    if (ofi->watch.fd >= 0 && !fr_poller_watch(&ofi->transports->poller, &ofi->watch, EPOLLIN))
         return -errno;
     return post_receives(ofi);
 }
@@ -166,30 +166,14 @@ bool fr_ofi_open(fr_ofi *ofi)
     return false;
 }
 
-/* Its only purpose is to end a sleep. */
-static void timer_expired(fr_timer *timer)
+void fr_ofi_close(fr_transport *transport)
 {
-    (void)timer;
-}
-
-void fr_ofi_init(fr_ofi *ofi, fr_home *home, const fr_ofi_choice *choice)
-{
-    *ofi = (fr_ofi){.ops = choice->ops, .traits = &choice->traits, .choice = choice, .home = home};
-    fr_list *lists[] = {&ofi->links,         &ofi->restless,      &ofi->peers,
-                        &ofi->spare_packets, &ofi->idle_receives, &ofi->abandoned};
-    for (size_t i = 0; i < fr_count_of(lists); i++)
-        fr_list_init(lists[i]);
-    ofi->watch.fd = -1;
-    fr_timer_init(&ofi->timer, timer_expired);
-}
-
-void fr_ofi_fini(fr_ofi *ofi)
-{
+    fr_ofi *ofi = (fr_ofi *)transport;
     while (!fr_list_empty(&ofi->links))
         fr_ofi_link_free(fr_list_pop(&ofi->links, fr_ofi_link, node));
     fr_list_each_safe (at, &ofi->peers)
         free(fr_container_of(at, fr_ofi_peer, node));
     close_endpoint(ofi);
-    fr_timer_stop(&ofi->home->poller, &ofi->timer);
+    fr_timer_stop(&ofi->transports->poller, &ofi->timer);
     fr_id_table_fini(&ofi->ids);
 }

@@ -15,7 +15,7 @@
 
 #define FR_FABRIC_NAME_SIZE 128
 
-/* In place of a CUDA device's ordinal. */
+/* In place of a device's ordinal. */
 #define FR_HOST_MEMORY (-1)
 
 typedef struct fr_fabric_provider fr_fabric_provider;

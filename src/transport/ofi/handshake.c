@@ -45,8 +45,8 @@ static void open_for_frames(fr_ofi_link *link)
 {
     const fr_fabric_traits *traits = link->ofi->traits;
     link->link.connecting = link->link.blocked = false;
-    link->link.local = link->tether->link.local;
-    link->link.quick_limit = traits->autonomous ? traits->packet_size / 2 : 0;
+    link->link.caps.local = link->tether->link.caps.local;
+    link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
     memcpy(link->link.peer_name, link->tether->link.peer_name, sizeof link->link.peer_name);
 }
 
@@ -61,14 +61,14 @@ static fr_link *follow_verdict(fr_ofi_link *link)
 
 static void hand_over_tether(fr_ofi_link *link)
 {
-    link->tether->events = &link->ofi->home->events;
+    link->tether->link.events = &link->ofi->transports->events;
     link->tether = NULL;
 }
 
 static void seek_admission(fr_ofi_link *link)
 {
-    fr_home *home = link->ofi->home;
-    fr_admission admission = home->admit(home, follow_verdict(link), &link->hello);
+    fr_transports *transports = link->ofi->transports;
+    fr_admission admission = transports->admit(transports, follow_verdict(link), &link->hello);
     if (admission == FR_LINK_LATER) {
         fr_ofi_retry_later(link);
         return;
@@ -90,7 +90,7 @@ static void conclude(fr_ofi_link *link, fr_ofi_note_kind verdict)
     fr_link *carrier = follow_verdict(link);
     if (verdict == FR_NOTE_USE_TCP)
         hand_over_tether(link);
-    link->ofi->home->events.settled(link->link.owner, carrier);
+    link->link.events->settled(link->link.owner, carrier);
 }
 
 static void fall_back(fr_ofi_link *link, const char *why, bool tell)
@@ -222,7 +222,7 @@ static void tether_answered(void *owner, const fr_identity *server)
         return;
     if (!(server->flags & FR_WORKER_OFI))
         fall_back(link, "it does not offer the fabric", false);
-    link->ofi->home->events.answered(link->link.owner, server);
+    link->link.events->answered(link->link.owner, server);
 }
 
 static void tether_ended(void *owner, ucs_status_t status, const char *cause)
@@ -273,13 +273,14 @@ void fr_ofi_attend_opening(fr_ofi_link *link)
 
 /* Taking over a TCP link */
 
-static fr_ofi_link *wrap(fr_ofi *ofi, fr_link *tether, bool is_host, bool may_use_tcp)
+static fr_ofi_link *wrap(fr_transports *transports, fr_link *tether, bool is_host, bool may_use_tcp)
 {
-    fr_ofi_link *link = fr_ofi_link_create(ofi);
+    fr_ofi_link *link =
+        fr_ofi_link_create((fr_ofi *)fr_transport_find(transports, &fr_ofi_transport));
     if (!link)
         return NULL;
     link->tether = (fr_tcp_link *)tether;
-    link->tether->events = &tether_events;
+    link->tether->link.events = &tether_events;
     tether->owner = link;
     link->is_host = is_host;
     link->may_use_tcp = may_use_tcp;
@@ -289,9 +290,10 @@ static fr_ofi_link *wrap(fr_ofi *ofi, fr_link *tether, bool is_host, bool may_us
     return link;
 }
 
-static ucs_status_t wrap_for_owner(fr_ofi *ofi, fr_link **link_p, bool is_host, bool may_use_tcp)
+static ucs_status_t wrap_for_owner(fr_transports *transports, fr_link **link_p, bool is_host,
+                                   bool may_use_tcp)
 {
-    fr_ofi_link *link = wrap(ofi, *link_p, is_host, may_use_tcp);
+    fr_ofi_link *link = wrap(transports, *link_p, is_host, may_use_tcp);
     if (!link) {
         (*link_p)->ops->close(*link_p);
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a connection");
@@ -301,19 +303,21 @@ static ucs_status_t wrap_for_owner(fr_ofi *ofi, fr_link **link_p, bool is_host, 
     return UCS_OK;
 }
 
-ucs_status_t fr_ofi_visit(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp)
+ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool may_use_tcp)
 {
-    return wrap_for_owner(ofi, link_p, false, may_use_tcp);
+    return wrap_for_owner(transports, link_p, false, may_use_tcp);
 }
 
-ucs_status_t fr_ofi_host(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp)
+ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p)
 {
-    return wrap_for_owner(ofi, link_p, true, may_use_tcp);
+    return wrap_for_owner(transports, link_p, true, true);
 }
 
-fr_admission fr_ofi_admit(fr_ofi *ofi, fr_link *tether, const fr_greeting *hello, bool may_use_tcp)
+fr_admission fr_ofi_admit(fr_transports *transports, fr_link *tether, const fr_greeting *hello)
 {
-    fr_ofi_link *link = wrap(ofi, tether, true, may_use_tcp);
+    if (!fr_both_offer_fabric(transports, &hello->from))
+        return transports->admit(transports, tether, hello);
+    fr_ofi_link *link = wrap(transports, tether, true, fr_both_allow_tcp(transports, &hello->from));
     if (!link)
         return FR_LINK_LATER;
     link->hello = *hello;

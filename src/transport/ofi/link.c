@@ -24,7 +24,7 @@ void fr_ofi_retry_later(fr_ofi_link *link)
     if (!fr_list_linked(&link->restless_node))
         fr_list_append(&link->ofi->restless, &link->restless_node);
     if (link->ofi->armed && !fr_timer_running(&link->ofi->timer))
-        fr_home_ring_bell(link->ofi->home);
+        fr_transports_write_wakeup(link->ofi->transports);
 }
 
 void fr_ofi_stir(fr_ofi_link *link)
@@ -106,7 +106,7 @@ static bool is_end_due(const fr_ofi_link *link)
     if (!link->heard_farewell)
         return quiet_for(link, SETTLING_TIME);
     if (!has_all_packets(link))
-        return quiet_for(link, fr_max(link->ofi->home->settings->linger, FR_SECOND));
+        return quiet_for(link, fr_max(link->ofi->transports->settings->linger, FR_SECOND));
     return (!link->packets_in_flight && !link->frames_done && fr_list_empty(&link->copies)) ||
            quiet_for(link, SETTLING_TIME);
 }
@@ -120,7 +120,7 @@ static void report_end(fr_ofi_link *link)
     fr_ofi_withdraw(link);
     link->awaits_admission = false;
     if (link->owned)
-        link->ofi->home->events.ended(link->link.owner, link->status, link->cause);
+        link->link.events->ended(link->link.owner, link->status, link->cause);
 }
 
 /* Audits */
@@ -212,7 +212,7 @@ void fr_ofi_link_free(fr_ofi_link *link)
     fr_id_remove(&ofi->ids, link->id);
     fr_list_detach(&link->node);
     fr_list_detach(&link->restless_node);
-    ofi->link_count--;
+    fr_transport_want_polling(&ofi->transport, --ofi->link_count);
     free(link);
 }
 
@@ -291,6 +291,12 @@ static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .write_ahead = fr_ofi_write_ahead,
                                     .close = ofi_close};
 
+static const fr_link_caps ofi_caps = {.ucx_name = "ofi",
+                                      .latency = 2e-6F,
+                                      .bandwidth = 1e10F,
+                                      .rendezvous_from = 32 * FR_KIB,
+                                      .needs_registration = true};
+
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
 {
     fr_ofi_link *link = calloc(1, sizeof *link);
@@ -299,7 +305,9 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
         return NULL;
     }
     link->link = (fr_link){.ops = &ofi_ops,
-                           .kind = FR_LINK_OFI,
+                           .events = &ofi->transports->events,
+                           .caps = ofi_caps,
+                           .transport = &ofi->transport,
                            .blocked = true,
                            .connecting = true,
                            .device = ofi->traits->device};
@@ -309,6 +317,6 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     fr_list_append(&ofi->links, &link->node);
-    ofi->link_count++;
+    fr_transport_want_polling(&ofi->transport, ++ofi->link_count);
     return link;
 }

@@ -6,6 +6,7 @@
  * that it only tells of the link's end: a datagram provider cannot tell a dead peer from a busy
  * one, but the kernel can.
  *
+ *   transport.c  the transport's table, and choosing a provider
  *   endpoint.c   the worker's endpoint, its buffers and its peers
  *   handshake.c  from a TCP link to an open one
  *   packets.c    moving frames
@@ -17,7 +18,7 @@
 #define FR_TRANSPORT_OFI_OFI_H
 
 #include "base/id_table.h"
-#include "transport/ofi/choice.h"
+#include "base/module.h"
 #include "transport/ofi/wire.h"
 #include "transport/tcp/tcp.h"
 
@@ -25,6 +26,14 @@
 #define FR_OFI_SURELY_BUFFERED (32 * FR_KIB)
 
 typedef struct fr_ofi_link fr_ofi_link;
+
+/* Whether a context uses libfabric, and which provider. */
+typedef struct {
+    const fr_fabric_ops *ops;
+    fr_fabric_provider *provider; /* null if there is none to use */
+    fr_fabric_traits traits;
+    char obstacle[FR_REASON_SIZE];
+} fr_ofi_choice;
 
 typedef enum {
     FR_OFI_SEND,
@@ -58,6 +67,7 @@ typedef struct {
 } fr_ofi_peer;
 
 typedef struct {
+    fr_transport transport;
     unsigned link_count;
     bool stirred;      /* some restless link has news, and must be seen before a sleep */
     bool armed;        /* no completion has come since the worker prepared to sleep */
@@ -68,7 +78,7 @@ typedef struct {
     const fr_fabric_ops *ops;
     const fr_fabric_traits *traits;
     const fr_ofi_choice *choice;
-    fr_home *home;
+    fr_transports *transports;
 
     fr_list links;
     fr_list restless; /* links that wait for something that no event will announce */
@@ -104,7 +114,6 @@ struct fr_ofi_link {
     unsigned backlog_length;
     uint32_t packets_heard, packets_received; /* begun, and wholly delivered */
     uint64_t bytes_heard, bytes_told;         /* of the first; and as the peer was last told */
-    size_t frame_left;
     bool deaf; /* the stream is broken, and nothing more of it is delivered */
 
     fr_list copies; /* under way from here */
@@ -140,28 +149,22 @@ struct fr_ofi_link {
     fr_list node, restless_node;
 };
 
-/* For the site */
-
-void fr_ofi_init(fr_ofi *ofi, fr_home *home, const fr_ofi_choice *choice);
-
-/* Every link must have been withdrawn. May wait for peers to read what was sent to them. */
-void fr_ofi_stop(fr_ofi *ofi);
-void fr_ofi_fini(fr_ofi *ofi);
+/* The transport's operations of the same names. */
+void fr_ofi_stop(fr_transport *transport);
+void fr_ofi_close(fr_transport *transport);
+unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due);
+bool fr_ofi_arm(fr_transport *transport);
 
 /*
  * Each takes over a TCP link that has no owner, even on failure, and gives a link that is
- * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `settled`.
+ * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `settled`. The
+ * second is for a listener's server, which may always use TCP.
  */
-ucs_status_t fr_ofi_visit(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp);
-ucs_status_t fr_ofi_host(fr_ofi *ofi, fr_link **link_p, bool may_use_tcp);
+ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool may_use_tcp);
+ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p);
 
-/* As fr_ofi_host(), but the link is offered to `home->admit` once it is open. */
-fr_admission fr_ofi_admit(fr_ofi *ofi, fr_link *tether, const fr_greeting *hello, bool may_use_tcp);
-
-unsigned fr_ofi_poll(fr_ofi *ofi);
-
-/* Returns false if there is work to do before a sleep. */
-bool fr_ofi_arm(fr_ofi *ofi);
+/* For each TCP link that a peer opens. One for the fabric is admitted only once that is open. */
+fr_admission fr_ofi_admit(fr_transports *transports, fr_link *tether, const fr_greeting *hello);
 
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);

@@ -10,7 +10,6 @@
 
 enum {
     HEADER = sizeof(fr_ofi_header),
-    PREFIX = sizeof(uint64_t),
     BURST_WRITES = 2,
 };
 
@@ -131,16 +130,11 @@ static void drop_packet(fr_ofi_link *link, fr_ofi_packet *packet)
 /* Copies the frame's bytes from `offset` on, as far as they fit. Returns how many. */
 static size_t pack(char *to, size_t room, const fr_frame *frame, size_t offset)
 {
-    size_t head = 0;
-    if (offset < frame->head_length) {
-        head = fr_min(frame->head_length - offset, room);
-        fr_copy(to, (const char *)frame->head + offset, head);
-    }
-    size_t from = fr_max(offset, frame->head_length) - frame->head_length;
-    size_t body = fr_min(frame->body_length - from, room - head);
-    if (body)
-        fr_copy(to + head, (const char *)frame->body + from, body);
-    return head + body;
+    size_t length = fr_min(room, frame->head_length + frame->body_length - offset);
+    fr_frame piece = fr_frame_piece(frame, offset, length);
+    fr_copy(to, piece.head, piece.head_length);
+    fr_copy(to + piece.head_length, piece.body, piece.body_length);
+    return length;
 }
 
 /* Goes on from what the link has `written` of the first frame. Returns how many it has finished. */
@@ -152,10 +146,10 @@ static unsigned fill(fr_ofi_link *link, fr_ofi_packet *packet, const fr_frame *f
         const fr_frame *frame = &frames[packet->frames];
         uint64_t total = frame->head_length + frame->body_length;
         if (!*written) {
-            if (size - packet->length < PREFIX + fr_min(total, FR_FIRST_PIECE))
+            if (size - packet->length < FR_PREFIX_SIZE + fr_min(total, FR_FIRST_PIECE))
                 break;
-            memcpy(packet->bytes + packet->length, &total, PREFIX);
-            packet->length += PREFIX;
+            memcpy(packet->bytes + packet->length, &total, FR_PREFIX_SIZE);
+            packet->length += FR_PREFIX_SIZE;
         }
         size_t packed =
             pack(packet->bytes + packet->length, size - packet->length, frame, *written);
@@ -187,8 +181,8 @@ static unsigned post_frames(fr_ofi_link *link, const fr_frame *frames, unsigned 
  */
 static bool is_worth_asking(fr_ofi_link *link, bool in_burst)
 {
-    if (link->burst_pass != link->ofi->home->pass) {
-        link->burst_pass = link->ofi->home->pass;
+    if (link->burst_pass != link->ofi->transports->pass) {
+        link->burst_pass = link->ofi->transports->pass;
         link->burst = 0;
     }
     return !link->ofi->traits->autonomous && (!in_burst || link->burst++ < BURST_WRITES);
@@ -234,7 +228,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     fr_ofi_link *link = (fr_ofi_link *)base;
     const fr_fabric_traits *traits = link->ofi->traits;
     fr_frame frame = {head, head_length, body, body_length, false};
-    size_t length = HEADER + PREFIX + head_length + body_length;
+    size_t length = HEADER + FR_PREFIX_SIZE + head_length + body_length;
     if (!is_open(link) || base->barred || length > traits->packet_size ||
         (body_length && !traits->autonomous))
         return false;
@@ -299,15 +293,13 @@ static void catch_up(fr_ofi_link *link, uint32_t heard)
         promise(link, packet_at(at));
     if (link->frames_done) {
         link->link.blocked = false;
-        link->ofi->home->events.written(link->link.owner);
+        link->link.events->written(link->link.owner);
     }
 }
 
 /* Returns false if the owner refuses a frame. */
 static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
 {
-    const fr_link_events *events = &link->ofi->home->events;
-    const char *bytes = packet->bytes;
     size_t end = packet->length;
     if (link->packets_heard == link->packets_received) {
         link->packets_heard++;
@@ -316,25 +308,12 @@ static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
             fr_ofi_stir(link);
     }
     catch_up(link, header_of(packet).heard);
-    if (link->frame_left) {
-        size_t piece = fr_min(link->frame_left, end - packet->taken);
-        link->frame_left -= piece;
-        events->more(link->link.owner, bytes + packet->taken, piece);
-        packet->taken += piece;
-    }
-    while (packet->taken < end) {
-        uint64_t total;
-        if (end - packet->taken < PREFIX)
-            return reject(link, "it sent a malformed packet");
-        memcpy(&total, bytes + packet->taken, PREFIX);
-        size_t from = packet->taken + PREFIX, have = fr_min(total, end - from);
-        if (have < fr_min(total, FR_FIRST_PIECE))
-            return reject(link, "it sent a malformed packet");
-        if (!events->frame(link->link.owner, bytes + from, have, total))
-            return false;
-        link->frame_left = total - have;
-        packet->taken = from + have;
-    }
+    fr_stream_stop stop =
+        fr_framing_deliver(&link->link, packet->bytes, &packet->taken, end, &(uint64_t){0});
+    if (stop == FR_STREAM_REFUSED)
+        return false;
+    if (packet->taken < end)
+        return reject(link, "it sent a malformed packet");
     link->packets_received++;
     return true;
 }

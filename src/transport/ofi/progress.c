@@ -42,7 +42,7 @@ void fr_ofi_collect_sent(fr_ofi *ofi)
             ofi->set_aside[ofi->set_aside_count++] = found[i];
     }
     if (ofi->armed && !ofi->disturbed) /* that may have been the sleeper's wake-up */
-        fr_home_ring_bell(ofi->home);
+        fr_transports_write_wakeup(ofi->transports);
     ofi->disturbed = ofi->armed;
 }
 
@@ -83,8 +83,10 @@ static bool is_disarmed(fr_ofi *ofi, unsigned count)
     return !ofi->armed;
 }
 
-unsigned fr_ofi_poll(fr_ofi *ofi)
+unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due)
 {
+    (void)sockets_due;
+    fr_ofi *ofi = (fr_ofi *)transport;
     fr_fabric_completion completions[FR_FABRIC_MOST_COMPLETIONS];
     unsigned count = take_completions(ofi, completions);
     for (unsigned i = 0; i < count; i++)
@@ -98,8 +100,9 @@ unsigned fr_ofi_poll(fr_ofi *ofi)
     return count;
 }
 
-bool fr_ofi_arm(fr_ofi *ofi)
+bool fr_ofi_arm(fr_transport *transport)
 {
+    fr_ofi *ofi = (fr_ofi *)transport;
     if (!ofi->fabric && !ofi->link_count)
         return true;
     bool restless = !fr_list_empty(&ofi->restless);
@@ -108,7 +111,7 @@ bool fr_ofi_arm(fr_ofi *ofi)
         return false;
     bool mute = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
     if ((restless || mute) && !fr_timer_running(&ofi->timer))
-        fr_timer_start(&ofi->home->poller, &ofi->timer, RETRY_PERIOD);
+        fr_timer_start(&ofi->transports->poller, &ofi->timer, RETRY_PERIOD);
     ofi->armed = true;
     ofi->disturbed = false;
     return true;
@@ -128,14 +131,15 @@ static fr_ofi_link *link_with_frames_at_risk(fr_ofi *ofi)
     return found;
 }
 
-void fr_ofi_stop(fr_ofi *ofi)
+void fr_ofi_stop(fr_transport *transport)
 {
+    fr_ofi *ofi = (fr_ofi *)transport;
     if (!ofi->fabric || ofi->stopped)
         return;
     fr_list_each (at, &ofi->links)
         fr_ofi_withdraw(fr_container_of(at, fr_ofi_link, node));
     /* A kernel's buffers cannot be seen through a provider, and an idle peer never answers. */
-    uint64_t linger = ofi->home->settings->linger;
+    uint64_t linger = ofi->transports->settings->linger;
     uint64_t deadline =
         fr_time_after(ofi->traits->autonomous ? linger : fr_min(linger, SHORT_LINGER));
     for (const fr_ofi_link *link; (link = link_with_frames_at_risk(ofi));) {
@@ -145,10 +149,10 @@ void fr_ofi_stop(fr_ofi *ofi)
                    link->link.peer_name);
             break;
         }
-        if (!fr_ofi_poll(ofi))
+        if (!fr_ofi_poll(transport, true))
             nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
     }
-    fr_poller_watch(&ofi->home->poller, &ofi->watch, 0);
+    fr_poller_watch(&ofi->transports->poller, &ofi->watch, 0);
     ofi->ops->stop(ofi->fabric);
     ofi->stopped = true;
 }

@@ -28,7 +28,7 @@ static fr_pin *pin_at(fr_list *node)
 bool fr_remote_accepts(const fr_link *base, fr_remote_span span)
 {
     const fr_ofi_link *link = (const fr_ofi_link *)base;
-    return base->kind == FR_LINK_OFI && !base->connecting && !link->withdrawn && span.length &&
+    return base->caps.needs_registration && !base->connecting && !link->withdrawn && span.length &&
            (span.device == FR_HOST_MEMORY || link->ofi->traits->device_memory);
 }
 
@@ -152,7 +152,7 @@ void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
     } else {
         fr_list_detach(&work->node);
         if (!link->withdrawn)
-            ofi->home->events.copied(link->link.owner, copy->context);
+            link->link.events->copied(link->link.owner, copy->context);
     }
 }
 
@@ -175,13 +175,13 @@ void fr_remote_unpin(fr_pin *pin)
 
 void fr_remote_withdraw(fr_link *link)
 {
-    if (link->kind == FR_LINK_OFI)
+    if (link->caps.needs_registration)
         fr_ofi_withdraw((fr_ofi_link *)link);
 }
 
 bool fr_remote_in_use(fr_link *base)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
-    return base->kind == FR_LINK_OFI && !link->ofi->stopped &&
+    return base->caps.needs_registration && !link->ofi->stopped &&
            (!fr_list_empty(&link->copies) || (link->loans && !fr_ofi_peer_is_still(link)));
 }

@@ -7,8 +7,8 @@
 #include "transport/ofi/fabric.h"
 
 /*
- * Begins a packet. The rest continues a stream in which each frame is preceded by its length in
- * eight bytes, and starts in a packet that holds its first piece. A bare header is a knock while
+ * Begins a packet. The rest continues a stream as in framing.h, in which each frame starts in a
+ * packet that holds its first piece. A bare header is a knock while
  * the link is opening, and afterwards only brings `bytes_heard`.
  */
 typedef struct {

@@ -230,7 +230,7 @@ fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all)
 
 fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number)
 {
-    if (link->kind != FR_LINK_SHM)
+    if (link->transport->ops != &fr_shm_transport)
         return FR_CLAIM_INVALID;
     fr_ring_link *ring = (fr_ring_link *)link;
     uint64_t found = turn(number, NOBODY);

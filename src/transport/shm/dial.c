@@ -60,7 +60,8 @@ static bool send_hello(int fd, const fr_greeting *hello, int memfd)
 
 static void rule_out_borrowing(struct fr_introduction *pending)
 {
-    pending->deadline = fr_time_after(pending->link->ring.set->home->settings->connect_timeout);
+    pending->deadline =
+        fr_time_after(pending->link->ring.set->transports->settings->connect_timeout);
 }
 
 /* A server does not lend: it gives up on a link that is not open at once, and uses TCP. */
@@ -165,9 +166,10 @@ static int dial_at(fr_shm *shm, bool by_folder, const fr_contact *peer, const fr
     return error;
 }
 
-ucs_status_t fr_shm_dial(fr_shm *shm, const fr_contact *peer, const fr_greeting *hello,
+ucs_status_t fr_shm_dial(fr_transport *transport, const fr_contact *peer, const fr_greeting *hello,
                          fr_link **link_p, const char **why)
 {
+    fr_shm *shm = (fr_shm *)transport;
     int error = dial_at(shm, false, peer, hello, link_p);
     if (error && !fr_errno_is_shortage(error) && shm->folder.open)
         error = dial_at(shm, true, peer, hello, link_p);

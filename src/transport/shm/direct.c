@@ -23,7 +23,7 @@
 
 static fr_shm_link *as_shm(fr_link *link)
 {
-    return link->kind == FR_LINK_SHM ? (fr_shm_link *)link : NULL;
+    return link->transport->ops == &fr_shm_transport ? (fr_shm_link *)link : NULL;
 }
 
 typedef ssize_t copy_call(pid_t, const struct iovec *, unsigned long, const struct iovec *,
@@ -78,14 +78,14 @@ static bool peer_just_seen(fr_shm_link *shm, uint64_t seen_at)
 
 static bool allowed_by_settings(const fr_shm_link *link)
 {
-    return link->pid && (link->ring.set->home->settings->transports & FR_TLS_CMA);
+    return link->pid && (link->ring.set->transports->settings->transports & FR_TLS_CMA);
 }
 
 bool fr_direct_available(fr_link *link)
 {
     fr_shm_link *shm = as_shm(link);
     if (!shm)
-        return link->kind == FR_LINK_SELF;
+        return link->caps.loopback;
     if (fr_likely(shm->reading != FR_ACCESS_UNKNOWN))
         return shm->reading == FR_ACCESS_ALLOWED;
 
@@ -103,9 +103,9 @@ bool fr_direct_available(fr_link *link)
 
 pid_t fr_direct_pid(const fr_link *link)
 {
-    if (link->kind == FR_LINK_SHM)
+    if (link->transport->ops == &fr_shm_transport)
         return ((const fr_shm_link *)link)->pid;
-    return link->kind == FR_LINK_SELF ? getpid() : 0;
+    return link->caps.loopback ? getpid() : 0;
 }
 
 const char *fr_direct_obstacle(void)
@@ -285,7 +285,7 @@ bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *f
 
 void fr_direct_withdraw(fr_link *link)
 {
-    if (link->kind != FR_LINK_SHM && link->kind != FR_LINK_SELF)
+    if (!link->caps.writes_in_place)
         return;
     ((fr_ring_link *)link)->mine->withdrawn = true;
     atomic_thread_fence(memory_order_seq_cst);

@@ -33,17 +33,18 @@ FR_NOINLINE void fr_ring_link_announce(fr_link *base)
 void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
                        const fr_identity *peer)
 {
-    link->link.quick_limit = FR_RECORD_MAX;
-    link->link.local = true;
+    link->link.caps.send_limit = FR_RECORD_MAX;
+    link->link.caps.local = link->link.caps.writes_in_place = true;
     link->link.device = "memory";
+    link->link.events = &set->transports->events;
     link->set = set;
-    link->deliver = set->home->events.frame;
+    link->deliver = set->transports->events.frame;
     link->segment = segment;
     link->mine = &segment->sides[side];
     link->theirs = &segment->sides[!side];
     link->peer_sleeps = peer->flags & FR_WORKER_SLEEPS;
-    uint64_t setting = set->home->settings->shm_bypass;
-    bool may_bypass = link->link.kind != FR_LINK_SELF && fr_bypass_chosen(setting);
+    uint64_t setting = set->transports->settings->shm_bypass;
+    bool may_bypass = !link->link.caps.loopback && fr_bypass_chosen(setting);
     link->minds_distance = may_bypass && setting == FR_AUTO;
     link->bypass_from = may_bypass && !link->minds_distance ? FR_BYPASS_FROM : SIZE_MAX;
     link->shuttle = fr_shuttle_open(segment->shuttle, side);

@@ -7,10 +7,10 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
-#include "transport/home.h"
 #include "transport/shm/distance.h"
 #include "transport/shm/doorbell.h"
 #include "transport/shm/segment.h"
+#include "transport/transport.h"
 
 /* No shorter record is worth the wait for memory. */
 #define FR_BYPASS_FROM ((size_t)14 * FR_CACHE_LINE)
@@ -23,12 +23,12 @@ typedef enum {
     FR_RING_HEATS,
 } fr_ring_heat;
 
-typedef struct {
+typedef struct fr_ring_set {
     fr_list polled; /* oldest first */
     fr_list ending; /* the peer has gone, but its last frames are still to be read */
     fr_doorbell *doorbell;
     bool overfull; /* too many links are warm */
-    fr_home *home;
+    fr_transports *transports;
     fr_list cold;
     struct fr_ring_link **slots; /* every link, at its place in the doorbell */
     unsigned slot_count, first_free_slot;
@@ -62,7 +62,6 @@ typedef struct fr_ring_link {
     size_t bypass_from; /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
-    size_t frame_left;  /* of the frame that is part read */
     unsigned read_pass; /* the last in which a record was read */
     struct {
         uint64_t written_to;    /* the writer's position when the shuttle last came */
@@ -190,8 +189,9 @@ void fr_ring_link_notice(fr_ring_link *link);
 /* Notes that the peer will write no more. The link ends once it has been read out. */
 void fr_ring_link_hang_up(fr_ring_link *link);
 
-void fr_ring_set_init(fr_ring_set *set, fr_home *home);
-void fr_ring_set_fini(fr_ring_set *set);
+/* The first returns null without memory, which the second accepts. */
+fr_ring_set *fr_ring_set_create(fr_transports *transports);
+void fr_ring_set_destroy(fr_ring_set *set);
 
 /* Makes sure that one or two links can be added. Returns false without memory. */
 bool fr_ring_set_reserve(fr_ring_set *set, unsigned links);
@@ -217,7 +217,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
         if (fr_unlikely(link->pace != FR_PACE_FREE))
             fr_ring_link_hold_back(link);
         if (fr_ring_peek(&link->reader, &word))
-            count += fr_ring_link_read(link, word, set->home->pass);
+            count += fr_ring_link_read(link, word, set->transports->pass);
         else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word))
             count += fr_ring_link_read_shuttle(link, word);
     }

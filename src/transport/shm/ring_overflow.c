@@ -29,7 +29,7 @@ static bool wait_for_reader(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
     uint64_t read_to = fr_ring_read_to(writer);
-    if (link->link.kind == FR_LINK_SELF || read_to == link->stalled_at)
+    if (link->link.caps.loopback || read_to == link->stalled_at)
         return false;
     for (uint64_t deadline = fr_time_after(READER_PATIENCE);
          !fr_ring_could_fit(writer, link->room_wanted); fr_relax()) {

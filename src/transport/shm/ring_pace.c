@@ -24,7 +24,7 @@ static void await_answer(fr_ring_link *link)
         link->turn.wait = (unsigned)fr_min(link->turn.wait + QUARTERS, QUARTERS * LONGEST_STALL);
     else if (link->turn.wait)
         link->turn.wait--;
-    link->turn.looked_pass = link->set->home->pass;
+    link->turn.looked_pass = link->set->transports->pass;
     fr_stall(link->turn.wait / QUARTERS);
 }
 
@@ -45,7 +45,7 @@ void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up)
         most = count < 2 ? 0 : FR_FLOW_FROM;
     link->flow.records = (unsigned)fr_min(link->flow.records, most);
     link->flow.waited = 0;
-    if (most && caught_up && link->link.kind == FR_LINK_SHM) {
+    if (most && caught_up && !link->link.caps.loopback) {
         link->pace = FR_PACE_FLOW;
         link->flow.look_at = fr_now() + head_start(link);
     }

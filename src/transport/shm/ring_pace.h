@@ -15,12 +15,12 @@
 /* After the shuttle: whether only it has gone out since it last came, and no other has come. */
 FR_INLINE void fr_ring_pace_turn(fr_ring_link *link)
 {
-    bool by_turns = link->link.kind == FR_LINK_SHM && link->set->last_shuttle == &link->shuttle &&
+    bool by_turns = !link->link.caps.loopback && link->set->last_shuttle == &link->shuttle &&
                     link->writer.position == link->turn.written_to + FR_CACHE_LINE;
     link->pace = by_turns ? FR_PACE_TURNS : FR_PACE_FREE;
     link->set->last_shuttle = &link->shuttle;
     link->turn.written_to = link->writer.position;
-    link->turn.answered_pass = link->set->home->pass;
+    link->turn.answered_pass = link->set->transports->pass;
 }
 
 void fr_ring_pace_follow(fr_ring_link *link, unsigned count, bool caught_up);

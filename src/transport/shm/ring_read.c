@@ -1,6 +1,7 @@
 /* Checking the records that a peer has written, and delivering their frames. */
 #include <string.h>
 
+#include "transport/framing.h"
 #include "transport/shm/ring_pace.h"
 
 enum {
@@ -19,7 +20,7 @@ static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
 {
     fr_ring_link_hang_up(link);
     fr_list_detach(&link->node);
-    link->set->home->events.ended(link->link.owner, status, cause);
+    link->link.events->ended(link->link.owner, status, cause);
 }
 
 static void end_as_hung_up(fr_ring_link *link)
@@ -57,7 +58,6 @@ static void prefetch_piece(const fr_ring_reader *reader, size_t span)
 /* Handles any record but a plain, well-formed whole frame. Returns false to stop reading. */
 static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
 {
-    const fr_link_events *events = &link->set->home->events;
     fr_ring_reader *reader = &link->reader;
     const char *data = fr_ring_at(reader->base, reader->position)->data;
     size_t length = fr_record_length(word), span = fr_record_span(length);
@@ -80,16 +80,14 @@ static FR_NOINLINE bool read_other(fr_ring_link *link, uint64_t word)
         reader->position += (target ? target : FR_RING_SIZE) - offset;
         return true;
     }
-    if (kind == FR_RECORD_WHOLE && inside && !link->frame_left) {
+    if (kind == FR_RECORD_WHOLE && inside && !link->link.frame_left) {
         if (!link->deliver(link->link.owner, data, length, length))
             return false;
-    } else if (total && total > length - sizeof total && !link->frame_left) {
-        if (!link->deliver(link->link.owner, data + sizeof total, length - sizeof total, total))
+    } else if (total && total > length - sizeof total && !link->link.frame_left) {
+        if (!fr_framing_begin(&link->link, data + sizeof total, length - sizeof total, total))
             return false;
-        link->frame_left = total - (length - sizeof total);
-    } else if (kind == FR_RECORD_MORE && inside && length && length <= link->frame_left) {
-        link->frame_left -= length;
-        events->more(link->link.owner, data, length);
+    } else if (kind == FR_RECORD_MORE && inside && length && length <= link->link.frame_left) {
+        fr_framing_continue(&link->link, data, length);
     } else {
         end_as_malformed(link);
         return false;
@@ -104,7 +102,7 @@ static FR_NOINLINE bool read_record(fr_ring_link *link, uint64_t word)
     fr_ring_reader *reader = &link->reader;
     size_t length = fr_record_length(word);
     size_t span = fr_record_span(length);
-    if (fr_unlikely(fr_record_kind_of(word) != FR_RECORD_WHOLE || link->frame_left ||
+    if (fr_unlikely(fr_record_kind_of(word) != FR_RECORD_WHOLE || link->link.frame_left ||
                     reader->position % FR_RING_SIZE + span >= FR_RING_SIZE))
         return read_other(link, word);
 
@@ -122,7 +120,7 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
 {
     fr_ring_reader *reader = &link->reader;
     size_t length = fr_record_length_if_whole(word);
-    if (fr_unlikely(length > FR_FIRST_LINE || link->frame_left))
+    if (fr_unlikely(length > FR_FIRST_LINE || link->link.frame_left))
         return read_record(link, word);
     const char *data = fr_ring_at(reader->base, reader->position)->data;
     if (fr_unlikely(!link->deliver(link->link.owner, data, length, length)))
@@ -139,7 +137,8 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
 static FR_NOINLINE batch read_long_records(fr_ring_link *link, uint64_t word)
 {
     unsigned count = 1;
-    for (size_t bytes = 0; bytes < LONG_BATCH_BYTES || (link->frame_left && count < READ_BATCH);) {
+    for (size_t bytes = 0;
+         bytes < LONG_BATCH_BYTES || (link->link.frame_left && count < READ_BATCH);) {
         bytes += fr_record_length(word);
         if (!read_record(link, word))
             return (batch){count, false};
@@ -204,7 +203,7 @@ FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsign
 FR_NOINLINE unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word)
 {
     size_t length = fr_record_length_if_whole(word);
-    if (fr_unlikely(length > FR_RECORD_MAX || link->frame_left)) {
+    if (fr_unlikely(length > FR_RECORD_MAX || link->link.frame_left)) {
         end_as_malformed(link);
         return 0;
     }

@@ -107,17 +107,23 @@ void fr_ring_link_hang_up(fr_ring_link *link)
 
 /* Joining and leaving */
 
-void fr_ring_set_init(fr_ring_set *set, fr_home *home)
+fr_ring_set *fr_ring_set_create(fr_transports *transports)
 {
-    *set = (fr_ring_set){.home = home, .doorbell = &set->private_doorbell};
+    fr_ring_set *set = malloc(sizeof *set);
+    if (!set)
+        return NULL;
+    *set = (fr_ring_set){.transports = transports, .doorbell = &set->private_doorbell};
     fr_list_init(&set->polled);
     fr_list_init(&set->ending);
     fr_list_init(&set->cold);
+    return set;
 }
 
-void fr_ring_set_fini(fr_ring_set *set)
+void fr_ring_set_destroy(fr_ring_set *set)
 {
-    free((void *)set->slots);
+    if (set)
+        free((void *)set->slots);
+    free(set);
 }
 
 static bool grow_slots(fr_ring_set *set)

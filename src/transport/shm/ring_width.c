@@ -83,7 +83,7 @@ static void make_vast_if_busy(fr_ring_link *link, size_t length)
     bool one_way = link->reader.position < link->writer.position / ONE_WAY_RATIO;
     if ((one_way || length >= FR_LONG_PIECE) &&
         link->writer.position - link->widened_at >= VAST_AFTER && set->vast_rings < VAST_RINGS &&
-        set->link_count <= LINKS_WITH_VAST && link->link.kind != FR_LINK_SELF)
+        set->link_count <= LINKS_WITH_VAST && !link->link.caps.loopback)
         fr_ring_link_set_width(link, FR_RING_VAST);
 }
 

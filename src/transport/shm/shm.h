@@ -6,9 +6,10 @@
  * wake-ups or a refusal and, by closing, the news of a death. No name or file outlives the two
  * processes.
  *
- *   shm.c         a link and its socket
+ *   transport.c   the transport's table
+ *   link.c        a link and its socket
  *   dial.c        opening one
- *   door.c        accepting one
+ *   accept.c      accepting one
  *   socketless.c  doing without the socket, when descriptors are scarce
  */
 #ifndef FR_TRANSPORT_SHM_SHM_H
@@ -30,6 +31,7 @@ typedef struct {
 } fr_shm_door;
 
 struct fr_shm {
+    fr_transport transport;
     fr_ring_set *rings;
     fr_shm_door abstract; /* for this network namespace */
     fr_shm_door folder;   /* for whoever shares FERRULE_SHM_DIR */
@@ -88,18 +90,13 @@ typedef struct {
     uint64_t helped_at; /* when a copy last ended of which the peer had made a part */
 } fr_shm_link;
 
-/* Why this process cannot use shared memory, or null. */
-const char *fr_shm_obstacle(void);
-
-void fr_shm_init(fr_shm *shm, fr_ring_set *rings);
+/* The transport's operations of the same names. */
+void fr_shm_close(fr_transport *transport);
+ucs_status_t fr_shm_dial(fr_transport *transport, const fr_contact *peer, const fr_greeting *hello,
+                         fr_link **link_p, const char **why);
 
 /* Starts listening, if it can: `abstract.open` and `folder.open` tell. */
-ucs_status_t fr_shm_open(fr_shm *shm);
-void fr_shm_close(fr_shm *shm);
-
-/* UCS_ERR_UNREACHABLE, with `*why`, invites another transport. Other failures are logged. */
-ucs_status_t fr_shm_dial(fr_shm *shm, const fr_contact *peer, const fr_greeting *hello,
-                         fr_link **link_p, const char **why);
+ucs_status_t fr_shm_listen(fr_shm *shm);
 
 /* Among these files */
 
@@ -130,7 +127,7 @@ void fr_shm_dial_cancel(fr_shm_link *link);
 
 static inline fr_poller *fr_shm_poller(const fr_shm *shm)
 {
-    return &shm->rings->home->poller;
+    return &shm->rings->transports->poller;
 }
 
 #endif

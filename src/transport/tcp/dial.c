@@ -50,7 +50,7 @@ typedef struct {
 typedef struct fr_tcp_dial {
     fr_tcp_link *link;
     fr_greeting greeting;
-    uint32_t knock;
+    uint32_t probe_secret;
     fr_sockaddr local; /* without a family unless the application chose it */
     fr_timer timer;
     fr_backoff ack_timer; /* no event announces an acknowledgement */
@@ -63,7 +63,7 @@ typedef struct fr_tcp_dial {
 
 static fr_poller *poller_of(const tcp_dial *dial)
 {
-    return &dial->link->tcp->home->poller;
+    return &dial->link->tcp->transports->poller;
 }
 
 static bool is_call(const tcp_dial *dial)
@@ -124,7 +124,7 @@ static int open_socket(attempt *try, attempt_stage stage)
     else if (bind(fd, &dial->local.any, fr_sockaddr_length(&dial->local)) != 0)
         return errno;
 
-    uint64_t timeout = tcp->home->settings->connect_timeout;
+    uint64_t timeout = tcp->transports->settings->connect_timeout;
     if (stage == CHECKING_HOST) {
         timeout = fr_min(timeout / 4 + FR_MILLISECOND, LONGEST_HOST_CHECK);
         route.port = 0;
@@ -222,7 +222,7 @@ static void commit(attempt *try)
     }
     fr_tcp_dial_cancel(link);
     if (call)
-        link->events->answered(link->link.owner, &peer);
+        link->link.events->answered(link->link.owner, &peer);
 }
 
 static bool needs_no_answer(const tcp_dial *dial)
@@ -287,7 +287,7 @@ static void connected(attempt *try)
     fr_greeting question = dial->greeting;
     if (!is_call(dial)) {
         question.kind = FR_GREET_PROBE;
-        question.secret = dial->knock;
+        question.secret = dial->probe_secret;
     }
     fr_tcp_keep_alive(dial->link->tcp, fd);
     try->stage = ASKED;
@@ -442,13 +442,16 @@ static ucs_status_t launch(tcp_dial *dial, fr_sockaddr *local, fr_link **link_p)
     return UCS_OK;
 }
 
-ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
-                         const fr_greeting *hello, uint32_t knock, fr_link **link_p)
+ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_contact *peer, const fr_greeting *hello,
+                         fr_link **link_p)
 {
+    fr_route routes[FR_MAX_ROUTES];
+    unsigned count = fr_network_choose(tcp->network, peer, routes);
+    fr_transports_look_everywhere(tcp->transports);
     tcp_dial *dial = create_dial(tcp, count, hello);
     if (!dial)
         return fr_system_failure("connect over TCP");
-    dial->knock = knock;
+    dial->probe_secret = peer->probe_secret;
     for (unsigned i = 0; i < count; i++)
         dial->attempts[i].address = fr_route_sockaddr(&routes[i]);
     return launch(dial, NULL, link_p);

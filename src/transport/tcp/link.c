@@ -10,16 +10,17 @@
 
 void fr_tcp_link_heat(fr_tcp_link *link)
 {
-    link->active = link->tcp->had_traffic = true;
+    link->active = link->tcp->transports->sockets.had_traffic = true;
     if (!fr_list_linked(&link->hot_node) && !link->ended) {
         fr_list_append(&link->tcp->hot, &link->hot_node);
-        link->tcp->hot_count++;
+        link->tcp->transports->sockets.hot++;
+        fr_transport_want_polling(&link->tcp->transport, true);
     }
 }
 
 static void cool(fr_tcp_link *link)
 {
-    link->tcp->hot_count -= fr_list_linked(&link->hot_node);
+    link->tcp->transports->sockets.hot -= fr_list_linked(&link->hot_node);
     fr_list_detach(&link->hot_node);
 }
 
@@ -39,7 +40,7 @@ void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
     fr_tcp_settle_delivered(link, status);
     fr_poller_close(fr_tcp_poller(link), &link->watch);
     fr_fd_refill_reserve(); /* which may have paid for the socket */
-    link->events->ended(link->link.owner, status, cause);
+    link->link.events->ended(link->link.owner, status, cause);
 }
 
 /* Polling */
@@ -55,10 +56,14 @@ static void socket_ready(fr_watch *watch, uint32_t events)
         fr_tcp_link_read(link);
 }
 
-unsigned fr_tcp_poll(fr_tcp *tcp)
+/* Reads the hot links if they are few, and retries the stalled ones. */
+unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
 {
+    fr_tcp *tcp = (fr_tcp *)transport;
     unsigned count = 0;
-    if (tcp->hot_count <= FR_TCP_READ_DIRECTLY) {
+    if (!sockets_due)
+        return 0;
+    if (tcp->transports->sockets.hot <= FR_SOCKETS_READ_DIRECTLY) {
         fr_list_each_safe (at, &tcp->hot)
             count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
     }
@@ -67,9 +72,10 @@ unsigned fr_tcp_poll(fr_tcp *tcp)
     return count;
 }
 
-bool fr_tcp_has_work(fr_tcp *tcp)
+bool fr_tcp_peek(fr_transport *transport)
 {
-    if (tcp->hot_count > FR_TCP_READ_DIRECTLY)
+    fr_tcp *tcp = (fr_tcp *)transport;
+    if (tcp->transports->sockets.hot > FR_SOCKETS_READ_DIRECTLY)
         return false;
     fr_list_each (at, &tcp->hot) {
         if (fr_fd_poll(fr_container_of(at, fr_tcp_link, hot_node)->watch.fd, POLLIN, 0))
@@ -78,10 +84,11 @@ bool fr_tcp_has_work(fr_tcp *tcp)
     return false;
 }
 
-void fr_tcp_review(fr_tcp *tcp, uint64_t now)
+unsigned fr_tcp_review(fr_transport *transport, uint64_t now)
 {
+    fr_tcp *tcp = (fr_tcp *)transport;
     if (now - tcp->last_review < REVIEW_PERIOD)
-        return;
+        return 0;
     tcp->last_review = now;
     fr_list_each_safe (at, &tcp->hot) {
         fr_tcp_link *link = fr_container_of(at, fr_tcp_link, hot_node);
@@ -89,6 +96,9 @@ void fr_tcp_review(fr_tcp *tcp, uint64_t now)
             cool(link);
         link->active = false;
     }
+    fr_transport_want_polling(transport,
+                              !fr_list_empty(&tcp->hot) || !fr_list_empty(&tcp->stalled));
+    return 0;
 }
 
 /* Life cycle */
@@ -101,7 +111,7 @@ static void tcp_close(fr_link *base)
         fr_tcp_say_goodbye(link->watch.fd);
     retire(link);
     free(link->held);
-    link->tcp->link_count--;
+    link->tcp->transports->sockets.count--;
     fr_tcp_linger(link);
 }
 
@@ -117,9 +127,12 @@ static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
                                     .write_ahead = fr_tcp_write_ahead,
                                     .close = tcp_close};
 
+static const fr_link_caps tcp_caps = {
+    .ucx_name = "tcp", .latency = 1e-5F, .bandwidth = 2e9F, .rendezvous_from = 256 * FR_KIB + 1};
+
 int fr_tcp_socket(const fr_tcp *tcp, int family)
 {
-    const fr_settings *settings = tcp->home->settings;
+    const fr_settings *settings = tcp->transports->settings;
     int fd = fr_socket(family, SOCK_STREAM);
     if (fd < 0)
         return fd;
@@ -137,17 +150,21 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
     fr_tcp_link *link = calloc(1, sizeof *link);
     if (!link)
         return NULL;
-    link->link = (fr_link){
-        .ops = &tcp_ops, .kind = FR_LINK_TCP, .blocked = true, .connecting = true, .device = ""};
+    link->link = (fr_link){.ops = &tcp_ops,
+                           .caps = tcp_caps,
+                           .transport = &tcp->transport,
+                           .blocked = true,
+                           .connecting = true,
+                           .device = ""};
     link->watch = (fr_watch){.fd = -1, .ready = socket_ready};
     link->tcp = tcp;
-    link->events = &tcp->home->events;
+    link->link.events = &tcp->transports->events;
     fr_list_init(&link->hot_node);
     fr_list_init(&link->stalled_node);
     fr_list_init(&link->flight_node);
     fr_list_init(&link->holding_node);
     fr_list_init(&link->evicted_node);
-    tcp->link_count++;
+    tcp->transports->sockets.count++;
     return link;
 }
 
@@ -161,9 +178,9 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd)
     fr_route here = fr_route_of_socket(fd, false), there = fr_route_of_socket(fd, true);
     const fr_interface *interface = fr_network_owner(link->tcp->network, &here);
     link->link.device = interface ? interface->name : "unknown";
-    link->link.local = fr_route_is_loopback(&here) || fr_route_same_ip(&here, &there);
+    link->link.caps.local = fr_route_is_loopback(&here) || fr_route_same_ip(&here, &there);
     fr_route_text(&there, link->link.peer_name);
-    if (!link->link.local)
+    if (!link->link.caps.local)
         fr_tcp_keep_alive(link->tcp, fd);
     else /* nothing is congested within a host, but some algorithms would pace the packets */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));

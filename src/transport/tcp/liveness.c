@@ -36,7 +36,7 @@ static fr_tcp_link *link_at(fr_list *node)
 /* In the kernel's whole seconds. Zero if liveness is not checked. */
 static int interval_of(const fr_tcp *tcp)
 {
-    uint64_t interval = tcp->home->settings->keepalive_interval;
+    uint64_t interval = tcp->transports->settings->keepalive_interval;
     if (interval == FR_INF)
         return 0;
     return (int)fr_max(1, fr_min(interval / FR_SECOND, LONGEST_INTERVAL));
@@ -69,7 +69,7 @@ size_t fr_tcp_unacknowledged(int fd)
 /* Loopback loses nothing once it is sent, and its acknowledgements are delayed like any others. */
 static size_t bytes_at_risk(const fr_tcp_link *link)
 {
-    return (size_t)queued_bytes(link->watch.fd, link->link.local ? SIOCOUTQNSD : SIOCOUTQ);
+    return (size_t)queued_bytes(link->watch.fd, link->link.caps.local ? SIOCOUTQNSD : SIOCOUTQ);
 }
 
 bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
@@ -86,9 +86,10 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
  */
 void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status)
 {
-    size_t lost = status == UCS_ERR_CONNECTION_RESET && (link->link.local || link->link.peer_left)
-                      ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD)
-                      : bytes_at_risk(link);
+    size_t lost =
+        status == UCS_ERR_CONNECTION_RESET && (link->link.caps.local || link->link.peer_left)
+            ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD)
+            : bytes_at_risk(link);
     link->delivered = link->link.sent - fr_min(link->link.sent, lost);
 }
 
@@ -109,7 +110,8 @@ static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
 static void check_soon(fr_tcp *tcp)
 {
     if (!fr_timer_running(&tcp->liveness_timer))
-        fr_timer_start(&tcp->home->poller, &tcp->liveness_timer, interval_of(tcp) * FR_SECOND / 2);
+        fr_timer_start(&tcp->transports->poller, &tcp->liveness_timer,
+                       interval_of(tcp) * FR_SECOND / 2);
 }
 
 static void check_liveness(fr_timer *timer)
@@ -145,7 +147,7 @@ void fr_tcp_note_in_flight(fr_tcp_link *link)
 static void release(fr_tcp_link *link)
 {
     fr_list_remove(&link->flight_node);
-    fr_poller_close(&link->tcp->home->poller, &link->watch);
+    fr_poller_close(&link->tcp->transports->poller, &link->watch);
     free(link);
 }
 
@@ -156,7 +158,7 @@ static bool nothing_to_lose(fr_tcp_link *link)
         return true;
     /* The goodbye and the FIN are not worth waiting for: their acknowledgement may be delayed. */
     return bytes_at_risk(link) <= sizeof(uint64_t) + 1 ||
-           (interval_of(link->tcp) && !link->link.local && has_fallen_silent(link, fr_now()));
+           (interval_of(link->tcp) && !link->link.caps.local && has_fallen_silent(link, fr_now()));
 }
 
 static void lingering_socket_ready(fr_watch *watch, uint32_t events)
@@ -174,7 +176,7 @@ static void check_lingering(fr_timer *timer)
         lingering_socket_ready(&link_at(at)->watch, 0);
     tcp->linger_period = fr_min(2 * tcp->linger_period, LONGEST_LINGER_PERIOD);
     if (!fr_list_empty(&tcp->lingering))
-        fr_timer_start(&tcp->home->poller, timer, tcp->linger_period);
+        fr_timer_start(&tcp->transports->poller, timer, tcp->linger_period);
 }
 
 void fr_tcp_linger(fr_tcp_link *link)
@@ -185,10 +187,10 @@ void fr_tcp_linger(fr_tcp_link *link)
         return;
     }
     link->watch.ready = lingering_socket_ready;
-    fr_poller_watch(&tcp->home->poller, &link->watch, EPOLLIN);
+    fr_poller_watch(&tcp->transports->poller, &link->watch, EPOLLIN);
     fr_list_append(&tcp->lingering, &link->flight_node);
     tcp->linger_period = SHORTEST_LINGER_PERIOD;
-    fr_timer_start(&tcp->home->poller, &tcp->linger_timer, tcp->linger_period);
+    fr_timer_start(&tcp->transports->poller, &tcp->linger_timer, tcp->linger_period);
 }
 
 void fr_tcp_liveness_init(fr_tcp *tcp)
@@ -201,8 +203,8 @@ void fr_tcp_liveness_init(fr_tcp *tcp)
 
 void fr_tcp_liveness_fini(fr_tcp *tcp)
 {
-    fr_poller *poller = &tcp->home->poller;
-    uint64_t deadline = fr_time_after(tcp->home->settings->linger);
+    fr_poller *poller = &tcp->transports->poller;
+    uint64_t deadline = fr_time_after(tcp->transports->settings->linger);
     while (!fr_list_empty(&tcp->lingering) && fr_now() < deadline)
         fr_poller_dispatch(poller, 10);
 

@@ -34,7 +34,8 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
 {
     /* A stranger learns nothing from being turned away. */
     bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
-    fr_greeting answer = fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->home->self);
+    fr_greeting answer =
+        fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transports->self);
     if (fr_tcp_say(fd, &answer))
         return;
     if (fr_errno_is_shortage(errno))
@@ -97,10 +98,10 @@ static void evict(fr_tcp_link *link)
     link->received_at_review = UINT64_MAX;
     fr_list_append(&tcp->evicted, &link->evicted_node);
     if (!fr_timer_running(&tcp->eviction_timer))
-        fr_timer_start(&tcp->home->poller, &tcp->eviction_timer, EVICTION_PERIOD);
+        fr_timer_start(&tcp->transports->poller, &tcp->eviction_timer, EVICTION_PERIOD);
 }
 
-static void review_evicted(fr_timer *timer)
+void fr_tcp_review_evicted(fr_timer *timer)
 {
     fr_tcp *tcp = fr_container_of(timer, fr_tcp, eviction_timer);
     fr_list_each_safe (at, &tcp->evicted) {
@@ -113,14 +114,14 @@ static void review_evicted(fr_timer *timer)
     }
     fr_fd_refill_reserve();
     if (!fr_list_empty(&tcp->evicted))
-        fr_timer_start(&tcp->home->poller, timer, EVICTION_PERIOD);
+        fr_timer_start(&tcp->transports->poller, timer, EVICTION_PERIOD);
 }
 
 static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
     fr_admission admission = link && fr_tcp_link_start(link, fr_visitor_unwatch(visitor))
-                                 ? tcp->admit(tcp->home, &link->link, &visitor->greeting)
+                                 ? tcp->admit(tcp->transports, &link->link, &visitor->greeting)
                                  : FR_LINK_LATER;
     if (admission == FR_LINK_TAKEN && visitor->over_limit)
         evict(link);
@@ -140,16 +141,17 @@ static fr_visit greet(fr_visitor *visitor)
         return visit;
 
     const fr_greeting *greeting = &visitor->greeting;
-    bool trusted = fr_home_trusts(tcp->home, greeting);
-    bool is_tether = greeting->from.flags & tcp->home->self.flags & FR_WORKER_OFI;
+    bool trusted = fr_transports_trust(tcp->transports, greeting);
+    bool is_tether = fr_both_offer_fabric(tcp->transports, &greeting->from);
     if (visitor->over_limit && (!trusted || is_tether)) { /* it has sent nothing else yet */
         fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_FULL);
         return FR_VISITOR_LEAVES;
     }
     if (trusted)
         return admit(tcp, visitor);
-    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == tcp->home->self.id &&
-                  greeting->secret == tcp->home->knock;
+    bool wanted = greeting->kind == FR_GREET_PROBE &&
+                  greeting->target == tcp->transports->self.id &&
+                  greeting->secret == tcp->transports->probe_secret;
     fr_tcp_answer(tcp, visitor->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
     if (!wanted)
         return FR_VISITOR_LEAVES;
@@ -177,7 +179,7 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
     }
     tcp_port *port = &tcp->ports[tcp->port_count];
     port->tcp = tcp;
-    if (!fr_accept_queue_open(&port->accept_queue, &tcp->home->poller, fd, greet))
+    if (!fr_accept_queue_open(&port->accept_queue, &tcp->transports->poller, fd, greet))
         return errno;
     tcp->port_count++;
     return 0;
@@ -186,11 +188,11 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
 /* Sets the route's port. Starting anywhere in the range spares many workers the same search. */
 static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
 {
-    fr_port_range range = tcp->home->settings->tcp_port_range;
+    fr_port_range range = tcp->transports->settings->tcp_port_range;
     unsigned size = range.last - range.first + 1U;
     int error = EADDRINUSE;
     for (unsigned i = 0; i < size && (error == EADDRINUSE || error == EACCES); i++) {
-        route->port = (uint16_t)(range.first + (tcp->home->self.id + i) % size);
+        route->port = (uint16_t)(range.first + (tcp->transports->self.id + i) % size);
         error = listen_at(tcp, route, v6_only);
     }
     if (!error && !route->port) {
@@ -204,27 +206,27 @@ static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
 static int listen_everywhere(fr_tcp *tcp)
 {
     bool v4 = false, v6 = false;
-    for (unsigned i = 0; i < tcp->route_count; i++)
-        *(fr_route_family(&tcp->routes[i]) == AF_INET ? &v4 : &v6) = true;
+    for (unsigned i = 0; i < tcp->transports->route_count; i++)
+        *(fr_route_family(&tcp->transports->routes[i]) == AF_INET ? &v4 : &v6) = true;
 
     fr_route any = {0};
     if (!v6)
         fr_route_from(&any, &(fr_sockaddr){.v4.sin_family = AF_INET}.any);
     int error = listen_in_range(tcp, &any, !v4);
-    for (unsigned i = 0; i < tcp->route_count; i++)
-        tcp->routes[i].port = any.port;
+    for (unsigned i = 0; i < tcp->transports->route_count; i++)
+        tcp->transports->routes[i].port = any.port;
     return error;
 }
 
 static int listen_on_each(fr_tcp *tcp)
 {
-    unsigned count = tcp->route_count;
-    tcp->route_count = 0;
+    unsigned count = tcp->transports->route_count;
+    tcp->transports->route_count = 0;
     for (unsigned i = 0; i < count; i++) {
-        fr_route route = tcp->routes[i];
+        fr_route route = tcp->transports->routes[i];
         int error = listen_in_range(tcp, &route, true);
         if (!error)
-            tcp->routes[tcp->route_count++] = route;
+            tcp->transports->routes[tcp->transports->route_count++] = route;
         else if (error != EADDRNOTAVAIL) /* a new IPv6 address is unusable for a moment */
             return error;
     }
@@ -235,10 +237,11 @@ static int listen_on_each(fr_tcp *tcp)
 static void collect_routes(fr_tcp *tcp)
 {
     for (int loopback = 1; loopback >= 0; loopback--) {
-        for (unsigned i = 0; i < tcp->network->count && tcp->route_count < FR_MAX_ROUTES; i++) {
+        for (unsigned i = 0;
+             i < tcp->network->count && tcp->transports->route_count < FR_MAX_ROUTES; i++) {
             const fr_interface *interface = &tcp->network->interfaces[i];
             if (!interface->obstacle && fr_route_is_loopback(&interface->address) == loopback)
-                tcp->routes[tcp->route_count++] = interface->address;
+                tcp->transports->routes[tcp->transports->route_count++] = interface->address;
         }
     }
 }
@@ -246,56 +249,46 @@ static void collect_routes(fr_tcp *tcp)
 ucs_status_t fr_tcp_listen(fr_tcp *tcp)
 {
     const fr_network *network = tcp->network;
-    tcp->routes = calloc(network->count + 1, sizeof *tcp->routes);
+    tcp->transports->routes = calloc(network->count + 1, sizeof *tcp->transports->routes);
     tcp->ports = calloc(network->restricted ? network->count : 1, sizeof *tcp->ports);
-    if (!tcp->routes || !tcp->ports)
+    if (!tcp->transports->routes || !tcp->ports)
         return fr_system_failure("listen for TCP connections");
     collect_routes(tcp);
-    if (!tcp->route_count)
+    if (!tcp->transports->route_count)
         return UCS_OK;
 
     errno = network->restricted ? listen_on_each(tcp) : listen_everywhere(tcp);
     if (!errno)
         return UCS_OK;
-    fr_port_range range = tcp->home->settings->tcp_port_range;
+    fr_port_range range = tcp->transports->settings->tcp_port_range;
     if (range.first && (errno == EADDRINUSE || errno == EACCES))
         return fr_fail(UCS_ERR_BUSY, "no port in UCX_TCP_PORT_RANGE=%u-%u can be had: %s",
                        range.first, range.last, fr_errno_text(errno));
-    if (fr_errno_is_shortage(errno) || !(tcp->home->self.flags & FR_WORKER_SHM))
+    if (fr_errno_is_shortage(errno) || !(tcp->transports->self.flags & FR_WORKER_SHM))
         return fr_system_failure("listen for TCP connections");
     fr_diag("carrying on without TCP: %s", fr_errno_text(errno));
-    tcp->route_count = 0;
+    tcp->transports->route_count = 0;
     return UCS_OK;
-}
-
-void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network)
-{
-    *tcp = (fr_tcp){.home = home, .network = network, .last_foreign_version = FR_WIRE_VERSION};
-    fr_list_init(&tcp->hot);
-    fr_list_init(&tcp->stalled);
-    fr_list_init(&tcp->evicted);
-    fr_timer_init(&tcp->eviction_timer, review_evicted);
-    fr_tcp_read_init(tcp);
-    fr_tcp_liveness_init(tcp);
 }
 
 static fr_visit say_goodbye(fr_visitor *visitor)
 {
     fr_tcp *tcp = fr_container_of(visitor->accept_queue, struct fr_tcp_port, accept_queue)->tcp;
     if (fr_tcp_hear(tcp, visitor) == FR_VISITOR_KNOWN &&
-        fr_home_trusts(tcp->home, &visitor->greeting))
+        fr_transports_trust(tcp->transports, &visitor->greeting))
         fr_tcp_say_goodbye(visitor->watch.fd);
     return FR_VISITOR_LEAVES;
 }
 
-void fr_tcp_fini(fr_tcp *tcp)
+void fr_tcp_close(fr_transport *transport)
 {
+    fr_tcp *tcp = (fr_tcp *)transport;
     for (unsigned i = 0; i < tcp->port_count; i++) {
         fr_accept_queue_see_off(&tcp->ports[i].accept_queue, say_goodbye);
         fr_accept_queue_close(&tcp->ports[i].accept_queue);
     }
     fr_tcp_liveness_fini(tcp);
     free(tcp->ports);
-    free(tcp->routes);
+    free(tcp->transports->routes);
     free(tcp->buffer);
 }

@@ -17,7 +17,6 @@
 #define ACKNOWLEDGE_AFTER (500 * FR_MICROSECOND)
 
 enum {
-    PREFIX = sizeof(uint64_t),
     READS_PER_TURN = 8,
 
     /* Values of TCP_QUICKACK. The second sends what is due, and delays the next again. */
@@ -43,7 +42,7 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
     fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
     fr_list_append(&tcp->holding, &link->holding_node);
     if (!fr_timer_running(&tcp->holding_timer))
-        fr_timer_start(&tcp->home->poller, &tcp->holding_timer, ACKNOWLEDGE_AFTER);
+        fr_timer_start(&tcp->transports->poller, &tcp->holding_timer, ACKNOWLEDGE_AFTER);
 }
 
 void fr_tcp_read_init(fr_tcp *tcp)
@@ -58,7 +57,7 @@ static void count_taken_frames(fr_tcp_link *link)
     uint64_t goal = link->counted + link->link.taken, before;
     do {
         before = link->counted;
-        link->events->written(link->link.owner);
+        link->link.events->written(link->link.owner);
     } while (link->counted < goal && link->counted != before);
 }
 
@@ -73,24 +72,25 @@ static void report_end(fr_tcp_link *link, int error)
         fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT, fr_errno_text(error));
 }
 
-/* A link that sent without waiting learns here, in place of a frame, that it was turned away. */
-static FR_NOINLINE bool take_notice(fr_tcp_link *link, uint64_t prefix)
+/* In place of a prefix, a peer may say that it has closed the link, or turned it away. */
+static FR_NOINLINE void take_notice(fr_tcp_link *link, const char *bytes)
 {
     char cause[FR_VERSION_TEXT];
-    uint16_t version = (uint16_t)(prefix >> 32);
-    if (fr_tcp_is_notice(prefix, FR_GREET_GOODBYE)) {
+    uint64_t notice;
+    memcpy(&notice, bytes, sizeof notice);
+    uint16_t version = (uint16_t)(notice >> 32);
+    if (fr_tcp_is_notice(notice, FR_GREET_GOODBYE)) {
         link->link.peer_left = true;
         report_end(link, ECONNRESET);
-    } else if (fr_tcp_is_notice(prefix, FR_GREET_FULL)) {
+    } else if (fr_tcp_is_notice(notice, FR_GREET_FULL)) {
         fr_tcp_link_end(link, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT);
-    } else if (!fr_tcp_is_notice(prefix, FR_GREET_REFUSE)) {
-        return false;
+    } else if (!fr_tcp_is_notice(notice, FR_GREET_REFUSE)) {
+        fr_tcp_link_end(link, UCS_ERR_IO_ERROR, "it sent a malformed frame");
     } else if (version == FR_WIRE_VERSION) {
         fr_tcp_link_end(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port");
     } else {
         fr_tcp_link_end(link, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(version, cause));
     }
-    return true;
 }
 
 /* Frames */
@@ -98,35 +98,18 @@ static FR_NOINLINE bool take_notice(fr_tcp_link *link, uint64_t prefix)
 /* Hands bytes to the owner. Returns where it refused a frame, or `to`. */
 static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t to)
 {
-    if (link->frame_left && from < to) {
-        size_t piece = fr_min(link->frame_left, to - from);
-        link->frame_left -= piece;
-        link->events->more(link->link.owner, bytes + from, piece);
-        from += piece;
+    uint64_t prefixes = 0;
+    fr_stream_stop stop = fr_framing_deliver(&link->link, bytes, &from, to, &prefixes);
+    if ((prefixes & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
+        acknowledge_soon(link);
+    if (fr_unlikely(stop == FR_STREAM_REFUSED))
+        return from;
+    if (fr_unlikely(stop == FR_STREAM_FOREIGN)) {
+        take_notice(link, bytes + from);
+    } else if (from < to) {
+        link->carried = to - from;
+        memcpy(link->carry, bytes + from, link->carried);
     }
-    while (to - from >= PREFIX) {
-        uint64_t total;
-        memcpy(&total, bytes + from, PREFIX);
-        if (fr_unlikely((uint32_t)total == FR_MAGIC) && take_notice(link, total))
-            return to;
-        if (fr_unlikely(total & FR_TCP_RESERVED)) { /* as in any text */
-            fr_tcp_link_end(link, UCS_ERR_IO_ERROR, "it sent a malformed frame");
-            return to;
-        }
-        if ((total & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
-            acknowledge_soon(link);
-        size_t start = from + PREFIX + (total >> FR_TCP_PADDING_SHIFT & FR_TCP_MOST_PADDING);
-        total &= (UINT64_C(1) << FR_TCP_PADDING_SHIFT) - 1;
-        if (start + fr_min(total, FR_FIRST_PIECE) > to)
-            break;
-        size_t have = fr_min(total, to - start);
-        if (!link->events->frame(link->link.owner, bytes + start, have, total))
-            return from;
-        link->frame_left = total - have;
-        from = start + have;
-    }
-    link->carried = to - from;
-    memcpy(link->carry, bytes + from, link->carried);
     return to;
 }
 
@@ -159,13 +142,13 @@ typedef enum {
 
 static read_outcome read_once(fr_tcp_link *link, char *buffer)
 {
-    size_t room = link->frame_left;
-    void *window = room >= DIRECT_FROM ? link->events->window(link->link.owner, &room) : NULL;
+    size_t room = link->link.frame_left;
+    void *window = room >= DIRECT_FROM ? link->link.events->window(link->link.owner, &room) : NULL;
     if (!window || room < DIRECT_FROM)
         room = 0;
 
     size_t carried = link->carried; /* zero in the middle of a frame */
-    size_t spare = room && room == link->frame_left ? READ_AHEAD : BUFFER_SIZE - carried;
+    size_t spare = room && room == link->link.frame_left ? READ_AHEAD : BUFFER_SIZE - carried;
     ssize_t got;
     if (room) {
         struct iovec parts[] = {{window, room}, {buffer, spare}};
@@ -175,10 +158,8 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
     }
     int error = got < 0 ? errno : 0;
     size_t placed = got > 0 ? fr_min((size_t)got, room) : 0;
-    if (window) {
-        link->frame_left -= placed;
-        link->events->more(link->link.owner, NULL, placed);
-    }
+    if (window)
+        fr_framing_continue(&link->link, NULL, placed);
     if (fr_errno_is_transient(error))
         return READ_NOTHING;
     if (link->link.taken)

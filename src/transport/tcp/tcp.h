@@ -1,44 +1,35 @@
 /*
- * Links over TCP. After the greeting, each frame is preceded by its length in eight bytes.
+ * Links over TCP. After the greeting, each frame is preceded by the prefix of framing.h.
  *
+ *   transport.c the transport's table
  *   link.c      a link's life, and which are polled
  *   write.c     sending frames
  *   read.c      receiving them
  *   liveness.c  noticing a dead path, and seeing the last bytes off
  *   dial.c      finding a path to a worker, or calling a listener
  *   port.c      the worker's own port
- *   listener.c  an application's port
  */
 #ifndef FR_TRANSPORT_TCP_TCP_H
 #define FR_TRANSPORT_TCP_TCP_H
 
 #include "transport/accept_queue.h"
-#include "transport/home.h"
-#include "transport/network.h"
+#include "transport/framing.h"
+#include "transport/transport.h"
 
-/* In a frame's length: the sender's kernel may be holding more, until this one is acknowledged. */
-#define FR_TCP_MORE_IS_HELD (UINT64_C(1) << 63)
+/* In a prefix: the sender's kernel may be holding more, until this frame is acknowledged. */
+#define FR_TCP_MORE_IS_HELD FR_PREFIX_MARK
 
-/* Also in the length, from this bit up: how many bytes of padding come before the frame. */
-#define FR_TCP_PADDING_SHIFT 56
-#define FR_TCP_MOST_PADDING (FR_CACHE_LINE - 1)
-
-/* These bits of the length are zero. */
-#define FR_TCP_RESERVED (UINT64_C(0x40ff) << 48)
-
-/* What may stand in place of a length: the first eight bytes of a greeting of this kind. */
+/* What may stand in place of a prefix: the first eight bytes of a greeting of this kind. */
 static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
 {
     return (uint32_t)prefix == FR_MAGIC && prefix >> 48 == kind;
 }
 
 typedef struct fr_tcp {
+    fr_transport transport;
     fr_list hot; /* links with recent traffic */
     fr_list stalled;
-    unsigned hot_count;
-    unsigned link_count;
-    bool had_traffic; /* since the worker last cleared this */
-    char *buffer;     /* every link reads into this one, unless it has stalled and kept it */
+    char *buffer; /* every link reads into this one, unless it has stalled and kept it */
     uint64_t last_review;
 
     fr_list holding; /* links whose peers' kernels may be holding frames back */
@@ -52,20 +43,17 @@ typedef struct fr_tcp {
     fr_timer linger_timer;
     uint64_t linger_period;
 
-    fr_home *home;
-    fr_admission (*admit)(fr_home *home, fr_link *link, const fr_greeting *hello);
+    fr_transports *transports;
+    fr_admission (*admit)(fr_transports *transports, fr_link *link, const fr_greeting *hello);
     const fr_network *network;
     struct fr_tcp_port *ports;
     unsigned port_count;
-    fr_route *routes; /* for the worker's address */
-    unsigned route_count;
     uint16_t last_foreign_version;
 } fr_tcp;
 
 typedef struct {
     fr_link link;
     fr_watch watch;
-    const fr_link_events *events; /* the home's, unless it is an ofi link's tether */
     fr_tcp *tcp;
     fr_list hot_node, stalled_node, holding_node, evicted_node;
     fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
@@ -85,9 +73,8 @@ typedef struct {
     uint64_t received, received_at_review; /* reads that brought something */
     uint64_t delivered; /* so many of the bytes `sent` are known to be with the peer's kernel */
 
-    size_t frame_left; /* of the frame that is part read */
-    size_t carried;    /* too little of a frame to offer yet */
-    char carry[sizeof(uint64_t) + FR_TCP_MOST_PADDING + FR_FIRST_PIECE];
+    size_t carried; /* too little of a frame to offer yet */
+    char carry[sizeof(uint64_t) + FR_MOST_PADDING + FR_FIRST_PIECE];
     char *held; /* while stalled: the buffer, of which these bytes remain */
     size_t held_from, held_to;
 
@@ -95,10 +82,34 @@ typedef struct {
     struct fr_tcp_dial *dial;
 } fr_tcp_link;
 
-/* port.c. The caller sets `admit` before listening. */
-void fr_tcp_init(fr_tcp *tcp, fr_home *home, const fr_network *network);
+/* transport.c */
+
+static inline fr_tcp *fr_tcp_of(const fr_transports *transports)
+{
+    return (fr_tcp *)fr_transport_find(transports, &fr_tcp_transport);
+}
+
+/* If so, a TCP link between them is only the control connection of a link over the fabric. */
+static inline bool fr_both_offer_fabric(const fr_transports *transports, const fr_identity *peer)
+{
+    return transports->self.flags & peer->flags & FR_WORKER_OFI;
+}
+
+static inline bool fr_both_allow_tcp(const fr_transports *transports, const fr_identity *peer)
+{
+    return !((transports->self.flags | peer->flags) & FR_WORKER_NO_TCP);
+}
+
+/* Why no interface is usable, or null. */
+const char *fr_tcp_network_obstacle(const fr_network *network);
+
+/* Why none of the peer's addresses is worth trying, or null. UCX_TLS plays no part. */
+const char *fr_tcp_route_obstacle(const fr_transports *transports, const fr_contact *peer);
+
+/* port.c */
 ucs_status_t fr_tcp_listen(fr_tcp *tcp);
-void fr_tcp_fini(fr_tcp *tcp);
+void fr_tcp_close(fr_transport *transport);
+void fr_tcp_review_evicted(fr_timer *timer);
 /* Reads on. FR_VISITOR_KNOWN means that a whole greeting of this version has arrived. */
 fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
 #define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
@@ -117,15 +128,14 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd);
 void fr_tcp_link_discard(fr_tcp_link *link);
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
 void fr_tcp_link_heat(fr_tcp_link *link);
-/* Reads the hot links directly if they are few, and retries stalled ones. */
-unsigned fr_tcp_poll(fr_tcp *tcp);
-/* Whether that would find something. */
-bool fr_tcp_has_work(fr_tcp *tcp);
-void fr_tcp_review(fr_tcp *tcp, uint64_t now);
+/* The transport's operations of the same names. */
+unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due);
+unsigned fr_tcp_review(fr_transport *transport, uint64_t now);
+bool fr_tcp_peek(fr_transport *transport);
 
 static inline fr_poller *fr_tcp_poller(const fr_tcp_link *link)
 {
-    return &link->tcp->home->poller;
+    return &link->tcp->transports->poller;
 }
 
 /* write.c: the link's operations of the same names. */
@@ -139,9 +149,6 @@ void fr_tcp_read_init(fr_tcp *tcp);
 unsigned fr_tcp_link_read(fr_tcp_link *link);
 /* Offers a stalled link's frames again, and says whether any was taken. */
 bool fr_tcp_link_resume(fr_tcp_link *link);
-
-/* With this few, asking each socket is quicker than asking epoll and then the socket. */
-#define FR_TCP_READ_DIRECTLY 2
 
 /* liveness.c */
 void fr_tcp_liveness_init(fr_tcp *tcp);
@@ -157,8 +164,8 @@ void fr_tcp_linger(fr_tcp_link *link);
 void fr_tcp_liveness_fini(fr_tcp *tcp);
 
 /* dial.c. A link that cannot connect ends, later, with UCS_ERR_UNREACHABLE or REJECTED. */
-ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_route *routes, unsigned count,
-                         const fr_greeting *hello, uint32_t knock, fr_link **link_p);
+ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_contact *peer, const fr_greeting *hello,
+                         fr_link **link_p);
 /* `local` is the address to call from if it has a family, and is set to the one used. */
 ucs_status_t fr_tcp_call(fr_tcp *tcp, const fr_sockaddr *server, fr_sockaddr *local,
                          const fr_greeting *call, fr_link **link_p);

@@ -23,7 +23,6 @@
 #define FLOW_GAP (20 * FR_MICROSECOND) /* allows for the callbacks of a whole window */
 
 enum {
-    PREFIX = sizeof(uint64_t),
     BURST_WRITES = 2, /* sent at once before a burst is gathered */
     FLOW_FRAMES = 8,
 };
@@ -67,12 +66,13 @@ FR_INLINE void batch_add(batch *out, const void *data, size_t length)
  */
 static size_t padding_for(const fr_frame *frame)
 {
-    return frame->body_length < PAD_FROM ? 0 : -(PREFIX + frame->head_length) % FR_CACHE_LINE;
+    return frame->body_length < PAD_FROM ? 0
+                                         : -(FR_PREFIX_SIZE + frame->head_length) % FR_CACHE_LINE;
 }
 
 static size_t wire_length(const fr_frame *frame)
 {
-    return PREFIX + padding_for(frame) + frame->head_length + frame->body_length;
+    return FR_PREFIX_SIZE + padding_for(frame) + frame->head_length + frame->body_length;
 }
 
 /* Returns how many of the frames it holds. */
@@ -84,13 +84,13 @@ static unsigned batch_fill(batch *out, const fr_frame *frames, unsigned count, s
     out->skip = skip;
     unsigned i = 0;
     for (; i < count && out->count + 3 <= fr_count_of(out->parts) &&
-           out->used + PREFIX + FR_TCP_MOST_PADDING + 2 * COPY_BELOW <= sizeof out->bytes;
+           out->used + FR_PREFIX_SIZE + FR_MOST_PADDING + 2 * COPY_BELOW <= sizeof out->bytes;
          i++) {
-        static const char zeros[FR_TCP_MOST_PADDING];
+        static const char zeros[FR_MOST_PADDING];
         size_t padding = padding_for(&frames[i]);
         out->prefix = (frames[i].head_length + frames[i].body_length) | mark |
-                      padding << FR_TCP_PADDING_SHIFT;
-        batch_add(out, &out->prefix, PREFIX);
+                      padding << FR_PREFIX_PADDING_SHIFT;
+        batch_add(out, &out->prefix, FR_PREFIX_SIZE);
         if (padding)
             batch_add(out, zeros, padding);
         batch_add(out, frames[i].head, frames[i].head_length);
@@ -152,7 +152,7 @@ static unsigned write_now(fr_tcp_link *link, const fr_frame *frames, unsigned co
         }
     }
     fr_tcp_link_heat(link);
-    if (!link->link.local && !fr_list_linked(&link->flight_node))
+    if (!link->link.caps.local && !fr_list_linked(&link->flight_node))
         fr_tcp_note_in_flight(link);
     return done;
 }
@@ -177,7 +177,7 @@ void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame)
 static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
 {
     uint64_t gap = link->flowing ? FLOW_GAP : BURST_GAP;
-    if ((!link->flowing && link->burst_pass != link->tcp->home->pass) ||
+    if ((!link->flowing && link->burst_pass != link->tcp->transports->pass) ||
         fr_now() - link->burst_end > gap)
         link->burst = 0;
     link->flowing = false;
@@ -189,7 +189,7 @@ static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
     link->burst++;
     unsigned done =
         write_now(link, frame, 1, link->burst == BURST_WRITES ? FR_TCP_MORE_IS_HELD : 0);
-    link->burst_pass = link->tcp->home->pass;
+    link->burst_pass = link->tcp->transports->pass;
     link->burst_end = fr_now();
     return done;
 }
@@ -198,7 +198,7 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     if (in_burst && !base->blocked && wire_length(frames) < GATHER_BELOW &&
-        link->tcp->home->settings->tcp_nodelay)
+        link->tcp->transports->settings->tcp_nodelay)
         return write_in_burst(link, frames);
 
     set_gathering(link, false);

@@ -17,7 +17,7 @@
 bool fr_shm_name_door(const fr_shm *shm, bool by_folder, uint64_t id, fr_door_address *address)
 {
     *address = (fr_door_address){.name.sun_family = AF_UNIX};
-    const char *folder = shm->rings->home->settings->shm_dir;
+    const char *folder = shm->rings->transports->settings->shm_dir;
     char *path = address->name.sun_path;
     size_t room = sizeof address->name.sun_path;
     int length = by_folder ? snprintf(path, room, "%s/ferrule-%016" PRIx64, folder, id)
@@ -121,6 +121,9 @@ static const fr_link_ops shm_ops = {.send = fr_ring_link_send,
                                     .peer_has_gone = peer_has_gone,
                                     .close = shm_close};
 
+static const fr_link_caps shm_caps = {
+    .ucx_name = "posix", .latency = 2e-7F, .bandwidth = 1e10F, .rendezvous_from = 96 * FR_KIB};
+
 fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
                                 bool by_folder)
 {
@@ -131,7 +134,7 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
         return NULL;
     }
 
-    link->ring.link = (fr_link){.ops = &shm_ops, .kind = FR_LINK_SHM};
+    link->ring.link = (fr_link){.ops = &shm_ops, .caps = shm_caps, .transport = &shm->transport};
     snprintf(link->ring.link.peer_name, sizeof link->ring.link.peer_name, "process %u on this host",
              peer->pid);
     link->ring.wake_peer = wake_peer;
@@ -162,21 +165,4 @@ bool fr_shm_link_find_doorbell(fr_shm_link *link)
 bool fr_shm_link_watch(fr_shm_link *link)
 {
     return fr_poller_watch(fr_shm_poller(link->shm), &link->socket, EPOLLIN | EPOLLRDHUP);
-}
-
-void fr_shm_init(fr_shm *shm, fr_ring_set *rings)
-{
-    *shm = (fr_shm){.rings = rings};
-    fr_socketless_init(shm);
-}
-
-const char *fr_shm_obstacle(void)
-{
-    int memfd = fr_memfd_create("ferrule-probe", 0);
-    fr_fd_close(memfd);
-    if (memfd < 0 && !fr_errno_is_shortage(errno))
-        return "memfd_create is refused";
-    int fd = fr_socket(AF_UNIX, SOCK_STREAM);
-    fr_fd_close(fd);
-    return fd < 0 && !fr_errno_is_shortage(errno) ? "Unix sockets are refused" : NULL;
 }

@@ -52,12 +52,12 @@ static int borrow_memfd(int fd, const fr_shm_bare_hello *bare)
 }
 
 /* Returns the hello's length, as recv() does. Fails with EMFILE if only the memfd is wanting. */
-static ssize_t hear_hello(const fr_home *home, fr_visitor *visitor, int *memfd)
+static ssize_t hear_hello(const fr_transports *transports, fr_visitor *visitor, int *memfd)
 {
     fr_shm_bare_hello heard = {0};
     ssize_t length = peek_hello(visitor->watch.fd, &heard, memfd);
     visitor->greeting = heard.hello;
-    if (length != sizeof heard || *memfd >= 0 || !fr_home_trusts(home, &heard.hello))
+    if (length != sizeof heard || *memfd >= 0 || !fr_transports_trust(transports, &heard.hello))
         return length;
     *memfd = borrow_memfd(visitor->watch.fd, &heard);
     return *memfd < 0 && fr_errno_is_shortage(errno) ? -1 : length;
@@ -96,7 +96,7 @@ static fr_visit refuse(const fr_visitor *visitor, int memfd)
 static fr_visit admit(fr_shm_door *door, fr_visitor *visitor, int memfd, fr_shm_link **link_p)
 {
     fr_shm *shm = door->shm;
-    fr_home *home = shm->rings->home;
+    fr_transports *transports = shm->rings->transports;
     int fd = fr_visitor_unwatch(visitor);
     fr_shm_link *link =
         fr_shm_link_create(shm, fd, memfd, 1, &visitor->greeting.from, door == &shm->folder);
@@ -105,16 +105,17 @@ static fr_visit admit(fr_shm_door *door, fr_visitor *visitor, int memfd, fr_shm_
 
     bool same_user;
     link->pid = fr_shm_peer_pid(fd, &same_user);
-    fr_admission admission = fr_shm_link_watch(link)
-                                 ? home->admit(home, &link->ring.link, &visitor->greeting)
-                                 : FR_LINK_LATER;
+    fr_admission admission =
+        fr_shm_link_watch(link)
+            ? transports->admit(transports, &link->ring.link, &visitor->greeting)
+            : FR_LINK_LATER;
     if (admission == FR_LINK_TAKEN) {
         *link_p = link;
         return fr_visitor_take(visitor);
     }
     if (admission == FR_LINK_REFUSED)
         link->ring.mine->state = FR_SIDE_CLOSED;
-    fr_poller_watch(&home->poller, &link->socket, 0);
+    fr_poller_watch(&transports->poller, &link->socket, 0);
     link->socket.fd = -1;
     fr_shm_link_free(link);
     errno = ENOMEM;
@@ -141,12 +142,12 @@ static void welcome(fr_shm_link *link, size_t hello_length)
 static fr_visit greet(fr_visitor *visitor)
 {
     fr_shm_door *door = fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue);
-    const fr_home *home = door->shm->rings->home;
+    const fr_transports *transports = door->shm->rings->transports;
     int memfd;
-    ssize_t length = hear_hello(home, visitor, &memfd);
-    bool trusted = fr_home_trusts(home, &visitor->greeting);
+    ssize_t length = hear_hello(transports, visitor, &memfd);
+    bool trusted = fr_transports_trust(transports, &visitor->greeting);
     if (length < 0 && errno == EMFILE && trusted && fr_fd_spend_reserve())
-        length = hear_hello(home, visitor, &memfd);
+        length = hear_hello(transports, visitor, &memfd);
     if (length < 0 && fr_errno_is_transient(errno) && !trusted) {
         bool same_user;
         fr_shm_peer_pid(visitor->watch.fd, &same_user);
@@ -184,16 +185,17 @@ static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *add
         return false;
     }
     door->shm = shm;
-    door->open = fr_accept_queue_open(&door->accept_queue, &shm->rings->home->poller, fd, greet);
+    door->open =
+        fr_accept_queue_open(&door->accept_queue, &shm->rings->transports->poller, fd, greet);
     door->accept_queue.reserve_after = 0; /* a link can do without its socket */
     return door->open;
 }
 
-static ucs_status_t open_folder(fr_shm *shm, const fr_home *home)
+static ucs_status_t open_folder(fr_shm *shm, const fr_transports *transports)
 {
-    const char *folder = home->settings->shm_dir;
+    const char *folder = transports->settings->shm_dir;
     fr_door_address address;
-    if (!fr_shm_name_door(shm, true, home->self.id, &address))
+    if (!fr_shm_name_door(shm, true, transports->self.id, &address))
         return fr_fail(UCS_ERR_INVALID_PARAM,
                        "FERRULE_SHM_DIR=%s is too long for a socket's name; 82 bytes fit", folder);
     if (!open_door(shm, &shm->folder, &address)) {
@@ -207,29 +209,30 @@ static ucs_status_t open_folder(fr_shm *shm, const fr_home *home)
     return UCS_OK;
 }
 
-ucs_status_t fr_shm_open(fr_shm *shm)
+ucs_status_t fr_shm_listen(fr_shm *shm)
 {
-    fr_home *home = shm->rings->home;
-    fr_doorbell *doorbell = fr_doorbell_create(home->self.id, &home->self.doorbell_memfd);
+    fr_transports *transports = shm->rings->transports;
+    fr_doorbell *doorbell =
+        fr_doorbell_create(transports->self.id, &transports->self.doorbell_memfd);
     if (doorbell) /* without one, every link is polled */
         shm->rings->doorbell = doorbell;
     else if (fr_errno_is_shortage(errno))
         return fr_system_failure("create a doorbell for shared memory");
 
     fr_door_address address;
-    fr_shm_name_door(shm, false, home->self.id, &address);
+    fr_shm_name_door(shm, false, transports->self.id, &address);
     if (!open_door(shm, &shm->abstract, &address) && fr_errno_is_shortage(errno))
         return fr_system_failure("listen for shared-memory connections");
-    return home->settings->shm_dir[0] ? open_folder(shm, home) : UCS_OK;
+    return transports->settings->shm_dir[0] ? open_folder(shm, transports) : UCS_OK;
 }
 
 static fr_visit say_goodbye(fr_visitor *visitor)
 {
-    const fr_home *home =
-        fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue)->shm->rings->home;
+    const fr_transports *transports =
+        fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue)->shm->rings->transports;
     int memfd;
-    hear_hello(home, visitor, &memfd);
-    if (fr_home_trusts(home, &visitor->greeting))
+    hear_hello(transports, visitor, &memfd);
+    if (fr_transports_trust(transports, &visitor->greeting))
         set_state(memfd, FR_SIDE_CLOSED);
     fr_fd_close(memfd);
     return FR_VISITOR_LEAVES;
@@ -241,8 +244,9 @@ static void close_door(fr_shm_door *door)
     fr_accept_queue_close(&door->accept_queue);
 }
 
-void fr_shm_close(fr_shm *shm)
+void fr_shm_close(fr_transport *transport)
 {
+    fr_shm *shm = (fr_shm *)transport;
     fr_timer_stop(fr_shm_poller(shm), &shm->socketless_timer);
     if (shm->abstract.open)
         close_door(&shm->abstract);
@@ -251,7 +255,7 @@ void fr_shm_close(fr_shm *shm)
         close_door(&shm->folder);
     }
     free(shm->spare_log);
-    int memfd = shm->rings->home->self.doorbell_memfd;
+    int memfd = shm->rings->transports->self.doorbell_memfd;
     if (memfd >= 0)
         fr_doorbell_unmap(shm->rings->doorbell);
     fr_fd_close(memfd);

@@ -1,0 +1,125 @@
+#include "transport/listener.h"
+
+#include <errno.h>
+
+#include "base/descriptor.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "transport/ofi/ofi.h"
+
+static fr_visit greet(fr_visitor *visitor)
+{
+    fr_server_port *port = fr_container_of(visitor->accept_queue, fr_server_port, queue);
+    fr_visit visit = fr_tcp_hear(fr_tcp_of(port->transports), visitor);
+    if (visit != FR_VISITOR_KNOWN)
+        return visit;
+
+    int fd = visitor->watch.fd;
+    if (visitor->greeting.kind != FR_GREET_CALL || visitor->over_limit) {
+        fr_tcp_answer(fr_tcp_of(port->transports), fd,
+                      visitor->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
+        return FR_VISITOR_LEAVES;
+    }
+    fr_caller caller = {fd, visitor->greeting, fr_route_of_socket(fd, false),
+                        fr_route_of_socket(fd, true)};
+    return port->called(port, &caller) ? fr_visitor_take(visitor) : FR_VISITOR_POSTPONED;
+}
+
+ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports,
+                                 const fr_sockaddr *address)
+{
+    fr_tcp *tcp = fr_tcp_of(transports);
+    port->transports = transports;
+    port->address = *address;
+    socklen_t length = fr_sockaddr_length(address);
+    int fd = fr_tcp_socket(tcp, address->any.sa_family);
+
+    /* A restarted server must not have to wait for its old connections to time out. */
+    if (fd < 0 || fr_socket_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) != 0 ||
+        bind(fd, &address->any, length) != 0 || getsockname(fd, &port->address.any, &length) != 0)
+        fr_fd_close(fd);
+    else if (fr_accept_queue_open(&port->queue, &transports->poller, fd, greet))
+        return UCS_OK;
+
+    int error = errno;
+    char text[FR_ROUTE_TEXT];
+    fr_route route;
+    fr_route_from(&route, &address->any);
+    return fr_fail(error == EADDRNOTAVAIL ? UCS_ERR_INVALID_ADDR : fr_errno_status(error),
+                   "cannot listen at %s: %s", fr_route_text(&route, text), fr_errno_text(error));
+}
+
+void fr_server_port_close(fr_server_port *port)
+{
+    fr_accept_queue_close(&port->queue);
+}
+
+static void dismiss(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
+{
+    fr_tcp_answer(fr_tcp_of(transports), caller->fd, answer);
+    fr_fd_close(caller->fd);
+}
+
+void fr_caller_refuse(fr_transports *transports, fr_caller *caller)
+{
+    dismiss(transports, caller, FR_GREET_REFUSE);
+}
+
+static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr_link **link_p)
+{
+    fr_tcp *tcp = fr_tcp_of(transports);
+    fr_tcp_link *link = fr_tcp_link_create(tcp);
+    if (!link || !fr_tcp_link_start(link, caller->fd)) {
+        ucs_status_t status = fr_system_failure("accept a connection");
+        if (link)
+            fr_tcp_link_discard(link);
+        fr_caller_refuse(transports, caller);
+        return status;
+    }
+    fr_tcp_answer(tcp, caller->fd, FR_GREET_WELCOME); /* if the client has gone, the link ends */
+    *link_p = &link->link;
+    return fr_both_offer_fabric(transports, &caller->greeting.from)
+               ? fr_ofi_accept(transports, link_p)
+               : UCS_OK;
+}
+
+/* A client gives no routes, so only the transports within a host can dial it back. */
+ucs_status_t fr_caller_accept(fr_transports *transports, fr_caller *caller, fr_link **link_p)
+{
+    const fr_contact client = {.who = caller->greeting.from, .secret = caller->greeting.secret};
+    const char *obstacles[FR_TRANSPORT_COUNT] = {0};
+    ucs_status_t status =
+        fr_transports_try_each(transports, &client, caller->greeting.pair, link_p, obstacles);
+    /* The client is told to wait for the new link, so that must already be on its way. */
+    if (status == UCS_OK && !(*link_p)->connecting) {
+        fr_info("endpoint to client process %u uses %s", client.who.pid, fr_link_name(*link_p));
+        dismiss(transports, caller, FR_GREET_MOVED);
+        return UCS_OK;
+    }
+    if (status == UCS_OK)
+        (*link_p)->ops->close(*link_p);
+    const char *why_not_shm = obstacles[fr_transport_index(&fr_shm_transport)];
+    status = keep_socket(transports, caller, link_p);
+    if (status == UCS_OK)
+        fr_info("endpoint to client process %u uses %s (shm: %s)", client.who.pid,
+                fr_link_name(*link_p), why_not_shm ? why_not_shm : "resources are short");
+    return status;
+}
+
+/* A client may use TCP whatever UCX_TLS says, since its call begins on that anyway. */
+ucs_status_t fr_transports_call(fr_transports *transports, const fr_sockaddr *server,
+                                fr_sockaddr *local, const fr_greeting *call, fr_link **link_p)
+{
+    ucs_status_t status = fr_tcp_call(fr_tcp_of(transports), server, local, call, link_p);
+    return status == UCS_OK && (transports->self.flags & FR_WORKER_OFI)
+               ? fr_ofi_connect(transports, link_p, true)
+               : status;
+}
+
+void fr_transports_log_answer(const fr_link *link, const fr_identity *server)
+{
+    const char *why_not_shm =
+        fr_transport_find(link->transport->transports, &fr_shm_transport)->finding->obstacle;
+    fr_info("endpoint to server process %u uses %s (shm: %s)", server->pid, fr_link_name(link),
+            why_not_shm ? why_not_shm : "the server could not reach this worker that way");
+}
