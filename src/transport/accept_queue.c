@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -137,6 +138,14 @@ static bool may_spend_reserve(const fr_accept_queue *accept_queue)
              now - accept_queue->short_since >= accept_queue->reserve_after));
 }
 
+static bool nobody_waits(const fr_accept_queue *accept_queue)
+{
+    int error = errno;
+    bool waits = fr_fd_poll(accept_queue->watch.fd, POLLIN, 0);
+    errno = error;
+    return !waits;
+}
+
 static bool accept_one(fr_accept_queue *accept_queue)
 {
     turn_out_strangers(accept_queue, FR_ACCEPT_GRACE, accept_queue->stranger_limit - 1);
@@ -149,6 +158,11 @@ static bool accept_one(fr_accept_queue *accept_queue)
     fr_visitor *visitor = malloc(sizeof *visitor);
     fr_fd_refill_reserve();
     int fd = visitor ? accept_socket(accept_queue) : -1;
+    /* The kernel fails for want of a descriptor before it looks whether anyone is waiting. */
+    if (fd < 0 && fr_errno_is_shortage(errno) && nobody_waits(accept_queue)) {
+        free(visitor);
+        return false;
+    }
     bool over_limit = visitor && fd < 0 && may_spend_reserve(accept_queue) && fr_fd_spend_reserve();
     if (over_limit)
         fd = accept_socket(accept_queue);

@@ -326,7 +326,9 @@ static void receive_what_was_sent(role *me)
     const bool *sent = hear(me, SENDER, NULL);
     for (size_t i = 0; i < LENGTH(receives); i++) {
         note("receive %zu", i);
-        if (sent[i] || !is_pending(receives[i].request))
+        if (!sent[i]) /* its message may have come all the same, and then this does nothing */
+            ucp_request_cancel(me->worker, receives[i].request);
+        if (sent[i] || ucp_request_check_status(receives[i].request) != UCS_ERR_CANCELED)
             finish_receive(me, receives[i], SMALL, TAG + i);
         else
             cancel_receive(me, receives[i]);
