@@ -144,13 +144,30 @@ const fr_setting_type fr_type_devices = {
     "all, or a list of names, which may hold * or a range such as [0-3]; a leading ^ excludes the "
     "whole list; empty for none"};
 
+/* As in UCX, [2-11] is any number from 2 to 11, which a shell pattern cannot say. */
+static bool fits(fr_text pattern, const char *device) // NOLINT(misc-no-recursion)
+{
+    fr_text head, tail;
+    double low, high, number;
+    if (!(fr_text_split(pattern, '[', &head, &tail) && fr_text_take_digits(&tail, &low) &&
+          fr_text_skip(&tail, "-") && fr_text_take_digits(&tail, &high) &&
+          fr_text_skip(&tail, "]")))
+        return fr_text_matches(pattern, fr_text_of(device));
+    for (size_t start = 0; device[start]; start++) {
+        fr_text rest = fr_text_of(device + start);
+        if (fr_text_take_digits(&rest, &number) && low <= number && number <= high &&
+            fr_text_matches(head, (fr_text){device, start}) && fits(tail, rest.at))
+            return true;
+    }
+    return false;
+}
+
 /* Some programs append a port, as in "eth0:1", to every device name. */
 static bool is_named(const char *device, fr_text name)
 {
     fr_text portless, port;
     fr_text_split(name, ':', &portless, &port);
-    return fr_text_matches(name, fr_text_of(device)) ||
-           fr_text_matches(portless, fr_text_of(device));
+    return fits(name, device) || fits(portless, device);
 }
 
 /* As in UCX, "all" cannot be excluded. */

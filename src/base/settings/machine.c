@@ -1,6 +1,7 @@
 #include "base/settings/machine.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -12,9 +13,12 @@
 static const struct {
     const char *identity, *vendor, *model;
 } processors[] = {
-    {"AuthenticAMD 23 [0-47]", "AMD", "Naples"},
+    {"AuthenticAMD 23 ?", "AMD", "Naples"},
+    {"AuthenticAMD 23 [1-3]?", "AMD", "Naples"},
+    {"AuthenticAMD 23 4[0-7]", "AMD", "Naples"},
     {"AuthenticAMD 23 *", "AMD", "Rome"},
-    {"AuthenticAMD 25 [0-15]", "AMD", "Milan"},
+    {"AuthenticAMD 25 ?", "AMD", "Milan"},
+    {"AuthenticAMD 25 1[0-5]", "AMD", "Milan"},
     {"AuthenticAMD 25 *", "AMD", "Genoa"},
     {"AuthenticAMD 26 *", "AMD", "Turin"},
     {"AuthenticAMD *", "AMD", ""},
@@ -71,7 +75,7 @@ static void identify_machine(void)
              FR_TEXT_ARGS(family), FR_TEXT_ARGS(model));
 
     size_t row = 0;
-    while (!fr_text_matches(fr_text_of(processors[row].identity), fr_text_of(identity)))
+    while (fnmatch(processors[row].identity, identity, 0) == FNM_NOMATCH)
         row++;
     machine.vendor = processors[row].vendor;
     machine.model = processors[row].model;

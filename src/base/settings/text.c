@@ -1,12 +1,24 @@
 #include "base/settings/text.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
 #define NO_BREAK_SPACE "\xc2\xa0"
 
+enum {
+    PATTERN_SIZE = 512
+};
+
+/* The C library folds case by the program's locale, and in Turkish "I" is not the capital of "i".
+ */
+static char lower(char c)
+{
+    return (char)(c >= 'A' && c <= 'Z' ? c | 0x20 : c);
+}
+
 static bool same_letter(char a, char b)
 {
-    return a == b || ((a ^ b) == 0x20 && (a | 0x20) >= 'a' && (a | 0x20) <= 'z');
+    return lower(a) == lower(b);
 }
 
 static bool is_space(char c)
@@ -110,45 +122,24 @@ bool fr_text_take_digits(fr_text *text, double *value)
     return count > 0;
 }
 
-/* Consumes one element of the pattern other than a star, and the text that it matches. */
-static bool match_element(fr_text *pattern, fr_text *text)
+/* Writes as much of the text as fits, in lower case, with a backslash before any of `escaped`. */
+static const char *spell(fr_text text, const char *escaped, char out[PATTERN_SIZE])
 {
-    if (pattern->length == 0)
-        return false;
-
-    fr_text range = *pattern;
-    double low, high, number;
-    if (fr_text_skip(&range, "[") && fr_text_take_digits(&range, &low) &&
-        fr_text_skip(&range, "-") && fr_text_take_digits(&range, &high) &&
-        fr_text_skip(&range, "]")) {
-        *pattern = range;
-        return fr_text_take_digits(text, &number) && low <= number && number <= high;
+    size_t used = 0;
+    for (size_t i = 0; i < text.length && used + 2 < PATTERN_SIZE; i++) {
+        if (strchr(escaped, text.at[i]))
+            out[used++] = '\\';
+        out[used++] = lower(text.at[i]);
     }
-
-    bool same = pattern->at[0] == '?' || same_letter(pattern->at[0], text->at[0]);
-    *pattern = drop(*pattern, 1);
-    *text = drop(*text, 1);
-    return same;
+    out[used] = '\0';
+    return out;
 }
 
+/* Brackets stand for themselves, because the names of products have them. */
 bool fr_text_matches(fr_text pattern, fr_text text)
 {
-    /* After a mismatch, the latest star swallows one more character. */
-    fr_text after_star = {NULL, 0}, unswallowed = text;
-    while (text.length > 0) {
-        if (fr_text_skip(&pattern, "*")) {
-            after_star = pattern;
-            unswallowed = text;
-        } else if (!match_element(&pattern, &text)) {
-            if (!after_star.at)
-                return false;
-            pattern = after_star;
-            text = unswallowed = drop(unswallowed, 1);
-        }
-    }
-    while (fr_text_skip(&pattern, "*"))
-        continue;
-    return pattern.length == 0;
+    char glob[PATTERN_SIZE], name[PATTERN_SIZE];
+    return fnmatch(spell(pattern, "[\\", glob), spell(text, "", name), 0) == 0;
 }
 
 bool fr_text_matches_any(const char *patterns, fr_text text)

@@ -36,7 +36,7 @@ bool fr_text_next_item(fr_text *list, fr_text *item);
 /* Removes a run of digits from the front of `text`, and gives its value. */
 bool fr_text_take_digits(fr_text *text, double *value);
 
-/* In `pattern`, * is any run, ? any character and [2-11] any number in that range. */
+/* In `pattern`, * is any run and ? any character. */
 bool fr_text_matches(fr_text pattern, fr_text text);
 
 /* Whether any pattern in a list matches. */
