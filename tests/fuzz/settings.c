@@ -151,8 +151,5 @@ void write_seeds(void)
     }
     seed_text(FROM_FILE, "\xef\xbb\xbf[a]\r\nCPU vendor=[A-Z]*\nCPU model=*\nProduct name=*\n"
                          "export UCX_TLS: 'tcp' # why\n; note\n");
-    static const char wide[] = "\xff\xfeU\0C\0X\0_\0T\0L\0S\0=\0s\0m";
-    seed_add_byte(FROM_FILE);
-    seed_add(wide, sizeof wide);
-    seed_end();
+    seed_text(FROM_FILE, "CPU vendor=\u2018*\u2019\nUCX_TLS=\u201csm\u201d\u00a0\n");
 }

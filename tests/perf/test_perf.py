@@ -218,7 +218,6 @@ class Batches(Case):
         for content in [
             plain.replace("\n", "\r\n").encode("utf-8-sig"),
             plain.replace("\n", "\r"),
-            plain.encode("utf-16"),
             "# comment\n\n  a\t-t TAG_LAT\u00a0-n7 # why\n\"b\" -t 'tag_bw'",
         ]:
             with self.subTest(content):
@@ -236,6 +235,8 @@ class Batches(Case):
             self.assertRegex(self.perf("-l -b file", 2), f"file line 2: .*{cause}")
         self.write("file", "# nothing\n")
         self.assertIn("no tests", self.perf("-l -b file", 2))
+        self.write("file", "a -t tag_lat\n".encode("utf-16"))
+        self.assertRegex(self.perf("-l -b file", 2), "file is UTF-16 .* save it as UTF-8")
 
 
 class Mistakes(Case):

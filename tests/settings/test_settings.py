@@ -86,11 +86,11 @@ class Files(Case):
             plain.replace("\n", "\r\n"),
             plain.replace("\n", "\r"),
             plain.encode("utf-8-sig"),
-            plain.encode("utf-16"),
-            b"\xfe\xff" + plain.encode("utf-16-be"),
+            "# café\n".encode("latin-1") + plain.encode(),
+            "# \u201cwhy\u201d\n" + plain,
             plain.lower().strip(),
             "# site\n\n; file\n[any]\n  UCX_TLS = \"tcp,self\"  # why\n\tFERRULE_LINGER\t=' 1s '",
-            "export UCX_TLS=\u201ctcp,self\u201d\nFERRULE_LINGER: 1s\u00a0\n",
+            "export UCX_TLS='tcp,self'\nFERRULE_LINGER: 1s\u00a0\n",
         ]:
             with self.subTest(content):
                 self.write(content)
@@ -126,6 +126,28 @@ class Files(Case):
     def test_what_is_no_text_file_is_reported(self):
         self.write(b"\x7fELF\0\0")
         self.assert_one_line(self.probe().stderr, "ucx.conf", "not a text file")
+
+    def test_utf_16_is_reported_with_its_cure(self):
+        for encoding in "utf-16", "utf-16-le", "utf-16-be":
+            self.write("UCX_TLS=tcp\n".encode(encoding))
+            result = self.probe()
+            self.assert_one_line(result.stderr, "WARN", "ucx.conf", "UTF-16", "save it as UTF-8")
+            self.assertEqual(result.values["UCX_TLS"], "all")
+
+    def test_curly_quotes_are_reported(self):
+        for line, status in [
+            ("UCX_TLS=\u201ctcp,self\u201d", INVALID_PARAM),
+            ("UCX_NET_DEVICES=lo,\u2018eth0\u2019", INVALID_PARAM),
+            ("FERRULE_SHM_DIR=\u201c/tmp\u201d", INVALID_PARAM),
+            ("CPU vendor=\u201c*\u201d", 0),
+        ]:
+            with self.subTest(line):
+                self.write(line)
+                result = self.probe()
+                self.assert_one_line(result.stderr, "ucx.conf line 1", "curly quotes")
+                self.assertEqual(result.returncode, status)
+        self.write("FERRULE_SHM_DIR=/\u201ca\u201d")
+        self.assertEqual(self.quiet()["FERRULE_SHM_DIR"], "/\u201ca\u201d")
 
     def test_the_documented_listing_reads_back(self):
         given = {"UCX_TLS": "^tcp,sm", "FERRULE_LINGER": "inf"}

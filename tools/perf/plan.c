@@ -12,19 +12,6 @@ enum {
     LARGEST_FILE = 1 << 20,
 };
 
-/* Windows tools write UTF-16. Options are ASCII, so the low byte of each unit will do. */
-static size_t narrow_utf16(char *text, size_t length)
-{
-    bool little = strncmp(text, "\xff\xfe", 2) == 0, big = strncmp(text, "\xfe\xff", 2) == 0;
-    if (!little && !big)
-        return length;
-    size_t count = 0;
-    for (size_t i = 2; i + 1 < length; i += 2)
-        text[count++] = (char)(text[i + little] || (text[i + big] & 0x80) ? '?' : text[i + big]);
-    text[count] = '\0';
-    return count;
-}
-
 /* Blanks the characters that editors add and nobody sees: byte-order marks and no-break spaces. */
 static void blank_invisibles(char *text)
 {
@@ -47,8 +34,10 @@ static bool load(const char *path, char *text, perf_error *error)
 
     if (problem)
         return perf_refuse(error, "cannot read %s: %s", path, strerror(problem));
-    if (length == LARGEST_FILE || memchr(text, '\0', narrow_utf16(text, length)))
+    if (length == LARGEST_FILE)
         return perf_refuse(error, "%s is not a text file of under 1 MiB", path);
+    if (memchr(text, '\0', length))
+        return perf_refuse(error, "%s is UTF-16 or not a text file; save it as UTF-8", path);
     blank_invisibles(text);
     return true;
 }

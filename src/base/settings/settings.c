@@ -48,6 +48,10 @@ static ucs_status_t parse_row(fr_settings *settings, size_t row, const char *pla
 {
     const fr_setting *setting = &fr_setting_table[row];
     const char *text = text_of(settings, row);
+    if (fr_text_has_curly_quotes(fr_text_of(text)))
+        return fr_fail(UCS_ERR_INVALID_PARAM,
+                       "invalid value '%.200s' for %s in %s: " FR_CURLY_QUOTES, text, setting->name,
+                       place);
     if (setting->type->parse(text, (char *)settings + setting->offset))
         return UCS_OK;
     return fr_fail(UCS_ERR_INVALID_PARAM, "invalid value '%.200s' for %s in %s: expected %s", text,

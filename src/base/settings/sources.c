@@ -59,12 +59,15 @@ static void read_line(const reader *to, fr_text line, const char *place, bool *a
         assigns = fr_text_split(line, ':', &name, &value);
 
     bool matches;
-    if (!assigns || name.length == 0)
+    if (!assigns || name.length == 0) {
         report(to, place, "expected NAME=value, a [section] or a comment");
-    else if (fr_machine_test(name, fr_text_unquote(value), &matches))
+    } else if (fr_machine_test(name, fr_text_unquote(value), &matches)) {
         *applies &= matches;
-    else if (*applies)
+        if (fr_text_has_curly_quotes(value))
+            report(to, place, FR_CURLY_QUOTES);
+    } else if (*applies) {
         to->visit(&(fr_assignment){fr_text_unquote(name), value, place, NULL}, to->arg);
+    }
 }
 
 /* Lines end in LF, CR LF or CR. */
@@ -95,22 +98,6 @@ static void read_lines(const reader *to, fr_text text, const char *path)
     }
 }
 
-/* Windows tools write UTF-16. Settings are ASCII, so the low byte of each unit will do. */
-static size_t narrow_utf16(char *bytes, size_t length)
-{
-    bool little = length >= 2 && memcmp(bytes, "\xff\xfe", 2) == 0;
-    bool big = length >= 2 && memcmp(bytes, "\xfe\xff", 2) == 0;
-    if (!little && !big)
-        return length;
-
-    size_t count = 0;
-    for (size_t i = 2; i + 1 < length; i += 2) {
-        unsigned char low = (unsigned char)bytes[i + big], high = (unsigned char)bytes[i + little];
-        bytes[count++] = (char)(high == 0 && low < 0x80 ? low : '?');
-    }
-    return count;
-}
-
 /* Fills `bytes`, which holds LARGEST_FILE, and returns null or what went wrong. */
 static const char *load(int fd, char *bytes, size_t *length)
 {
@@ -119,8 +106,9 @@ static const char *load(int fd, char *bytes, size_t *length)
         if (count > 0) {
             *length += (size_t)count;
         } else if (count == 0) {
-            *length = narrow_utf16(bytes, *length);
-            return memchr(bytes, '\0', *length) ? "it is not a text file" : NULL;
+            return memchr(bytes, '\0', *length)
+                       ? "it is UTF-16 or not a text file; save it as UTF-8"
+                       : NULL;
         } else if (errno != EINTR) {
             return strerror(errno);
         }

@@ -60,17 +60,16 @@ fr_text fr_text_trim(fr_text text)
 
 fr_text fr_text_unquote(fr_text text)
 {
-    /* Text pasted from a document arrives with typographic quotes. */
-    static const char *const quotes[][2] = {
-        {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
-
     text = fr_text_trim(text);
-    for (size_t i = 0; i < sizeof quotes / sizeof *quotes; i++) {
-        fr_text inside = text;
-        if (fr_text_skip(&inside, quotes[i][0]) && skip_suffix(&inside, quotes[i][1]))
-            return fr_text_trim(inside);
-    }
-    return text;
+    fr_text inside = text;
+    const char *quote = text.length > 0 && text.at[0] == '"' ? "\"" : "'";
+    return fr_text_skip(&inside, quote) && skip_suffix(&inside, quote) ? fr_text_trim(inside)
+                                                                       : text;
+}
+
+bool fr_text_has_curly_quotes(fr_text text)
+{
+    return !fr_text_skip(&text, "/") && fr_text_matches_any("*\u201c* *\u201d* *\u2018*", text);
 }
 
 bool fr_text_is(fr_text text, const char *word)

@@ -22,6 +22,10 @@ fr_text fr_text_trim(fr_text text);
 /* Drops surrounding white space, then a pair of quotes and the white space inside them. */
 fr_text fr_text_unquote(fr_text text);
 
+/* Text pasted from a document has them. An absolute path may really hold any character. */
+bool fr_text_has_curly_quotes(fr_text text);
+#define FR_CURLY_QUOTES "it has curly quotes; use straight ones or none"
+
 bool fr_text_is(fr_text text, const char *word);
 
 /* Removes `prefix` from the front of `text`, if it is there. */
