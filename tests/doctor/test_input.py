@@ -112,6 +112,13 @@ class Output(DoctorTest):
         self.assertIn(shown, text)
         self.assertNotIn("\x1b", text)
 
+    def test_only_sound_utf_8_is_printed_as_it_is(self):
+        # An overlong form, a surrogate, a code beyond Unicode, and a character cut short.
+        unsound = b"\xc0\xaf\xed\xa0\x80\xf4\x90\x80\x80\xe2\x82"
+        app = self.broken_program("€😀".encode() + unsound)
+        shown = "€😀" + "".join(f"\\x{byte:02x}" for byte in unsound)
+        self.assertIn(shown, self.doctor(app)["findings"][0]["summary"])
+
     def test_colour_only_on_a_terminal(self):
         app = self.broken_program(b"libabsent.so")
         for variables, expected in [({}, True), ({"NO_COLOR": "1"}, False)]:

@@ -1,5 +1,7 @@
+#include <locale.h>
 #include <stdio.h>
 #include <string.h>
+#include <wchar.h>
 
 #include "report.h"
 
@@ -12,31 +14,27 @@ static bool is_active(uint32_t code)
 }
 
 /* The length of the printable character at the start of the text, or zero. */
-static size_t printable_length(const unsigned char *text)
+static size_t printable_length(const char *text)
 {
-    static const uint32_t smallest[] = {0, 0, 0x80, 0x800, 0x10000};
-    size_t length = *text < 0x80 ? 1 : *text < 0xc0 ? 0 : *text < 0xe0 ? 2 : *text < 0xf0 ? 3 : 4;
-    uint32_t code = length == 1 ? *text : *text & (0xffU >> (length + 1));
-    for (size_t i = 1; i < length; i++) {
-        if ((text[i] & 0xc0) != 0x80)
-            return 0;
-        code = code << 6 | (text[i] & 0x3fU);
-    }
-    bool sound = *text < 0xf8 && code >= smallest[length] && code <= 0x10ffff &&
-                 (code < 0xd800 || code > 0xdfff);
-    return sound && !is_active(code) ? length : 0;
+    wchar_t code;
+    size_t left = strnlen(text, 4), length = mbrtowc(&code, text, left, &(mbstate_t){0});
+    return length > left || code > 0x10ffff || is_active((uint32_t)code) ? 0 : length;
 }
 
 const char *inert(const char *text)
 {
     char *safe = keep(4 * strlen(text) + 1), *end = safe;
-    for (const unsigned char *at = (const unsigned char *)text; *at;) {
+    static locale_t utf8; /* only here, since elsewhere a name is just bytes */
+    utf8 = utf8 ? utf8 : newlocale(LC_CTYPE_MASK, "C.UTF-8", NULL);
+    locale_t before = uselocale(utf8);
+    for (const char *at = text; *at;) {
         size_t length = printable_length(at);
         if (length)
             end = mempcpy(end, at, length);
         else
-            end += snprintf(end, 5, "\\x%02x", *at);
+            end += snprintf(end, 5, "\\x%02x", (unsigned char)*at);
         at += length ? length : 1;
     }
+    uselocale(before);
     return safe;
 }
