@@ -14,7 +14,8 @@ execute_process(COMMAND getconf GNU_LIBC_VERSION OUTPUT_VARIABLE libc ERROR_QUIE
 string(REGEX MATCH "[0-9]+\\.[0-9]+" libc "${libc}")
 set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc})")
 if(TARGET doctor)
-  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "libelf1 | libelf1t64, libminizip1 | libminizip1t64")
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
+      "libelf1 | libelf1t64, libminizip1 | libminizip1t64, libjansson4")
 endif()
 # Only modules need these, and a module that cannot load stops nothing.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfabric1, libpmix2 | libpmix2t64")

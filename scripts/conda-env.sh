@@ -8,7 +8,7 @@ openmpi5) packages='openmpi=5.0.11 ucx=1.22 mpi4py=4.1.2 numpy python=3.12' ;;
 openmpi5-without-ucx) packages='openmpi=5.0.3' ;;
 libfabric2) packages='libfabric1=2.6' ;;
 # The oldest libfabric on offer, so that the module loads with any later one.
-manylinux) packages='gcc_impl_linux-64=13 sysroot_linux-64=2.28 libfabric=1.15.2 elfutils minizip=1.2 zlib' ;;
+manylinux) packages='gcc_impl_linux-64=13 sysroot_linux-64=2.28 libfabric=1.15.2 elfutils jansson minizip=1.2 zlib' ;;
 mpich5) packages='mpich=5.0.2 ucx=1.22 mpi4py=4.1.2 numpy python=3.12' ;;
 *)
     echo "conda-env.sh: no environment is named '${1:-}'" >&2

@@ -19,6 +19,7 @@ test,lint                              libucx-dev             has_header ucp/api
 test,lint                              libfabric-dev          has_header rdma/fabric.h
 test,lint                              libelf-dev             has_header gelf.h
 test,lint                              libminizip-dev         has_header minizip/unzip.h
+test,lint                              libjansson-dev         has_header jansson.h
 test,lint,wheel                        libpmix-dev            has_package pmix
 test                                   ucx-utils              has_command ucx_info
 test,lint,wheel                        pkg-config             has_command pkg-config

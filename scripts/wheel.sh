@@ -15,7 +15,7 @@ compiler=$sdk/bin/$(uname -m)-conda-linux-gnu-gcc
 "$compiler" -dumpspecs >"$tools/specs"
 
 # The doctor's libraries are the only ones that the repair bundles.
-python3 "$root/scripts/bundled_licences.py" "$sdk" "$tools/licences" elfutils minizip zstd
+python3 "$root/scripts/bundled_licences.py" "$sdk" "$tools/licences" elfutils jansson minizip zstd
 
 # conda-forge has no headers for PMIx, so those are the system's.
 rm -rf "$build/wheel" "$tools/unrepaired"

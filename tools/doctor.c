@@ -43,7 +43,8 @@ int doctor_main(int argc, char **argv)
     char *program = text_format("%s/" FERRULE_LIBDIR "/libexec/ferrule-doctor", prefix);
     int error = execute(program, argc, argv);
     if (error == ENOENT)
-        fputs("ferrule doctor: this build has no doctor, which needs libelf and minizip\n", stderr);
+        fputs("ferrule doctor: this build has no doctor, which needs libelf, minizip and Jansson\n",
+              stderr);
     else
         fprintf(stderr, "ferrule doctor: cannot run %s: %s\n", program, strerror(error));
     free(program);

@@ -275,7 +275,8 @@ class Ucx(DoctorTest):
 
     ENTRY = "struct entry { int (*call)(void); long padding[%d]; };"
 
-    def build_library(self, minor, optimise):
+    def build_library(self, minor, optimise, tells=True):
+        body = f"*a = 1; *b = {minor}; *c = 1;" if tells else ""
         return self.library(
             "lib/libucp.so.0",
             self.ENTRY % (1 if minor >= 16 else 2)
@@ -283,8 +284,7 @@ class Ucx(DoctorTest):
                   static struct entry entries[] = {{{{fine}}, {{fine}}}};
                   void *uct_worker_entries(void) {{ return entries; }}
                   int ucp_init_version(unsigned a, unsigned b) {{ return 0; }}
-                  void ucp_get_version(unsigned *a, unsigned *b, unsigned *c)
-                  {{ *a = 1; *b = {minor}; *c = 1; }}""",
+                  void ucp_get_version(unsigned *a, unsigned *b, unsigned *c) {{ {body} }}""",
             optimise,
         )
 
@@ -328,6 +328,15 @@ class Ucx(DoctorTest):
         self.build_library(15, "-O2")
         finding = self.assert_broken("older-ucx", "error", self.folder, app)
         self.assertIn("client.json", finding["why"])
+
+        # Neither the layout of a record nor a damaged neighbour makes a difference.
+        self.build_library(14, "-O2", tells=False)
+        record("ucx", r'{"a":{"version": "9.9"},"files":["lib\/libucp.so.0"],"version":"1.14.0"}')
+        record("client", '{"depends":[7,"ucx >=1.17"],"files":[null,"bin/app"]}')
+        record("cut", '{"version": "1.99", "files": ["lib/libucp.so.0"')
+        record("empty", "")
+        finding = self.assert_broken("older-ucx", "error", self.folder, app)
+        self.assertEqual(finding["summary"], "app was built for UCX 1.17, but gets 1.14")
 
 
 class Unloading(DoctorTest):

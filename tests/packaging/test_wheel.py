@@ -45,7 +45,7 @@ class File(unittest.TestCase):
         self.assertEqual([name for name in names if not name.startswith("ferrule")], [])
         self.assertNotRegex("\n".join(names), r"libfabric|libpmix|libcuda")
         bundled = re.findall(r"(?m)^ferrule\.libs/lib([a-z]+)", "\n".join(names))
-        self.assertEqual(sorted(bundled), ["elf", "minizip", "zstd"])
+        self.assertEqual(sorted(bundled), ["elf", "jansson", "minizip", "zstd"])
         for library in bundled:
             self.assertRegex("\n".join(names), rf"licenses/{library}\w*/(COPYING|LICENSE)")
 

@@ -4,6 +4,7 @@
  * its own to ucp_init_version().
  */
 #include <glob.h>
+#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -32,31 +33,59 @@ static version parse_version(const char *text, const char *evidence)
     return (version){major, strtol(rest + 1, NULL, 10), evidence};
 }
 
-/* What follows `marker` in the conda record that lists the file, read as a version. */
-static version from_conda(const image *file, const char *marker)
+/* What conda knows of a package. */
+typedef struct {
+    version own, ucx_wanted;
+} conda_record;
+
+static version ucx_among(const json_t *requirements, const char *evidence)
 {
+    for (size_t i = 0; i < json_array_size(requirements); i++) {
+        const char *text = json_string_value(json_array_get(requirements, i));
+        if (text && starts_with(text, "ucx >="))
+            return parse_version(text + strlen("ucx >="), evidence);
+    }
+    return (version){0};
+}
+
+/* Enters the record under the path of each file that it lists. A damaged record lists none. */
+static void read_record(const char *path, const char *prefix, table *records)
+{
+    size_t size;
+    const char *bytes = files_map(path, &size);
+    json_t *json = json_loadb(bytes, size, 0, NULL), *files = json_object_get(json, "files");
+    const char *evidence = phrase("conda's record %s", base_name(path));
+    const char *own = json_string_value(json_object_get(json, "version"));
+    conda_record *record = keep(sizeof *record);
+    record->own = parse_version(own ? own : "", evidence);
+    record->ucx_wanted = ucx_among(json_object_get(json, "depends"), evidence);
+    if (!record->ucx_wanted.evidence)
+        record->ucx_wanted = ucx_among(json_object_get(json, "constrains"), evidence);
+    for (size_t i = 0; i < json_array_size(files); i++) {
+        const char *name = json_string_value(json_array_get(files, i));
+        if (name)
+            *table_slot(records, phrase("%s/%s", prefix, name)) = record;
+    }
+    json_decref(json);
+}
+
+/* The records of a large environment take long to parse, so each is read once. */
+static conda_record from_conda(const image *file)
+{
+    static table prefixes, records;
     const char *prefix = folder_of(file->path);
     while (strcmp(prefix, "/") != 0 && !files_is_folder(phrase("%s/conda-meta", prefix)))
         prefix = folder_of(prefix);
-    version found = {0};
-    glob_t records;
-    if (strcmp(prefix, "/") == 0 || strpbrk(prefix, "*?[\\") ||
-        glob(phrase("%s/conda-meta/*.json", prefix), 0, NULL, &records) != 0)
-        return found;
-    const char *listed = phrase("\"%s\"", file->path + strlen(prefix) + 1);
-    for (size_t i = 0; i < records.gl_pathc && !found.evidence; i++) {
-        size_t size;
-        const char *text = files_map(records.gl_pathv[i], &size);
-        const char *at = text && memmem(text, size, listed, strlen(listed))
-                             ? memmem(text, size, marker, strlen(marker))
-                             : NULL;
-        size_t rest = at ? size - (size_t)(at - text) - strlen(marker) : 0;
-        if (at)
-            found = parse_version(phrase("%.*s", (int)(rest < 16 ? rest : 16), at + strlen(marker)),
-                                  phrase("conda's record %s", base_name(records.gl_pathv[i])));
+    glob_t paths;
+    if (strcmp(prefix, "/") != 0 && !strpbrk(prefix, "*?[\\") && !table_get(&prefixes, prefix) &&
+        glob(phrase("%s/conda-meta/*.json", prefix), 0, NULL, &paths) == 0) {
+        *table_slot(&prefixes, prefix) = &records;
+        for (size_t i = 0; i < paths.gl_pathc; i++)
+            read_record(paths.gl_pathv[i], prefix, &records);
+        globfree(&paths);
     }
-    globfree(&records);
-    return found;
+    const conda_record *record = table_get(&records, file->path);
+    return record ? *record : (conda_record){0};
 }
 
 static version library_version(image *library)
@@ -66,7 +95,7 @@ static version library_version(image *library)
     if (image_stores(library, "ucp_get_version", &stored) ||
         (beside && image_stores(beside, "ucp_get_version", &stored))) /* for libuct */
         return (version){stored.first, stored.second, "its code"};
-    return from_conda(library, "\"version\": \"");
+    return from_conda(library).own;
 }
 
 static version from_code(image *client)
@@ -85,7 +114,7 @@ static version client_version(const examination *exam, image *client)
 {
     version found = from_code(client);
     if (!found.evidence)
-        found = from_conda(client, "\"ucx >=");
+        found = from_conda(client).ucx_wanted;
     const char *folder = folder_of(client->path);
     for (size_t i = 0; !found.evidence && i < target_company(exam->target)->count; i++) {
         image *other = target_company(exam->target)->items[i];

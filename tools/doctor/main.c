@@ -1,4 +1,4 @@
-/* `ferrule doctor`. It is a program of its own, so that only it needs libelf and minizip. */
+/* `ferrule doctor`. It is a program of its own, so that only it needs libraries beyond libc. */
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>

@@ -1,5 +1,6 @@
 #include "report.h"
 
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,8 +14,14 @@ enum {
 
 static const char *const severity_names[] = {"note", "warning", "error"};
 
-static bool as_json, coloured, has_trees;
-static list unexamined; /* targets and reasons, by turns */
+static bool as_json, coloured;
+static json_t *trees, *unexamined;
+
+/* Jansson takes only sound UTF-8. What is null here is null in the output. */
+static json_t *string(const char *text)
+{
+    return text ? json_string(inert(text)) : json_null();
+}
 
 void report_begin(bool json)
 {
@@ -22,103 +29,73 @@ void report_begin(bool json)
     as_json = json;
     coloured =
         isatty(STDOUT_FILENO) && !(plain && *plain) && !(terminal && strcmp(terminal, "dumb") == 0);
-    if (json)
-        fputs("{\n  \"trees\": [", stdout);
+    trees = json_array();
+    unexamined = json_array();
 }
 
 void report_unexamined(const char *target, const char *reason)
 {
     progress_clear();
     fprintf(stderr, "ferrule doctor: cannot examine %s: %s\n", inert(target), inert(reason));
-    list_add(&unexamined, target);
-    list_add(&unexamined, phrase("%s", reason));
+    json_array_append_new(unexamined,
+                          json_pack("{so so}", "target", string(target), "reason", string(reason)));
 }
 
 /* JSON */
 
-static void print_string(const char *text)
+static json_t *strings(const list *texts)
 {
-    if (!text) {
-        fputs("null", stdout);
-        return;
-    }
-    putchar('"');
-    for (text = inert(text); *text; text++) {
-        if (*text == '"' || *text == '\\')
-            putchar('\\');
-        putchar(*text);
-    }
-    putchar('"');
+    json_t *array = json_array();
+    for_each (const char, text, *texts)
+        json_array_append_new(array, string(text));
+    return array;
 }
 
-static void print_member(const char *before, const char *name, const char *value)
+static json_t *library_as_json(const char *name, const object *found, const object *asker)
 {
-    printf("%s\"%s\": ", before, name);
-    print_string(value);
+    return json_pack("{so so so so}", "name", string(name), "path",
+                     string(found ? found->file->shown : NULL), "found_through",
+                     string(found ? describe_route(found) : NULL), "needed_by",
+                     string(asker ? asker->file->shown : NULL));
 }
 
-static void print_strings(const char *name, const list *strings)
+static json_t *tree_as_json(const process *loaded)
 {
-    printf(",\n     \"%s\": [", name);
-    for (size_t i = 0; i < strings->count; i++) {
-        fputs(i ? ", " : "", stdout);
-        print_string(strings->items[i]);
-    }
-    putchar(']');
-}
-
-static void print_json_library(const char **before, const char *name, const object *found,
-                               const object *asker)
-{
-    print_member(*before, "name", name);
-    print_member(", ", "path", found ? found->file->shown : NULL);
-    print_member(", ", "found_through", found ? describe_route(found) : NULL);
-    print_member(", ", "needed_by", asker ? asker->file->shown : NULL);
-    putchar('}');
-    *before = ",\n      {";
-}
-
-static void print_json_tree(const process *loaded)
-{
-    print_member(has_trees ? ",\n    {" : "\n    {", "file", loaded->root->file->shown);
-    fputs(", \"libraries\": [", stdout);
-    const char *before = "\n      {";
+    json_t *libraries = json_array();
     for (size_t i = loaded->first; i < loaded->objects.count; i++) {
         const object *one = loaded->objects.items[i];
+        const char *name = one->names.count ? one->names.items[0] : one->path;
         if (one != loaded->root)
-            print_json_library(&before, one->names.count ? one->names.items[0] : one->path, one,
-                               one->loader);
+            json_array_append_new(libraries, library_as_json(name, one, one->loader));
         for_each (const need, wanted, one->needs) {
             if (!wanted->found)
-                print_json_library(&before, wanted->name, NULL, one);
+                json_array_append_new(libraries, library_as_json(wanted->name, NULL, one));
         }
     }
-    fputs("]}", stdout);
+    return json_pack("{so so}", "file", string(loaded->root->file->shown), "libraries", libraries);
+}
+
+static json_t *finding_as_json(const finding *one)
+{
+    return json_pack("{ss ss so so so so so so so}", "severity", severity_names[one->severity],
+                     "kind", one->kind, "summary", string(one->summary), "file", string(one->file),
+                     "why", string(one->why), "consequence", string(one->consequence), "cure",
+                     string(one->cure), "chain", strings(&one->chain), "also",
+                     strings(&one->others));
 }
 
 static void print_json(const list *findings, size_t files, const size_t counts[SEVERITIES])
 {
-    fputs("],\n  \"findings\": [", stdout);
-    for (size_t i = 0; i < findings->count; i++) {
-        const finding *one = findings->items[i];
-        print_member(i ? ",\n    {" : "\n    {", "severity", severity_names[one->severity]);
-        const char *const members[][2] = {
-            {"kind", one->kind}, {"summary", one->summary},         {"file", one->file},
-            {"why", one->why},   {"consequence", one->consequence}, {"cure", one->cure}};
-        for (size_t m = 0; m < LENGTH(members); m++)
-            print_member(",\n     ", members[m][0], members[m][1]);
-        print_strings("chain", &one->chain);
-        print_strings("also", &one->others);
-        putchar('}');
-    }
-    fputs("],\n  \"unexamined\": [", stdout);
-    for (size_t i = 0; i < unexamined.count; i += 2) {
-        print_member(i ? ", {" : "{", "target", unexamined.items[i]);
-        print_member(", ", "reason", unexamined.items[i + 1]);
-        putchar('}');
-    }
-    printf("],\n  \"files\": %zu, \"errors\": %zu, \"warnings\": %zu, \"notes\": %zu\n}\n", files,
-           counts[ERROR], counts[WARNING], counts[NOTE]);
+    json_t *found = json_array();
+    for_each (const finding, one, *findings)
+        json_array_append_new(found, finding_as_json(one));
+    json_t *report =
+        json_pack("{sO so sO si si si si}", "trees", trees, "findings", found, "unexamined",
+                  unexamined, "files", (int)files, "errors", (int)counts[ERROR], "warnings",
+                  (int)counts[WARNING], "notes", (int)counts[NOTE]);
+    json_dumpf(report, stdout, JSON_INDENT(2));
+    putchar('\n');
+    json_decref(report);
 }
 
 /* Text */
@@ -150,13 +127,12 @@ void report_tree(const process *loaded)
 {
     progress_clear();
     if (as_json) {
-        print_json_tree(loaded);
+        json_array_append_new(trees, tree_as_json(loaded));
     } else {
         puts(paint("1", inert(loaded->root->file->shown)));
         print_branches(loaded, loaded->root, 1);
         putchar('\n');
     }
-    has_trees = true;
 }
 
 static void print_line(const char *label, const char *text)
@@ -212,7 +188,7 @@ void report_end(size_t files, size_t counts[SEVERITIES])
     }
     if (as_json)
         print_json(findings, files, counts);
-    else if (files || !unexamined.count)
+    else if (files || !json_array_size(unexamined))
         printf("Examined %s: %s, %s, %s.\n", counted(files, "file"),
                counted(counts[ERROR], "error"), counted(counts[WARNING], "warning"),
                counted(counts[NOTE], "note"));

@@ -1,4 +1,4 @@
-/* The report for programs. */
+/* The report for programs. It uses no JSON library, since the command builds with libc alone. */
 #include "info.h"
 
 #include <stdbool.h>
