@@ -47,8 +47,9 @@ def print_footprints(bench: Bench, wanted: re.Pattern[str]) -> None:
 def print_survey(bench: Bench, wanted: re.Pattern[str], plots: Path) -> None:
     survey = Survey(bench, wanted, behind=[])
     for place in ROUTES:
-        picture = plot.picture(place, survey.print_sizes(place))
-        (plots / f"{place.lower().replace(' ', '-')}.svg").write_text(picture)
+        plot.draw(
+            place, survey.print_sizes(place), plots / f"{place.lower().replace(' ', '-')}.svg"
+        )
         survey.print_others(place)
     survey.print_verdict()
     print(f"The plots are in {plots}")

@@ -55,8 +55,10 @@ class Bench(unittest.TestCase):
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
         for name in "shared-memory", "tcp":
-            lines = ElementTree.parse(self.build / f"bench/{name}.svg").findall(".//{*}polyline")
-            self.assertEqual(sum(len(line.get("points").split()) for line in lines), 4)
+            paths = ElementTree.parse(self.build / f"bench/{name}.svg").findall(".//{*}path")
+            drawn = [p.get("d") for p in paths if p.get("stroke") == "rgb( 30, 100, 200)"]
+            # Each curve is a path's last stroke. The one before it is the legend's sample.
+            self.assertEqual([path.split("M")[-1].count(",") for path in drawn], [2, 2])
 
 
 if __name__ == "__main__":

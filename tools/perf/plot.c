@@ -1,4 +1,7 @@
-/* A sweep as an SVG picture, with both axes logarithmic. */
+/*
+ * A sweep as an SVG picture, with both axes logarithmic. It uses no plotting library or program,
+ * since the command builds with libc alone and the wheel needs nothing installed beside it.
+ */
 #include "perf/sweep.h"
 
 #include <inttypes.h>
