@@ -90,17 +90,17 @@ static FR_NOINLINE ucs_status_ptr_t check_and_send(fr_ep *ep, unsigned id, const
     return result;
 }
 
-FR_INLINE ucs_status_ptr_t send_briefly_if_possible(fr_ep *ep, unsigned id, const void *header,
-                                                    size_t header_length, const void *buffer,
-                                                    size_t count, const ucp_request_param_t *param)
+FR_INLINE ucs_status_ptr_t send_short_if_possible(fr_ep *ep, unsigned id, const void *header,
+                                                  size_t header_length, const void *buffer,
+                                                  size_t count, const ucp_request_param_t *param)
 {
     size_t length = 0;
-    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
+    fr_channel *channel = fr_call_short_send(ep, UCP_FEATURE_AM, buffer, count, param, &length);
     fr_am_envelope envelope = {(uint16_t)id, FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0),
                                header, header_length, false};
     bool sound = id <= UINT16_MAX && (!header_length || (header && fr_all_memory_is_host()));
-    if (channel && sound && fr_am_send_brief(channel, &envelope, buffer, length))
-        return fr_call_end_brief(channel);
+    if (channel && sound && fr_am_send_short(channel, &envelope, buffer, length))
+        return fr_channel_notify_short(channel);
     return check_and_send(ep, id, header, header_length, buffer, count, param);
 }
 
@@ -109,8 +109,8 @@ ucs_status_ptr_t ucp_am_send_nbx(ucp_ep_h ep, unsigned id, const void *header, s
                                  const void *buffer, size_t count, const ucp_request_param_t *param)
 {
     return header_length
-               ? send_briefly_if_possible(ep, id, header, header_length, buffer, count, param)
-               : send_briefly_if_possible(ep, id, NULL, 0, buffer, count, param);
+               ? send_short_if_possible(ep, id, header, header_length, buffer, count, param)
+               : send_short_if_possible(ep, id, NULL, 0, buffer, count, param);
 }
 
 static bool receive_at_once(fr_worker *worker, void *data, void *buffer, size_t count,
@@ -131,15 +131,16 @@ static ucs_status_ptr_t receive_by_request(fr_worker *worker, void *data, void *
     fr_request *request = fr_call_begin(worker, param, FR_REQUEST_AM_RECV);
     if (!request)
         return UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
-    bool is_offer = fr_am_is_offer(data);
+    bool is_rendezvous = fr_am_is_rendezvous(data);
     ucs_status_t status = fr_call_open(request, UCP_FEATURE_AM, buffer, count, param, true);
-    if (status == UCS_OK && is_offer && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+    if (status == UCS_OK && is_rendezvous &&
+        (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
         status = UCS_ERR_NO_RESOURCE;
     if (status != UCS_OK)
         return fr_call_refuse(request, status);
 
     fr_am_receive(worker, data, request);
-    if (is_offer) /* MPICH cannot cope with one that is over at once, as an empty one is */
+    if (is_rendezvous) /* MPICH cannot cope with one that is over at once, as an empty one is */
         fr_call_postpone(request);
     return fr_call_end(request, param);
 }

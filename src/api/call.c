@@ -2,8 +2,6 @@
 
 #include <sched.h>
 
-#include "mem/device_cursor.h"
-
 /* A handle to device memory says no more than the driver will, which has to be asked anyway. */
 ucs_memory_type_t fr_call_claimed_type(const ucp_request_param_t *param, const void *buffer)
 {
@@ -35,12 +33,6 @@ fr_channel *fr_call_forced_shortcut(fr_ep *ep, uint64_t feature, const void *buf
                    (!*length || proves_to_be_on_host(param, buffer))
                ? ep->channel
                : NULL;
-}
-
-FR_NOINLINE ucs_status_ptr_t fr_call_announce(fr_channel *channel)
-{
-    fr_ring_link_announce(channel->link);
-    return NULL;
 }
 
 ucs_status_ptr_t fr_call_refuse(fr_request *request, ucs_status_t status)
@@ -107,7 +99,7 @@ void fr_call_postpone(fr_request *request)
         return;
     request->result = fr_request_status(request);
     fr_request_publish(request, UCS_INPROGRESS);
-    fr_worker_add_chore(worker, &worker->deferred, &request->node);
+    fr_channel_set_defer(&worker->channels, &worker->postponed, &request->node);
 }
 
 static void report_result(const fr_request *request, const ucp_request_param_t *param)
@@ -137,7 +129,7 @@ ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_pa
 ucs_status_t fr_call_check_may_wait(fr_worker *worker)
 {
     fr_worker_lock(worker);
-    bool in_callback = worker->depth;
+    bool in_callback = worker->channels.depth;
     fr_worker_unlock(worker);
     return in_callback ? fr_fail(UCS_ERR_BUSY, "a callback cannot wait; use a non-blocking call")
                        : UCS_OK;

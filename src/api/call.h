@@ -9,7 +9,7 @@
 #define FR_API_CALL_H
 
 #include "base/log.h"
-#include "worker/endpoint.h"
+#include "proto/state.h"
 
 /* Ours, in `op_attr_mask`: the callback is of the older kind, without user data. */
 #define FR_OP_ATTR_LEGACY (UINT32_C(1) << 31)
@@ -105,8 +105,8 @@ FR_INLINE bool fr_call_is_simple(const fr_worker *worker, uint64_t feature, uint
                      fr_call_is_plain(param, buffer, count, length));
 }
 
-/* The endpoint's connection, if this send may try fr_channel_send_brief(). */
-FR_INLINE fr_channel *fr_call_brief_send(const fr_ep *ep, uint64_t feature, const void *buffer,
+/* The endpoint's connection, if this send may try fr_channel_send_short(). */
+FR_INLINE fr_channel *fr_call_short_send(const fr_ep *ep, uint64_t feature, const void *buffer,
                                          size_t count, const ucp_request_param_t *param,
                                          size_t *length)
 {
@@ -115,17 +115,9 @@ FR_INLINE fr_channel *fr_call_brief_send(const fr_ep *ep, uint64_t feature, cons
         return NULL;
     fr_channel *channel =
         ep->channel; /* only now is it known that no other thread can change this */
-    return fr_likely(channel && *length < channel->brief_limit && !fr_worker_inherited(ep->worker))
+    return fr_likely(channel && *length < channel->short_limit && !fr_worker_inherited(ep->worker))
                ? channel
                : NULL;
-}
-
-ucs_status_ptr_t fr_call_announce(fr_channel *channel);
-
-/* What a call returns once such a send has gone. */
-FR_INLINE ucs_status_ptr_t fr_call_end_brief(fr_channel *channel)
-{
-    return fr_ring_link_must_announce(channel->link) ? fr_call_announce(channel) : NULL;
 }
 
 /* fr_call_shortcut() for a caller that cannot take a request, so that connecting is worth a try. */
@@ -151,10 +143,10 @@ FR_INLINE fr_request *fr_call_take_request(fr_worker *worker, const ucp_request_
     fr_request *request;
     if (fr_unlikely(attributes & UCP_OP_ATTR_FIELD_REQUEST)) {
         request = fr_request_of(param->request);
-        request->pool = &worker->requests;
+        request->pool = &worker->channels.requests;
         flags |= FR_REQUEST_EXTERNAL;
-    } else if (fr_likely(worker->requests.free)) {
-        request = fr_request_pop(&worker->requests);
+    } else if (fr_likely(worker->channels.requests.free)) {
+        request = fr_request_pop(&worker->channels.requests);
     } else {
         return NULL;
     }
@@ -171,8 +163,9 @@ FR_INLINE fr_request *fr_call_take_request(fr_worker *worker, const ucp_request_
 FR_INLINE fr_request *fr_call_begin(fr_worker *worker, const ucp_request_param_t *param,
                                     fr_request_kind kind)
 {
-    if (fr_unlikely(!worker->requests.free) && !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
-        !fr_request_pool_grow(&worker->requests))
+    if (fr_unlikely(!worker->channels.requests.free) &&
+        !(param->op_attr_mask & UCP_OP_ATTR_FIELD_REQUEST) &&
+        !fr_request_pool_grow(&worker->channels.requests))
         return NULL;
     return fr_call_take_request(worker, param, kind, FR_REQUEST_STARTING);
 }
@@ -224,7 +217,7 @@ ucs_status_ptr_t fr_call_end_completed(fr_request *request, const ucp_request_pa
 /* The value to return: the handle, or the status if the request is complete already. */
 FR_INLINE ucs_status_ptr_t fr_call_end(fr_request *request, const ucp_request_param_t *param)
 {
-    request->flags &= (uint16_t)~FR_REQUEST_STARTING;
+    request->flags &= ~(uint32_t)FR_REQUEST_STARTING;
     if (atomic_load_explicit(&request->status, memory_order_relaxed) == UCS_INPROGRESS)
         return fr_request_handle(request);
     return fr_call_end_completed(request, param);

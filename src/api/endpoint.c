@@ -1,5 +1,4 @@
 #include "api/sockaddr.h"
-#include "channel/flush.h"
 #include "proto/stream.h"
 #include "transport/address.h"
 #include "worker/listener.h"
@@ -105,7 +104,7 @@ static ucs_status_t flush_unconnected(const fr_ep *ep)
 
 static ucs_status_ptr_t flush(fr_ep *ep, const ucp_request_param_t *param)
 {
-    bool yield = fr_flush_should_yield(ep->worker);
+    bool yield = fr_flush_should_yield(&ep->worker->channels);
     if ((!ep->channel || fr_flush_is_needless(ep->channel)) && !yield &&
         !(param->op_attr_mask & UCP_OP_ATTR_FLAG_NO_IMM_CMPL))
         return UCS_STATUS_PTR(ep->channel ? UCS_OK : flush_unconnected(ep));

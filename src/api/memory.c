@@ -1,7 +1,7 @@
 #include <stdlib.h>
 
 #include "api/call.h"
-#include "mem/rkey.h"
+#include "proto/rma.h"
 
 #define ALL_ACCESS                                                                               \
     (UCP_MEM_MAP_PROT_LOCAL_READ | UCP_MEM_MAP_PROT_LOCAL_WRITE | UCP_MEM_MAP_PROT_REMOTE_READ | \
@@ -98,9 +98,12 @@ void ucp_memh_buffer_release(void *buffer, const ucp_memh_buffer_release_params_
 ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h *rkey_p)
 {
     FR_REQUIRE(ep && rkey_buffer && rkey_p, "ucp_ep_rkey_unpack was given a null pointer");
-    fr_worker_lock(ep->worker);
-    ucs_status_t status = fr_rkey_unpack(ep, rkey_buffer, rkey_p);
-    fr_worker_unlock(ep->worker);
+    ucs_status_t status = fr_rkey_unpack(rkey_buffer, rkey_p);
+    if (status == UCS_OK) {
+        fr_worker_lock(ep->worker);
+        fr_rma_map_key(ep, *rkey_p);
+        fr_worker_unlock(ep->worker);
+    }
     return status;
 }
 

@@ -38,10 +38,10 @@ void ucp_worker_print_info(ucp_worker_h worker, FILE *stream)
         fprintf(stream, "#                 address: %zu bytes\n", length);
         free(address);
     }
-    for (unsigned i = 0; i < worker->transports.route_count; i++) {
+    for (unsigned i = 0; i < worker->channels.transports.route_count; i++) {
         char text[FR_ROUTE_TEXT];
         fprintf(stream, "#            listening at: %s\n",
-                fr_route_text(&worker->transports.routes[i], text));
+                fr_route_text(&worker->channels.transports.routes[i], text));
     }
     fprintf(stream, "#\n");
 }

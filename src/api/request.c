@@ -38,11 +38,11 @@ static FR_NOINLINE void release_any(fr_request *request, bool keep_callback)
     unsigned flags = request->flags & (keep_callback ? ~0U : ~(unsigned)FR_REQUEST_CALLBACK);
     if (fr_unlikely(flags & (FR_REQUEST_RELEASED | FR_REQUEST_EXTERNAL)) &&
         ((flags & FR_REQUEST_RELEASED) || is_foreign(request)))
-        request->flags = (uint16_t)flags;
+        request->flags = flags;
     else if (fr_likely(fr_request_status(request) != UCS_INPROGRESS))
         fr_request_put(request);
     else
-        request->flags = (uint16_t)(flags | FR_REQUEST_RELEASED);
+        request->flags = flags | FR_REQUEST_RELEASED;
     fr_worker_unlock(worker);
 }
 
@@ -72,7 +72,7 @@ void ucp_request_release(void *request)
 void *ucp_request_alloc(ucp_worker_h worker)
 {
     fr_worker_lock(worker);
-    fr_request *request = fr_request_get(&worker->requests, FR_REQUEST_SEND, 0);
+    fr_request *request = fr_request_get(&worker->channels.requests, FR_REQUEST_SEND, 0);
     if (request)
         fr_request_publish(request, UCS_OK);
     fr_worker_unlock(worker);
@@ -82,9 +82,9 @@ void *ucp_request_alloc(ucp_worker_h worker)
 /* MPICH passes a stale pointer when it cancels a send to itself, so none is read on trust. */
 static bool is_posted(fr_worker *worker, const fr_request *request)
 {
-    if (fr_request_pool_owns(&worker->requests, request))
+    if (fr_request_pool_owns(&worker->channels.requests, request))
         return request->flags & FR_REQUEST_POSTED;
-    fr_list_each (at, &worker->posted.list) {
+    fr_list_each (at, &fr_tags_of(worker)->posted.list) {
         if (fr_request_at(at) == request)
             return true;
     }
@@ -98,7 +98,7 @@ void ucp_request_cancel(ucp_worker_h worker, void *request)
     fr_request *receive = fr_request_of(request);
     fr_worker_lock(worker);
     if (is_posted(worker, receive)) {
-        fr_posted_remove(&worker->posted, receive);
+        fr_posted_remove(&fr_tags_of(worker)->posted, receive);
         fr_request_complete(receive, UCS_ERR_CANCELED);
     }
     fr_worker_unlock(worker);

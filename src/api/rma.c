@@ -1,10 +1,8 @@
-#include "proto/rma.h"
+#include "proto/atomic.h"
 
 #include <inttypes.h>
 
 #include "api/call.h"
-#include "channel/flush.h"
-#include "mem/device_cursor.h"
 
 /* Where the access can be made with loads and stores, with no request; or null. */
 FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint64_t address,
@@ -131,7 +129,7 @@ FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t coun
     if (fr_unlikely(!there))
         return transfer(ep, buffer, count, address, key, param, is_get);
     fr_copy(is_get ? (void *)buffer : there, is_get ? there : buffer, length);
-    return is_get && fr_unlikely(!fr_rkey_stood(key)) ? refuse_stale() : NULL;
+    return is_get && fr_unlikely(!fr_rkey_was_valid(key)) ? refuse_stale() : NULL;
 }
 
 /* Apart, because saving registers around the lock would be a fifth of an access without one. */
@@ -208,7 +206,7 @@ static ucs_status_t fetch_operand(fr_memory *memory, const void *buffer, size_t 
 /*
  * An atomic that fetches nothing and cannot leave at once must return a request, or a program would
  * take it for done. But OpenSHMEM neither waits for that nor frees it. So a caller that has no use
- * for a request of its own is given the endpoint's ticket, which cannot leak.
+ * for a request of its own is given the endpoint's shared one, which cannot leak.
  */
 static bool wants_own_request(const fr_request *request, const ucp_request_param_t *param)
 {
@@ -230,7 +228,7 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
         if (!reply)
             return NULL;
         fr_atomic_store(reply, old, atomic->size);
-        return fr_likely(fr_rkey_stood(key)) ? NULL : refuse_stale();
+        return fr_likely(fr_rkey_was_valid(key)) ? NULL : refuse_stale();
     }
 
     ucs_status_ptr_t failure;
@@ -238,12 +236,12 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
         fr_call_begin_on(ep, atomic_feature(atomic), reply, reply ? 1 : 0, param, true, &failure);
     if (!request)
         return failure;
-    fr_rma_atomic(ep->channel, request, key, address, atomic,
-                  param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+    fr_atomic_start(ep->channel, request, key, address, atomic,
+                    param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
     if (reply || fr_request_status(request) != UCS_INPROGRESS || wants_own_request(request, param))
         return end_access(ep, request, fr_request_status(request), param);
     fr_call_end(request, param);
-    return fr_request_handle(fr_ep_ticket(ep, request));
+    return fr_request_handle(fr_ep_share_request(ep, request));
 }
 
 FR_INLINE const fr_channel *atomic_shortcut(const fr_ep *ep, const fr_atomic *atomic,

@@ -34,9 +34,9 @@ ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t cou
                                      const ucp_request_param_t *param)
 {
     size_t length;
-    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
+    fr_channel *channel = fr_call_short_send(ep, UCP_FEATURE_STREAM, buffer, count, param, &length);
     if (channel && length && fr_stream_send_now(channel, buffer, length, true))
-        return fr_call_end_brief(channel);
+        return fr_channel_notify_short(channel);
     return lock_and_send(ep, buffer, count, param);
 }
 
@@ -51,7 +51,7 @@ static ucs_status_ptr_t receive_bytes(fr_ep *ep, void *buffer, size_t count, siz
         return fr_call_refuse(request, status);
 
     ucp_datatype_t datatype = fr_call_datatype(param);
-    request->element_size =
+    *fr_stream_element_size(request) =
         fr_datatype_is_contiguous(datatype) ? fr_max(datatype >> UCP_DATATYPE_SHIFT, 1) : 1;
     if (FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_FLAGS, flags, 0) & UCP_STREAM_RECV_FLAG_WAITALL)
         request->flags |= FR_REQUEST_WAITALL;
@@ -85,7 +85,7 @@ ucs_status_ptr_t ucp_stream_recv_data_nb(ucp_ep_h ep, size_t *length)
     if (fr_worker_inherited(ep->worker))
         return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(ep->worker);
-    ucs_status_ptr_t result = fr_stream_borrow(ep, length);
+    ucs_status_ptr_t result = fr_stream_hand_out(ep, length);
     if (!result && ep->ended)
         result = UCS_STATUS_PTR(ep->status);
     fr_worker_unlock(ep->worker);
@@ -97,11 +97,11 @@ void ucp_stream_data_release(ucp_ep_h ep, void *data)
     if (!UCS_PTR_IS_PTR(data))
         return;
     (void)ep; /* it may be closed by now */
-    fr_worker *worker = fr_message_marked(data)->channel->worker;
+    fr_worker *worker = fr_worker_of_channel(fr_message_marked(data)->channel);
     if (fr_worker_inherited(worker))
         return;
     fr_worker_lock(worker);
-    fr_stream_give_back(worker, data);
+    fr_stream_release(worker, data);
     fr_worker_unlock(worker);
 }
 
@@ -114,8 +114,8 @@ ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_e
         return status;
     size_t count = 0;
     fr_worker_lock(worker);
-    while (count < max_eps && !fr_list_empty(&worker->ready_streams)) {
-        fr_ep *ep = fr_list_pop(&worker->ready_streams, fr_ep, ready_node);
+    while (count < max_eps && !fr_list_empty(&fr_worker_state_of(worker)->ready_streams)) {
+        fr_ep *ep = fr_list_pop(&fr_worker_state_of(worker)->ready_streams, fr_ep, ready_node);
         poll_eps[count++] = (ucp_stream_poll_ep_t){.ep = ep, .user_data = ep->user_data};
     }
     fr_worker_unlock(worker);

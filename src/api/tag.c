@@ -2,24 +2,10 @@
 
 #include "api/call.h"
 
-static bool send_forced(fr_ep *ep, const void *buffer, size_t count, ucp_tag_t tag,
-                        const ucp_request_param_t *param)
-{
-    size_t length;
-    fr_channel *channel =
-        fr_call_forced_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
-    return channel &&
-           length < fr_channel_rendezvous_from(channel,
-                                               param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL) &&
-           fr_tag_send_now(channel, buffer, length, tag);
-}
-
 static FR_NOINLINE ucs_status_ptr_t send_by_request(fr_ep *ep, const void *buffer, size_t count,
                                                     ucp_tag_t tag, const ucp_request_param_t *param,
                                                     bool synchronous)
 {
-    if (!synchronous && send_forced(ep, buffer, count, tag, param))
-        return NULL;
     ucs_status_ptr_t failure;
     fr_request *request =
         fr_call_begin_on(ep, UCP_FEATURE_TAG, buffer, count, param, false, &failure);
@@ -36,10 +22,12 @@ static FR_NOINLINE ucs_status_ptr_t send_message(fr_ep *ep, const void *buffer, 
     fr_worker *worker = ep->worker;
     fr_worker_lock(worker);
     size_t length;
-    fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    fr_channel *channel = fr_call_send_shortcut(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    bool quickly = param->op_attr_mask & UCP_OP_ATTR_FLAG_FAST_CMPL;
+    bool eager = channel && (length < channel->quick_limit ||
+                             length < fr_channel_rendezvous_from(channel, quickly));
     ucs_status_ptr_t result = NULL;
-    if (fr_unlikely(!channel || length >= channel->quick_limit ||
-                    !fr_tag_send_now(channel, buffer, length, tag)))
+    if (fr_unlikely(!eager || !fr_tag_send_now(channel, buffer, length, tag, false)))
         result = send_by_request(ep, buffer, count, tag, param, false);
     fr_worker_unlock(worker);
     return result;
@@ -49,9 +37,9 @@ ucs_status_ptr_t ucp_tag_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                   const ucp_request_param_t *param)
 {
     size_t length;
-    fr_channel *channel = fr_call_brief_send(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
-    if (fr_likely(channel && fr_tag_send_brief(channel, buffer, length, tag)))
-        return fr_call_end_brief(channel);
+    fr_channel *channel = fr_call_short_send(ep, UCP_FEATURE_TAG, buffer, count, param, &length);
+    if (fr_likely(channel && fr_tag_send_now(channel, buffer, length, tag, true)))
+        return fr_channel_notify_short(channel);
     return send_message(ep, buffer, count, tag, param);
 }
 
@@ -78,8 +66,8 @@ static FR_NOINLINE ucs_status_ptr_t receive_by_request(fr_worker *worker, void *
     if (fr_unlikely(status != UCS_OK))
         return fr_call_refuse(request, status);
     if (fr_unlikely(param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL) &&
-        !fr_tag_completes_at_once(message ? message
-                                          : fr_unexpected_find(&worker->unexpected, tag, mask)))
+        !fr_tag_completes_at_once(
+            message ? message : fr_unexpected_find(&fr_tags_of(worker)->unexpected, tag, mask)))
         return fr_call_refuse(request, UCS_ERR_NO_RESOURCE);
 
     if (message) {
@@ -116,12 +104,13 @@ FR_INLINE ucs_status_ptr_t receive(fr_worker *worker, void *buffer, size_t count
         return UCS_STATUS_PTR(fr_call_refuse_child());
     fr_worker_lock(worker);
     ucs_status_ptr_t result = NULL;
-    fr_message *message = probed ? probed : fr_unexpected_oldest_if(&worker->unexpected, tag, mask);
+    fr_message *message =
+        probed ? probed : fr_unexpected_oldest_if(&fr_tags_of(worker)->unexpected, tag, mask);
     if (needs_no_request(worker, message, buffer, count, param)) {
         if (probed)
             fr_list_remove(&message->node);
         else
-            fr_unexpected_remove(&worker->unexpected, message);
+            fr_unexpected_remove(&fr_tags_of(worker)->unexpected, message);
         if (FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_RECV_INFO, recv_info.tag_info, NULL))
             *param->recv_info.tag_info = (ucp_tag_recv_info_t){message->tag, message->length};
         fr_tag_collect(worker, message, buffer);
@@ -146,13 +135,13 @@ ucs_status_ptr_t ucp_tag_recv_nbx(ucp_worker_h worker, void *buffer, size_t coun
     fr_request *request = NULL;
     if (fr_call_is_simple(worker, UCP_FEATURE_TAG, UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL, buffer, count,
                           param, &length) &&
-        fr_likely(fr_list_empty(&worker->unexpected.list)))
+        fr_likely(fr_list_empty(&fr_tags_of(worker)->unexpected.list)))
         request = fr_call_take_request(worker, param, FR_REQUEST_TAG_RECV, 0);
     if (fr_unlikely(!request))
         return receive_match(worker, buffer, count, tag, tag_mask, param);
 
     fr_cursor_span(&request->data, buffer, length);
-    fr_posted_add(&worker->posted, request, tag, tag_mask);
+    fr_posted_add(&fr_tags_of(worker)->posted, request, tag, tag_mask);
     return fr_request_handle(request);
 }
 
@@ -168,13 +157,13 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
                                    int remove, ucp_tag_recv_info_t *info)
 {
     fr_worker_lock(worker);
-    fr_message *message = fr_unexpected_find(&worker->unexpected, tag, tag_mask);
-    worker->failed_probes += !message;
+    fr_message *message = fr_unexpected_find(&fr_tags_of(worker)->unexpected, tag, tag_mask);
+    fr_tags_of(worker)->failed_probes += !message;
     if (message && info)
         *info = (ucp_tag_recv_info_t){message->tag, message->length};
     if (message && remove) {
-        fr_unexpected_remove(&worker->unexpected, message);
-        fr_list_append(&worker->lent, &message->node);
+        fr_unexpected_remove(&fr_tags_of(worker)->unexpected, message);
+        fr_message_hand_out(worker, message);
     }
     fr_worker_unlock(worker);
     return message;

@@ -16,7 +16,7 @@ ucs_status_t ucp_worker_get_efd(ucp_worker_h worker, int *fd)
         return status;
     if (worker->outer_epoll >= 0)
         return fr_fail(UCS_ERR_UNSUPPORTED, "a worker made with event_fd reports events there");
-    *fd = worker->transports.poller.fd;
+    *fd = worker->channels.transports.poller.fd;
     return UCS_OK;
 }
 
@@ -36,7 +36,7 @@ ucs_status_t ucp_worker_wait(ucp_worker_h worker)
 {
     ucs_status_t status = ucp_worker_arm(worker);
     if (status == UCS_OK)
-        fr_fd_poll(worker->transports.poller.fd, POLLIN, -1);
+        fr_fd_poll(worker->channels.transports.poller.fd, POLLIN, -1);
     return status == UCS_ERR_BUSY ? UCS_OK : status;
 }
 
@@ -44,7 +44,7 @@ ucs_status_t ucp_worker_signal(ucp_worker_h worker)
 {
     ucs_status_t status = check_wakeup(worker);
     if (status == UCS_OK)
-        fr_transports_signal(&worker->transports);
+        fr_transports_signal(&worker->channels.transports);
     return status;
 }
 

@@ -3,7 +3,6 @@
 
 #include "api/call.h"
 #include "base/system.h"
-#include "channel/flush.h"
 #include "proto/dispatch.h"
 #include "transport/address.h"
 
@@ -26,7 +25,8 @@ static ucs_status_t join_epoll(fr_worker *worker, const ucp_worker_params_t *par
     struct epoll_event event = {
         .events = EPOLLIN | (events & UCP_WAKEUP_EDGE ? EPOLLET : 0),
         .data.ptr = FR_FIELD(params, UCP_WORKER_PARAM_FIELD_USER_DATA, user_data, NULL)};
-    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->transports.poller.fd, &event) != 0)
+    if (epoll_ctl(params->event_fd, EPOLL_CTL_ADD, worker->channels.transports.poller.fd, &event) !=
+        0)
         return fr_system_failure("add the worker to the epoll descriptor in event_fd");
     worker->outer_epoll = params->event_fd;
     return UCS_OK;
@@ -48,7 +48,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     if (status != UCS_OK)
         return status;
     context->holders++;
-    worker->am_alignment = fr_max(alignment, 1);
+    fr_worker_state_of(worker)->am.alignment = fr_max(alignment, 1);
     worker->client_id = FR_FIELD(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     name_worker(worker, FR_FIELD(params, UCP_WORKER_PARAM_FIELD_NAME, name, NULL));
     if ((params->field_mask & UCP_WORKER_PARAM_FIELD_EVENT_FD) &&
@@ -84,8 +84,8 @@ ucs_status_t ucp_worker_query(ucp_worker_h worker, ucp_worker_attr_t *attr)
     if (!(attr->field_mask & UCP_WORKER_ATTR_FIELD_ADDRESS))
         return UCS_OK;
     uint32_t flags = FR_FIELD(attr, UCP_WORKER_ATTR_FIELD_ADDRESS_FLAGS, address_flags, 0);
-    fr_contact *contact =
-        fr_transports_describe(&worker->transports, flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
+    fr_contact *contact = fr_transports_describe(&worker->channels.transports,
+                                                 flags & UCP_WORKER_ADDRESS_FLAG_NET_ONLY);
     void *address = contact ? calloc(1, FR_ADDRESS_ROOM) : NULL;
     if (address) {
         attr->address = address;
@@ -132,7 +132,7 @@ unsigned ucp_worker_progress(ucp_worker_h worker)
 ucs_status_t ucp_worker_fence(ucp_worker_h worker)
 {
     fr_worker_lock(worker);
-    fr_flush_fence(worker);
+    fr_flush_fence(&worker->channels);
     fr_worker_unlock(worker);
     return UCS_OK;
 }
@@ -146,8 +146,8 @@ ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_par
     ucs_status_ptr_t result = UCS_STATUS_PTR(UCS_ERR_NO_MEMORY);
     fr_request *request = fr_call_begin(worker, param, FR_REQUEST_SEND);
     if (request) {
-        fr_flush_worker(worker, request);
-        if (fr_flush_should_yield(worker))
+        fr_flush_all(&worker->channels, request);
+        if (fr_flush_should_yield(&worker->channels))
             fr_call_postpone(request);
         result = fr_call_end(request, param);
     }

@@ -7,19 +7,19 @@
 #include "base/compiler.h"
 
 /* The most that is copied without a call. A path with no calls needs to save no registers. */
-#define FR_BRIEF ((size_t)32)
+#define FR_SHORT ((size_t)32)
 
 /* Moves between `width` and twice `width` bytes. Both ends are loaded before either is stored. */
 FR_INLINE void fr_copy_ends(char *to, const char *from, size_t length, size_t width)
 {
-    char first[FR_BRIEF], last[FR_BRIEF];
+    char first[FR_SHORT], last[FR_SHORT];
     memcpy(first, from, width);
     memcpy(last, from + length - width, width);
     memcpy(to, first, width);
     memcpy(to + length - width, last, width);
 }
 
-FR_INLINE void fr_copy_brief(void *to, const void *from, size_t length)
+FR_INLINE void fr_copy_short(void *to, const void *from, size_t length)
 {
     if (length > 16)
         fr_copy_ends(to, from, length, 16);
@@ -39,10 +39,10 @@ void fr_copy_long(void *to, const void *from, size_t length);
 /* Like memmove, but accepts null pointers when there is nothing to copy. */
 FR_INLINE void fr_copy(void *to, const void *from, size_t length)
 {
-    if (length <= FR_BRIEF)
-        fr_copy_brief(to, from, length);
-    else if (length <= 2 * FR_BRIEF)
-        fr_copy_ends(to, from, length, FR_BRIEF);
+    if (length <= FR_SHORT)
+        fr_copy_short(to, from, length);
+    else if (length <= 2 * FR_SHORT)
+        fr_copy_ends(to, from, length, FR_SHORT);
     else
         fr_copy_long(to, from, length);
 }

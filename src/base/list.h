@@ -15,6 +15,11 @@ static inline void fr_list_init(fr_list *list)
     list->next = list->prev = list;
 }
 
+/* Initialises each of several heads or nodes. */
+#define FR_LISTS_INIT(...)                                                    \
+    for (fr_list **each_ = (fr_list *[]){__VA_ARGS__, NULL}; *each_; each_++) \
+    fr_list_init(*each_)
+
 static inline bool fr_list_empty(const fr_list *list)
 {
     return list->next == list;

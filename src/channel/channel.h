@@ -1,43 +1,89 @@
 /*
- * A connection: a link, and every operation that depends on it.
+ * A channel: one ordered stream of frames to a peer, and every operation that depends on it. It
+ * owns a link, and adds a send queue, credit, requests in flight and flushes.
  *
- * Each such request is on exactly one of the connection's lists, so fr_channel_end() is the one
- * place where a failure ends them. Replies always take the connection that the question came by.
+ * Each such request is on exactly one of the channel's lists, so fr_channel_end() is the one place
+ * where a failure ends them. A reply always takes the channel that its question came by.
  *
- * Whatever completes a request may run the application, which may end the connection. Its memory
- * stays until the current progress call is over, and the functions here are safe on an ended one.
+ * Whatever completes a request may run the application, which may end the channel. Its memory stays
+ * until the current progress call is over, and the functions here are safe on an ended one.
  */
 #ifndef FR_CHANNEL_CHANNEL_H
 #define FR_CHANNEL_CHANNEL_H
 
-#include "proto/budget.h"
-#include "transport/shm/ring_link.h"
-#include "worker/worker.h"
+#include "channel/flush.h"
+#include "transport/transports.h"
 
-typedef struct fr_channel fr_channel;
+/* How a channel calls the layers above. proto/dispatch.c fills it in. */
+typedef struct {
+    size_t size; /* of a channel together with those layers' state, which follows it */
+    void (*created)(fr_channel *channel);
+
+    /* Each frame as it arrives: this is the link's event of the same name. */
+    bool (*frame)(void *channel, const void *data, size_t have, size_t total);
+
+    /* It has a link, or another link, or has learnt who its peer is. */
+    void (*connected)(fr_channel *channel);
+
+    /* Something has finished, so nobody may have a use for the channel any more. */
+    void (*maybe_idle)(fr_channel *channel);
+
+    /* Whether data of the peer's is yet to be fetched, which a last close must wait for. */
+    bool (*will_fetch)(const fr_channel *channel);
+
+    /* The peer or the link has ended it. `lossy`: that fails something. Returns if it has logged.
+     */
+    bool (*report_end)(fr_channel *channel, ucs_status_t status, const char *cause, bool lossy);
+
+    /* Its `status` is set, and its requests are about to fail. */
+    void (*ended)(fr_channel *channel, bool lossy, bool reported);
+} fr_channel_events;
+
+/* The channels of one worker, and what they share. */
+struct fr_channel_set {
+    unsigned depth;    /* not zero while a callback may run, which channels must outlive */
+    bool has_deferred; /* something awaits the end of a pass: see fr_channel_set_defer() */
+    int64_t refund_at; /* so many bytes of credit are worth a frame */
+    fr_list busy;      /* channels with frames to write or steps to take */
+    fr_request_pool requests;
+    const fr_channel_events *events;
+    fr_transports transports;
+    fr_list open;
+    fr_list ended; /* whose links are yet to be closed */
+    fr_flush_set flush;
+};
+
+/* Tagged messages and streams have a budget each, so that neither can starve the other. */
+typedef enum {
+    FR_BUDGET_MESSAGES,
+    FR_BUDGET_STREAM,
+    FR_BUDGETS,
+} fr_budget;
 
 /* Told how the body that was being received has ended. */
 typedef void (*fr_body_done)(fr_channel *channel, void *target, ucs_status_t status);
 
 struct fr_channel {
     fr_link *link;
-    size_t quick_limit; /* bodies shorter than this may go without a request */
-    size_t brief_limit; /* and these by fr_channel_send_brief() */
-    fr_list queue;      /* frames to write, in order */
-    int64_t credit[FR_BUDGETS];
-    fr_worker *worker;
-    int64_t owed[FR_BUDGETS]; /* credit not yet returned; negative after an extension */
+    fr_channel_set *set;
+    size_t quick_limit; /* bodies shorter than this may go without a request... */
+    size_t short_limit; /* ...and these by short_path.h */
+    fr_list queue;      /* requests with frames to write, in order */
     uint64_t frames_received;
     ucs_status_t status; /* why it ended; UCS_OK until then */
     bool untried; /* opened only to watch the peer, perhaps long ago; no shortcut is taken yet */
-    bool dialled; /* by this worker */
-    bool via_listener;     /* made through a listener, and ends when either endpoint closes */
-    bool peer_released;    /* the peer will start nothing more on it */
-    bool merge_invited;    /* the peer wants our endpoint to move here */
-    bool held_busy;        /* the request at the front of the stream is in `queue` */
-    bool fenced;           /* accesses must not overtake those that went as messages */
-    bool lost_sends;       /* it has ended with bytes undelivered, whose sends may have completed */
-    bool asked_for_credit; /* for the stream, and none has come since */
+    bool via_listener; /* made through a listener, and ends when either endpoint closes */
+    bool lost_sends;   /* it has ended with bytes undelivered, whose sends may have completed */
+
+    struct {                      /* see credit.h */
+        int64_t left[FR_BUDGETS]; /* for us to spend */
+        int64_t owed[FR_BUDGETS]; /* to the peer; negative after an advance */
+        int64_t full;             /* the peer's budget */
+        fr_list queue;            /* stream sends that wait for credit, and what must follow them */
+        bool front_is_sending;    /* the first of those has a chunk in the send queue */
+        bool asked;               /* for more, and none has come since */
+        uint8_t peer_waits;       /* FR_WAITS_FOR_* */
+    } credit;
 
     struct { /* the body of the frame that is part received */
         size_t left;
@@ -46,127 +92,95 @@ struct fr_channel {
         void *target;
         fr_region *region; /* that `cursor` points into, if any */
         fr_cursor span;    /* for those who have no cursor of their own */
-        bool for_stream;   /* `target` is a receive of the endpoint's */
+        bool cancellable;  /* `target` is a receive that closing the endpoint cancels */
         uint64_t peer_id;  /* for `done` */
     } in;
 
-    struct { /* the pipelined copy that is being received: see proto/rendezvous_pipeline.h */
-        fr_request *receive; /* or null */
-        void (*fall_back)(fr_channel *channel, fr_request *request);
-        size_t front, back;  /* of the part that is still missing */
-        uint64_t stalled_at; /* `frames_received` when the sender last kept us waiting */
-    } pipeline;
-
-    fr_list written;  /* out of the queue, and about to have their `next` called */
-    fr_list held;     /* stream sends that wait for credit, and what must follow them */
-    fr_list barred;   /* what must follow the access that went alone */
-    fr_list awaiting; /* requests that wait for the peer */
-    fr_list working;  /* requests with a `step` for each turn */
-    fr_list flushes;  /* that wait for offers to be taken, or for the link to deliver */
-    int64_t full_credit;
-    fr_backlog backlog;
-
-    fr_list offers; /* sends whose data has yet to leave, by their `offer_node`, oldest first */
-    uint64_t offers_made;
-    uint64_t rma_sent, rma_done;
-    uint64_t puts_delegated, puts_over; /* see transport/shm/delegate.h */
-    struct {                            /* accesses that have failed, for flushes to report */
-        uint64_t count, reported;
-        uint64_t latest;     /* `rma_sent` when the last one did */
-        uint64_t latest_put; /* `puts_over` when the last delegated one did */
-        ucs_status_t status; /* and how */
-    } failures;
+    fr_list written;        /* out of the queue, and about to have their `next` called */
+    fr_list behind_barrier; /* see fr_channel_ask_alone() */
+    fr_list awaiting;       /* requests that wait for the peer, or for the link to copy */
+    fr_list working;        /* requests with a `step` for each turn */
+    fr_flush_state flush;
 
     unsigned queued;         /* the requests in `queue` that have frames */
     unsigned region_replies; /* in `queue` */
-    unsigned copies;         /* in `awaiting`, which the fabric is making for this end */
-    unsigned debts;          /* messages whose senders await an answer */
-    unsigned repliers;       /* the reply endpoints that share it, if any do: see pairing.h */
+    unsigned copies;         /* in `awaiting`, which the link is making */
+    unsigned unanswered;     /* kept messages whose senders await an answer */
     unsigned holders;        /* of its memory; an open link counts as one */
-
-    struct ucp_ep *ep;
-    uint64_t call_pair; /* a client's */
-    uint64_t exporter;  /* the peer's process, if device memory of its has been imported */
-    const fr_memory_ops *importer;
-    fr_channel *predecessor; /* held; the connection that the peer was invited to leave for this */
-    fr_channel *former;      /* held; the one that our endpoint has left for this */
     uint64_t peer_id;        /* its worker's, or zero while that is unknown */
-    fr_list node, busy_node, used_node, unflushed_node, flushing_node;
-    char unreported_peer[FR_PEER_NAME_SIZE]; /* its name, if it has left and that was not logged */
+    fr_list node, busy_node;
 };
 
-/*
- * The body of an arriving frame: `have` bytes are at `data` now, of `total`. It is passed by
- * address, since copying what has only just been stored stalls the processor.
- */
-typedef struct {
-    const char *data;
-    size_t have, total;
-} fr_body;
+/* A worker's channels: set.c */
 
-/* What a protocol makes of a frame. */
-typedef enum {
-    FR_TAKEN,
-    FR_LATER, /* memory is short, or it is not its turn: the link will offer it again */
-    FR_MALFORMED,
-} fr_verdict;
+/* The caller zeroes the set, and prepares `requests` and what fr_transports_open() asks for. */
+ucs_status_t fr_channel_set_open(fr_channel_set *set, const fr_channel_events *events, bool sleeps);
 
-/* Within range of the signed counters, and never so small that nothing can be sent. */
-static inline int64_t fr_usable_budget(uint64_t budget)
+/* Gives each busy channel a turn, and returns how much they have done. */
+unsigned fr_channel_set_advance(fr_channel_set *set);
+
+/* Whether every busy channel can only wait, for something that will wake a sleeping worker. */
+bool fr_channel_set_is_blocked(const fr_channel_set *set);
+
+/* Closes the links of ended channels, unless a caller further up may still be using them. */
+void fr_channel_set_reap(fr_channel_set *set);
+
+/* Ends every channel and closes its link, waiting for any copy that cannot be stopped. */
+void fr_channel_set_end_all(fr_channel_set *set);
+
+/* Queues work for the end of this pass or the next, when no link or channel is in use. */
+static inline void fr_channel_set_defer(fr_channel_set *set, fr_list *list, fr_list *node)
 {
-    return (int64_t)fr_max(4, fr_min(budget, INT64_MAX / 4));
+    fr_list_append(list, node);
+    set->has_deferred = true;
+    fr_transports_wake(&set->transports);
 }
 
-FR_INLINE bool fr_channel_has_delegated_puts(const fr_channel *channel)
-{
-    return fr_unlikely(channel->puts_over != channel->puts_delegated);
-}
+/* Life cycle: channel.c */
 
-/* Life cycle: conn_life.c */
-
-/* A connection without a link is only for fr_channel_attach() or fr_channel_drop(). */
-fr_channel *fr_channel_create(fr_worker *worker);
+/* Null without memory. Until it has a link, it is only for the next two functions. */
+fr_channel *fr_channel_create(fr_channel_set *set);
 
 /* Replaces a link that is still connecting, if there is one. */
 void fr_channel_attach(fr_channel *channel, fr_link *link, const fr_identity *peer);
 
-void fr_channel_set_untried(fr_channel *channel, bool untried);
+/* Counts down `holders`, and frees the channel after the last. */
+void fr_channel_drop(fr_channel *channel);
+
+void fr_channel_mark_untried(fr_channel *channel, bool untried);
 
 /* Ends every operation with `status`. `cause` is null if this worker chose to end it. */
 void fr_channel_end(fr_channel *channel, ucs_status_t status, const char *cause);
 
-/* For a receive that fails because the peer left earlier, when that seemed to harm nothing. */
-void fr_channel_report_lost_offer(fr_channel *channel);
+/* For whoever has finished something on the channel, or received its last answer. */
+static inline void fr_channel_check_idle(fr_channel *channel)
+{
+    if (channel->status == UCS_OK)
+        channel->set->events->maybe_idle(channel);
+}
 
-/* Ends the connection if neither side has any more use for it. */
-void fr_channel_settle(fr_channel *channel);
-
-void fr_channel_close_link(fr_channel *channel);
-void fr_channel_drop(fr_channel *channel);
 bool fr_channel_is_sending(const fr_channel *channel);
 bool fr_channel_is_idle(const fr_channel *channel);
 
 /* Whether ending it now would fail something that the application asked for. */
 bool fr_channel_loses_work(const fr_channel *channel);
 
-/* Link events. */
-void fr_channel_link_answered(void *owner, const fr_identity *peer);
-void fr_channel_link_settled(void *owner, fr_link *link);
-void fr_channel_link_ended(void *owner, ucs_status_t status, const char *cause);
-
-/* Sending: conn_send.c */
+/* Sending: send.c */
 
 /*
- * The length from which messages are offered rather than sent. `quickly` is the caller's wish that
- * the send should finish soon, rather than that the data should arrive soon.
+ * The length from which messages go by rendezvous. `quickly` is the caller's wish that the send
+ * should finish soon, rather than that the data should arrive soon.
  */
 size_t fr_channel_rendezvous_from(const fr_channel *channel, bool quickly);
 
-/* Has the next flush of the worker look at the connection. */
+/* The same as the settings give it, which may be FR_AUTO. */
+uint64_t fr_channel_rendezvous_setting(const fr_channel *channel, bool quickly);
+
+/* Has the next flush of the worker look at the channel. */
 FR_INLINE void fr_channel_mark_used(fr_channel *channel)
 {
-    if (!fr_list_linked(&channel->used_node) && channel->status == UCS_OK)
-        fr_list_append(&channel->worker->used, &channel->used_node);
+    if (!fr_list_linked(&channel->flush.used_node) && channel->status == UCS_OK)
+        fr_list_append(&channel->set->flush.used, &channel->flush.used_node);
 }
 
 /* Sends a small frame now or not at all. */
@@ -179,49 +193,25 @@ FR_INLINE bool fr_channel_send_now(fr_channel *channel, const void *head, size_t
            channel->link->ops->send(channel->link, head, head_length, body, body_length);
 }
 
-/* Where to write a frame in place, or null: see fr_ring_link_begin_brief(). */
-FR_INLINE char *fr_channel_begin_brief(fr_channel *channel)
-{
-    return fr_likely(fr_list_empty(&channel->queue)) ? fr_ring_link_begin_brief(channel->link)
-                                                     : NULL;
-}
-
-/* Like fr_channel_send_now(), without a call. The body is shorter than `brief_limit`. */
-FR_INLINE bool fr_channel_send_brief(fr_channel *channel, const void *head, size_t head_length,
-                                     const void *body, size_t body_length)
-{
-    char *space = fr_channel_begin_brief(channel);
-    if (fr_unlikely(!space))
-        return false;
-    memcpy(space, head, head_length);
-    fr_copy_brief(space + head_length, body, body_length);
-    fr_ring_link_end_brief(channel->link, head_length + body_length);
-    return true;
-}
-
-/* The same for any link and any length, announcing it if need be. */
-FR_INLINE bool fr_channel_try_brief(fr_channel *channel, const void *head, size_t head_length,
-                                    const void *body, size_t body_length)
-{
-    if (body_length >= channel->brief_limit ||
-        !fr_channel_send_brief(channel, head, head_length, body, body_length))
-        return false;
-    if (fr_ring_link_must_announce(channel->link))
-        fr_ring_link_announce(channel->link);
-    return true;
-}
-
 typedef enum {
     FR_SEND_NOW,
     FR_SEND_SOON,    /* as part of a burst, perhaps: see `in_burst` in link.h */
     FR_SEND_IN_TURN, /* from progress, so that `next` is never called before this returns */
 } fr_urgency;
 
-/* Writes the request's frame, and then calls its `next`. A frame of no bytes is a marker. */
-void fr_channel_submit(fr_channel *channel, fr_request *request, fr_urgency urgency);
+/* Writes the request's frame or marker, and then calls `next`. */
+void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr_request *),
+                       fr_urgency urgency);
 
-/* Writes the request's frame now if nothing is ahead of it. False leaves it to be submitted. */
-bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burst);
+/* The same for a request with an id, which then awaits a frame of the type `reply`. */
+void fr_channel_ask(fr_channel *channel, fr_request *request, uint8_t reply, fr_urgency urgency);
+
+/*
+ * The same for an access that will not be made in frames, and so could be overtaken. Operations
+ * that start after it wait until the barrier is lifted, while replies to the peer's go on.
+ */
+void fr_channel_ask_alone(fr_channel *channel, fr_request *request, uint8_t reply);
+void fr_channel_lift_barrier(fr_channel *channel);
 
 /*
  * Submits a run of frames that nothing may come between, while the request's data lasts. The
@@ -229,118 +219,84 @@ bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burs
  * returns false to stop short. It must not run the application.
  */
 void fr_channel_submit_pieces(fr_channel *channel, fr_request *request,
-                              bool (*refill)(fr_request *));
+                              bool (*refill)(fr_request *), void (*next)(fr_request *));
 
-/*
- * The same for an access that is not made in frames. Until fr_channel_unbar(), operations that
- * start after it wait for their turn, while answers to the peer's go on.
- */
-void fr_channel_submit_alone(fr_channel *channel, fr_request *request);
-void fr_channel_unbar(fr_channel *channel);
+/* Writes the request's frame now if nothing is ahead of it. False leaves it to be submitted. */
+bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burst);
 
-/* Sends a frame that belongs to no operation. If that takes memory that is not there, fails. */
+/* Sends a frame that belongs to no operation. If that needs memory and there is none, fails. */
 void fr_channel_post(fr_channel *channel, const void *head, size_t head_length);
 
 /* Tells the peer how its request has ended. */
-void fr_channel_post_done(fr_channel *channel, uint64_t peer_id, ucs_status_t status);
+void fr_channel_post_fin(fr_channel *channel, uint64_t peer_id, ucs_status_t status);
 
 /* The same with UCS_OK, completing `request` with its `result` only when that is on its way. */
 void fr_channel_answer(fr_channel *channel, fr_request *request, uint64_t peer_id);
 
-/* Each fits `next`: the request then waits for the peer. */
-void fr_channel_await_done(fr_request *request);
-void fr_channel_await_data(fr_request *request);
-void fr_channel_await_taker(fr_request *request);
-void fr_channel_await_loan(fr_request *request);
-void fr_channel_await_return(fr_request *request);
-void fr_channel_await_copy(fr_request *request); /* of which the peer has nothing to say */
+/* Writes what is queued, as far as the link has room. Returns zero if it could do nothing. */
+unsigned fr_channel_write_queue(fr_channel *channel);
 
-/* The request of this connection that the peer means, if it is waiting to hear; or null. */
-fr_request *fr_channel_find(fr_channel *channel, uint64_t id);
+/* Whether the front of the queue waits for something that will wake a sleeping worker. */
+bool fr_channel_queue_is_blocked(const fr_channel *channel);
+
+/* Requests in flight: in_flight.c */
+
+/* Ties a request to the channel. Returns false, having completed it, if the channel has ended. */
+bool fr_channel_adopt(fr_channel *channel, fr_request *request);
+
+/* Has a request with an id wait for a frame of the type `reply`, or for a FIN. */
+void fr_channel_await(fr_channel *channel, fr_request *request, uint8_t reply);
+
+/* The request that the peer means, if it is on this channel and `awaits` that type; or null. */
+fr_request *fr_channel_find(fr_channel *channel, uint64_t id, uint8_t reply);
 
 /* Takes a found request off its list. */
 void fr_channel_claim(fr_request *request);
 
-/* Has the request's `step` called on each turn. */
-void fr_channel_work(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *));
+/* Has `step` called on each turn. With `first`, ahead of any request that blocks the others. */
+void fr_channel_work(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *),
+                     bool first);
 
-/* The same, ahead of any request that holds others back. */
-void fr_channel_work_first(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *));
+/* Registers the first `length` bytes of the request's data for the peer, if the link can. */
+bool fr_channel_grant(fr_channel *channel, fr_request *request, size_t length, bool peer_writes,
+                      fr_grant *grant);
 
-/* Calls `start` once the stream sends before it have gone, and there is credit for more. */
-void fr_channel_hold(fr_channel *channel, fr_request *request, void (*start)(fr_request *));
-void fr_channel_resume_held(fr_channel *channel);
+/*
+ * Puts or gets so much of the request's data, by the peer's grant. After FR_TRANSFER_STARTED the
+ * request is the channel's, until that calls `copied`.
+ */
+fr_transfer_result fr_channel_transfer(fr_request *request, size_t length, fr_grant *grant,
+                                       bool is_get, void (*copied)(fr_request *));
 
 void fr_channel_mark_busy(fr_channel *channel);
 
-/* A link event. */
-void fr_channel_link_written(void *owner);
-
-/* One turn for a busy connection. Returns zero if it could do nothing. */
+/* One turn for a busy channel. Returns zero if it could do nothing. */
 unsigned fr_channel_advance(fr_channel *channel);
 
-/* Whether a busy connection can only wait, for something that will wake a sleeping worker. */
-bool fr_channel_is_blocked(const fr_channel *channel);
-
-/* Receiving: conn_receive.c */
+/* Receiving: receive.c */
 
 /* Directs a body to `cursor`, or to nowhere if that is null, and then calls `done` if given. */
-void fr_channel_receive(fr_channel *channel, const fr_body *body, fr_cursor *cursor,
+void fr_channel_receive(fr_channel *channel, const fr_arrival *frame, fr_cursor *cursor,
                         fr_body_done done, void *target);
 
 /* The same, into plain memory. */
-void fr_channel_receive_into(fr_channel *channel, const fr_body *body, void *to, fr_body_done done,
-                             void *target);
-
-/* Link events. */
-void fr_channel_link_more(void *owner, const void *data, size_t length);
-void *fr_channel_link_window(void *owner, size_t *length);
+void fr_channel_receive_into(fr_channel *channel, const fr_arrival *frame, void *to,
+                             fr_body_done done, void *target);
 
 void fr_channel_abandon_body(fr_channel *channel, ucs_status_t status);
 
-/* If the body is going into a stream receive, cancels that and discards the rest. */
-void fr_channel_cancel_stream_body(fr_channel *channel);
+/* If the body is `cancellable`, cancels its receive and discards the rest. */
+void fr_channel_cancel_body(fr_channel *channel);
 
-/* Ties a message to the connection that brought it, until fr_channel_discard(). Needs its length.
- */
-static inline void fr_channel_keep(fr_channel *channel, fr_message *message, uint64_t peer_id)
-{
-    message->channel = channel;
-    message->peer_id = peer_id;
-    message->review = channel->backlog.reviews;
-    channel->holders++;
-    channel->debts += peer_id != 0;
-    if (!message->offered)
-        channel->backlog.bytes += message->length + FR_MESSAGE_OVERHEAD;
-}
+/* DATA and FIN answer a request, whichever protocol made it. */
+fr_verdict fr_channel_on_data(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_channel_on_fin(fr_channel *channel, const fr_arrival *frame);
 
-/* Frees a message that is on no list. Its sender has been answered, if it was waiting. */
-void fr_channel_discard(fr_worker *worker, fr_message *message);
-
-void fr_channel_send_credit(fr_channel *channel, fr_budget budget);
-
-/* Whether fr_channel_refund() would only count. */
-FR_INLINE bool fr_channel_refund_is_quiet(const fr_channel *channel, fr_budget budget,
-                                          size_t length)
-{
-    return fr_likely(channel->owed[budget] + (int64_t)length + FR_MESSAGE_OVERHEAD <
-                     channel->worker->refund_at);
-}
-
-FR_INLINE void fr_channel_refund_quietly(fr_channel *channel, fr_budget budget, size_t length)
-{
-    channel->owed[budget] += (int64_t)length + FR_MESSAGE_OVERHEAD;
-}
-
-/* Notes that a message no longer weighs on the budget. The sender is told in large steps. */
-FR_INLINE void fr_channel_refund(fr_channel *channel, fr_budget budget, size_t length)
-{
-    bool quiet = fr_channel_refund_is_quiet(channel, budget, length);
-    fr_channel_refund_quietly(channel, budget, length);
-    if (!quiet)
-        fr_channel_send_credit(channel, budget);
-}
-
-fr_verdict fr_channel_on_credit(fr_channel *channel, const fr_wire *head, const fr_body *body);
+/* The link's events, for set.c */
+void fr_channel_link_more(void *owner, const void *data, size_t length);
+void *fr_channel_link_window(void *owner, size_t *length);
+void fr_channel_link_answered(void *owner, const fr_identity *peer);
+void fr_channel_link_connected(void *owner, fr_link *link);
+void fr_channel_link_copied(void *owner, void *context);
 
 #endif

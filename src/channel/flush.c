@@ -1,58 +1,72 @@
-#include "channel/flush.h"
-
+#include "base/hash.h"
 #include "base/log.h"
+#include "channel/credit.h"
 
 #define FIRST_LOOK (100 * FR_MICROSECOND)
 #define RAREST_LOOK (20 * FR_MILLISECOND)
 
-/* In `flush.bytes`, until its offers have been taken. */
+/* In `bytes`, until the sends that it covers have gone. */
 #define NOT_YET UINT64_MAX
+
+/* A flush's request holds the channel's counts as they were when the application asked. */
+typedef struct {
+    uint64_t covers;   /* `accesses_sent` */
+    uint64_t confirms; /* the same, when the peer was asked */
+    uint64_t reported; /* `failures.reported` */
+    uint64_t last_send, last_put;
+    uint64_t bytes; /* the link's `sent`, once all that it covers has been written */
+} flush_marks;
+
+static flush_marks *marks_of(const fr_request *request)
+{
+    return FR_REQUEST_STATE(flush_marks, request);
+}
 
 /* Accesses */
 
 static bool has_accesses_under_way(const fr_channel *channel)
 {
-    return channel->rma_done < channel->rma_sent || fr_channel_has_delegated_puts(channel);
+    return channel->flush.accesses_done < channel->flush.accesses_sent ||
+           fr_flush_has_delegated(&channel->flush);
 }
 
 static void track(fr_channel *channel)
 {
-    bool unflushed =
-        channel->status == UCS_OK &&
-        (has_accesses_under_way(channel) || channel->failures.reported != channel->failures.count);
+    bool unflushed = channel->status == UCS_OK &&
+                     (has_accesses_under_way(channel) || fr_flush_has_failures(&channel->flush));
     if (!unflushed) {
-        fr_list_detach(&channel->unflushed_node);
-    } else if (!fr_list_linked(&channel->unflushed_node)) {
-        fr_list_append(&channel->worker->unflushed, &channel->unflushed_node);
+        fr_list_detach(&channel->flush.unflushed_node);
+    } else if (!fr_list_linked(&channel->flush.unflushed_node)) {
+        fr_list_append(&channel->set->flush.unflushed, &channel->flush.unflushed_node);
         fr_channel_mark_used(channel);
     }
 }
 
 uint64_t fr_flush_note_access(fr_channel *channel)
 {
-    channel->rma_sent++;
+    channel->flush.accesses_sent++;
     track(channel);
-    return channel->rma_sent;
+    return channel->flush.accesses_sent;
 }
 
-void fr_flush_note_done(fr_channel *channel, uint64_t sequence)
+void fr_flush_note_done(fr_channel *channel, uint64_t number)
 {
-    channel->rma_done = fr_max(channel->rma_done, sequence);
-    channel->fenced &= has_accesses_under_way(channel);
+    channel->flush.accesses_done = fr_max(channel->flush.accesses_done, number);
+    channel->flush.fenced &= has_accesses_under_way(channel);
     track(channel);
 }
 
 void fr_flush_note_failure(fr_channel *channel, ucs_status_t status)
 {
-    channel->failures.count++;
-    channel->failures.latest = channel->rma_sent;
-    channel->failures.status = status;
+    channel->flush.failures.count++;
+    channel->flush.failures.latest = channel->flush.accesses_sent;
+    channel->flush.failures.status = status;
     track(channel);
 }
 
 void fr_flush_note_refusal(fr_channel *channel, ucs_status_t status)
 {
-    if (channel->failures.reported == channel->failures.count)
+    if (!fr_flush_has_failures(&channel->flush))
         fr_error(
             "the peer (%s) refused access to its memory: the key is stale, or does not cover it",
             channel->link->peer_name);
@@ -61,36 +75,45 @@ void fr_flush_note_refusal(fr_channel *channel, ucs_status_t status)
 
 void fr_flush_note_delegation(fr_channel *channel)
 {
-    if (channel->puts_delegated++ != channel->puts_over)
+    if (channel->flush.puts_delegated++ != channel->flush.puts_over)
         return;
     track(channel);
     fr_channel_mark_busy(channel);
 }
 
-bool fr_flush_collect_puts(fr_channel *channel, bool all)
+void fr_flush_note_send(fr_channel *channel, fr_request *request)
 {
-    uint64_t before = channel->puts_over;
-    fr_delegate_outcome outcome = fr_delegate_collect(channel->link, all);
-    channel->puts_over = channel->puts_delegated - outcome.outstanding;
-    if (outcome.refused) {
-        channel->failures.latest_put = channel->puts_over;
-        fr_flush_note_refusal(channel, UCS_ERR_INVALID_ADDR);
-    }
-    channel->fenced &= has_accesses_under_way(channel);
-    track(channel);
-    return channel->puts_over != before;
+    request->number = ++channel->flush.sends_begun;
+    fr_list_append(&channel->flush.sends, &request->send_node);
 }
 
-/* Which access failed is not always known, so only a flush that covers them all settles it. */
+bool fr_flush_collect_puts(fr_channel *channel, bool all)
+{
+    uint64_t before = channel->flush.puts_over;
+    bool refused = false;
+    if (!fr_flush_has_delegated(&channel->flush))
+        return false;
+    channel->flush.puts_over = channel->flush.puts_delegated -
+                               channel->link->ops->collect_puts(channel->link, all, &refused);
+    if (refused) {
+        channel->flush.failures.latest_put = channel->flush.puts_over;
+        fr_flush_note_refusal(channel, UCS_ERR_INVALID_ADDR);
+    }
+    channel->flush.fenced &= has_accesses_under_way(channel);
+    track(channel);
+    return channel->flush.puts_over != before;
+}
+
+/* Which access failed is not always known, so only a flush that covers them all clears it. */
 static ucs_status_t report_failures(fr_channel *channel, const fr_request *request)
 {
-    if (request->flush.reported == channel->failures.count)
+    if (marks_of(request)->reported == channel->flush.failures.count)
         return UCS_OK;
-    if (request->flush.covers >= channel->failures.latest &&
-        request->flush.last_put >= channel->failures.latest_put)
-        channel->failures.reported = channel->failures.count;
+    if (marks_of(request)->covers >= channel->flush.failures.latest &&
+        marks_of(request)->last_put >= channel->flush.failures.latest_put)
+        channel->flush.failures.reported = channel->flush.failures.count;
     track(channel);
-    return channel->failures.status;
+    return channel->flush.failures.status;
 }
 
 /* Whether to flush */
@@ -98,7 +121,7 @@ static ucs_status_t report_failures(fr_channel *channel, const fr_request *reque
 /* What went by the connection that the endpoint has left counts too. */
 static bool has_delivered(const fr_channel *channel, uint64_t bytes)
 {
-    const fr_channel *former = channel->former;
+    const fr_channel *former = channel->flush.former;
     return fr_link_has_delivered(channel->link, bytes) &&
            (!former || former->status != UCS_OK ||
             fr_link_has_delivered(former->link, former->link->sent));
@@ -106,8 +129,8 @@ static bool has_delivered(const fr_channel *channel, uint64_t bytes)
 
 static bool has_unfinished_work(const fr_channel *channel)
 {
-    return fr_channel_is_sending(channel) || fr_list_linked(&channel->unflushed_node) ||
-           !fr_list_empty(&channel->offers) || !has_delivered(channel, channel->link->sent);
+    return fr_channel_is_sending(channel) || fr_list_linked(&channel->flush.unflushed_node) ||
+           !fr_list_empty(&channel->flush.sends) || !has_delivered(channel, channel->link->sent);
 }
 
 /* Clients flush a new endpoint to wait for its connection. A worker's flush does not wait so. */
@@ -120,53 +143,55 @@ bool fr_flush_is_needless(const fr_channel *channel)
  * A fixed interval would fall in step with the caller's loop, and so always come at the same point
  * in it, perhaps one at which the caller holds the lock that its peer wants.
  */
-bool fr_flush_should_yield(fr_worker *worker)
+bool fr_flush_should_yield(fr_channel_set *set)
 {
     enum {
         SHORTEST_INTERVAL = 32,
         SPREAD = 64
     };
-    unsigned pass = worker->transports.pass;
-    if (worker->flush_pass != pass || !worker->flushes_left) {
-        worker->flush_pass = pass;
-        worker->flush_seed = fr_mix(worker->flush_seed + 1);
-        worker->flushes_left = SHORTEST_INTERVAL + (unsigned)(worker->flush_seed % SPREAD);
+    unsigned pass = set->transports.pass;
+    if (set->flush.yield_pass != pass || !set->flush.until_yield) {
+        set->flush.yield_pass = pass;
+        set->flush.yield_seed = fr_mix(set->flush.yield_seed + 1);
+        set->flush.until_yield = SHORTEST_INTERVAL + (unsigned)(set->flush.yield_seed % SPREAD);
     }
-    return --worker->flushes_left == 0 && !worker->depth;
+    return --set->flush.until_yield == 0 && !set->depth;
+}
+
+void fr_flush_yield_next(fr_channel_set *set)
+{
+    set->flush.yield_pass = set->transports.pass;
+    set->flush.until_yield = 1;
 }
 
 /* The later stages */
 
-static bool awaits_offers(const fr_channel *channel, const fr_request *request)
+static bool awaits_sends(const fr_channel *channel, const fr_request *request)
 {
-    return !fr_list_empty(&channel->offers) &&
-           fr_list_first(&channel->offers, fr_request, offer_node)->offer_number <=
-               request->flush.last_offer;
+    return !fr_list_empty(&channel->flush.sends) &&
+           fr_list_first(&channel->flush.sends, fr_request, send_node)->number <=
+               marks_of(request)->last_send;
 }
 
 static bool awaits_puts(const fr_channel *channel, const fr_request *request)
 {
-    return channel->puts_over < request->flush.last_put;
+    return channel->flush.puts_over < marks_of(request)->last_put;
 }
 
-static bool ends_connection(const fr_channel *channel, const fr_request *request)
+static bool ends_channel(const fr_channel *channel, const fr_request *request)
 {
     return (request->flags & FR_REQUEST_CLOSING) && channel->via_listener;
 }
 
-/*
- * Whether ending the connection would cut short a transfer in either direction. Offers that there
- * is no memory to fetch are not waited for: their sends fail.
- */
+/* Whether ending the channel would cut short a transfer in either direction. */
 static bool is_transferring(const fr_channel *channel)
 {
     fr_list_each (at, &channel->awaiting) {
-        if (fr_request_at(at)->awaits == FR_AWAITS_DATA)
+        if (fr_request_at(at)->awaits == FR_FRAME_DATA)
             return true;
     }
     return fr_channel_is_sending(channel) || !fr_list_empty(&channel->working) ||
-           (channel->in.left && channel->in.cursor) ||
-           (!fr_list_empty(&channel->backlog.buffered) && !channel->backlog.at_limit);
+           (channel->in.left && channel->in.cursor) || channel->set->events->will_fetch(channel);
 }
 
 /* The peer's kernel delays its acknowledgement by 40 ms, unless it has an answer to send. */
@@ -179,16 +204,16 @@ static void draw_acknowledgement(fr_channel *channel)
 /* May end the connection, and so complete the request, if memory is short. */
 static bool is_over(fr_channel *channel, fr_request *request)
 {
-    if (awaits_offers(channel, request) || awaits_puts(channel, request))
+    if (awaits_sends(channel, request) || awaits_puts(channel, request))
         return false;
-    if (ends_connection(channel, request) && is_transferring(channel)) {
-        request->flush.bytes = NOT_YET;
+    if (ends_channel(channel, request) && is_transferring(channel)) {
+        marks_of(request)->bytes = NOT_YET;
         return false;
     }
-    if (request->flush.bytes != NOT_YET)
-        return has_delivered(channel, request->flush.bytes);
-    request->flush.bytes = channel->link->sent;
-    if (has_delivered(channel, request->flush.bytes))
+    if (marks_of(request)->bytes != NOT_YET)
+        return has_delivered(channel, marks_of(request)->bytes);
+    marks_of(request)->bytes = channel->link->sent;
+    if (has_delivered(channel, marks_of(request)->bytes))
         return true;
     draw_acknowledgement(channel);
     return false;
@@ -197,13 +222,13 @@ static bool is_over(fr_channel *channel, fr_request *request)
 unsigned fr_flush_advance(fr_channel *channel)
 {
     unsigned count = 0;
-    for (; !fr_list_empty(&channel->flushes) && channel->status == UCS_OK; count++) {
-        fr_request *request = fr_request_at(channel->flushes.next);
+    for (; !fr_list_empty(&channel->flush.waiting) && channel->status == UCS_OK; count++) {
+        fr_request *request = fr_request_at(channel->flush.waiting.next);
         if (!is_over(channel, request))
             return count;
         fr_list_remove(&request->node);
         ucs_status_t status = report_failures(channel, request);
-        if (ends_connection(channel, request))
+        if (ends_channel(channel, request))
             fr_channel_end(channel, UCS_ERR_CANCELED, NULL);
         fr_request_complete(request, status);
     }
@@ -213,134 +238,141 @@ unsigned fr_flush_advance(fr_channel *channel)
 /* No event says that a socket's bytes have been acknowledged. */
 static void look_again(fr_timer *timer)
 {
-    fr_worker *worker = fr_container_of(timer, fr_worker, flush_timer.timer);
-    fr_list_each_safe (at, &worker->flushing) {
-        fr_channel *channel = fr_container_of(at, fr_channel, flushing_node);
-        if (fr_list_empty(&channel->flushes))
+    fr_channel_set *set = fr_container_of(timer, fr_channel_set, flush.timer.timer);
+    fr_list_each_safe (at, &set->flush.watched) {
+        fr_channel *channel = fr_container_of(at, fr_channel, flush.watched_node);
+        if (fr_list_empty(&channel->flush.waiting))
             fr_list_detach(at);
         else
             fr_channel_mark_busy(channel);
     }
-    if (!fr_list_empty(&worker->flushing))
-        fr_backoff_repeat(&worker->transports.poller, &worker->flush_timer, RAREST_LOOK);
+    if (!fr_list_empty(&set->flush.watched))
+        fr_backoff_repeat(&set->transports.poller, &set->flush.timer, RAREST_LOOK);
 }
 
 static void enter_later_stages(fr_request *request)
 {
     fr_channel *channel = request->channel;
-    fr_worker *worker = channel->worker;
-    bool first = fr_list_empty(&channel->flushes);
+    fr_channel_set *set = channel->set;
+    bool first = fr_list_empty(&channel->flush.waiting);
     if (channel->status != UCS_OK) {
         fr_request_complete(request, channel->status);
         return;
     }
-    fr_list_append(&channel->flushes, &request->node);
+    fr_list_append(&channel->flush.waiting, &request->node);
     if (first) /* earlier ones are left to progress, where their callbacks belong */
         fr_flush_advance(channel);
-    if (fr_list_empty(&channel->flushes))
+    if (fr_list_empty(&channel->flush.waiting))
         return;
-    if (!fr_list_linked(&channel->flushing_node))
-        fr_list_append(&worker->flushing, &channel->flushing_node);
-    fr_backoff_start(&worker->transports.poller, &worker->flush_timer, FIRST_LOOK, look_again);
+    if (!fr_list_linked(&channel->flush.watched_node))
+        fr_list_append(&set->flush.watched, &channel->flush.watched_node);
+    fr_backoff_start(&set->transports.poller, &set->flush.timer, FIRST_LOOK, look_again);
 }
 
 static bool is_met(const fr_channel *channel, const fr_request *request)
 {
-    uint64_t bytes = request->flush.bytes;
+    uint64_t bytes = marks_of(request)->bytes;
     if (awaits_puts(channel, request))
         return false;
     return bytes == NOT_YET
-               ? !awaits_offers(channel, request) && has_delivered(channel, channel->link->sent)
+               ? !awaits_sends(channel, request) && has_delivered(channel, channel->link->sent)
                : has_delivered(channel, bytes);
 }
 
 bool fr_flush_is_unmet(const fr_channel *channel)
 {
-    return !fr_list_empty(&channel->flushes) &&
-           !is_met(channel, fr_request_at(channel->flushes.prev));
+    const fr_list *waiting = &channel->flush.waiting;
+    return has_accesses_under_way(channel) ||
+           (!fr_list_empty(waiting) && !is_met(channel, fr_request_at(waiting->prev)));
 }
 
-void fr_flush_judge_all(fr_channel *channel, ucs_status_t status)
+void fr_flush_end(fr_channel *channel)
 {
-    fr_list_detach(&channel->flushing_node);
-    fr_list_each (at, &channel->flushes) {
+    fr_flush_state *flush = &channel->flush;
+    ucs_status_t status = channel->status;
+    if (channel->lost_sends ||
+        (status != UCS_ERR_CANCELED && fr_list_linked(&flush->unflushed_node)))
+        channel->set->flush.lost = status;
+    fr_list_detach(&flush->used_node);
+    fr_list_detach(&flush->unflushed_node);
+    fr_list_detach(&flush->watched_node);
+    fr_list_each (at, &channel->flush.waiting) {
         fr_request *request = fr_request_at(at);
-        request->flags |= FR_REQUEST_SETTLED;
+        request->flags |= FR_REQUEST_DECIDED;
         request->result = is_met(channel, request) ? report_failures(channel, request) : status;
     }
+    if (flush->former)
+        fr_channel_drop(flush->former);
+    flush->former = NULL;
 }
 
 /* The first stage */
 
 void fr_flush_answered(fr_request *request)
 {
-    fr_flush_note_done(request->channel, request->flush.confirms);
+    fr_flush_note_done(request->channel, marks_of(request)->confirms);
     enter_later_stages(request);
 }
 
 static void start_flush(fr_request *request)
 {
     fr_channel *channel = request->channel;
-    bool has_offers = awaits_offers(channel, request);
-    if (has_offers) {
-        const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_OFFERS};
+    bool has_sends = awaits_sends(channel, request);
+    if (has_sends) {
+        const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_SENDS};
         fr_channel_post(channel, &waiting, sizeof waiting);
     }
-    request->flush.bytes = NOT_YET;
-    if (channel->rma_done == channel->rma_sent) {
-        fr_request_set_frame(request, 0, NULL, 0, enter_later_stages);
-    } else {
-        if (!fr_request_name(request))
-            return;
+    marks_of(request)->bytes = NOT_YET;
+    if (channel->flush.accesses_done == channel->flush.accesses_sent) {
+        fr_request_set_marker(request);
+        fr_channel_submit(channel, request, enter_later_stages, FR_SEND_NOW);
+    } else if (fr_request_assign_id(request)) {
         request->flags |= FR_REQUEST_FLUSH;
-        request->flush.confirms = channel->rma_sent;
-        if (!has_offers && !ends_connection(channel, request))
-            request->flush.bytes = 0; /* the answer will show that all before it has arrived */
-        request->head.reply = (fr_wire_reply){{.type = FR_FRAME_FLUSH}, request->id};
-        fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_channel_await_done);
+        marks_of(request)->confirms = channel->flush.accesses_sent;
+        if (!has_sends && !ends_channel(channel, request))
+            marks_of(request)->bytes = 0; /* the answer will show that all before it has arrived */
+        const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, request->id};
+        fr_request_set_frame(request, &question, sizeof question, NULL, 0);
+        fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_NOW);
     }
-    fr_channel_submit(channel, request, FR_SEND_NOW);
 }
 
-static void take_back_puts(fr_worker *worker)
+static void take_back_puts(fr_channel_set *set)
 {
-    fr_list_each_safe (at, &worker->unflushed) {
-        fr_channel *channel = fr_container_of(at, fr_channel, unflushed_node);
-        if (fr_channel_has_delegated_puts(channel))
-            fr_flush_collect_puts(channel, true);
-    }
+    fr_list_each_safe (at, &set->flush.unflushed)
+        fr_flush_collect_puts(fr_container_of(at, fr_channel, flush.unflushed_node), true);
 }
 
 static void flush_channel(fr_channel *channel, fr_request *request)
 {
-    request->flush.covers = channel->rma_sent;
-    request->flush.reported = channel->failures.reported;
-    request->flush.last_offer = channel->offers_made;
-    request->flush.last_put = channel->puts_delegated;
-    fr_channel_hold(channel, request, start_flush);
+    marks_of(request)->covers = channel->flush.accesses_sent;
+    marks_of(request)->reported = channel->flush.failures.reported;
+    marks_of(request)->last_send = channel->flush.sends_begun;
+    marks_of(request)->last_put = channel->flush.puts_delegated;
+    fr_credit_enqueue(channel, request, start_flush);
 }
 
 /* Inside a callback the caller cannot wait, so these two leave nothing delegated there. */
 
 void fr_flush_channel(fr_channel *channel, fr_request *request)
 {
-    if (channel->worker->depth && fr_channel_has_delegated_puts(channel))
+    if (channel->set->depth)
         fr_flush_collect_puts(channel, true);
     flush_channel(channel, request);
 }
 
-void fr_flush_worker(fr_worker *worker, fr_request *request)
+void fr_flush_all(fr_channel_set *set, fr_request *request)
 {
-    if (worker->depth)
-        take_back_puts(worker);
-    request->result = worker->lost_accesses;
-    worker->lost_accesses = UCS_OK;
+    if (set->depth)
+        take_back_puts(set);
+    request->result = set->flush.lost;
+    set->flush.lost = UCS_OK;
     fr_request_begin_parts(request);
     fr_list turn; /* flushing a connection may end it, or others, if memory is short */
-    fr_list_take(&turn, &worker->used);
-    worker->depth++;
+    fr_list_take(&turn, &set->flush.used);
+    set->depth++;
     while (!fr_list_empty(&turn)) {
-        fr_channel *channel = fr_list_pop(&turn, fr_channel, used_node);
+        fr_channel *channel = fr_list_pop(&turn, fr_channel, flush.used_node);
         if (!has_unfinished_work(channel))
             continue;
         fr_channel_mark_used(channel);
@@ -348,23 +380,22 @@ void fr_flush_worker(fr_worker *worker, fr_request *request)
         if (part)
             flush_channel(channel, part);
     }
-    worker->depth--;
+    set->depth--;
     fr_request_end_parts(request);
 }
 
-void fr_flush_fence(fr_worker *worker)
+void fr_flush_fence(fr_channel_set *set)
 {
     atomic_thread_fence(memory_order_seq_cst); /* for accesses made with loads and stores */
-    take_back_puts(worker);
-    fr_list_each (at, &worker->unflushed) {
-        fr_channel *channel = fr_container_of(at, fr_channel, unflushed_node);
-        channel->fenced = has_accesses_under_way(channel);
+    take_back_puts(set);
+    fr_list_each (at, &set->flush.unflushed) {
+        fr_channel *channel = fr_container_of(at, fr_channel, flush.unflushed_node);
+        channel->flush.fenced = has_accesses_under_way(channel);
     }
 }
 
-fr_verdict fr_flush_on_flush(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_flush_on_flush(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)body;
-    fr_channel_post_done(channel, head->reply.id, UCS_OK);
+    fr_channel_post_fin(channel, ((const fr_wire_reply *)frame->head)->id, UCS_OK);
     return FR_TAKEN;
 }

@@ -1,26 +1,62 @@
 /*
- * Flushes and fences.
+ * Flushes and fences, and the counts of a channel's work that they rest on.
  *
  * A flush is over when all that was started before it would take effect even if this process then
- * exited. That has three stages:
+ * exited. An orderly close is one too. It has three stages:
  *
- *   1. Frames are written. Remote accesses that went as messages also need the peer's word, and
- *      any reply to a later one gives it, since the peer works in order.
- *   2. The data of offered messages leaves. The peer is asked to fetch what it has no receive for.
+ *   1. Frames are written. Remote accesses that went as frames also need the peer's confirmation,
+ *      and any reply to a later one gives it, since the peer works in order.
+ *   2. The data of rendezvous sends leaves: the peer is asked to fetch what it has no receive for.
  *      Delegated puts are made, or taken back.
  *   3. The link delivers: over TCP, the peer's kernel has acknowledged every byte.
+ *
+ * Failed accesses are counted here and not only in their requests, which may have been freed.
  */
 #ifndef FR_CHANNEL_FLUSH_H
 #define FR_CHANNEL_FLUSH_H
 
-#include "channel/channel.h"
-#include "transport/shm/delegate.h"
+#include "base/poller.h"
+#include "channel/request.h"
 
-/* Counts an access that goes as a message, and returns its place in the order. */
+typedef struct fr_channel fr_channel;
+typedef struct fr_channel_set fr_channel_set;
+
+/* A channel's part. */
+typedef struct {
+    uint64_t accesses_sent, accesses_done; /* those that went as frames */
+    uint64_t puts_delegated, puts_over;
+    bool fenced; /* loads and stores must not overtake any of those either */
+    uint64_t sends_begun;
+    fr_list sends; /* rendezvous whose data has yet to leave, by their `send_node`, oldest first */
+    fr_list waiting; /* flushes that are past the first stage */
+    struct {
+        uint64_t count, reported;
+        uint64_t latest;     /* `accesses_sent` when the last one failed */
+        uint64_t latest_put; /* `puts_over` when the last delegated one did */
+        ucs_status_t status; /* and how */
+    } failures;
+    fr_channel *former; /* held; the channel that our endpoint has left for this, or null */
+    fr_list used_node, unflushed_node, watched_node;
+} fr_flush_state;
+
+/* A worker's part. Its flush visits only the channels that may have something to wait for. */
+typedef struct {
+    fr_list used;
+    fr_list unflushed; /* channels with accesses that are under way, or have failed unreported */
+    fr_list watched;   /* channels with flushes that no event would advance */
+    fr_backoff timer;  /* for those */
+    ucs_status_t lost; /* how an ended channel lost accesses, for the next flush to report */
+    unsigned yield_pass, until_yield; /* see fr_flush_should_yield() */
+    uint64_t yield_seed;
+} fr_flush_set;
+
+/* What the protocols report */
+
+/* Counts an access that goes as a frame, and returns its number. */
 uint64_t fr_flush_note_access(fr_channel *channel);
 
 /* The peer has carried out every access up to this one. */
-void fr_flush_note_done(fr_channel *channel, uint64_t sequence);
+void fr_flush_note_done(fr_channel *channel, uint64_t number);
 
 /* An access has failed. Flushes fail until one that was started after it has said so. */
 void fr_flush_note_failure(fr_channel *channel, ucs_status_t status);
@@ -28,12 +64,26 @@ void fr_flush_note_failure(fr_channel *channel, ucs_status_t status);
 /* The same for one that the peer has refused, which is also logged. */
 void fr_flush_note_refusal(fr_channel *channel, ucs_status_t status);
 
-/* Counts a put that has been delegated. Progress will see it through. */
+/* Counts a put that the link has delegated. Progress will see it through. */
 void fr_flush_note_delegation(fr_channel *channel);
 
-/* As fr_delegate_collect(), for a connection that has such puts. Returns whether any more are over.
- */
+/* Has flushes wait for a send with an id, until it ends or its `send_node` is detached. */
+void fr_flush_note_send(fr_channel *channel, fr_request *request);
+
+FR_INLINE bool fr_flush_has_delegated(const fr_flush_state *flush)
+{
+    return fr_unlikely(flush->puts_over != flush->puts_delegated);
+}
+
+static inline bool fr_flush_has_failures(const fr_flush_state *flush)
+{
+    return flush->failures.reported != flush->failures.count;
+}
+
+/* Takes back the delegated puts that are overdue, or `all`. Returns whether any more are over. */
 bool fr_flush_collect_puts(fr_channel *channel, bool all);
+
+/* What the application asks for */
 
 /* Whether a flush would have nothing to wait for or report. */
 bool fr_flush_is_needless(const fr_channel *channel);
@@ -42,33 +92,31 @@ bool fr_flush_is_needless(const fr_channel *channel);
  * Open MPI can spin on a get and a flush, both of which finish at once, while its peer waits for it
  * to answer an atomic. So now and then a flush with nothing to do finishes only through progress.
  */
-bool fr_flush_should_yield(fr_worker *worker);
+bool fr_flush_should_yield(fr_channel_set *set);
 
 /* Has the next flush do so. */
-static inline void fr_flush_yield_next(fr_worker *worker)
-{
-    worker->flush_pass = worker->transports.pass;
-    worker->flushes_left = 1;
-}
+void fr_flush_yield_next(fr_channel_set *set);
 
 /* Each completes the request when all that was started before it is done. */
 void fr_flush_channel(fr_channel *channel, fr_request *request);
-void fr_flush_worker(fr_worker *worker, fr_request *request);
+void fr_flush_all(fr_channel_set *set, fr_request *request);
 
-/* Takes a flush that was waiting for the peer's DONE to its next stage. */
+void fr_flush_fence(fr_channel_set *set);
+
+/* For the rest of the channel */
+
+/* Takes a flush that was waiting for the peer's FIN to its next stage. */
 void fr_flush_answered(fr_request *request);
 
-/* Completes the flushes that are past the first stage and have nothing to wait for. Counts them. */
+/* Completes the waiting flushes that have nothing more to wait for, and counts them. */
 unsigned fr_flush_advance(fr_channel *channel);
 
-/* Whether one of those would fail if the connection ended now. */
+/* Whether an access or a waiting flush would fail if the channel ended now. */
 bool fr_flush_is_unmet(const fr_channel *channel);
 
-/* The connection has ended with `status`: gives each of them the `result` that it has earned. */
-void fr_flush_judge_all(fr_channel *channel, ucs_status_t status);
+/* The channel has ended: decides each waiting flush's `result`. */
+void fr_flush_end(fr_channel *channel);
 
-void fr_flush_fence(fr_worker *worker);
-
-fr_verdict fr_flush_on_flush(fr_channel *channel, const fr_wire *head, const fr_body *body);
+fr_verdict fr_flush_on_flush(fr_channel *channel, const fr_arrival *frame);
 
 #endif

@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "mem/device_cursor.h"
-
 #define LONG_FROM (128 * FR_KIB)
 #define KEPT_BACK ((size_t)8)
 
@@ -15,13 +13,13 @@ static void reply_written(fr_request *reply)
 
 static void set_piece(fr_request *reply, const void *data, size_t length, bool continues)
 {
-    fr_request_set_frame(reply, sizeof reply->head.reply, data, length, reply_written);
+    fr_request_set_body(reply, sizeof(fr_wire_reply), data, length);
     reply->continues = continues;
 }
 
 static void refuse(fr_request *reply, ucs_status_t status)
 {
-    reply->head.common = (fr_wire_common){.type = FR_FRAME_DONE, .status = status};
+    reply->head.common = (fr_wire_common){.type = FR_FRAME_FIN, .status = status};
     set_piece(reply, NULL, 0, false);
 }
 
@@ -29,7 +27,7 @@ static void refuse(fr_request *reply, ucs_status_t status)
 static void let_region_go(fr_request *reply, void *memory)
 {
     reply->memory = memory;
-    reply->flags ^= FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
+    reply->flags ^= FR_REQUEST_READS_REGION | FR_REQUEST_HAS_REGION | FR_REQUEST_HAS_MEMORY;
     fr_region_drop(reply->region);
 }
 
@@ -126,17 +124,19 @@ static bool copy_from_device(fr_request *reply)
 void fr_region_reply_send(fr_channel *channel, fr_request *reply, uint64_t peer_id)
 {
     const fr_cursor *data = &reply->data;
-    reply->head.reply = (fr_wire_reply){{.type = FR_FRAME_DATA}, peer_id};
+    const fr_wire_reply head = {{.type = FR_FRAME_DATA}, peer_id};
+    fr_assert(reply->flags & FR_REQUEST_HAS_REGION);
+    reply->flags |= FR_REQUEST_READS_REGION | FR_REQUEST_PASSES_BARRIER;
     channel->region_replies++;
+    fr_request_set_frame(reply, &head, sizeof head, data->base, data->length);
     if (data->layout == FR_DEVICE) {
-        fr_request_set_frame(reply, 0, NULL, 0, reply_written);
-        fr_channel_submit_pieces(channel, reply, next_staged_piece);
+        fr_request_set_marker(reply);
+        fr_channel_submit_pieces(channel, reply, next_staged_piece, reply_written);
     } else if (data->length >= LONG_FROM) {
-        set_piece(reply, data->base, data->length - KEPT_BACK, true);
-        fr_channel_submit_pieces(channel, reply, last_piece);
+        reply->frame.body_length -= KEPT_BACK;
+        fr_channel_submit_pieces(channel, reply, last_piece, reply_written);
     } else {
-        set_piece(reply, data->base, data->length, false);
-        fr_channel_submit(channel, reply, FR_SEND_IN_TURN);
+        fr_channel_submit(channel, reply, reply_written, FR_SEND_IN_TURN);
     }
 }
 
@@ -153,7 +153,7 @@ bool fr_region_reply_preserve(fr_channel *channel, uint64_t address, size_t leng
     for (fr_list *at = channel->queue.next; channel->region_replies && at != &channel->queue;
          at = at->next) {
         fr_request *reply = fr_request_at(at);
-        if ((reply->flags & FR_REQUEST_HAS_REGION) && will_read(reply, address, length) &&
+        if ((reply->flags & FR_REQUEST_READS_REGION) && will_read(reply, address, length) &&
             fr_region_enter(reply->region) &&
             !(reply->data.layout == FR_DEVICE ? copy_from_device(reply) : copy_from_host(reply)))
             return false;

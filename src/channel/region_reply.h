@@ -24,7 +24,7 @@ bool fr_region_reply_preserve(fr_channel *channel, uint64_t address, size_t leng
 /* Whether the next two functions must surround every writing of this request's frame. */
 static inline bool fr_region_reply_needs_region(const fr_request *request)
 {
-    return (request->flags & FR_REQUEST_HAS_REGION) && request->data.layout != FR_DEVICE;
+    return (request->flags & FR_REQUEST_READS_REGION) && request->data.layout != FR_DEVICE;
 }
 
 /* Returns false if the reply cannot be finished, which is for lack of memory. */

@@ -1,8 +1,7 @@
-#include "channel/reply.h"
+/* DATA and FIN: the two frames that answer a request, whichever protocol made it. */
+#include "channel/channel.h"
 
-#include "channel/flush.h"
-
-/* Gets and fetching atomics are the sends that wait for data. */
+/* The sends that wait for data are gets and fetching atomics, which flushes must know of. */
 static void finish_fetch(fr_channel *channel, fr_request *request, ucs_status_t status)
 {
     bool was_access = request->kind == FR_REQUEST_SEND && !(request->flags & FR_REQUEST_INTERNAL);
@@ -11,71 +10,75 @@ static void finish_fetch(fr_channel *channel, fr_request *request, ucs_status_t 
             fr_flush_note_refusal(channel, status);
         else if (status != UCS_OK)
             fr_flush_note_failure(channel, status);
-        fr_flush_note_done(channel, request->rma_sequence);
+        fr_flush_note_done(channel, request->number);
     }
     fr_request_complete(request, status);
     fr_flush_advance(channel);
-    fr_channel_settle(channel);
+    fr_channel_check_idle(channel);
 }
 
 static void data_received(fr_channel *channel, void *target, ucs_status_t status)
 {
     fr_request *request = target;
     if (status == UCS_OK && request->data.offset < request->info.length)
-        fr_channel_await_data(request);
+        fr_channel_await(channel, request, FR_FRAME_DATA);
     else
         finish_fetch(channel, request, status == UCS_OK ? request->data.status : status);
 }
 
-fr_verdict fr_reply_on_data(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_channel_on_data(fr_channel *channel, const fr_arrival *frame)
 {
-    fr_request *request = fr_channel_find(channel, head->reply.id);
-    if (!request || request->awaits != FR_AWAITS_DATA ||
-        body->total > request->info.length - request->data.offset)
+    const fr_wire_reply *head = frame->head;
+    fr_request *request = fr_channel_find(channel, head->id, FR_FRAME_DATA);
+    if (!request)
+        return FR_MALFORMED;
+    fr_cursor *data = &request->data;
+    if ((head->common.flags & FR_DATA_PLACED) && (request->flags & FR_REQUEST_HAS_REGISTRATION))
+        data->offset = request->info.length;
+    if (frame->total > request->info.length - data->offset)
         return FR_MALFORMED;
 
-    fr_cursor *data = &request->data;
-    if (data->layout == FR_GENERIC && (head->common.flags & FR_WIRE_PACKED)) {
+    if (data->layout == FR_GENERIC && (head->common.flags & FR_DATA_PACKED)) {
         if (data->stage)
             return FR_MALFORMED;
-        fr_cursor_expect(data, body->total);
-    } else if (data->layout == FR_GENERIC && body->total > data->unit - data->within) {
+        fr_cursor_expect(data, frame->total);
+    } else if (data->layout == FR_GENERIC && frame->total > data->unit - data->within) {
         return FR_MALFORMED;
     }
     fr_channel_claim(request);
-    fr_channel_receive(channel, body, data, data_received, request);
+    fr_channel_receive(channel, frame, data, data_received, request);
     return FR_TAKEN;
 }
 
-fr_verdict fr_reply_on_done(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_channel_on_fin(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)body;
+    const fr_wire_reply *head = frame->head;
     if (head->common.status > UCS_OK || head->common.status <= UCS_ERR_LAST)
         return FR_MALFORMED;
     ucs_status_t status = (ucs_status_t)head->common.status;
-    if (!head->reply.id) {
-        if (status != UCS_OK)
-            fr_flush_note_refusal(channel, status);
-        fr_flush_advance(channel);
-        fr_channel_settle(channel);
-        return FR_TAKEN;
-    }
-
-    fr_request *request = fr_channel_find(channel, head->reply.id);
-    bool awaited_data = request && request->awaits == FR_AWAITS_DATA;
-    if (!request || (awaited_data && status == UCS_OK) || request->awaits == FR_AWAITS_LOAN)
+    fr_request *request = head->id ? fr_channel_find(channel, head->id, FR_FRAME_FIN) : NULL;
+    if (request) {
+        bool awaited_data = request->awaits == FR_FRAME_DATA;
+        bool holds_barrier = (request->flags & (FR_REQUEST_BARRIER | FR_REQUEST_PASSES_BARRIER)) ==
+                             FR_REQUEST_BARRIER;
+        if ((awaited_data && status == UCS_OK) || holds_barrier)
+            return FR_MALFORMED;
+        fr_channel_claim(request);
+        if (awaited_data) {
+            finish_fetch(channel, request, status);
+            return FR_TAKEN;
+        }
+        if (request->flags & FR_REQUEST_FLUSH)
+            fr_flush_answered(request);
+        else
+            fr_request_complete(request, status);
+    } else if (head->id) {
         return FR_MALFORMED;
-    fr_channel_claim(request);
-    if (awaited_data) {
-        finish_fetch(channel, request, status);
-        return FR_TAKEN;
+    } else if (status != UCS_OK) {
+        fr_flush_note_refusal(channel, status);
     }
-    if (request->flags & FR_REQUEST_FLUSH)
-        fr_flush_answered(request);
-    else
-        fr_request_complete(request, status);
-    if (fr_unlikely(!fr_list_empty(&channel->flushes)))
+    if (fr_unlikely(!fr_list_empty(&channel->flush.waiting)))
         fr_flush_advance(channel);
-    fr_channel_settle(channel);
+    fr_channel_check_idle(channel);
     return FR_TAKEN;
 }

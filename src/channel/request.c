@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "mem/region.h"
 
 enum {
     FIRST_CHUNK = 32,
@@ -75,14 +74,11 @@ void fr_request_pool_fini(fr_request_pool *pool)
     fr_id_table_fini(&pool->ids);
 }
 
-bool fr_request_name(fr_request *request)
+bool fr_request_assign_id(fr_request *request)
 {
     if (request->flags & FR_REQUEST_HAS_ID)
         return true;
-    request->pin = NULL;
-    request->unmatched = false;
-    fr_list_init(&request->offer_node);
-    request->lent_region = NULL;
+    fr_list_init(&request->send_node);
     request->id = fr_id_add(&request->pool->ids, request);
     if (!request->id) {
         fr_request_complete(request, fr_fail(UCS_ERR_NO_MEMORY, "no memory for more requests"));
@@ -137,12 +133,10 @@ void fr_request_clean_up(fr_request *request)
     request->flags &= FR_REQUEST_HAS_ID - 1;
     if (flags & FR_REQUEST_HAS_ID) {
         fr_id_remove(&request->pool->ids, request->id);
-        fr_list_remove(&request->offer_node);
-        if (request->pin)
-            fr_remote_unpin(request->pin);
-        if (request->lent_region)
-            fr_region_drop(request->lent_region);
+        fr_list_remove(&request->send_node);
     }
+    if (flags & FR_REQUEST_HAS_REGISTRATION)
+        request->registration->release(request->registration);
     if (flags & FR_REQUEST_HAS_MEMORY)
         free(request->memory);
     if (flags & FR_REQUEST_HAS_REGION)

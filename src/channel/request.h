@@ -12,16 +12,11 @@
 #ifndef FR_CHANNEL_REQUEST_H
 #define FR_CHANNEL_REQUEST_H
 
-#include <assert.h>
 #include <stdalign.h>
-#include <stdatomic.h>
 
 #include "base/id_table.h"
 #include "base/list.h"
 #include "channel/frame.h"
-#include "mem/cursor.h"
-#include "transport/ofi/remote.h"
-#include "transport/shm/direct.h"
 
 typedef struct fr_request fr_request;
 
@@ -49,107 +44,83 @@ enum {
     FR_REQUEST_LEGACY = 1 << 2,   /* the callback takes no user data */
     FR_REQUEST_EXTERNAL = 1 << 3, /* the memory is the application's */
     FR_REQUEST_RELEASED = 1 << 4, /* nobody holds the handle */
-    FR_REQUEST_POSTED = 1 << 5,   /* an unmatched tagged receive */
-    FR_REQUEST_INDEXED = 1 << 6,
-    FR_REQUEST_SETTLED = 1 << 7, /* `result` stands, even if the connection now fails */
-    FR_REQUEST_LENT = 1 << 8,    /* the peer may be writing into its buffer */
-    FR_REQUEST_WAITALL = 1 << 9,
-    FR_REQUEST_CLOSING = 1 << 10, /* a flush that need not wait for the link to connect */
-    FR_REQUEST_INTERNAL = 1 << 11,
-    FR_REQUEST_FLUSH = 1 << 12,
+    FR_REQUEST_POSTED = 1 << 5,   /* an unmatched tagged receive... */
+    FR_REQUEST_INDEXED = 1 << 6,  /* ...that is in the hash index too */
+    FR_REQUEST_WAITALL = 1 << 7,  /* a stream receive that only a full buffer completes */
+    FR_REQUEST_INTERNAL = 1 << 8, /* the engine's own */
 
-    /* What it must give back when it ends. */
-    FR_REQUEST_HAS_ID = 1 << 13,
-    FR_REQUEST_HAS_MEMORY = 1 << 14,
-    FR_REQUEST_HAS_REGION = 1 << 15,
+    /* How its channel treats it. */
+    FR_REQUEST_DECIDED = 1 << 9, /* `result` is final, even if the channel now fails */
+    FR_REQUEST_SHARED = 1 << 10, /* the peer has been invited to write into its buffer */
+    FR_REQUEST_FLUSH = 1 << 11,
+    FR_REQUEST_CLOSING = 1 << 12, /* a flush that need not wait for the link to connect */
+    FR_REQUEST_BARRIER = 1 << 13, /* see fr_channel_ask_alone() */
+    FR_REQUEST_PASSES_BARRIER = 1 << 14,
+    FR_REQUEST_READS_REGION = 1 << 15, /* see region_reply.h */
+
+    /* What it must give back when it ends. These are the highest, so one comparison tests them. */
+    FR_REQUEST_HAS_ID = 1 << 16,
+    FR_REQUEST_HAS_MEMORY = 1 << 17,
+    FR_REQUEST_HAS_REGION = 1 << 18,
+    FR_REQUEST_HAS_REGISTRATION = 1 << 19,
 };
 
-/* What the peer may say of a request. */
-typedef enum {
-    FR_AWAITS_NOTHING,
-    FR_AWAITS_DONE,
-    FR_AWAITS_DATA,  /* or a DONE that refuses */
-    FR_AWAITS_TAKER, /* an offer: PULL, SHARE, LOAN or DONE */
-    FR_AWAITS_LOAN,
-    FR_AWAITS_RETURN,
-} fr_awaited;
-
+/* What one step of a request has come to: see fr_channel_work(). */
 typedef enum {
     FR_STEP_WAITING,  /* nothing could be done */
-    FR_STEP_HOLDING,  /* likewise, and those behind it must not overtake */
+    FR_STEP_BLOCKING, /* likewise, and those behind it must not overtake */
     FR_STEP_GOING,    /* something was done, and those behind it may have their turn too */
     FR_STEP_WORKED,   /* enough for this turn */
     FR_STEP_FINISHED, /* it has left the list, and anything else may have too */
 } fr_step;
 
+#define FR_REQUEST_STATE_SIZE 72
+
 struct fr_request {
     _Atomic ucs_status_t status;
-    bool unmatched; /* a synchronous send whose data was asked for ahead of its match */
-    uint16_t flags;
     ucs_status_t result; /* a status not yet published */
     uint8_t kind;
-    uint8_t awaits;
+    uint8_t awaits;  /* the type of the frame that it waits for now, or zero */
     bool continues;  /* another frame must follow this one: see fr_channel_submit_pieces() */
     bool has_frames; /* while queued: it is more than a marker */
+    uint8_t expects; /* the type of the frame that will answer this one */
+    uint32_t flags;
     fr_request_pool *pool;
     fr_list node; /* in whichever one list it waits on */
     void (*callback)(void);
     void *user_data;
     ucp_tag_recv_info_t info; /* `length` serves every kind of receive */
-    ucp_tag_t tag, mask;      /* here, so that a plain posted receive touches two cache lines */
+    ucp_tag_t tag, mask;      /* not in `state`, so that a posted receive touches two cache lines */
     fr_cursor data;
 
+    /* It belongs to the protocol that has the request at present: see FR_REQUEST_STATE(). */
     union {
-        struct { /* a posted receive */
-            uint64_t sequence;
-            fr_list chain;
-            unsigned group;
-        };
-        struct { /* on a connection */
-            struct fr_channel *channel;
-            uint64_t id;
-            union {
-                void (*next)(fr_request *request); /* once the frame is written */
-                fr_step (*step)(fr_request *request);
-            };
-            fr_frame frame;
-            fr_wire head;
-            void *memory;
-            /* These mean something once it has an id, and are given back with that. */
-            fr_pin *pin;
-            struct ucp_mem *lent_region;
-            uint64_t loan_id;
-            fr_list offer_node; /* in its connection's `offers` */
-        };
+        alignas(uint64_t) char state[FR_REQUEST_STATE_SIZE];
+        unsigned parts_left; /* see fr_request_begin_parts() */
     };
+
+    /* The rest means something only on a channel. */
+    struct fr_channel *channel;
     union {
-        struct { /* a rendezvous */
-            uint64_t peer_id, peer_address;
-            fr_direct_copy copy;
-            uint64_t offered_at;
-            size_t moved_to;   /* in a pipelined copy: how far the pieces had got... */
-            uint64_t moved_at; /* ...at this time */
-            uint64_t offer_number;
-            uint8_t offer_flags;
-        };
-        struct { /* remote memory access, and requests made of parts */
-            uint64_t rma_sequence;
-            struct ucp_mem *region;
-            unsigned parts_left;
-            bool (*refill)(fr_request *request);
-        };
-        struct {                 /* each of these is a count of the connection's */
-            uint64_t covers;     /* `rma_sent` when the application asked */
-            uint64_t confirms;   /* and when the peer was asked */
-            uint64_t reported;   /* `failures.reported` when the application asked */
-            uint64_t last_offer; /* `offers_made`, likewise */
-            uint64_t last_put;   /* `puts_delegated`, likewise */
-            uint64_t bytes;      /* the link's `sent`, once all that it covers has been written */
-        } flush;
-        unsigned pass;       /* of progress, in which a receive answered its own worker */
-        size_t element_size; /* a stream receive */
+        void (*next)(fr_request *request); /* once the frame is written, or the copy made */
+        fr_step (*step)(fr_request *request);
     };
+    bool (*refill)(fr_request *request);
+    fr_frame frame;
+    fr_head head;
+    uint64_t number;   /* among the channel's accesses, or its rendezvous sends: see flush.h */
+    fr_list send_node; /* among those sends; it is valid with the id */
+
+    /* Each is valid with its FR_REQUEST_HAS_* flag. */
+    uint64_t id;
+    void *memory;
+    fr_region *region;
+    fr_registration *registration;
 };
+
+/* The request's `state` as a protocol's own type, which must fit. It starts uninitialised. */
+#define FR_REQUEST_STATE(type, request) \
+    ((void)sizeof(char[FR_REQUEST_STATE_SIZE + 1 - sizeof(type)]), (type *)(request)->state)
 
 static_assert(alignof(fr_request) == alignof(void *), "Realm aligns its requests no better");
 static_assert(offsetof(fr_request, data.entry) <= (size_t)2 * FR_CACHE_LINE, "see `tag`");
@@ -182,10 +153,10 @@ FR_INLINE fr_request *fr_request_at(fr_list *node)
 FR_INLINE void fr_request_reset(fr_request *request, fr_request_kind kind, unsigned flags)
 {
     atomic_store_explicit(&request->status, UCS_INPROGRESS, memory_order_relaxed);
-    request->flags = (uint16_t)flags;
+    request->flags = flags;
     request->result = UCS_OK;
     request->kind = (uint8_t)kind;
-    request->awaits = FR_AWAITS_NOTHING;
+    request->awaits = 0;
     request->continues = false;
     request->info = (ucp_tag_recv_info_t){0};
     fr_cursor_span(&request->data, NULL, 0);
@@ -234,7 +205,7 @@ FR_INLINE void fr_request_publish(fr_request *request, ucs_status_t status)
 }
 
 /* Gives the request an id by which the peer can name it. On failure, completes it. */
-bool fr_request_name(fr_request *request);
+bool fr_request_assign_id(fr_request *request);
 
 /* Has the engine called when an internal request completes. */
 void fr_request_on_completion(fr_request *request, ucp_send_nbx_callback_t callback, void *arg);
@@ -247,6 +218,7 @@ void fr_request_begin_parts(fr_request *whole);
 fr_request *fr_request_add_part(fr_request *whole);
 void fr_request_end_parts(fr_request *whole);
 
+/* For fr_request_complete(). */
 void fr_request_clean_up(fr_request *request);
 
 /* Publishes the status and runs the callback, after which the request must not be touched. */
@@ -255,6 +227,7 @@ void fr_request_call_back(fr_request *request, ucs_status_t status);
 /* Ends a request that is on no list. May run the application, which may do anything. */
 FR_INLINE void fr_request_complete(fr_request *request, ucs_status_t status)
 {
+    fr_assert(status != UCS_INPROGRESS && !(request->flags & FR_REQUEST_POSTED));
     if (fr_unlikely(request->flags >= FR_REQUEST_HAS_ID || request->data.layout != FR_CONTIGUOUS))
         fr_request_clean_up(request);
 
@@ -270,12 +243,26 @@ FR_INLINE void fr_request_complete(fr_request *request, ucs_status_t status)
 /* Completes with `result`. Fits `next`, for a request that ends when its frame is written. */
 void fr_request_finish(fr_request *request);
 
-/* Makes the request's frame out of the first `head_length` bytes of its `head`. */
-FR_INLINE void fr_request_set_frame(fr_request *request, size_t head_length, const void *body,
-                                    size_t body_length, void (*next)(fr_request *))
+/* Makes the request's frame out of a body and the first `head_length` bytes of its `head`. */
+FR_INLINE void fr_request_set_body(fr_request *request, size_t head_length, const void *body,
+                                   size_t body_length)
 {
     request->frame = (fr_frame){&request->head, head_length, body, body_length, false};
-    request->next = next;
+}
+
+/* The same, copying the head first. */
+FR_INLINE void fr_request_set_frame(fr_request *request, const void *head, size_t head_length,
+                                    const void *body, size_t body_length)
+{
+    fr_assert(head_length <= sizeof request->head);
+    memcpy(&request->head, head, head_length);
+    fr_request_set_body(request, head_length, body, body_length);
+}
+
+/* A marker sends nothing. It takes a place in the queue, to learn when all before it has gone. */
+FR_INLINE void fr_request_set_marker(fr_request *request)
+{
+    fr_request_set_body(request, 0, NULL, 0);
 }
 
 #endif

@@ -1,42 +1,28 @@
-#include "channel/flush.h"
+/* The send queue. */
 #include "channel/region_reply.h"
+#include "channel/short_path.h"
 
 enum {
-    RING_BATCH = 16, /* a ring gains nothing from a long batch */
+    QUICK_BATCH = 16, /* a link whose `send` is cheap gains nothing from a long batch */
     ROUNDS_PER_TURN = 8,
-    STEPS_PER_TURN = 16,
 };
 
-size_t fr_channel_rendezvous_from(const fr_channel *channel, bool quickly)
+uint64_t fr_channel_rendezvous_setting(const fr_channel *channel, bool quickly)
 {
-    const fr_settings *settings = &channel->worker->context->settings;
+    const fr_settings *settings = channel->set->transports.settings;
     uint64_t threshold =
         channel->link->caps.local ? settings->rndv_thresh.intra : settings->rndv_thresh.inter;
-    if (threshold == FR_AUTO && quickly)
-        threshold = settings->rndv_send_nbr_thresh;
-    if (threshold != FR_AUTO)
-        return fr_max(threshold, 1); /* an empty message has nothing to wait for */
-    return channel->link->caps.rendezvous_from;
+    return threshold == FR_AUTO && quickly ? settings->rndv_send_nbr_thresh : threshold;
 }
 
-void fr_channel_mark_busy(fr_channel *channel)
+/* An empty message has nothing to wait for. */
+size_t fr_channel_rendezvous_from(const fr_channel *channel, bool quickly)
 {
-    if (!fr_list_linked(&channel->busy_node))
-        fr_list_append(&channel->worker->busy, &channel->busy_node);
-    fr_transports_wake(&channel->worker->transports);
+    uint64_t threshold = fr_channel_rendezvous_setting(channel, quickly);
+    return threshold == FR_AUTO ? channel->link->caps.rendezvous_from : fr_max(threshold, 1);
 }
 
-/* Returns false, having completed the request, if the connection has ended. */
-static bool adopt(fr_channel *channel, fr_request *request)
-{
-    request->channel = channel;
-    fr_channel_mark_used(channel);
-    if (fr_likely(channel->status == UCS_OK))
-        return true;
-    fr_request_complete(request,
-                        request->flags & FR_REQUEST_SETTLED ? request->result : channel->status);
-    return false;
-}
+/* Submitting */
 
 static bool is_marker(const fr_request *request)
 {
@@ -48,27 +34,10 @@ static bool marker_may_pass(const fr_channel *channel, const fr_request *request
     return !channel->link->connecting || (request->flags & FR_REQUEST_CLOSING);
 }
 
-static uint8_t type_of(const fr_request *request)
+static bool is_stopped_by_barrier(const fr_channel *channel, const fr_request *request)
 {
-    return *(const uint8_t *)request->frame.head;
-}
-
-static FR_NOINLINE bool is_answer(const fr_request *request)
-{
-    if (is_marker(request))
-        return request->flags & FR_REQUEST_HAS_REGION;
-    switch (type_of(request)) {
-    case FR_FRAME_PULL:
-    case FR_FRAME_DATA:
-    case FR_FRAME_DONE:
-    case FR_FRAME_CREDIT:
-    case FR_FRAME_EXPORT:
-    case FR_FRAME_LOAN:
-    case FR_FRAME_RETURN:
-        return true;
-    default:
-        return false;
-    }
+    return fr_unlikely(channel->link->barrier) && !(request->flags & FR_REQUEST_PASSES_BARRIER) &&
+           (is_marker(request) || *(const uint8_t *)request->frame.head < FR_FIRST_REPLY);
 }
 
 bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burst)
@@ -76,7 +45,7 @@ bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burs
     fr_link *link = channel->link;
     fr_channel_mark_used(channel);
     if (channel->status != UCS_OK || !fr_list_empty(&channel->queue) ||
-        (fr_unlikely(link->barred) && !is_answer(request)))
+        is_stopped_by_barrier(channel, request))
         return false;
     return is_marker(request) ? marker_may_pass(channel, request)
                               : link->ops->write(link, &request->frame, 1, in_burst);
@@ -100,17 +69,19 @@ static bool has_taken_all(const fr_channel *channel)
     return !fr_request_at(last)->continues;
 }
 
-void fr_channel_submit(fr_channel *channel, fr_request *request, fr_urgency urgency)
+void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr_request *),
+                       fr_urgency urgency)
 {
-    if (!adopt(channel, request))
+    if (!fr_channel_adopt(channel, request))
         return;
     if (urgency != FR_SEND_IN_TURN &&
         fr_channel_write_now(channel, request, urgency == FR_SEND_SOON)) {
-        request->next(request);
+        next(request);
         return;
     }
-    if (fr_unlikely(channel->link->barred) && !is_answer(request)) {
-        fr_list_append(&channel->barred, &request->node);
+    request->next = next;
+    if (is_stopped_by_barrier(channel, request)) {
+        fr_list_append(&channel->behind_barrier, &request->node);
         return;
     }
     if (urgency != FR_SEND_IN_TURN && has_taken_all(channel) && !is_marker(request))
@@ -121,30 +92,43 @@ void fr_channel_submit(fr_channel *channel, fr_request *request, fr_urgency urge
 }
 
 void fr_channel_submit_pieces(fr_channel *channel, fr_request *request,
-                              bool (*refill)(fr_request *))
+                              bool (*refill)(fr_request *), void (*next)(fr_request *))
 {
     request->continues = fr_cursor_left(&request->data) != 0;
     request->refill = refill;
-    fr_channel_submit(channel, request, FR_SEND_IN_TURN);
+    fr_channel_submit(channel, request, next, FR_SEND_IN_TURN);
 }
 
-void fr_channel_submit_alone(fr_channel *channel, fr_request *request)
+static void await_reply(fr_request *request)
 {
-    fr_channel_submit(channel, request, FR_SEND_NOW);
-    if (channel->status == UCS_OK)
-        channel->link->barred = true;
+    fr_channel_await(request->channel, request, request->expects);
 }
 
-void fr_channel_unbar(fr_channel *channel)
+void fr_channel_ask(fr_channel *channel, fr_request *request, uint8_t reply, fr_urgency urgency)
+{
+    request->expects = reply;
+    fr_channel_submit(channel, request, await_reply, urgency);
+}
+
+void fr_channel_ask_alone(fr_channel *channel, fr_request *request, uint8_t reply)
+{
+    request->flags |= FR_REQUEST_BARRIER;
+    fr_channel_ask(channel, request, reply, FR_SEND_NOW);
+    if (channel->status == UCS_OK)
+        channel->link->barrier = true;
+}
+
+void fr_channel_lift_barrier(fr_channel *channel)
 {
     if (channel->status != UCS_OK)
         return;
-    channel->link->barred = false;
-    while (!channel->link->barred && !fr_list_empty(&channel->barred)) {
-        fr_request *request = fr_request_at(channel->barred.next);
+    fr_assert(channel->link->barrier);
+    channel->link->barrier = false;
+    while (!channel->link->barrier && !fr_list_empty(&channel->behind_barrier)) {
+        fr_request *request = fr_request_at(channel->behind_barrier.next);
         fr_list_move(&channel->queue, &request->node);
         count_in_queue(channel, request);
-        channel->link->barred = !is_marker(request) && type_of(request) == FR_FRAME_BORROW;
+        channel->link->barrier = request->flags & FR_REQUEST_BARRIER;
     }
     fr_channel_mark_busy(channel);
 }
@@ -154,142 +138,35 @@ void fr_channel_post(fr_channel *channel, const void *head, size_t head_length)
     if (channel->status != UCS_OK || (channel->link->caps.send_limit &&
                                       fr_channel_send_now(channel, head, head_length, NULL, 0)))
         return;
-    fr_request *request = fr_request_internal(&channel->worker->requests);
+    fr_request *request = fr_request_internal(&channel->set->requests);
     if (!request) {
         fr_channel_end(channel, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
         return;
     }
-    memcpy(&request->head, head, head_length);
-    fr_request_set_frame(request, head_length, NULL, 0, fr_request_finish);
-    fr_channel_submit(channel, request, FR_SEND_NOW);
+    fr_request_set_frame(request, head, head_length, NULL, 0);
+    fr_channel_submit(channel, request, fr_request_finish, FR_SEND_NOW);
 }
 
-void fr_channel_post_done(fr_channel *channel, uint64_t peer_id, ucs_status_t status)
+void fr_channel_post_fin(fr_channel *channel, uint64_t peer_id, ucs_status_t status)
 {
-    fr_wire_reply done = {{.type = FR_FRAME_DONE, .status = status}, peer_id};
-    fr_channel_post(channel, &done, sizeof done);
+    fr_wire_reply fin = {{.type = FR_FRAME_FIN, .status = status}, peer_id};
+    fr_channel_post(channel, &fin, sizeof fin);
 }
 
 /* An application that sees its receive complete may never call progress again. */
 void fr_channel_answer(fr_channel *channel, fr_request *request, uint64_t peer_id)
 {
-    fr_wire_reply done = {{.type = FR_FRAME_DONE}, peer_id};
-    if (fr_channel_try_brief(channel, &done, sizeof done, NULL, 0)) {
+    fr_wire_reply fin = {{.type = FR_FRAME_FIN}, peer_id};
+    if (fr_channel_try_short(channel, &fin, sizeof fin, NULL, 0)) {
         fr_request_finish(request);
         return;
     }
-    request->flags |= FR_REQUEST_SETTLED;
-    request->head.reply = done;
-    fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_request_finish);
-    fr_channel_submit(channel, request, FR_SEND_SOON);
+    request->flags |= FR_REQUEST_DECIDED;
+    fr_request_set_frame(request, &fin, sizeof fin, NULL, 0);
+    fr_channel_submit(channel, request, fr_request_finish, FR_SEND_SOON);
 }
 
-/* Waiting for the peer */
-
-static void await(fr_request *request, fr_awaited what)
-{
-    if (adopt(request->channel, request)) {
-        request->awaits = what;
-        fr_list_append(&request->channel->awaiting, &request->node);
-    }
-}
-
-void fr_channel_await_done(fr_request *request)
-{
-    await(request, FR_AWAITS_DONE);
-}
-
-void fr_channel_await_data(fr_request *request)
-{
-    await(request, FR_AWAITS_DATA);
-}
-
-void fr_channel_await_taker(fr_request *request)
-{
-    await(request, FR_AWAITS_TAKER);
-}
-
-void fr_channel_await_loan(fr_request *request)
-{
-    await(request, FR_AWAITS_LOAN);
-}
-
-void fr_channel_await_return(fr_request *request)
-{
-    await(request, FR_AWAITS_RETURN);
-}
-
-void fr_channel_await_copy(fr_request *request)
-{
-    request->channel->copies++;
-    await(request, FR_AWAITS_NOTHING);
-}
-
-fr_request *fr_channel_find(fr_channel *channel, uint64_t id)
-{
-    fr_request *request = fr_id_find(&channel->worker->requests.ids, id);
-    return request && request->channel == channel && request->awaits ? request : NULL;
-}
-
-void fr_channel_claim(fr_request *request)
-{
-    request->awaits = FR_AWAITS_NOTHING;
-    fr_list_remove(&request->node);
-}
-
-void fr_channel_work(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *))
-{
-    if (adopt(channel, request)) {
-        request->step = step;
-        fr_list_append(&channel->working, &request->node);
-        fr_channel_mark_busy(channel);
-    }
-}
-
-void fr_channel_work_first(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *))
-{
-    if (adopt(channel, request)) {
-        request->step = step;
-        fr_list_insert_after(&channel->working, &request->node);
-        fr_channel_mark_busy(channel);
-    }
-}
-
-/* Waiting for credit */
-
-void fr_channel_hold(fr_channel *channel, fr_request *request, void (*start)(fr_request *))
-{
-    if (!adopt(channel, request))
-        return;
-    request->next = start;
-    fr_list_append(&channel->held, &request->node);
-    fr_channel_resume_held(channel);
-}
-
-static void ask_for_credit(fr_channel *channel)
-{
-    if (channel->asked_for_credit)
-        return;
-    channel->asked_for_credit = true;
-    const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_CREDIT};
-    fr_channel_post(channel, &waiting, sizeof waiting);
-}
-
-/* Only stream sends, which are the ones with data, need credit. The last may overdraw it. */
-void fr_channel_resume_held(fr_channel *channel)
-{
-    while (!fr_list_empty(&channel->held) && !channel->held_busy && channel->status == UCS_OK) {
-        fr_request *request = fr_request_at(channel->held.next);
-        if (channel->credit[FR_BUDGET_STREAM] <= 0 && fr_cursor_left(&request->data)) {
-            ask_for_credit(channel);
-            break;
-        }
-        fr_list_remove(&request->node);
-        request->next(request);
-    }
-}
-
-/* A turn */
+/* Writing from the queue */
 
 /* The frames at the front of the queue, with the regions that they point into entered. */
 typedef struct {
@@ -339,7 +216,7 @@ static unsigned write_front(fr_channel *channel, bool *stuck)
 {
     fr_link *link = channel->link;
     batch out;
-    size_t limit = link->blocked ? link->taken + 1 : link->caps.send_limit ? RING_BATCH : SIZE_MAX;
+    size_t limit = link->blocked ? link->taken + 1 : link->caps.send_limit ? QUICK_BATCH : SIZE_MAX;
     bool sound = open_batch(channel, &out, (unsigned)fr_min(limit, FR_WRITE_BATCH));
     if (!sound && !out.count) {
         fr_channel_end(channel, UCS_ERR_NO_MEMORY, "there is no memory to finish answering it");
@@ -352,7 +229,7 @@ static unsigned write_front(fr_channel *channel, bool *stuck)
     return done;
 }
 
-static unsigned write_queue(fr_channel *channel)
+unsigned fr_channel_write_queue(fr_channel *channel)
 {
     unsigned total = 0;
     bool stuck = false;
@@ -378,55 +255,9 @@ static unsigned write_queue(fr_channel *channel)
     return total;
 }
 
-void fr_channel_link_written(void *owner)
+bool fr_channel_queue_is_blocked(const fr_channel *channel)
 {
-    fr_channel *channel = owner;
-    if (channel->status == UCS_OK)
-        write_queue(channel);
-}
-
-static unsigned step_working(fr_channel *channel)
-{
-    unsigned count = 0;
-    for (fr_list *at = channel->working.next; at != &channel->working && count < STEPS_PER_TURN;) {
-        fr_step step = fr_request_at(at)->step(fr_request_at(at));
-        if (step == FR_STEP_HOLDING)
-            break;
-        count += step != FR_STEP_WAITING;
-        if (step == FR_STEP_WORKED)
-            break;
-        at = step == FR_STEP_FINISHED ? channel->working.next : at->next;
-    }
-    return count;
-}
-
-unsigned fr_channel_advance(fr_channel *channel)
-{
-    unsigned count =
-        fr_channel_has_delegated_puts(channel) && fr_flush_collect_puts(channel, false);
-    count += step_working(channel);
-    if (channel->status == UCS_OK)
-        count += write_queue(channel);
-    fr_channel_resume_held(channel); /* a client's credit can grow as its link is replaced */
-    if (fr_unlikely(!fr_list_empty(&channel->flushes)))
-        count += fr_flush_advance(channel);
-    if (!fr_list_empty(&channel->queue) || !fr_list_empty(&channel->working) ||
-        fr_channel_has_delegated_puts(channel)) {
-        if (!fr_list_linked(&channel->busy_node))
-            fr_list_append(&channel->worker->busy, &channel->busy_node);
-    } else {
-        fr_list_detach(&channel->busy_node);
-        fr_channel_settle(channel);
-    }
-    return count;
-}
-
-bool fr_channel_is_blocked(const fr_channel *channel)
-{
-    if (channel->status != UCS_OK)
-        return fr_remote_in_use(channel->link);
-    if (!fr_list_empty(&channel->working) || fr_list_empty(&channel->queue) ||
-        fr_channel_has_delegated_puts(channel))
+    if (fr_list_empty(&channel->queue))
         return false;
     const fr_request *first = fr_request_at(channel->queue.next);
     return is_marker(first) ? !marker_may_pass(channel, first) : channel->link->blocked;

@@ -25,8 +25,7 @@ typedef struct fr_device_pipe {
     size_t filled[2];
     size_t taken; /* of the first, by a sender */
     bool receiving;
-    fr_export exported; /* in a rendezvous: the sender's allocation, and its data's address */
-    uint64_t exported_address;
+    fr_export exported; /* in a rendezvous: the sender's allocation */
 } fr_device_pipe;
 
 /* Makes a cursor that was just opened reach its data by the device's copies, if it has to. */

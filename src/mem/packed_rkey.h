@@ -5,6 +5,7 @@
 #include <assert.h>
 
 #include "base/hash.h"
+#include "base/wire_version.h"
 #include "mem/memory_ops.h"
 
 /*

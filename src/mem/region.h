@@ -18,10 +18,8 @@
 #include "base/id_table.h"
 #include "base/list.h"
 #include "base/lock.h"
-#include "channel/frame.h"
 #include "mem/gate.h"
 #include "mem/memory.h"
-#include "transport/shm/direct.h"
 
 typedef struct {
     fr_lock lock;
@@ -50,6 +48,14 @@ typedef struct ucp_mem {
 
 void fr_region_table_init(fr_region_table *table, bool with_gate);
 void fr_region_table_fini(fr_region_table *table);
+
+/* How a peer can tell, with no help from the owner, that a region is still mapped. */
+typedef struct {
+    uint64_t address; /* of the token, in the owner's process */
+    uint64_t value;
+    uint64_t gate; /* the identity of the owner's gate, and its descriptor there */
+    int gate_memfd;
+} fr_guard;
 
 /* What ucp_mem_map() was given. */
 typedef struct {

@@ -1,6 +1,7 @@
 #include "mem/rkey.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 
 #include "base/log.h"
@@ -41,9 +42,9 @@ ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p)
     return UCS_OK;
 }
 
-static void borrow_own_region(fr_rkey *key, fr_worker *worker)
+void fr_rkey_map_own(fr_rkey *key, fr_region_table *table, bool single_threaded)
 {
-    fr_region *region = fr_region_hold(&worker->context->regions, key->region, key->guard.value);
+    fr_region *region = fr_region_hold(table, key->region, key->guard.value);
     if (!region)
         return;
     key->own_region = region;
@@ -52,24 +53,24 @@ static void borrow_own_region(fr_rkey *key, fr_worker *worker)
     key->prot = region->prot;
     key->memory = region->location.device ? NULL : region->address;
     key->token = &region->token;
-    if (!worker->threaded && !worker->context->shared_by_threads)
+    if (single_threaded)
         key->unguarded = key->memory;
 }
 
-static void map_peer_region(fr_rkey *key, const fr_packed_rkey *packed, pid_t owner)
+void fr_rkey_map_peer(fr_rkey *key, pid_t owner)
 {
-    size_t size = packed->allocated + sizeof(uint64_t);
-    if (!owner || packed->length > packed->allocated || packed->allocated % sizeof(uint64_t) ||
-        size < packed->allocated)
+    size_t size = key->allocated + sizeof(uint64_t);
+    if (!owner || key->memfd < 0 || key->length > key->allocated ||
+        key->allocated % sizeof(uint64_t) || size < key->allocated)
         return;
-    int fd = fr_memfd_borrow(owner, packed->memfd);
+    int fd = fr_memfd_borrow(owner, key->memfd);
     char *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
     fr_fd_close(fd);
     if (!memory)
         return;
 
     /* If the region is gone, the descriptor's number may be another's by now. */
-    const _Atomic uint64_t *token = (const void *)(memory + packed->allocated);
+    const _Atomic uint64_t *token = (const void *)(memory + key->allocated);
     if (*token != key->guard.value) {
         munmap(memory, size);
         return;
@@ -77,20 +78,6 @@ static void map_peer_region(fr_rkey *key, const fr_packed_rkey *packed, pid_t ow
     key->memory = key->unguarded = memory;
     key->token = token;
     key->mapping_size = size;
-}
-
-/* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
-static void shorten_path(fr_rkey *key, const fr_packed_rkey *packed, fr_ep *ep)
-{
-    const fr_transports *transports = &ep->worker->transports;
-    if (ep->contact && ep->status == UCS_OK &&
-        (ep->contact->who.id == transports->self.id ||
-         (packed->memfd >= 0 && fr_transports_may_share_memory(transports, ep->contact))))
-        fr_ep_connect(ep);
-    if (ep->channel && ep->channel->link->caps.loopback)
-        borrow_own_region(key, ep->worker);
-    else if (ep->channel && packed->memfd >= 0)
-        map_peer_region(key, packed, fr_direct_pid(ep->channel->link));
 }
 
 /* Reads no further than what it has checked says that the key goes. */
@@ -110,7 +97,7 @@ static bool read_packed(const char *bytes, fr_packed_rkey *packed, fr_packed_exp
     return device->check == fr_packed_export_check(device);
 }
 
-ucs_status_t fr_rkey_unpack(fr_ep *ep, const void *bytes, fr_rkey **key_p)
+ucs_status_t fr_rkey_unpack(const void *bytes, fr_rkey **key_p)
 {
     fr_packed_rkey packed;
     fr_packed_export device = {0};
@@ -128,9 +115,10 @@ ucs_status_t fr_rkey_unpack(fr_ep *ep, const void *bytes, fr_rkey **key_p)
                      .region = packed.region,
                      .guard = {packed.token_address, packed.token, packed.gate, packed.gate_memfd},
                      .try_direct = true,
+                     .allocated = packed.allocated,
+                     .memfd = packed.memfd,
                      .on_device = packed.memfd == FR_KEY_ON_DEVICE,
                      .exported = device.exported};
-    shorten_path(key, &packed, ep);
     *key_p = key;
     return UCS_OK;
 }

@@ -1,31 +1,32 @@
-#include "proto/am.h"
-
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "proto/backlog.h"
-#include "proto/rendezvous.h"
-#include "worker/endpoint.h"
+#include "proto/state.h"
+
+static fr_am_table *table_of(const fr_worker *worker)
+{
+    return &fr_worker_state_of(worker)->am;
+}
 
 ucs_status_t fr_am_set_handler(fr_worker *worker, uint16_t id, fr_am_handler handler)
 {
-    if (id >= worker->am_handler_count) {
+    fr_am_table *table = table_of(worker);
+    if (id >= table->count) {
         unsigned count = (unsigned)fr_align_up(id + 1U, 16);
-        fr_am_handler *handlers = realloc(worker->am_handlers, count * sizeof *handlers);
+        fr_am_handler *handlers = realloc(table->handlers, count * sizeof *handlers);
         if (!handlers)
             return fr_fail(UCS_ERR_NO_MEMORY, "no memory for an active message handler");
-        memset(handlers + worker->am_handler_count, 0,
-               (count - worker->am_handler_count) * sizeof *handlers);
-        worker->am_handlers = handlers;
-        worker->am_handler_count = count;
+        memset(handlers + table->count, 0, (count - table->count) * sizeof *handlers);
+        table->handlers = handlers;
+        table->count = count;
     }
-    worker->am_handlers[id] = handler;
+    table->handlers[id] = handler;
     return UCS_OK;
 }
 
 /* Sending */
 
-static bool goes_as_offer(fr_channel *channel, const fr_am_envelope *envelope, size_t length)
+static bool goes_by_rendezvous(fr_channel *channel, const fr_am_envelope *envelope, size_t length)
 {
     if (envelope->flags & (UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV))
         return envelope->flags & UCP_AM_SEND_FLAG_RNDV;
@@ -36,7 +37,7 @@ static bool goes_as_offer(fr_channel *channel, const fr_am_envelope *envelope, s
 bool fr_am_send_now(fr_channel *channel, const fr_am_envelope *envelope, const void *data,
                     size_t length)
 {
-    if (goes_as_offer(channel, envelope, length))
+    if (goes_by_rendezvous(channel, envelope, length))
         return false;
     char head[sizeof(fr_wire_am) + FR_MAX_AM_HEADER];
     fr_am_write_head(head, envelope);
@@ -56,7 +57,7 @@ static char *attach_memory(fr_request *request, size_t size)
     return request->memory;
 }
 
-static void send_offer(fr_channel *channel, fr_request *request, const fr_am_envelope *envelope)
+static void send_rts(fr_channel *channel, fr_request *request, const fr_am_envelope *envelope)
 {
     char *header = NULL;
     if (envelope->header_length && !(header = attach_memory(request, envelope->header_length)))
@@ -65,14 +66,14 @@ static void send_offer(fr_channel *channel, fr_request *request, const fr_am_env
     uint8_t flags = fr_am_wire_flags(envelope->flags);
     if (!(envelope->flags & UCP_AM_SEND_FLAG_RNDV))
         flags |= fr_rendezvous_buffering(channel, request->data.length, envelope->quickly);
-    fr_rendezvous_offer(channel, request, (fr_wire_common){FR_FRAME_AM_OFFER, flags, 0, 0},
-                        envelope->id, header, envelope->header_length);
+    fr_rendezvous_send(channel, request, (fr_wire_common){FR_FRAME_AM_RTS, flags, 0, 0},
+                       envelope->id, header, envelope->header_length);
 }
 
 void fr_am_send(fr_channel *channel, fr_request *request, const fr_am_envelope *envelope)
 {
-    if (goes_as_offer(channel, envelope, request->data.length)) {
-        send_offer(channel, request, envelope);
+    if (goes_by_rendezvous(channel, envelope, request->data.length)) {
+        send_rts(channel, request, envelope);
         return;
     }
     const void *data;
@@ -87,8 +88,7 @@ void fr_am_send(fr_channel *channel, fr_request *request, const fr_am_envelope *
     fr_am_write_head(head, envelope);
     request->frame =
         (fr_frame){head, fr_am_head_length(envelope), data, request->data.length, false};
-    request->next = fr_request_finish;
-    fr_channel_submit(channel, request, FR_SEND_SOON);
+    fr_channel_submit(channel, request, fr_request_finish, FR_SEND_SOON);
 }
 
 /* Calling handlers */
@@ -97,7 +97,7 @@ void fr_am_send(fr_channel *channel, fr_request *request, const fr_am_envelope *
 static const fr_am_handler *handler_for(const fr_worker *worker, uint64_t id)
 {
     static const fr_am_handler none;
-    return fr_likely(id < worker->am_handler_count) ? &worker->am_handlers[id] : &none;
+    return fr_likely(id < table_of(worker)->count) ? &table_of(worker)->handlers[id] : &none;
 }
 
 typedef struct {
@@ -112,9 +112,9 @@ typedef struct {
 
 FR_INLINE ucs_status_t call_handler(fr_channel *channel, const delivery *what)
 {
-    const fr_am_handler *handler = handler_for(channel->worker, what->id);
+    const fr_am_handler *handler = handler_for(fr_worker_of_channel(channel), what->id);
     ucp_am_recv_param_t param = {.recv_attr = what->attributes};
-    if ((what->wire_flags & FR_WIRE_REPLY) && (param.reply_ep = fr_ep_for_reply(channel)))
+    if ((what->wire_flags & FR_AM_REPLY) && (param.reply_ep = fr_ep_for_reply(channel)))
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
 
     if (fr_likely(handler->callback))
@@ -132,7 +132,7 @@ FR_INLINE ucs_status_t call_handler(fr_channel *channel, const delivery *what)
 
 /* What such a message's `data` begins with. The header follows; then the mark, and the data. */
 typedef struct {
-    fr_kept_offer offer;   /* if it is one */
+    fr_kept_rts rts;       /* if it is one */
     ucp_dt_iov_t parts[2]; /* where the frame's body goes */
     char header[];
 } am_layout;
@@ -144,11 +144,10 @@ static am_layout *layout_of(fr_message *message)
 
 static fr_message *create_message(fr_worker *worker, size_t header_room, size_t length)
 {
-    size_t alignment = fr_max(worker->am_alignment, 16);
+    size_t alignment = fr_max(table_of(worker)->alignment, 16);
     size_t before = sizeof(am_layout) + header_room + sizeof(void *);
     fr_message *message =
-        length < PTRDIFF_MAX ? fr_message_alloc(&worker->message_cache, before + alignment + length)
-                             : NULL;
+        length < PTRDIFF_MAX ? fr_message_alloc(worker, before + alignment + length) : NULL;
     if (!message)
         return NULL;
     char *data = (char *)fr_align_up((uintptr_t)message->data + before, alignment);
@@ -159,18 +158,18 @@ static fr_message *create_message(fr_worker *worker, size_t header_room, size_t 
     return message;
 }
 
-static bool is_offer(const fr_message *message)
+static bool is_rendezvous(const fr_message *message)
 {
-    return message->type == FR_FRAME_AM_OFFER;
+    return message->type == FR_FRAME_AM_RTS;
 }
 
 /* The handler may give the message back while it runs, and still return anything. */
 static void present(fr_channel *channel, fr_message *message)
 {
-    fr_worker *worker = channel->worker;
+    fr_worker *worker = fr_worker_of_channel(channel);
     am_layout *layout = layout_of(message);
     uint64_t attributes =
-        is_offer(message) ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
+        is_rendezvous(message) ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
     message->in_handler = true;
     ucs_status_t status = call_handler(
         channel, &(delivery){message->tag, message->wire_flags, attributes, layout->header,
@@ -178,14 +177,14 @@ static void present(fr_channel *channel, fr_message *message)
     message->in_handler = false;
 
     if (!message->given_back && status == UCS_INPROGRESS) {
-        fr_list_append(&worker->lent, &message->node);
-        if (is_offer(message))
-            fr_backlog_add_offer(message);
+        fr_message_hand_out(worker, message);
+        if (is_rendezvous(message))
+            fr_backlog_add_rts(message);
         return;
     }
-    if (!message->given_back && is_offer(message))
+    if (!message->given_back && is_rendezvous(message))
         fr_rendezvous_decline(message, status);
-    fr_channel_discard(worker, message);
+    fr_message_discard(worker, message);
 }
 
 static void give_back(fr_worker *worker, fr_message *message)
@@ -193,18 +192,18 @@ static void give_back(fr_worker *worker, fr_message *message)
     message->given_back = true;
     fr_list_detach(&message->node);
     if (!message->in_handler)
-        fr_channel_discard(worker, message);
+        fr_message_discard(worker, message);
 }
 
-bool fr_am_is_offer(const void *data)
+bool fr_am_is_rendezvous(const void *data)
 {
-    return is_offer(fr_message_marked(data));
+    return is_rendezvous(fr_message_marked(data));
 }
 
 void fr_am_release(fr_worker *worker, void *data)
 {
     fr_message *message = fr_message_marked(data);
-    if (is_offer(message) && !message->given_back)
+    if (is_rendezvous(message) && !message->given_back)
         fr_rendezvous_decline(message, UCS_OK);
     give_back(worker, message);
 }
@@ -212,7 +211,7 @@ void fr_am_release(fr_worker *worker, void *data)
 bool fr_am_collect(fr_worker *worker, void *data, void *buffer, size_t *length)
 {
     fr_message *message = fr_message_marked(data);
-    if (message->given_back || is_offer(message) || message->length > *length)
+    if (message->given_back || is_rendezvous(message) || message->length > *length)
         return false;
     *length = message->length;
     fr_copy(buffer, data, message->length);
@@ -229,7 +228,7 @@ void fr_am_receive(fr_worker *worker, void *data, fr_request *request)
         return;
     }
     request->info.length = message->length;
-    if (is_offer(message)) {
+    if (is_rendezvous(message)) {
         fr_rendezvous_take(message, request);
     } else if (message->length > request->data.length) {
         fr_request_complete(request, UCS_ERR_MESSAGE_TRUNCATED);
@@ -248,21 +247,22 @@ static void received(fr_channel *channel, void *message, ucs_status_t status)
     if (status == UCS_OK)
         present(channel, message);
     else
-        fr_channel_discard(channel->worker, message);
+        fr_message_discard(fr_worker_of_channel(channel), message);
 }
 
-static void receive_body(fr_channel *channel, const fr_body *body, fr_message *message,
+static void receive_body(fr_channel *channel, const fr_arrival *frame, fr_message *message,
                          fr_body_done done)
 {
-    channel->in.span =
-        (fr_cursor){.length = body->total, .layout = FR_VECTOR, .entry = layout_of(message)->parts};
-    fr_channel_receive(channel, body, &channel->in.span, done, message);
+    channel->in.span = (fr_cursor){
+        .length = frame->total, .layout = FR_VECTOR, .entry = layout_of(message)->parts};
+    fr_channel_receive(channel, frame, &channel->in.span, done, message);
 }
 
-static FR_NOINLINE fr_verdict receive_copy(fr_channel *channel, fr_wire_am am, const fr_body *body)
+static FR_NOINLINE fr_verdict receive_copy(fr_channel *channel, fr_wire_am am,
+                                           const fr_arrival *frame)
 {
-    size_t header_room = fr_am_padded(am.header_length), length = body->total - header_room;
-    fr_message *message = create_message(channel->worker, header_room, length);
+    size_t header_room = fr_am_padded(am.header_length), length = frame->total - header_room;
+    fr_message *message = create_message(fr_worker_of_channel(channel), header_room, length);
     if (!message)
         return FR_LATER;
     message->type = FR_FRAME_AM;
@@ -270,32 +270,32 @@ static FR_NOINLINE fr_verdict receive_copy(fr_channel *channel, fr_wire_am am, c
     message->tag = am.id;
     message->length = length;
     message->header_length = am.header_length;
-    if (body->have != body->total) {
-        receive_body(channel, body, message, received);
+    if (frame->have != frame->total) {
+        receive_body(channel, frame, message, received);
         return FR_TAKEN;
     }
     am_layout *layout = layout_of(message);
-    fr_copy(layout->header, body->data, header_room);
-    fr_copy(layout->parts[1].buffer, body->data + header_room, length);
+    fr_copy(layout->header, frame->data, header_room);
+    fr_copy(layout->parts[1].buffer, frame->data + header_room, length);
     present(channel, message);
     return FR_TAKEN;
 }
 
-fr_verdict fr_am_on_message(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_am_on_message(fr_channel *channel, const fr_arrival *frame)
 {
-    fr_worker *worker = channel->worker;
-    const fr_wire_am *am = &head->am;
+    fr_worker *worker = fr_worker_of_channel(channel);
+    const fr_wire_am *am = frame->head;
     size_t header_room = fr_am_padded(am->header_length);
-    if (am->header_length > FR_MAX_AM_HEADER || header_room > body->total)
+    if (am->header_length > FR_MAX_AM_HEADER || header_room > frame->total)
         return FR_MALFORMED;
-    if (fr_unlikely(body->have != body->total ||
-                    ((uintptr_t)(body->data + header_room) & (worker->am_alignment - 1)) ||
+    if (fr_unlikely(frame->have != frame->total ||
+                    ((uintptr_t)(frame->data + header_room) & (table_of(worker)->alignment - 1)) ||
                     (handler_for(worker, am->id)->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
-        return receive_copy(channel, *am, body);
+        return receive_copy(channel, *am, frame);
 
     ucs_status_t status = call_handler(
-        channel, &(delivery){am->id, am->flags, 0, body->data, am->header_length,
-                             (char *)body->data + header_room, body->total - header_room});
+        channel, &(delivery){am->id, am->flags, 0, frame->data, am->header_length,
+                             (char *)frame->data + header_room, frame->total - header_room});
     if (fr_unlikely(status == UCS_INPROGRESS))
         fr_error("the handler for active message %u tried to keep data that came without "
                  "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",
@@ -312,16 +312,16 @@ static void fetched(void *request, ucs_status_t status, void *target)
     if (status == UCS_OK)
         present(message->channel, message);
     else
-        fr_channel_discard(message->channel->worker, message);
+        fr_message_discard(fr_worker_of_channel(message->channel), message);
 }
 
 static void fetch_for_handler(fr_channel *channel, void *target, ucs_status_t status)
 {
     fr_message *message = target;
-    fr_request *request = status == UCS_OK ? fr_request_internal(&channel->worker->requests) : NULL;
+    fr_request *request = status == UCS_OK ? fr_request_internal(&channel->set->requests) : NULL;
     if (!request) {
         fr_rendezvous_decline(message, UCS_ERR_NO_MEMORY);
-        fr_channel_discard(channel->worker, message);
+        fr_message_discard(fr_worker_of_channel(channel), message);
         return;
     }
     fr_request_on_completion(request, fetched, message);
@@ -329,17 +329,18 @@ static void fetch_for_handler(fr_channel *channel, void *target, ucs_status_t st
     fr_rendezvous_take(message, request);
 }
 
-fr_verdict fr_am_on_offer(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_am_on_rts(fr_channel *channel, const fr_arrival *frame)
 {
-    if (body->total > FR_MAX_AM_HEADER)
+    const fr_wire_rts *rts = frame->head;
+    if (frame->total > FR_MAX_AM_HEADER)
         return FR_MALFORMED;
-    bool fetch = handler_for(channel->worker, head->offer.tag)->legacy_callback;
+    bool fetch = handler_for(fr_worker_of_channel(channel), rts->tag)->legacy_callback;
     fr_message *message =
-        create_message(channel->worker, body->total, fetch ? head->offer.length : 0);
+        create_message(fr_worker_of_channel(channel), frame->total, fetch ? rts->length : 0);
     if (!message)
         return FR_LATER;
-    message->header_length = body->total;
-    fr_rendezvous_keep(channel, message, &head->offer);
-    receive_body(channel, body, message, fetch ? fetch_for_handler : received);
+    message->header_length = frame->total;
+    fr_rendezvous_keep(channel, message, rts);
+    receive_body(channel, frame, message, fetch ? fetch_for_handler : received);
     return FR_TAKEN;
 }

@@ -1,8 +1,7 @@
-#include "proto/backlog.h"
-
 #include "base/log.h"
-#include "proto/rendezvous.h"
-#include "worker/endpoint.h"
+#include "base/memory_limit.h"
+#include "channel/credit.h"
+#include "proto/state.h"
 
 #define FIRST_REVIEW FR_MILLISECOND
 #define RAREST_REVIEW (64 * FR_MILLISECOND)
@@ -12,15 +11,72 @@
 #define LONG_PATIENCE (2 * FR_SECOND)
 
 enum {
-    FEW_OFFERS = 1024
+    FEW_KEPT = 1024,
+    REVIEWS_UNTIL_OLD = 2, /* so that a whole period between two reviews has passed */
 };
+
+static atomic_size_t extended; /* by all the process's channels together */
+
+static fr_backlog *backlog_of(const fr_channel *channel)
+{
+    return &fr_channel_state_of(channel)->backlog;
+}
+
+/* Rounding up to a size class can double a message, so this may come to half of the memory. */
+static size_t extension_limit(void)
+{
+    return fr_memory_limit() / 4;
+}
+
+/* Raises the extension to `wanted` if the limit has room, or else as far as it can. */
+static void raise_extension(fr_backlog *backlog, size_t wanted)
+{
+    size_t limit = extension_limit(), total = extended, more;
+    do
+        more = fr_min(wanted - fr_min(wanted, backlog->extension), limit - fr_min(limit, total));
+    while (!atomic_compare_exchange_weak(&extended, &total, total + more));
+    backlog->extension += more;
+}
+
+/* An extension doubles what the backlog may hold, so twice its bytes is the most that it needs. */
+static FR_NOINLINE void shrink_extension(fr_backlog *backlog)
+{
+    size_t spare = backlog->extension - fr_min(backlog->extension, 2 * backlog->bytes);
+    backlog->extension -= spare;
+    if (spare)
+        extended -= spare;
+}
+
+void fr_backlog_enter(fr_message *message)
+{
+    fr_backlog *backlog = backlog_of(message->channel);
+    message->review = backlog->reviews;
+    if (!message->is_rts)
+        backlog->bytes += message->length + FR_MESSAGE_OVERHEAD;
+}
+
+void fr_backlog_leave(fr_message *message)
+{
+    fr_backlog *backlog = backlog_of(message->channel);
+    if (fr_likely(!message->is_rts) || fr_rendezvous_forget(message))
+        backlog->bytes -= message->length + FR_MESSAGE_OVERHEAD;
+    backlog->drained |= (uint16_t)(backlog->reviews - message->review) >= REVIEWS_UNTIL_OLD;
+    backlog->sends_first = false;
+    if (fr_unlikely(backlog->extension))
+        shrink_extension(backlog);
+}
+
+bool fr_backlog_will_fetch(const fr_channel *channel)
+{
+    return !fr_list_empty(&backlog_of(channel)->buffered) && !backlog_of(channel)->at_limit;
+}
 
 static size_t budget_of(const fr_channel *channel)
 {
-    return (size_t)fr_usable_budget(channel->worker->context->settings.unexpected_budget);
+    return (size_t)fr_usable_budget(channel->set->transports.settings->unexpected_budget);
 }
 
-static fr_message *oldest_offer(const fr_backlog *backlog)
+static fr_message *oldest_rts(const fr_backlog *backlog)
 {
     return fr_list_empty(&backlog->buffered)
                ? NULL
@@ -29,27 +85,27 @@ static fr_message *oldest_offer(const fr_backlog *backlog)
 
 static size_t room_in(const fr_channel *channel)
 {
-    size_t allowed = budget_of(channel) + channel->backlog.extension;
-    return allowed - fr_min(allowed, channel->backlog.bytes);
+    size_t allowed = budget_of(channel) + backlog_of(channel)->extension;
+    return allowed - fr_min(allowed, backlog_of(channel)->bytes);
 }
 
 /* Returns whether it has fetched any. */
 static bool fetch_what_fits(fr_channel *channel)
 {
     bool any = false;
-    for (fr_message *offer;
-         channel->status == UCS_OK && (offer = oldest_offer(&channel->backlog)) &&
-         offer->length + FR_MESSAGE_OVERHEAD <= room_in(channel) && fr_rendezvous_prefetch(offer);)
-        any = channel->backlog.sends_first = true;
+    for (fr_message *rts; channel->status == UCS_OK && (rts = oldest_rts(backlog_of(channel))) &&
+                          rts->length + FR_MESSAGE_OVERHEAD <= room_in(channel) &&
+                          fr_rendezvous_prefetch(rts, &backlog_of(channel)->bytes);)
+        any = backlog_of(channel)->sends_first = true;
     return any;
 }
 
 /* Judging whether waiting can help */
 
-static bool has_few_offers(const fr_backlog *backlog)
+static bool has_few_kept(const fr_backlog *backlog)
 {
     const fr_list *at = backlog->buffered.next;
-    for (int count = 0; count < FEW_OFFERS && at != &backlog->buffered; count++)
+    for (int count = 0; count < FEW_KEPT && at != &backlog->buffered; count++)
         at = at->next;
     return at == &backlog->buffered;
 }
@@ -61,13 +117,16 @@ typedef struct {
 
 static waits find_waits(fr_worker *worker)
 {
-    waits found = {.receives = !fr_list_empty(&worker->posted.list) ||
-                               worker->failed_probes != worker->probes_at_review};
-    worker->probes_at_review = worker->failed_probes;
-    fr_list_each (at, &worker->channels) {
+    waits found = {.receives = !fr_list_empty(&fr_tags_of(worker)->posted.list) ||
+                               fr_tags_of(worker)->failed_probes !=
+                                   fr_worker_state_of(worker)->backlogs.failed_probes};
+    fr_worker_state_of(worker)->backlogs.failed_probes = fr_tags_of(worker)->failed_probes;
+    fr_list_each (at, &worker->channels.open) {
         const fr_channel *channel = fr_container_of(at, fr_channel, node);
-        found.sends |= !fr_list_empty(&channel->offers) || !fr_list_empty(&channel->held);
-        found.receives |= channel->ep && !fr_list_empty(&channel->ep->stream_receives);
+        found.sends |=
+            !fr_list_empty(&channel->flush.sends) || !fr_list_empty(&channel->credit.queue);
+        found.receives |= fr_pairing_of(channel)->ep &&
+                          !fr_list_empty(&fr_pairing_of(channel)->ep->stream_receives);
     }
     return found;
 }
@@ -77,10 +136,11 @@ static waits find_waits(fr_worker *worker)
  * deadlock is likely: the sender is in a flush, the receiver is itself stuck in a send, or it wants
  * something else while the sender is not merely starting sends without waiting for them.
  */
-static uint64_t patience(const fr_backlog *backlog, waits application)
+static uint64_t patience(const fr_channel *channel, waits application)
 {
-    bool likely = (backlog->waits & FR_WAITS_FOR_OFFERS) || application.sends ||
-                  (application.receives && has_few_offers(backlog));
+    const fr_backlog *backlog = backlog_of(channel);
+    bool likely = (channel->credit.peer_waits & FR_WAITS_FOR_SENDS) || application.sends ||
+                  (application.receives && has_few_kept(backlog));
     return likely && !backlog->is_slow ? SHORT_PATIENCE : LONG_PATIENCE;
 }
 
@@ -92,67 +152,62 @@ static void report_limit(const fr_channel *channel)
     if (!atomic_exchange(&said, true))
         fr_warn("unreceived messages have reached the limit of %zu MiB, a quarter of the memory "
                 "that this process may use; the peer (%s) waits until some are received",
-                fr_budget_share() / FR_MIB, channel->link->peer_name);
+                extension_limit() / FR_MIB, channel->link->peer_name);
 }
 
-/* It is an advance: refunds resume only once the backlog is within the plain budget again. */
-static void give_credit(fr_channel *channel, fr_budget budget, size_t bytes)
-{
-    fr_wire_credit credit = {{.type = FR_FRAME_CREDIT}, budget, bytes};
-    channel->owed[budget] -= (int64_t)bytes;
-    fr_channel_post(channel, &credit, sizeof credit);
-}
-
+/* Credit is given as an advance: refunds resume once the backlog is within the plain budget. */
 static void extend(fr_channel *channel)
 {
-    fr_backlog *backlog = &channel->backlog;
-    const fr_message *offer = oldest_offer(backlog);
-    size_t needed = offer ? offer->length + FR_MESSAGE_OVERHEAD : 0;
+    fr_backlog *backlog = backlog_of(channel);
+    const fr_message *rts = oldest_rts(backlog);
+    size_t needed = rts ? rts->length + FR_MESSAGE_OVERHEAD : 0;
     size_t wanted = backlog->bytes + fr_max(backlog->bytes, needed);
-    fr_budget_extend(backlog, wanted - fr_min(wanted, budget_of(channel)));
+    raise_extension(backlog, wanted - fr_min(wanted, budget_of(channel)));
 
     bool helped = fetch_what_fits(channel);
     size_t room = room_in(channel);
     backlog->at_limit = !helped;
-    if (backlog->waits & FR_WAITS_FOR_CREDIT && room) {
-        backlog->waits &= (uint8_t)~FR_WAITS_FOR_CREDIT;
-        give_credit(channel, FR_BUDGET_STREAM, room);
+    if (channel->credit.peer_waits & FR_WAITS_FOR_CREDIT && room) {
+        fr_credit_send(channel, FR_BUDGET_STREAM, (int64_t)room);
     } else if (!helped) {
         report_limit(channel);
-        fr_budget_shrink(backlog);
-    } else if (!backlog->waits && !oldest_offer(backlog)) {
-        give_credit(channel, FR_BUDGET_TAGS, room);
+        shrink_extension(backlog);
+    } else if (!channel->credit.peer_waits && !oldest_rts(backlog)) {
+        fr_credit_send(channel, FR_BUDGET_MESSAGES, (int64_t)room);
     }
 }
 
 /* Reviews */
 
-static bool is_awaited(fr_backlog *backlog)
+static bool is_awaited(fr_channel *channel)
 {
+    const fr_backlog *backlog = backlog_of(channel);
     if (fr_list_empty(&backlog->buffered))
-        backlog->waits &= (uint8_t)~FR_WAITS_FOR_OFFERS;
-    return backlog->waits || !fr_list_empty(&backlog->buffered);
+        channel->credit.peer_waits &= (uint8_t)~FR_WAITS_FOR_SENDS;
+    return channel->credit.peer_waits || !fr_list_empty(&backlog->buffered);
 }
 
-static bool can_wait_longer(const fr_backlog *backlog)
+static bool can_wait_longer(const fr_channel *channel)
 {
-    return backlog->all_patient && !backlog->waits && backlog->stalled < SHORT_PATIENCE;
+    const fr_backlog *backlog = backlog_of(channel);
+    return backlog->all_patient && !channel->credit.peer_waits && backlog->stalled < SHORT_PATIENCE;
 }
 
 static void review(fr_channel *channel, uint64_t period, waits application)
 {
-    fr_backlog *backlog = &channel->backlog;
+    fr_backlog *backlog = backlog_of(channel);
     backlog->reviews++;
     backlog->is_slow |= backlog->drained;
     backlog->stalled = backlog->drained ? 0 : backlog->stalled + period;
     backlog->drained = false;
 
     /* The first period may have begun before the sender's wait did. */
-    if (backlog->stalled <= period || can_wait_longer(backlog) || fetch_what_fits(channel))
+    if (backlog->stalled <= period || can_wait_longer(channel) || fetch_what_fits(channel))
         return;
-    if ((backlog->waits & FR_WAITS_FOR_CREDIT) && channel->owed[FR_BUDGET_STREAM] > 0) {
-        fr_channel_send_credit(channel, FR_BUDGET_STREAM);
-    } else if (backlog->stalled >= patience(backlog, application)) {
+    if ((channel->credit.peer_waits & FR_WAITS_FOR_CREDIT) &&
+        channel->credit.owed[FR_BUDGET_STREAM] > 0) {
+        fr_credit_send(channel, FR_BUDGET_STREAM, channel->credit.owed[FR_BUDGET_STREAM]);
+    } else if (backlog->stalled >= patience(channel, application)) {
         backlog->stalled = 0;
         backlog->is_slow = false;
         extend(channel);
@@ -162,67 +217,68 @@ static void review(fr_channel *channel, uint64_t period, waits application)
 /* Time is counted in periods, so that none passes while the application is away computing. */
 static void review_all(fr_timer *timer)
 {
-    fr_worker *worker = fr_container_of(timer, fr_worker, backlog_timer.timer);
-    uint64_t period = worker->backlog_timer.period;
+    fr_backlog_set *set = fr_container_of(timer, fr_backlog_set, timer.timer);
+    fr_worker *worker = &fr_container_of(set, fr_worker_state, backlogs)->worker;
+    uint64_t period = set->timer.period;
     waits application = {0};
     bool looked = false;
     fr_list turn;
-    fr_list_take(&turn, &worker->backlogs);
+    fr_list_take(&turn, &set->watched);
     while (!fr_list_empty(&turn)) {
-        fr_channel *channel = fr_list_pop(&turn, fr_channel, backlog.node);
-        if (!is_awaited(&channel->backlog))
+        fr_channel *channel = &fr_list_pop(&turn, fr_channel_state, backlog.node)->paired.channel;
+        if (!is_awaited(channel))
             continue;
-        if (!looked && channel->backlog.stalled + period >= SHORT_PATIENCE) {
+        if (!looked && backlog_of(channel)->stalled + period >= SHORT_PATIENCE) {
             application = find_waits(worker);
             looked = true;
         }
-        fr_list_append(&worker->backlogs, &channel->backlog.node);
+        fr_list_append(&set->watched, &backlog_of(channel)->node);
         review(channel, period, application);
     }
-    if (!fr_list_empty(&worker->backlogs))
-        fr_backoff_repeat(&worker->transports.poller, &worker->backlog_timer, RAREST_REVIEW);
+    if (!fr_list_empty(&set->watched))
+        fr_backoff_repeat(&worker->channels.transports.poller, &set->timer, RAREST_REVIEW);
 }
 
 /* Call it before recording what the sender waits for. */
 static void watch(fr_channel *channel)
 {
-    fr_worker *worker = channel->worker;
-    fr_backlog *backlog = &channel->backlog;
-    if (channel->status != UCS_OK || is_awaited(backlog))
+    fr_backlog_set *set = &fr_shared_state_of(channel)->backlogs;
+    fr_backlog *backlog = backlog_of(channel);
+    if (channel->status != UCS_OK || is_awaited(channel))
         return;
-    backlog->reviews += FR_REVIEWS_UNTIL_OLD;
+    backlog->reviews += REVIEWS_UNTIL_OLD;
     backlog->stalled = 0;
     backlog->drained = backlog->is_slow = backlog->at_limit = false;
     if (!fr_list_linked(&backlog->node))
-        fr_list_append(&worker->backlogs, &backlog->node);
-    fr_backoff_start(&worker->transports.poller, &worker->backlog_timer, FIRST_REVIEW, review_all);
+        fr_list_append(&set->watched, &backlog->node);
+    fr_backoff_start(&channel->set->transports.poller, &set->timer, FIRST_REVIEW, review_all);
 }
 
-void fr_backlog_add_offer(fr_message *message)
+void fr_backlog_add_rts(fr_message *message)
 {
     fr_channel *channel = message->channel;
-    fr_list *node = &fr_message_offer(message)->node;
-    if (!(message->wire_flags & FR_WIRE_BUFFERED)) {
-        if (message->length || !(message->wire_flags & FR_WIRE_SYNC))
-            fr_list_append(&channel->backlog.others, node);
+    fr_list *node = &fr_message_rts(message)->node;
+    if (!(message->wire_flags & FR_RTS_BUFFERED)) {
+        if (message->length || !(message->wire_flags & FR_RTS_SYNC))
+            fr_list_append(&backlog_of(channel)->others, node);
         return;
     }
     watch(channel);
-    channel->backlog.all_patient =
-        (message->wire_flags & FR_WIRE_PATIENT) &&
-        (channel->backlog.all_patient || fr_list_empty(&channel->backlog.buffered));
-    fr_list_append(&channel->backlog.buffered, node);
-    if (channel->backlog.sends_first)
+    backlog_of(channel)->all_patient =
+        (message->wire_flags & FR_RTS_PATIENT) &&
+        (backlog_of(channel)->all_patient || fr_list_empty(&backlog_of(channel)->buffered));
+    fr_list_append(&backlog_of(channel)->buffered, node);
+    if (backlog_of(channel)->sends_first)
         fetch_what_fits(channel);
 }
 
-fr_verdict fr_backlog_on_waiting(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_backlog_on_waiting(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)body;
-    fr_backlog *backlog = &channel->backlog;
+    uint8_t flags = ((const fr_wire_common *)frame->head)->flags;
+    fr_backlog *backlog = backlog_of(channel);
     watch(channel);
-    backlog->waits |= head->common.flags & (FR_WAITS_FOR_CREDIT | FR_WAITS_FOR_OFFERS);
-    while ((head->common.flags & FR_WAITS_FOR_OFFERS) && !fr_list_empty(&backlog->others))
+    channel->credit.peer_waits |= flags & (FR_WAITS_FOR_CREDIT | FR_WAITS_FOR_SENDS);
+    while ((flags & FR_WAITS_FOR_SENDS) && !fr_list_empty(&backlog->others))
         fr_list_move(&backlog->buffered, backlog->others.next);
     return FR_TAKEN;
 }

@@ -1,14 +1,8 @@
 #include "proto/dispatch.h"
 
-#include "channel/flush.h"
-#include "channel/reply.h"
-#include "proto/am.h"
-#include "proto/backlog.h"
-#include "proto/rendezvous.h"
-#include "proto/rendezvous_export.h"
-#include "proto/rendezvous_pipeline.h"
-#include "proto/rma.h"
-#include "proto/rma_grant.h"
+#include <stdlib.h>
+
+#include "proto/atomic.h"
 #include "proto/stream.h"
 #include "proto/tag.h"
 #include "worker/pairing.h"
@@ -16,41 +10,38 @@
 /* More than any address space: a frame that claims it is corrupt, not merely large. */
 #define IMPOSSIBLE_LENGTH (UINT64_C(1) << 48)
 
-static fr_verdict on_tag(fr_channel *channel, const fr_wire *head, const fr_body *body)
-{
-    return fr_tag_on_message(channel, head->tag.tag, body);
-}
+/* Frames */
 
 static const struct {
-    fr_verdict (*handle)(fr_channel *channel, const fr_wire *head, const fr_body *body);
+    fr_verdict (*handle)(fr_channel *channel, const fr_arrival *frame);
     uint8_t head_length;
     bool has_body;
 } frame_types[FR_FRAME_TYPES] = {
-    [FR_FRAME_TAG] = {on_tag, sizeof(fr_wire_tag), true},
-    [FR_FRAME_TAG_SYNC] = {fr_tag_on_sync, sizeof(fr_wire_sync), true},
-    [FR_FRAME_TAG_OFFER] = {fr_tag_on_offer, sizeof(fr_wire_offer), false},
-    [FR_FRAME_AM] = {fr_am_on_message, sizeof(fr_wire_am), true},
-    [FR_FRAME_AM_OFFER] = {fr_am_on_offer, sizeof(fr_wire_offer), true},
-    [FR_FRAME_STREAM] = {fr_stream_on_data, sizeof(fr_wire_common), true},
-    [FR_FRAME_PULL] = {fr_rendezvous_on_pull, sizeof(fr_wire_pull), false},
-    [FR_FRAME_SHARE] = {fr_rendezvous_on_share, sizeof(fr_wire_share), false},
-    [FR_FRAME_PIECE] = {fr_pipeline_on_piece, sizeof(fr_wire_piece), true},
-    [FR_FRAME_DATA] = {fr_reply_on_data, sizeof(fr_wire_reply), true},
-    [FR_FRAME_DONE] = {fr_reply_on_done, sizeof(fr_wire_reply), false},
-    [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
-    [FR_FRAME_DELEGATED] = {fr_rma_on_delegated, sizeof(fr_wire_delegated), true},
-    [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
-    [FR_FRAME_ATOMIC] = {fr_rma_on_atomic, sizeof(fr_wire_atomic), false},
     [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_reply), false},
-    [FR_FRAME_CREDIT] = {fr_channel_on_credit, sizeof(fr_wire_credit), false},
     [FR_FRAME_WAITING] = {fr_backlog_on_waiting, sizeof(fr_wire_common), false},
     [FR_FRAME_RELEASE] = {fr_pairing_on_release, sizeof(fr_wire_common), false},
     [FR_FRAME_MERGE] = {fr_pairing_on_merge, sizeof(fr_wire_common), false},
     [FR_FRAME_RESUME] = {fr_pairing_on_resume, sizeof(fr_wire_common), false},
-    [FR_FRAME_EXPORT] = {fr_gpu_share_on_export, sizeof(fr_wire_export), true},
-    [FR_FRAME_BORROW] = {fr_loan_on_borrow, sizeof(fr_wire_get), false},
-    [FR_FRAME_LOAN] = {fr_loan_on_loan, sizeof(fr_wire_loan), false},
-    [FR_FRAME_RETURN] = {fr_loan_on_return, sizeof(fr_wire_reply), false},
+    [FR_FRAME_TAG] = {fr_tag_on_message, sizeof(fr_wire_tag), true},
+    [FR_FRAME_TAG_SYNC] = {fr_tag_on_sync, sizeof(fr_wire_sync), true},
+    [FR_FRAME_TAG_RTS] = {fr_tag_on_rts, sizeof(fr_wire_rts), false},
+    [FR_FRAME_AM] = {fr_am_on_message, sizeof(fr_wire_am), true},
+    [FR_FRAME_AM_RTS] = {fr_am_on_rts, sizeof(fr_wire_rts), true},
+    [FR_FRAME_STREAM] = {fr_stream_on_data, sizeof(fr_wire_common), true},
+    [FR_FRAME_PIECE] = {fr_pipeline_on_piece, sizeof(fr_wire_piece), true},
+    [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
+    [FR_FRAME_DELEGATED] = {fr_rma_on_delegated, sizeof(fr_wire_delegated), true},
+    [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
+    [FR_FRAME_ASK_GRANT] = {fr_rma_on_ask_grant, sizeof(fr_wire_get), false},
+    [FR_FRAME_ATOMIC] = {fr_atomic_on_atomic, sizeof(fr_wire_atomic), false},
+
+    [FR_FRAME_DATA] = {fr_channel_on_data, sizeof(fr_wire_reply), true},
+    [FR_FRAME_FIN] = {fr_channel_on_fin, sizeof(fr_wire_reply), false},
+    [FR_FRAME_CREDIT] = {fr_credit_on_credit, sizeof(fr_wire_credit), false},
+    [FR_FRAME_CTS] = {fr_rendezvous_on_cts, sizeof(fr_wire_cts), false},
+    [FR_FRAME_EXPORT] = {fr_rendezvous_on_export, sizeof(fr_wire_export), true},
+    [FR_FRAME_GRANT] = {fr_rma_on_grant, sizeof(fr_wire_grant), false},
+    [FR_FRAME_END_GRANT] = {fr_rma_on_end_grant, sizeof(fr_wire_reply), false},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */
@@ -63,12 +54,13 @@ FR_INLINE fr_verdict dispatch(fr_channel *channel, uint8_t type, const char *dat
     if (have < head_length || (total > head_length && !frame_types[type].has_body))
         return FR_MALFORMED;
 
-    fr_wire head;
+    fr_head head;
+    fr_assert(head_length <= sizeof head && head_length % 8 == 0);
     for (size_t i = 0; i < head_length; i += 8)
         memcpy((char *)&head + i, data + i, 8);
     head.common.type = type;
-    fr_body body = {data + head_length, have - head_length, total - head_length};
-    return frame_types[type].handle(channel, &head, &body);
+    fr_arrival frame = {&head, data + head_length, have - head_length, total - head_length};
+    return frame_types[type].handle(channel, &frame);
 }
 
 FR_INLINE bool take_typed(fr_channel *channel, uint8_t type, const char *data, size_t have,
@@ -106,9 +98,9 @@ static FR_NOINLINE bool take_synchronous(fr_channel *channel, const char *data, 
     return take_typed(channel, FR_FRAME_TAG_SYNC, data, have, total);
 }
 
-static FR_NOINLINE bool take_done(fr_channel *channel, const char *data, size_t have, size_t total)
+static FR_NOINLINE bool take_fin(fr_channel *channel, const char *data, size_t have, size_t total)
 {
-    return take_typed(channel, FR_FRAME_DONE, data, have, total);
+    return take_typed(channel, FR_FRAME_FIN, data, have, total);
 }
 
 static FR_NOINLINE bool take_other(fr_channel *channel, const char *data, size_t have, size_t total,
@@ -124,7 +116,7 @@ static FR_NOINLINE bool call_back(fr_request *request, ucp_tag_t tag, size_t len
     return true;
 }
 
-FR_INLINE bool take_brief_tagged(fr_channel *channel, const char *data, size_t total)
+FR_INLINE bool take_short_tagged(fr_channel *channel, const char *data, size_t total)
 {
     fr_wire_tag head;
     memcpy(&head, data, sizeof head);
@@ -147,8 +139,8 @@ static bool take_frame(void *owner, const void *data, size_t have, size_t total)
 
     uint8_t type = fr_likely(have) ? *(const volatile uint8_t *)data : 0;
     if (fr_likely(type == FR_FRAME_TAG))
-        return fr_likely(total - sizeof(fr_wire_tag) <= FR_BRIEF && have == total)
-                   ? take_brief_tagged(channel, data, total)
+        return fr_likely(total - sizeof(fr_wire_tag) <= FR_SHORT && have == total)
+                   ? take_short_tagged(channel, data, total)
                    : take_tagged(channel, data, have, total);
     if (type == FR_FRAME_AM)
         return take_active(channel, data, have, total);
@@ -156,18 +148,60 @@ static bool take_frame(void *owner, const void *data, size_t have, size_t total)
         return take_streamed(channel, data, have, total);
     if (type == FR_FRAME_TAG_SYNC)
         return take_synchronous(channel, data, have, total);
-    if (type == FR_FRAME_DONE)
-        return take_done(channel, data, have, total);
+    if (type == FR_FRAME_FIN)
+        return take_fin(channel, data, have, total);
     return take_other(channel, data, have, total, type);
 }
 
-const fr_link_events fr_protocol_events = {
-    .frame = take_frame,
-    .more = fr_channel_link_more,
-    .window = fr_channel_link_window,
-    .answered = fr_channel_link_answered,
-    .settled = fr_channel_link_settled,
-    .written = fr_channel_link_written,
-    .copied = fr_loan_link_copied,
-    .ended = fr_channel_link_ended,
+/* Life cycles */
+
+static void channel_created(fr_channel *channel)
+{
+    fr_backlog *backlog = &fr_channel_state_of(channel)->backlog;
+    FR_LISTS_INIT(&backlog->buffered, &backlog->others, &backlog->node);
+}
+
+static void channel_connected(fr_channel *channel)
+{
+    fr_peer_loss_revive(channel);
+    fr_ep_channel_connected(channel);
+}
+
+static void channel_ended(fr_channel *channel, bool lossy, bool reported)
+{
+    fr_list_detach(&fr_channel_state_of(channel)->backlog.node);
+    fr_ep_channel_ended(channel, lossy, reported);
+}
+
+static void worker_created(fr_worker *worker)
+{
+    fr_worker_state *state = fr_worker_state_of(worker);
+    fr_matcher_init(&state->tags);
+    FR_LISTS_INIT(&state->messages.handed_out, &state->ready_streams, &state->backlogs.watched);
+    fr_timer_init(&state->backlogs.timer.timer, NULL);
+    fr_timer_init(&state->loss.timer, NULL);
+}
+
+static void worker_destroyed(fr_worker *worker)
+{
+    fr_worker_state *state = fr_worker_state_of(worker);
+    fr_matcher_fini(&state->tags, worker);
+    fr_message_store_fini(worker);
+    fr_timer_stop(&worker->channels.transports.poller, &state->loss.timer);
+    free(state->am.handlers);
+}
+
+const fr_worker_events fr_protocol_events = {
+    .channel = {.size = sizeof(fr_channel_state),
+                .created = channel_created,
+                .frame = take_frame,
+                .connected = channel_connected,
+                .maybe_idle = fr_pairing_review,
+                .will_fetch = fr_backlog_will_fetch,
+                .report_end = fr_peer_loss_report,
+                .ended = channel_ended},
+    .size = sizeof(fr_worker_state),
+    .created = worker_created,
+    .destroyed = worker_destroyed,
+    .ep_destroyed = fr_stream_discard,
 };

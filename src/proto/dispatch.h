@@ -1,9 +1,9 @@
-/* Where arriving frames are checked for shape and handed to their protocols. */
+/* Where the protocols are joined to the layers below: every type of frame, and every event. */
 #ifndef FR_PROTO_DISPATCH_H
 #define FR_PROTO_DISPATCH_H
 
-#include "transport/link.h"
+#include "worker/worker.h"
 
-extern const fr_link_events fr_protocol_events;
+extern const fr_worker_events fr_protocol_events;
 
 #endif

@@ -5,18 +5,37 @@ enum {
     SHALLOW = 8
 };
 
-/* Posted receives share one hash table, in which each mask is a group. */
-
-void fr_posted_init(fr_posted *posted)
+void fr_matcher_init(fr_matcher *matcher)
 {
-    *posted = (fr_posted){.indexed_to = &posted->list};
-    fr_list_init(&posted->list);
-    fr_list_init(&posted->ungrouped);
+    matcher->posted.indexed_to = &matcher->posted.list;
+    FR_LISTS_INIT(&matcher->posted.list, &matcher->posted.ungrouped, &matcher->unexpected.list);
 }
 
-void fr_posted_fini(fr_posted *posted)
+void fr_matcher_fini(fr_matcher *matcher, fr_worker *worker)
 {
-    fr_hash_fini(&posted->hash);
+    while (!fr_list_empty(&matcher->posted.list)) {
+        fr_request *request = fr_request_at(matcher->posted.list.next);
+        fr_posted_remove(&matcher->posted, request);
+        fr_request_complete(request, UCS_ERR_CANCELED);
+    }
+    while (!fr_list_empty(&matcher->unexpected.list))
+        fr_message_discard(worker, fr_list_pop(&matcher->unexpected.list, fr_message, node));
+    fr_hash_fini(&matcher->posted.hash);
+    for (unsigned slot = 0; slot < FR_MESSAGE_INDEXES; slot++)
+        fr_hash_fini(&matcher->unexpected.indexes[slot].hash);
+}
+
+/* Posted receives share one hash table, in which each mask is a group. */
+
+typedef struct {
+    fr_list chain; /* first, so that a chain's node is its request's `state` */
+    uint64_t sequence;
+    unsigned group;
+} index_entry;
+
+static index_entry *entry_of(const fr_request *request)
+{
+    return FR_REQUEST_STATE(index_entry, request);
 }
 
 /* FR_MASK_GROUPS if there is no room for another mask. */
@@ -66,11 +85,12 @@ static bool index_posted(fr_posted *posted)
     for (fr_list *at = posted->indexed_to->next; at != &posted->list; at = at->next) {
         fr_request *request = fr_request_at(at);
         request->flags |= FR_REQUEST_INDEXED;
-        request->sequence = posted->next_sequence++;
-        request->group = group_for(posted, request->mask);
-        if (request->group < FR_MASK_GROUPS)
-            posted->groups[request->group].count++;
-        fr_list_append(posted_chain(posted, request->group, request->tag), &request->chain);
+        entry_of(request)->sequence = posted->next_sequence++;
+        entry_of(request)->group = group_for(posted, request->mask);
+        if (entry_of(request)->group < FR_MASK_GROUPS)
+            posted->groups[entry_of(request)->group].count++;
+        fr_list_append(posted_chain(posted, entry_of(request)->group, request->tag),
+                       &entry_of(request)->chain);
     }
     posted->indexed_to = posted->list.prev;
     posted->indexed = count;
@@ -80,9 +100,9 @@ static bool index_posted(fr_posted *posted)
 void fr_posted_unindex(fr_posted *posted, fr_request *request)
 {
     posted->indexed--;
-    fr_list_remove(&request->chain);
-    if (request->group < FR_MASK_GROUPS)
-        posted->groups[request->group].count--;
+    fr_list_remove(&entry_of(request)->chain);
+    if (entry_of(request)->group < FR_MASK_GROUPS)
+        posted->groups[entry_of(request)->group].count--;
     if (posted->indexed_to == &request->node)
         posted->indexed_to = request->node.prev;
 }
@@ -91,8 +111,8 @@ void fr_posted_unindex(fr_posted *posted, fr_request *request)
 static fr_request *older_match(fr_list *chain, ucp_tag_t tag, fr_request *best)
 {
     fr_list_each (at, chain) {
-        fr_request *request = fr_container_of(at, fr_request, chain);
-        if (best && request->sequence >= best->sequence)
+        fr_request *request = fr_container_of(at, fr_request, state);
+        if (best && entry_of(request)->sequence >= entry_of(best)->sequence)
             break;
         if (fr_tags_match(tag, request->tag, request->mask))
             return request;
@@ -127,18 +147,6 @@ fr_request *fr_posted_search(fr_posted *posted, ucp_tag_t tag)
 }
 
 /* Unexpected messages have a table for each of the masks most recently searched with. */
-
-void fr_unexpected_init(fr_unexpected *unexpected)
-{
-    *unexpected = (fr_unexpected){0};
-    fr_list_init(&unexpected->list);
-}
-
-void fr_unexpected_fini(fr_unexpected *unexpected)
-{
-    for (unsigned slot = 0; slot < FR_MESSAGE_INDEXES; slot++)
-        fr_hash_fini(&unexpected->indexes[slot].hash);
-}
 
 static unsigned slot_for(const fr_unexpected *unexpected, ucp_tag_t mask)
 {

@@ -10,7 +10,6 @@
 #define FR_PROTO_MATCH_H
 
 #include "base/hash.h"
-#include "channel/request.h"
 #include "proto/message.h"
 
 /* Receives with masks beyond this many are searched one by one. */
@@ -42,13 +41,22 @@ typedef struct {
     } indexes[FR_MESSAGE_INDEXES];
 } fr_unexpected;
 
+typedef struct {
+    fr_posted posted;
+    fr_unexpected unexpected;
+    unsigned failed_probes; /* a program that probes in vain is waiting for something */
+} fr_matcher;
+
+void fr_matcher_init(fr_matcher *matcher);
+
+/* Cancels the posted receives, and discards the unexpected messages. */
+void fr_matcher_fini(fr_matcher *matcher, fr_worker *worker);
+
 FR_INLINE bool fr_tags_match(ucp_tag_t tag, ucp_tag_t wanted, ucp_tag_t mask)
 {
     return ((tag ^ wanted) & mask) == 0;
 }
 
-void fr_posted_init(fr_posted *posted);
-void fr_posted_fini(fr_posted *posted);
 fr_request *fr_posted_search(fr_posted *posted, ucp_tag_t tag);
 void fr_posted_unindex(fr_posted *posted, fr_request *request);
 
@@ -63,7 +71,7 @@ FR_INLINE void fr_posted_add(fr_posted *posted, fr_request *request, ucp_tag_t t
 /* Only for a request that is not in the index. */
 FR_INLINE void fr_posted_unlink(fr_request *request)
 {
-    request->flags &= (uint16_t) ~(FR_REQUEST_POSTED | FR_REQUEST_INDEXED);
+    request->flags &= ~(uint32_t)(FR_REQUEST_POSTED | FR_REQUEST_INDEXED);
     fr_list_remove(&request->node);
 }
 
@@ -87,8 +95,6 @@ FR_INLINE fr_request *fr_posted_take(fr_posted *posted, ucp_tag_t tag)
     return request;
 }
 
-void fr_unexpected_init(fr_unexpected *unexpected);
-void fr_unexpected_fini(fr_unexpected *unexpected);
 fr_message *fr_unexpected_search(fr_unexpected *unexpected, ucp_tag_t tag, ucp_tag_t mask);
 void fr_unexpected_unindex(fr_unexpected *unexpected, fr_message *message);
 

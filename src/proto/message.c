@@ -1,7 +1,6 @@
-#include "proto/message.h"
-
 #include <stdlib.h>
-#include <string.h>
+
+#include "proto/state.h"
 
 #define SMALLEST ((size_t)64)
 #define CACHE_LIMIT (2 * FR_MIB)
@@ -22,8 +21,9 @@ static unsigned class_of(size_t capacity)
                             FR_MESSAGE_CLASSES);
 }
 
-fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity)
+fr_message *fr_message_alloc(fr_worker *worker, size_t capacity)
 {
+    fr_message_store *cache = &fr_worker_state_of(worker)->messages;
     unsigned size_class = class_of(capacity);
     fr_message *message;
     if (size_class == FR_MESSAGE_CLASSES) {
@@ -31,7 +31,7 @@ fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity)
     } else if (cache->free[size_class]) {
         message = fr_message_at(cache->free[size_class]);
         cache->free[size_class] = message->node.next;
-        cache->bytes -= class_size(size_class);
+        cache->free_bytes -= class_size(size_class);
     } else {
         message = malloc(class_size(size_class));
     }
@@ -42,24 +42,57 @@ fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity)
     message->peer_id = 0;
     message->size_class = (uint8_t)size_class;
     message->indexed = 0;
-    message->offered = false;
+    message->is_rts = false;
     return message;
 }
 
-void fr_message_free(fr_message_cache *cache, fr_message *message)
+static void free_message(fr_message_store *cache, fr_message *message)
 {
     unsigned size_class = message->size_class;
-    if (size_class == FR_MESSAGE_CLASSES || cache->bytes > CACHE_LIMIT) {
+    if (size_class == FR_MESSAGE_CLASSES || cache->free_bytes > CACHE_LIMIT) {
         free(message);
         return;
     }
     message->node.next = cache->free[size_class];
     cache->free[size_class] = &message->node;
-    cache->bytes += class_size(size_class);
+    cache->free_bytes += class_size(size_class);
 }
 
-void fr_message_cache_fini(fr_message_cache *cache)
+void fr_message_keep(fr_message *message, fr_channel *channel, uint64_t peer_id)
 {
+    message->channel = channel;
+    message->peer_id = peer_id;
+    channel->holders++;
+    channel->unanswered += peer_id != 0;
+    fr_backlog_enter(message);
+}
+
+void fr_message_hand_out(fr_worker *worker, fr_message *message)
+{
+    fr_list_append(&fr_worker_state_of(worker)->messages.handed_out, &message->node);
+}
+
+void fr_message_discard(fr_worker *worker, fr_message *message)
+{
+    fr_channel *channel = message->channel;
+    bool was_unanswered = message->peer_id;
+    if (channel)
+        fr_backlog_leave(message);
+    free_message(&fr_worker_state_of(worker)->messages, message);
+    if (!channel)
+        return;
+    if (was_unanswered) {
+        channel->unanswered--;
+        fr_channel_check_idle(channel);
+    }
+    fr_channel_drop(channel);
+}
+
+void fr_message_store_fini(fr_worker *worker)
+{
+    fr_message_store *cache = &fr_worker_state_of(worker)->messages;
+    while (!fr_list_empty(&cache->handed_out))
+        fr_message_discard(worker, fr_list_pop(&cache->handed_out, fr_message, node));
     for (unsigned size_class = 0; size_class < FR_MESSAGE_CLASSES; size_class++) {
         for (fr_list *node = cache->free[size_class], *next; node; node = next) {
             next = node->next;

@@ -2,10 +2,7 @@
 #ifndef FR_PROTO_MESSAGE_H
 #define FR_PROTO_MESSAGE_H
 
-#include <stdalign.h>
-#include <ucp/api/ucp.h>
-
-#include "base/list.h"
+#include "worker/endpoint.h"
 
 /* How many different masks can have the unexpected messages indexed at once. */
 #define FR_MESSAGE_INDEXES 4
@@ -17,14 +14,14 @@ typedef struct ucp_recv_desc {
     fr_list node;
     ucp_tag_t tag;
     size_t length;
-    struct fr_channel *channel; /* held; null if nothing is owed to the sender */
-    uint64_t peer_id;           /* not zero while the sender awaits an answer */
+    fr_channel *channel; /* held; null if nothing is owed to the sender */
+    uint64_t peer_id;    /* not zero while the sender awaits an answer */
     uint64_t peer_address;
     uint8_t type; /* of the frame that brought it */
     uint8_t wire_flags;
     uint8_t size_class;
     uint8_t indexed; /* a bit for each of `chains` in use */
-    bool offered;    /* its data is still the sender's, and `data` begins with an fr_kept_offer */
+    bool is_rts;     /* its data is still the sender's, and `data` begins with an fr_kept_rts */
     uint16_t review; /* of its connection's backlog, when it arrived */
     union {
         fr_list chains[FR_MESSAGE_INDEXES];
@@ -37,12 +34,12 @@ typedef struct ucp_recv_desc {
     alignas(16) char data[];
 } fr_message;
 
-/* An offer's data, fetched before the application has asked for it: see proto/backlog.h. */
+/* The data of a kept RTS, fetched before the application has asked for it: see backlog.h. */
 typedef struct {
     ucs_status_t status;        /* of the fetch */
     bool kept;                  /* by its message. If not, it is freed when the fetch ends. */
     struct fr_request *receive; /* that matched the message during the fetch, or null */
-    struct fr_channel *channel;
+    fr_channel *channel;
     uint64_t sync_id; /* of a sender that waits to hear of the match, or zero */
     size_t length;
     char data[];
@@ -51,26 +48,33 @@ typedef struct {
 typedef struct {
     fr_list node;          /* in its connection's backlog, until it is taken up or fetched */
     fr_prefetch *prefetch; /* or null */
-} fr_kept_offer;
+} fr_kept_rts;
 
-static inline fr_kept_offer *fr_message_offer(fr_message *message)
+static inline fr_kept_rts *fr_message_rts(fr_message *message)
 {
-    return (fr_kept_offer *)message->data;
+    return (fr_kept_rts *)message->data;
 }
 
-/* Keeps a bounded amount of freed memory, since malloc is slow at large sizes. Starts as zeros. */
+/* A worker's part. */
 typedef struct {
-    fr_list *free[FR_MESSAGE_CLASSES];
-    size_t bytes;
-} fr_message_cache;
+    fr_list *free[FR_MESSAGE_CLASSES]; /* a bounded cache, since malloc is slow at large sizes */
+    size_t free_bytes;
+    fr_list handed_out; /* the messages that the application holds */
+} fr_message_store;
 
-/* Returns a message that is on no list and owes nothing, or null. */
-fr_message *fr_message_alloc(fr_message_cache *cache, size_t capacity);
+/* Returns a message that is on no list and tied to no channel, or null. */
+fr_message *fr_message_alloc(fr_worker *worker, size_t capacity);
 
-/* Only the memory: fr_channel_discard() also settles with the sender. */
-void fr_message_free(fr_message_cache *cache, fr_message *message);
+/* Ties a message, whose length is set, to the channel that brought it. */
+void fr_message_keep(fr_message *message, fr_channel *channel, uint64_t peer_id);
 
-void fr_message_cache_fini(fr_message_cache *cache);
+/* Notes that the application holds a message, so that it is freed with the worker at the latest. */
+void fr_message_hand_out(fr_worker *worker, fr_message *message);
+
+/* Frees a message that is on no list. Its sender has been answered, if it was waiting. */
+void fr_message_discard(fr_worker *worker, fr_message *message);
+
+void fr_message_store_fini(fr_worker *worker);
 
 static inline fr_message *fr_message_at(fr_list *node)
 {

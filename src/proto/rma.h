@@ -1,48 +1,97 @@
 /*
- * Remote memory access. Each operation takes the first way open to it:
+ * Remote memory access: puts and gets. Each takes the first way open to it:
  *
- *   1. loads and stores, if the key has the region mapped;
- *   2. a cross-process copy, for puts and gets on one host, by the kernel or between two devices;
- *   3. a message, which the target checks and carries out during its progress.
+ *   1. a transfer (transport/transfer.h), which needs nothing of the target and is over at once;
+ *   2. if it is long and the link registers memory, a transfer with a buffer that the target
+ * grants;
+ *   3. a frame, which the target checks and carries out during its progress.
  *
- * The first two are over when the call returns. So that nothing overtakes an access that went as
- * a message, the second is shut until all those are known to be done; after a fence, so is the
- * first.
+ * Nothing may overtake an access that went as a frame, so the first way is shut until all those are
+ * known to be done. The exception is loads and stores, which wait only after a fence.
  *
- * In place of the second, a short put may be delegated to the target (transport/shm/delegate.h).
- * Any that are outstanding are taken back before the next cross-process copy, and at a fence.
+ * In place of the first, the link may delegate a short put to the target. Any that are outstanding
+ * are taken back before the next transfer, and at a fence.
  */
 #ifndef FR_PROTO_RMA_H
 #define FR_PROTO_RMA_H
 
-#include "mem/rkey.h"
-#include "proto/atomic.h"
+#include "worker/endpoint.h"
 
 #define FR_READ UCP_MEM_MAP_PROT_REMOTE_READ
 #define FR_WRITE UCP_MEM_MAP_PROT_REMOTE_WRITE
 
+enum {
+    FR_FRAME_PUT = 15,        /* the body is the data. It is answered only if refused */
+    FR_FRAME_DELEGATED = 16,  /* a put that its sender may take back. Empty, it is a probe */
+    FR_FRAME_GET = 17,        /* answered by DATA, or by FIN if refused */
+    FR_FRAME_ASK_GRANT = 18,  /* an fr_wire_get, answered by GRANT */
+    FR_FRAME_GRANT = 37,      /* answered by END_GRANT, unless it grants nothing */
+    FR_FRAME_END_GRANT = 38,  /* an fr_wire_reply; the copy is over */
+    FR_GRANT_WRITES = 1 << 0, /* a flag of ASK_GRANT and END_GRANT: it is for a put */
+};
+
+/* A place in a region, with the proof that the sender was given its key. */
+typedef struct {
+    uint64_t region;
+    uint64_t token;
+    uint64_t address;
+} fr_wire_place;
+
+typedef struct {
+    fr_wire_common common;
+    fr_wire_place place;
+} fr_wire_put;
+
+typedef struct {
+    uint8_t type;
+    uint8_t unused[3];
+    uint32_t number;
+    fr_wire_place place;
+} fr_wire_delegated;
+
+typedef struct {
+    fr_wire_common common;
+    fr_wire_place place;
+    uint64_t id;
+    uint64_t length;
+} fr_wire_get;
+
+typedef struct {
+    fr_wire_common common; /* with a status, a refusal */
+    uint64_t id;
+    uint64_t grant_id; /* zero if the access must go in frames */
+    uint64_t address, key;
+} fr_wire_grant;
+
+static inline fr_wire_place fr_rma_place(const fr_rkey *key, uint64_t address)
+{
+    return (fr_wire_place){key->region, key->guard.value, address};
+}
+
 /* The initiator: rma.c */
 
-/* Where to make an access with loads and stores, or null if it must take the long way. */
+/* Maps a key's region, if the endpoint's peer is on this host and has made that possible. */
+void fr_rma_map_key(fr_ep *ep, fr_rkey *key);
+
+/* Where to make an access with loads and stores, inline; or null if it must take the long way. */
 FR_INLINE void *fr_rma_pointer(const fr_channel *channel, const fr_rkey *key, uint64_t address,
                                size_t length, unsigned prot)
 {
-    return key->unguarded && !channel->fenced && fr_rkey_allows(key, address, length, prot)
+    return key->unguarded && !channel->flush.fenced && fr_rkey_allows(key, address, length, prot)
                ? fr_rkey_pointer(key, address)
                : NULL;
 }
 
+/* Returns false, having logged why and completed the request, if the key forbids the access. */
+bool fr_rma_check(fr_request *request, const fr_rkey *key, uint64_t address, size_t length,
+                  unsigned prot);
+
 /* Logs, and returns the error for a key whose region has been unmapped. */
 ucs_status_t fr_rma_report_stale(void);
 
-/*
- * Delegates a put if that is worthwhile. If it only might become so, it may send a probe and have
- * the next flush make progress.
- */
-bool fr_rma_delegate(fr_channel *channel, const void *data, size_t length, const fr_rkey *key,
+/* These three finish an access at once, with no request; or do nothing that shows. */
+bool fr_rma_delegate(fr_channel *channel, const void *data, size_t length, fr_rkey *key,
                      uint64_t address);
-
-/* These two finish an access at once, with no request; or do nothing that shows. */
 bool fr_rma_put_now(fr_channel *channel, const void *data, size_t length, fr_rkey *key,
                     uint64_t address);
 bool fr_rma_get_now(fr_channel *channel, void *data, size_t length, fr_rkey *key, uint64_t address);
@@ -50,28 +99,34 @@ bool fr_rma_get_now(fr_channel *channel, void *data, size_t length, fr_rkey *key
 void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address);
 void fr_rma_get(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address);
 
-/*
- * The old value goes to the request's data. If that is empty, the request completes when the
- * operation has left; or with `now_or_never`, fails if it cannot leave at once.
- */
-void fr_rma_atomic(fr_channel *channel, fr_request *request, const fr_rkey *key, uint64_t address,
-                   const fr_atomic *atomic, bool now_or_never);
-
-/* The target: rma_target.c */
-
 /* For an access that has been checked and counted. A put's data must lie in one piece. */
 void fr_rma_put_in_frames(fr_channel *channel, fr_request *request, fr_wire_place place,
                           fr_urgency urgency);
 void fr_rma_get_in_frames(fr_channel *channel, fr_request *request, fr_wire_place place,
                           fr_urgency urgency);
 
+/* The target: rma_target.c */
+
 /* Holds the region if a peer's access is allowed. Otherwise returns null. */
 fr_region *fr_rma_admit(fr_channel *channel, const fr_wire_place *place, size_t length,
                         unsigned prot);
 
-fr_verdict fr_rma_on_put(fr_channel *channel, const fr_wire *head, const fr_body *body);
-fr_verdict fr_rma_on_delegated(fr_channel *channel, const fr_wire *head, const fr_body *body);
-fr_verdict fr_rma_on_get(fr_channel *channel, const fr_wire *head, const fr_body *body);
-fr_verdict fr_rma_on_atomic(fr_channel *channel, const fr_wire *head, const fr_body *body);
+static inline char *fr_rma_target(const fr_region *region, const fr_wire_place *place)
+{
+    return region->address + (place->address - (uintptr_t)region->address);
+}
+
+fr_verdict fr_rma_on_put(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_rma_on_delegated(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_rma_on_get(fr_channel *channel, const fr_arrival *frame);
+
+/* Both ends of the second way: rma_grant.c */
+
+/* Takes a checked access if that is worthwhile. */
+bool fr_rma_try_grant(fr_channel *channel, fr_request *request, fr_wire_place place, bool is_put);
+
+fr_verdict fr_rma_on_ask_grant(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_rma_on_grant(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_rma_on_end_grant(fr_channel *channel, const fr_arrival *frame);
 
 #endif

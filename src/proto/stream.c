@@ -18,10 +18,10 @@ static void chunk_written(fr_request *request)
         fr_request_complete(request, channel->status);
         return;
     }
-    channel->held_busy = false;
+    channel->credit.front_is_sending = false;
     request->next = send_chunk;
-    fr_list_insert_after(&channel->held, &request->node);
-    fr_channel_resume_held(channel);
+    fr_list_insert_after(&channel->credit.queue, &request->node);
+    fr_credit_resume(channel);
 }
 
 /* Returns false, having completed the request, if its data cannot be had. */
@@ -30,15 +30,14 @@ static bool prepare_chunk(fr_channel *channel, fr_request *request)
     const void *data;
     size_t length = CHUNK_SIZE;
     if (!fr_cursor_take_some(&request->data, &data, &length)) {
-        channel->held_busy = false;
+        channel->credit.front_is_sending = false;
         fr_request_complete(request, request->data.status);
         return false;
     }
-    fr_stream_spend(channel, length);
-    channel->held_busy = fr_cursor_left(&request->data) != 0;
-    request->head.common = (fr_wire_common){.type = FR_FRAME_STREAM};
-    fr_request_set_frame(request, sizeof request->head.common, data, length,
-                         channel->held_busy ? chunk_written : fr_request_finish);
+    fr_credit_spend(channel, FR_BUDGET_STREAM, length);
+    channel->credit.front_is_sending = fr_cursor_left(&request->data) != 0;
+    const fr_wire_common head = {.type = FR_FRAME_STREAM};
+    fr_request_set_frame(request, &head, sizeof head, data, length);
     return true;
 }
 
@@ -48,10 +47,12 @@ static void send_chunk(fr_request *request)
     fr_channel *channel = request->channel;
     bool first = request->data.offset == 0;
     while (prepare_chunk(channel, request)) {
-        bool may_go_on = first && channel->held_busy && channel->credit[FR_BUDGET_STREAM] > 0 &&
+        bool may_go_on = first && channel->credit.front_is_sending &&
+                         channel->credit.left[FR_BUDGET_STREAM] > 0 &&
                          fr_list_empty(&channel->queue);
         if (!may_go_on || !fr_channel_write_now(channel, request, true)) {
             fr_channel_submit(channel, request,
+                              channel->credit.front_is_sending ? chunk_written : fr_request_finish,
                               first && !may_go_on ? FR_SEND_SOON : FR_SEND_IN_TURN);
             return;
         }
@@ -61,7 +62,7 @@ static void send_chunk(fr_request *request)
 void fr_stream_send(fr_channel *channel, fr_request *request)
 {
     if (request->data.length)
-        fr_channel_hold(channel, request, send_chunk);
+        fr_credit_enqueue(channel, request, send_chunk);
     else
         fr_request_complete(request, UCS_OK);
 }
@@ -71,7 +72,7 @@ void fr_stream_send(fr_channel *channel, fr_request *request)
 static bool is_satisfied_by(const fr_request *request, size_t length)
 {
     return length == request->data.length || (length && !(request->flags & FR_REQUEST_WAITALL) &&
-                                              length % request->element_size == 0);
+                                              length % *fr_stream_element_size(request) == 0);
 }
 
 static void finish_receive(fr_request *request, ucs_status_t status)
@@ -85,7 +86,7 @@ void fr_stream_update_readiness(fr_ep *ep)
     if (fr_list_empty(&ep->stream_data))
         fr_list_detach(&ep->ready_node);
     else if (ep->owned && !fr_list_linked(&ep->ready_node))
-        fr_list_append(&ep->worker->ready_streams, &ep->ready_node);
+        fr_list_append(&fr_worker_state_of(ep->worker)->ready_streams, &ep->ready_node);
 }
 
 static char *unread_bytes(fr_message *message)
@@ -96,7 +97,16 @@ static char *unread_bytes(fr_message *message)
 static void take_from_queue(fr_message *message)
 {
     fr_list_detach(&message->node);
-    fr_channel_refund(message->channel, FR_BUDGET_STREAM, message->length);
+    fr_credit_refund(message->channel, FR_BUDGET_STREAM, message->length);
+}
+
+void fr_stream_discard(fr_ep *ep)
+{
+    while (!fr_list_empty(&ep->stream_data)) {
+        fr_message *message = fr_message_at(ep->stream_data.next);
+        take_from_queue(message);
+        fr_message_discard(ep->worker, message);
+    }
 }
 
 /* Moves waiting bytes into a receive. Leaves a last, partial element if that completes it. */
@@ -106,7 +116,7 @@ static void fill(fr_ep *ep, fr_request *request)
     while (!fr_list_empty(&ep->stream_data) && fr_cursor_left(data)) {
         fr_message *message = fr_message_at(ep->stream_data.next);
         size_t length = fr_min(message->length - message->consumed, fr_cursor_left(data));
-        size_t partial = (data->offset + length) % request->element_size;
+        size_t partial = (data->offset + length) % *fr_stream_element_size(request);
         bool stop_short = message->node.next == &ep->stream_data && partial && partial <= length &&
                           is_satisfied_by(request, data->offset + length - partial);
         length -= stop_short ? partial : 0;
@@ -117,7 +127,7 @@ static void fill(fr_ep *ep, fr_request *request)
         if (message->consumed < message->length)
             break;
         take_from_queue(message);
-        fr_channel_discard(ep->worker, message);
+        fr_message_discard(ep->worker, message);
     }
 }
 
@@ -140,7 +150,7 @@ bool fr_stream_completes_at_once(const fr_ep *ep, const fr_request *request)
 {
     size_t needed = request->flags & FR_REQUEST_WAITALL
                         ? request->data.length
-                        : fr_min(request->data.length, request->element_size);
+                        : fr_min(request->data.length, *fr_stream_element_size(request));
     size_t waiting = 0;
     for (fr_list *at = ep->stream_data.next; at != &ep->stream_data && waiting < needed;
          at = at->next)
@@ -148,24 +158,24 @@ bool fr_stream_completes_at_once(const fr_ep *ep, const fr_request *request)
     return waiting >= needed;
 }
 
-void *fr_stream_borrow(fr_ep *ep, size_t *length)
+void *fr_stream_hand_out(fr_ep *ep, size_t *length)
 {
     if (fr_list_empty(&ep->stream_data))
         return NULL;
     fr_message *message = fr_message_at(ep->stream_data.next);
     take_from_queue(message);
-    fr_list_append(&ep->worker->lent, &message->node);
+    fr_message_hand_out(ep->worker, message);
     fr_stream_update_readiness(ep);
     fr_message_mark(message, unread_bytes(message));
     *length = message->length - message->consumed;
     return unread_bytes(message);
 }
 
-void fr_stream_give_back(fr_worker *worker, void *data)
+void fr_stream_release(fr_worker *worker, void *data)
 {
     fr_message *message = fr_message_marked(data);
     fr_list_detach(&message->node);
-    fr_channel_discard(worker, message);
+    fr_message_discard(worker, message);
 }
 
 /* Arrival */
@@ -190,27 +200,28 @@ static void serve_receives(fr_ep *ep)
 static void received_in_message(fr_channel *channel, void *target, ucs_status_t status)
 {
     fr_message *message = target;
-    fr_ep *ep = channel->ep;
+    fr_ep *ep = fr_pairing_of(channel)->ep;
     if (status == UCS_OK && ep && (ep->owned || ep->exposed || fr_pairing_is_claimable(ep))) {
         fr_list_append(&ep->stream_data, &message->node);
         serve_receives(ep);
     } else {
         take_from_queue(message);
-        fr_channel_discard(channel->worker, message);
+        fr_message_discard(fr_worker_of_channel(channel), message);
     }
 }
 
 static void received_in_place(fr_channel *channel, void *target, ucs_status_t status)
 {
     fr_request *request = target;
+    fr_ep *ep = fr_pairing_of(channel)->ep;
     if (status != UCS_OK || is_satisfied_by(request, request->data.offset))
         finish_receive(request, status);
-    else if (!channel->ep)
+    else if (!ep)
         finish_receive(request, UCS_ERR_CANCELED);
-    else if (channel->ep->ended)
-        finish_receive(request, channel->ep->status);
+    else if (ep->ended)
+        finish_receive(request, ep->status);
     else
-        fr_list_insert_after(&channel->ep->stream_receives, &request->node);
+        fr_list_insert_after(&ep->stream_receives, &request->node);
 }
 
 static bool can_take_whole(const fr_request *request, size_t length)
@@ -221,37 +232,36 @@ static bool can_take_whole(const fr_request *request, size_t length)
             is_satisfied_by(request, data->offset + length));
 }
 
-fr_verdict fr_stream_on_data(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_stream_on_data(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)head;
-    if (!body->total || body->total > CHUNK_SIZE)
+    if (!frame->total || frame->total > CHUNK_SIZE)
         return FR_MALFORMED;
-    fr_list *receives = channel->ep ? &channel->ep->stream_receives : NULL;
+    fr_list *receives =
+        fr_pairing_of(channel)->ep ? &fr_pairing_of(channel)->ep->stream_receives : NULL;
     if (receives && !fr_list_empty(receives) &&
-        can_take_whole(fr_request_at(receives->next), body->total)) {
+        can_take_whole(fr_request_at(receives->next), frame->total)) {
         fr_request *request = fr_list_pop(receives, fr_request, node);
-        if (body->have == body->total && request->data.layout == FR_CONTIGUOUS &&
-            fr_channel_refund_is_quiet(channel, FR_BUDGET_STREAM, body->total)) {
-            fr_channel_refund(channel, FR_BUDGET_STREAM, body->total);
-            fr_cursor_write(&request->data, body->data, body->total);
+        if (frame->have == frame->total && request->data.layout == FR_CONTIGUOUS &&
+            fr_credit_refund_is_quiet(channel, FR_BUDGET_STREAM, frame->total)) {
+            fr_credit_refund(channel, FR_BUDGET_STREAM, frame->total);
+            fr_cursor_write(&request->data, frame->data, frame->total);
             received_in_place(channel, request, UCS_OK);
             return FR_TAKEN;
         }
-        fr_channel_refund(channel, FR_BUDGET_STREAM, body->total);
-        channel->in.for_stream = true;
+        fr_credit_refund(channel, FR_BUDGET_STREAM, frame->total);
+        channel->in.cancellable = true;
         fr_cursor_expect(&request->data,
-                         request->flags & FR_REQUEST_WAITALL ? request->data.length : body->total);
-        fr_channel_receive(channel, body, &request->data, received_in_place, request);
+                         request->flags & FR_REQUEST_WAITALL ? request->data.length : frame->total);
+        fr_channel_receive(channel, frame, &request->data, received_in_place, request);
         return FR_TAKEN;
     }
 
-    fr_message *message =
-        fr_message_alloc(&channel->worker->message_cache, MARK_ROOM + body->total);
+    fr_message *message = fr_message_alloc(fr_worker_of_channel(channel), MARK_ROOM + frame->total);
     if (!message)
         return FR_LATER;
-    message->length = body->total;
+    message->length = frame->total;
     message->consumed = 0;
-    fr_channel_keep(channel, message, 0);
-    fr_channel_receive_into(channel, body, unread_bytes(message), received_in_message, message);
+    fr_message_keep(message, channel, 0);
+    fr_channel_receive_into(channel, frame, unread_bytes(message), received_in_message, message);
     return FR_TAKEN;
 }

@@ -1,28 +1,21 @@
 #include "proto/tag.h"
 
-#include "proto/backlog.h"
-#include "proto/rendezvous.h"
-
-static_assert(sizeof(fr_wire_sync) + FR_BRIEF <= FR_FIRST_LINE, "a brief frame fills one line");
-
 static void send_synchronously(fr_channel *channel, fr_request *request, ucp_tag_t tag,
                                const void *data)
 {
-    if (!fr_request_name(request))
+    if (!fr_request_assign_id(request))
         return;
     size_t length = request->data.length;
     fr_wire_sync head = {{.type = FR_FRAME_TAG_SYNC}, tag, request->id};
-    fr_tag_spend(channel, length);
-    if (fr_channel_try_brief(channel, &head, sizeof head, data, length) ||
+    fr_credit_spend(channel, FR_BUDGET_MESSAGES, length);
+    if (fr_channel_try_short(channel, &head, sizeof head, data, length) ||
         (length < channel->quick_limit &&
          fr_channel_send_now(channel, &head, sizeof head, data, length))) {
-        request->channel = channel;
-        fr_channel_await_done(request);
+        fr_channel_await(channel, request, FR_FRAME_FIN);
         return;
     }
-    request->head.sync = head;
-    fr_request_set_frame(request, sizeof head, data, length, fr_channel_await_done);
-    fr_channel_submit(channel, request, FR_SEND_SOON);
+    fr_request_set_frame(request, &head, sizeof head, data, length);
+    fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_SOON);
 }
 
 void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_send_mode mode)
@@ -31,9 +24,9 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
     bool synchronous = mode == FR_MODE_SYNC, quickly = mode == FR_MODE_QUICK;
     if (fr_rendezvous_is_due(channel, length, quickly) || !fr_tag_can_afford(channel, length)) {
         uint8_t flags =
-            synchronous ? FR_WIRE_SYNC : fr_rendezvous_buffering(channel, length, quickly);
-        fr_rendezvous_offer(channel, request, (fr_wire_common){FR_FRAME_TAG_OFFER, flags, 0, 0},
-                            tag, NULL, 0);
+            synchronous ? FR_RTS_SYNC : fr_rendezvous_buffering(channel, length, quickly);
+        fr_rendezvous_send(channel, request, (fr_wire_common){FR_FRAME_TAG_RTS, flags, 0, 0}, tag,
+                           NULL, 0);
         return;
     }
 
@@ -46,11 +39,11 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
         send_synchronously(channel, request, tag, data);
         return;
     }
-    request->head.tag = (fr_wire_tag){{.type = FR_FRAME_TAG}, tag};
-    fr_request_set_frame(request, sizeof request->head.tag, data, length, fr_request_finish);
+    fr_wire_tag head = {{.type = FR_FRAME_TAG}, tag};
+    fr_request_set_frame(request, &head, sizeof head, data, length);
     request->frame.keep_whole = request->data.layout == FR_GENERIC;
-    fr_tag_spend(channel, length);
-    fr_channel_submit(channel, request, FR_SEND_SOON);
+    fr_credit_spend(channel, FR_BUDGET_MESSAGES, length);
+    fr_channel_submit(channel, request, fr_request_finish, FR_SEND_SOON);
 }
 
 /* Returns where the message goes: nowhere, if it does not fit. */
@@ -69,7 +62,7 @@ static void finish_receive(fr_channel *channel, fr_request *request, uint64_t pe
 {
     if (request->result == UCS_OK)
         request->result = request->data.status;
-    fr_channel_refund(channel, FR_BUDGET_TAGS, request->info.length);
+    fr_credit_refund(channel, FR_BUDGET_MESSAGES, request->info.length);
     if (peer_id)
         fr_channel_answer(channel, request, peer_id);
     else
@@ -87,14 +80,14 @@ FR_INLINE void receive_whole(fr_channel *channel, fr_request *request, ucp_tag_t
 
 void fr_tag_deliver(fr_worker *worker, fr_message *message, fr_request *request)
 {
-    if (message->type == FR_FRAME_TAG_OFFER) {
+    if (message->type == FR_FRAME_TAG_RTS) {
         request->info.sender_tag = message->tag;
         fr_rendezvous_take(message, request);
     } else {
         receive_whole(message->channel, request, message->tag, message->peer_id, message->data,
                       message->length);
     }
-    fr_channel_discard(worker, message);
+    fr_message_discard(worker, message);
 }
 
 static void received_expected(fr_channel *channel, void *request, ucs_status_t status)
@@ -108,68 +101,69 @@ static void received_expected(fr_channel *channel, void *request, ucs_status_t s
 /* A message becomes matchable only when whole, and its receive may have been posted meanwhile. */
 static void received_unexpected(fr_channel *channel, void *target, ucs_status_t status)
 {
-    fr_worker *worker = channel->worker;
+    fr_worker *worker = fr_worker_of_channel(channel);
     fr_message *message = target;
-    fr_request *request = status == UCS_OK ? fr_posted_take(&worker->posted, message->tag) : NULL;
+    fr_request *request =
+        status == UCS_OK ? fr_posted_take(&fr_tags_of(worker)->posted, message->tag) : NULL;
     if (request)
         fr_tag_deliver(worker, message, request);
     else if (status == UCS_OK)
-        fr_unexpected_add(&worker->unexpected, message);
+        fr_unexpected_add(&fr_tags_of(worker)->unexpected, message);
     else
-        fr_channel_discard(worker, message);
+        fr_message_discard(worker, message);
 }
 
 fr_verdict fr_tag_arrive(fr_channel *channel, fr_request *request, ucp_tag_t tag, uint64_t peer_id,
-                         const fr_body *body)
+                         const fr_arrival *frame)
 {
     if (request) {
         channel->in.peer_id = peer_id;
-        fr_channel_receive(channel, body, bind_receive(request, tag, body->total),
+        fr_channel_receive(channel, frame, bind_receive(request, tag, frame->total),
                            received_expected, request);
         return FR_TAKEN;
     }
 
-    fr_message *message = fr_message_alloc(&channel->worker->message_cache, body->total);
+    fr_message *message = fr_message_alloc(fr_worker_of_channel(channel), frame->total);
     if (!message)
         return FR_LATER;
     message->type = FR_FRAME_TAG;
     message->tag = tag;
-    message->length = body->total;
-    fr_channel_keep(channel, message, peer_id);
-    if (body->have == body->total) {
-        fr_copy(message->data, body->data, body->total);
-        fr_unexpected_add(&channel->worker->unexpected, message);
+    message->length = frame->total;
+    fr_message_keep(message, channel, peer_id);
+    if (frame->have == frame->total) {
+        fr_copy(message->data, frame->data, frame->total);
+        fr_unexpected_add(&fr_shared_state_of(channel)->tags.unexpected, message);
     } else {
-        fr_channel_receive_into(channel, body, message->data, received_unexpected, message);
+        fr_channel_receive_into(channel, frame, message->data, received_unexpected, message);
     }
     return FR_TAKEN;
 }
 
-fr_verdict fr_tag_on_sync(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_tag_on_sync(fr_channel *channel, const fr_arrival *frame)
 {
-    const fr_wire_sync *sync = &head->sync;
-    fr_request *request = fr_posted_take(&channel->worker->posted, sync->tag);
-    if (!request || body->have != body->total)
-        return fr_tag_arrive(channel, request, sync->tag, sync->id, body);
-    receive_whole(channel, request, sync->tag, sync->id, body->data, body->total);
+    const fr_wire_sync *sync = frame->head;
+    fr_request *request = fr_posted_take(&fr_shared_state_of(channel)->tags.posted, sync->tag);
+    if (!request || frame->have != frame->total)
+        return fr_tag_arrive(channel, request, sync->tag, sync->id, frame);
+    receive_whole(channel, request, sync->tag, sync->id, frame->data, frame->total);
     return FR_TAKEN;
 }
 
-fr_verdict fr_tag_on_offer(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_tag_on_rts(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)body;
-    fr_worker *worker = channel->worker;
-    fr_request *request = fr_posted_take(&worker->posted, head->offer.tag);
+    const fr_wire_rts *rts = frame->head;
+    fr_worker *worker = fr_worker_of_channel(channel);
+    fr_request *request = fr_posted_take(&fr_tags_of(worker)->posted, rts->tag);
     if (request) {
-        request->info.sender_tag = head->offer.tag;
-        fr_rendezvous_accept(channel, request, &head->offer);
+        request->info.sender_tag = rts->tag;
+        fr_rendezvous_receive(channel, request, rts);
         return FR_TAKEN;
     }
-    fr_message *message = fr_message_alloc(&worker->message_cache, sizeof(fr_kept_offer));
+    fr_message *message = fr_message_alloc(worker, sizeof(fr_kept_rts));
     if (!message)
         return FR_LATER;
-    fr_rendezvous_keep(channel, message, &head->offer);
-    fr_unexpected_add(&worker->unexpected, message);
-    fr_backlog_add_offer(message);
+    fr_rendezvous_keep(channel, message, rts);
+    fr_unexpected_add(&fr_tags_of(worker)->unexpected, message);
+    fr_backlog_add_rts(message);
     return FR_TAKEN;
 }

@@ -6,10 +6,9 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
+#include "base/wire_version.h"
 
-/* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
-#define FR_WIRE_VERSION 5
+#define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
 
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */

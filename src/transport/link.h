@@ -1,21 +1,17 @@
 /*
- * A link: a reliable, ordered, two-way carrier of frames between two workers.
+ * A link: a reliable, ordered, two-way carrier of frames between two workers. Some can also copy
+ * straight to and from the peer's memory: see transfer.h.
  *
  * A frame is any number of bytes, and means nothing to the transport. Two rules keep callers
- * simple. Writing never calls up, so nothing changes under a sender's feet. And once connected, a
- * link is never closed from inside fr_transports_progress(), so nothing changes under a
- * transport's.
+ * simple. Writing never raises an event, so nothing changes during a send. And once connected, a
+ * link is never closed from inside fr_transports_progress(), so a transport may keep using it after
+ * any event.
  */
 #ifndef FR_TRANSPORT_LINK_H
 #define FR_TRANSPORT_LINK_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <ucs/type/status.h>
-
-#include "base/compiler.h"
 #include "transport/greeting.h"
+#include "transport/transfer.h"
 
 /* A frame arrives in pieces, of which the first holds this much of it, or all of it. */
 #define FR_FIRST_PIECE 64
@@ -47,18 +43,25 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
 
 typedef struct fr_link fr_link;
 
-/* What a link can do. The layers above ask this, and never which transport it is. */
+/* What a link can do, beside its optional operations. Callers never ask which transport it is. */
 typedef struct {
+    size_t send_limit;      /* `send` beats `write` for bodies shorter than this */
+    size_t rendezvous_from; /* where a round trip begins to cost less than a second copy */
+    size_t narrow_limit;    /* a longer eager message needs `widen`, if there is that */
+    size_t piece_limit;     /* if not zero, `keep_whole` works up to this length */
+    size_t delegate_limit;  /* the longest put for `delegate`, or zero */
+    pid_t peer_pid;         /* as this process knows it, if the peer is this user's; or zero */
+    bool local;             /* the peer is on this host */
+    bool loopback;          /* it is this very worker */
+    bool writes_in_place;   /* see channel/short_path.h */
+    bool one_sided;         /* `put` and `get` take a region's key, and need nothing of its owner */
+    bool needs_registration;  /* they take only what `grant` gave, and finish in the background */
+    bool registers_devices;   /* device memory too */
     const char *ucx_name;     /* of the transport, as UCX's clients expect it */
-    float latency, bandwidth; /* an order of magnitude, in seconds and bytes per second */
-    size_t rendezvous_from;   /* where a round trip begins to cost less than a second copy */
-    size_t send_limit;        /* `send` beats `write` for bodies shorter than this */
-    bool local;               /* the peer is on this host */
-    bool loopback;            /* it is this very worker */
-    bool writes_in_place;     /* see channel/short_path.h */
-    bool needs_registration;
+    float latency, bandwidth; /* an order of magnitude, in seconds and in bytes per second */
 } fr_link_caps;
 
+/* The first four are all that a link must have. Without the others, everything goes in frames. */
 typedef struct {
     /*
      * Sends a small frame whole or not at all. Not to be called while a frame is part written, or
@@ -78,20 +81,77 @@ typedef struct {
     /* Asks the kernel now, without waiting for progress to hear of it. */
     bool (*peer_has_gone)(fr_link *link);
 
+    /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
+    void (*close)(fr_link *link);
+
+    /* For a link in which frames can be lost, or wait, after they have been written */
+
     /*
      * Whether the first `sent` bytes would reach the peer even if this process exited now. It stays
-     * valid after the link has ended. Null if writing a frame is enough for that.
+     * valid after the link has ended.
      */
     bool (*has_delivered)(fr_link *link, uint64_t sent);
 
     /*
      * Starts on the frame that follows the `taken` ones, so that it need not wait for progress. A
-     * later `write` counts it. Null if `write` leaves frames uncounted only for lack of room.
+     * later `write` counts it. Needed if `write` leaves frames uncounted although it has room.
      */
     void (*write_ahead)(fr_link *link, const fr_frame *frame);
 
-    /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
-    void (*close)(fr_link *link);
+    /* For transfers. Callers go through fr_link_put() and fr_link_get(). */
+
+    fr_transfer_result (*put)(fr_link *link, fr_transfer *transfer);
+    fr_transfer_result (*get)(fr_link *link, fr_transfer *transfer);
+
+    /* Whether `get` can read a buffer of which the peer has given only the address. */
+    bool (*can_get)(fr_link *link);
+
+    /* Registers the buffer of `local` for the peer to copy, and fills `grant`. Null on failure. */
+    fr_registration *(*grant)(fr_link *link, const fr_transfer *local, bool peer_writes,
+                              fr_grant *grant);
+
+    /*
+     * The first takes back every grant, as the link ends. A copy in progress cannot be stopped, so
+     * its buffer must not be handed back to the application for as long as the second holds.
+     */
+    void (*withdraw)(fr_link *link);
+    bool (*is_copying)(fr_link *link);
+
+    /* For a link whose two processors can work on one message together */
+
+    /* A ticket by which the peer's `put` shares the chunks of our `get`; zero if that won't pay. */
+    uint32_t (*share)(fr_link *link, size_t length);
+
+    /* Whether the peer is still at work on the last such copy, so that no other should begin. */
+    bool (*peer_lags)(fr_link *link);
+
+    /* Asks for the larger buffer that only a few of a worker's links can have at once. */
+    bool (*widen)(fr_link *link);
+
+    /*
+     * Sends the head and the next piece of the body, from `*offset` on, as a frame that arrives
+     * whole. Moves `*offset` past that piece, or returns false for lack of room.
+     */
+    bool (*send_piece)(fr_link *link, const fr_frame *whole, size_t *offset);
+
+    /* For a link that can leave short puts to the target, and take them back: shm/delegate.h */
+
+    /*
+     * Like `send`, with the put's data as the body, if that is worthwhile. `number` points into the
+     * head, and is set. When it declines, it may send the bare head to see if the target reads it.
+     */
+    bool (*delegate)(fr_link *link, const fr_transfer *put, void *head, size_t head_length,
+                     uint32_t *number);
+
+    /*
+     * Takes back the puts that are overdue, or `all`, and returns how many of the latest are not
+     * known to be made. Sets `*refused` if one of the others had a stale key.
+     */
+    uint32_t (*collect_puts)(fr_link *link, bool all, bool *refused);
+
+    /* The target's side. */
+    fr_claim (*claim_put)(fr_link *link, uint32_t number);
+    void (*finish_put)(fr_link *link, uint32_t number, bool refused);
 } fr_link_ops;
 
 struct fr_link {
@@ -104,11 +164,13 @@ struct fr_link {
     unsigned taken; /* frames before the part written one that `write` has copied but not counted */
     bool blocked;   /* the last write found no room; room will wake a sleeping worker */
     bool connecting; /* implies `blocked` */
-    bool barred;     /* set by the owner, on a link that lends memory: `send` must refuse */
+    bool barrier;    /* set by the owner, if the link needs registration: `send` must refuse */
     bool peer_left;  /* it has ended because the peer closed it, and not by a death or a fault */
     fr_link_caps caps;
     struct fr_transport *transport;
     const char *device;
+    const fr_memory_ops *importer;     /* if it has mapped device memory of the peer's... */
+    uint64_t exporter;                 /* ...whose process this names */
     char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
 
@@ -118,9 +180,34 @@ const char *fr_link_name(const fr_link *link);
 /* How the owner frees a link, saying how many frames it has brought. */
 void fr_link_close(fr_link *link, uint64_t frames_received);
 
+fr_transfer_result fr_link_put(fr_link *link, fr_transfer *transfer);
+fr_transfer_result fr_link_get(fr_link *link, fr_transfer *transfer);
+
+/* For a link's own `put` and `get`, once they have made sure that the key's region will stay. */
+fr_transfer_result fr_link_copy_between_devices(fr_link *link, fr_transfer *transfer, bool is_get);
+
 static inline bool fr_link_has_delivered(fr_link *link, uint64_t sent)
 {
     return !link->ops->has_delivered || link->ops->has_delivered(link, sent);
+}
+
+static inline bool fr_link_can_get(fr_link *link)
+{
+    return link->ops->can_get && link->ops->can_get(link);
+}
+
+static inline bool fr_link_is_copying(fr_link *link)
+{
+    return link->ops->is_copying && link->ops->is_copying(link);
+}
+
+/* The data must lie in one piece, and stay there: the pages of managed memory move. */
+static inline bool fr_link_can_register(const fr_link *link, const fr_cursor *data)
+{
+    const fr_location *device = fr_cursor_device(data);
+    return link->caps.needs_registration && !link->connecting &&
+           (device ? link->caps.registers_devices && !device->managed
+                   : data->layout == FR_CONTIGUOUS);
 }
 
 /* What a link tells its owner, always from inside fr_transports_progress(). */
@@ -147,12 +234,12 @@ typedef struct fr_link_events {
      * A link that was connecting has found its way: `link` is itself, or another that takes its
      * place. In that case the owner closes the old one, at once.
      */
-    void (*settled)(void *owner, fr_link *link);
+    void (*connected)(void *owner, fr_link *link);
 
     /* The peer may be about to answer frames that `write` has yet to count: call it now. */
     void (*written)(void *owner);
 
-    /* A copy that fr_remote_copy() started has finished. */
+    /* A transfer that gave FR_TRANSFER_STARTED has finished. */
     void (*copied)(void *owner, void *context);
 
     /* The last call, after every frame that arrived. The link must still be closed. */

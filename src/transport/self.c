@@ -6,8 +6,10 @@
  */
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include "base/log.h"
+#include "transport/shm/direct.h"
 #include "transport/shm/ring_link.h"
 
 typedef struct self_link {
@@ -43,7 +45,10 @@ static bool twin_has_gone(fr_link *base)
 static const fr_link_ops self_ops = {.send = fr_ring_link_send,
                                      .write = fr_ring_link_write,
                                      .peer_has_gone = twin_has_gone,
-                                     .close = self_close};
+                                     .close = self_close,
+                                     .get = fr_direct_get,
+                                     .can_get = fr_direct_can_get,
+                                     .withdraw = fr_direct_withdraw};
 
 static const fr_link_caps self_caps = {.ucx_name = "self",
                                        .latency = 3e-8F,
@@ -70,6 +75,7 @@ static ucs_status_t dial(fr_transport *transport, const fr_contact *peer, const 
                                           .caps = self_caps,
                                           .transport = transport,
                                           .peer_name = "this worker"};
+        ends[side]->ring.link.caps.peer_pid = getpid();
         ends[side]->ring.wake_peer = wake_self;
         ends[side]->ring.peer_doorbell = set->doorbell;
         ends[side]->twin = ends[!side];

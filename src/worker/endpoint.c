@@ -3,7 +3,6 @@
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "channel/flush.h"
 #include "worker/pairing.h"
 
 /* How many passes an error callback waits for the last messages on a second connection. */
@@ -18,10 +17,8 @@ fr_ep *fr_ep_alloc(fr_worker *worker)
         return NULL;
     ep->worker = worker;
     snprintf(ep->name, sizeof ep->name, "%p", (void *)ep);
-    fr_list *lists[] = {&ep->peer_node, &ep->failed_node, &ep->stream_data, &ep->stream_receives,
-                        &ep->ready_node};
-    for (size_t i = 0; i < fr_count_of(lists); i++)
-        fr_list_init(lists[i]);
+    FR_LISTS_INIT(&ep->peer_node, &ep->failed_node, &ep->stream_data, &ep->stream_receives,
+                  &ep->ready_node);
     fr_list_append(&worker->endpoints, &ep->node);
     return ep;
 }
@@ -40,7 +37,8 @@ static fr_channel *let_go(fr_channel **slot)
     fr_channel *channel = *slot;
     *slot = NULL;
     if (channel)
-        channel->ep = channel->repliers ? fr_pairing_next_replier(channel) : NULL;
+        fr_pairing_of(channel)->ep =
+            fr_pairing_of(channel)->repliers ? fr_pairing_next_replier(channel) : NULL;
     return channel;
 }
 
@@ -61,14 +59,11 @@ static void shut(fr_ep *ep)
 static void destroy(fr_ep *ep)
 {
     shut(ep);
-    while (!fr_list_empty(&ep->stream_data)) {
-        fr_message *message = fr_list_pop(&ep->stream_data, fr_message, node);
-        fr_channel_refund(message->channel, FR_BUDGET_STREAM, message->length);
-        fr_channel_discard(ep->worker, message);
-    }
+    ep->worker->events->ep_destroyed(ep);
     end_receives(&ep->stream_receives, UCS_ERR_CANCELED);
-    if (ep->ticket) /* its handle may still be looked at, so it can only become another ticket */
-        fr_list_append(&ep->worker->spare_tickets, &ep->ticket->node);
+    if (ep->shared_request) /* its handle may still be looked at, so it can serve only as another
+                               such */
+        fr_list_append(&ep->worker->spare_requests, &ep->shared_request->node);
     free(ep->contact);
     free(ep);
 }
@@ -78,11 +73,18 @@ static void destroy(fr_ep *ep)
 void fr_ep_use(fr_ep *ep, fr_channel *channel)
 {
     ep->channel = channel;
-    channel->ep = ep;
+    fr_pairing_of(channel)->ep = ep;
     ep->caps = channel->link->caps;
     ep->device = channel->link->device;
     free(ep->contact);
     ep->contact = NULL;
+}
+
+void fr_ep_channel_connected(fr_channel *channel)
+{
+    fr_ep *ep = fr_pairing_of(channel)->ep;
+    if (ep && ep->channel == channel)
+        fr_ep_use(ep, channel);
 }
 
 static void fail(fr_ep *ep, ucs_status_t status, bool reported)
@@ -93,20 +95,20 @@ static void fail(fr_ep *ep, ucs_status_t status, bool reported)
         return;
     ep->status = status;
     ep->patience = PATIENCE;
-    fr_worker_add_chore(worker, &worker->failed, &ep->failed_node);
+    fr_channel_set_defer(&worker->channels, &worker->failed, &ep->failed_node);
 }
 
 static ucs_status_t dial(fr_ep *ep)
 {
-    fr_channel *channel = fr_channel_create(ep->worker);
+    fr_channel *channel = fr_channel_create(&ep->worker->channels);
     if (!channel)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a connection");
-    channel->dialled = true;
+    fr_pairing_of(channel)->dialled = true;
     ep->channel = channel; /* an endpoint to its own worker is admitted before the dial returns */
 
     fr_link *link;
     ucs_status_t status =
-        fr_transports_dial(&ep->worker->transports, ep->contact, ep->peer_pair, &link);
+        fr_transports_dial(&ep->worker->channels.transports, ep->contact, ep->peer_pair, &link);
     if (status != UCS_OK) {
         ep->channel = NULL;
         fr_channel_drop(channel);
@@ -131,10 +133,10 @@ static ucs_status_t try_channel(fr_ep *ep)
 {
     fr_channel *channel = ep->channel;
     if (channel->link->ops->peer_has_gone(channel->link)) {
-        fr_transports_look_everywhere(&channel->worker->transports);
+        fr_transports_look_everywhere(&channel->set->transports);
         return refuse_use(ep, UCS_ERR_ENDPOINT_TIMEOUT);
     }
-    fr_channel_set_untried(channel, false);
+    fr_channel_mark_untried(channel, false);
     return UCS_OK;
 }
 
@@ -167,7 +169,8 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
         ep->status = UCS_OK;
         ep->ended = false;
         fr_list_detach(&ep->failed_node);
-        status = watched ? dial(ep) : fr_transports_check_reach(&worker->transports, contact);
+        status =
+            watched ? dial(ep) : fr_transports_check_reach(&worker->channels.transports, contact);
         if (status != UCS_OK)
             fr_pairing_unclaim(ep);
         if (status != UCS_OK && !ep->exposed && !ep->inbound && fr_list_empty(&ep->stream_data))
@@ -178,7 +181,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
     if (status != UCS_OK)
         return status;
     if (watched)
-        fr_channel_set_untried(ep->channel, true);
+        fr_channel_mark_untried(ep->channel, true);
     ep->owned = true;
     ep->watched = watched;
     *ep_p = ep;
@@ -187,51 +190,53 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
 
 fr_ep *fr_ep_for_reply(fr_channel *channel)
 {
-    fr_worker *worker = channel->worker;
-    if (!channel->ep && !worker->closed_ep && (worker->closed_ep = fr_ep_alloc(worker))) {
+    fr_worker *worker = fr_worker_of_channel(channel);
+    if (!fr_pairing_of(channel)->ep && !worker->closed_ep &&
+        (worker->closed_ep = fr_ep_alloc(worker))) {
         worker->closed_ep->status = UCS_ERR_NOT_CONNECTED;
         worker->closed_ep->reported = worker->closed_ep->ended = true;
     }
-    fr_ep *ep = channel->ep ? channel->ep : worker->closed_ep;
+    fr_ep *ep = fr_pairing_of(channel)->ep ? fr_pairing_of(channel)->ep : worker->closed_ep;
     if (ep)
         ep->exposed = true;
     return ep;
 }
 
-/* Tickets */
+/* The shared request */
 
-static void ticket_part_completed(void *part, ucs_status_t status, void *arg)
+static void shared_part_completed(void *part, ucs_status_t status, void *arg)
 {
     (void)part;
-    fr_request *ticket = arg;
-    if (ticket->result == UCS_OK)
-        ticket->result = status;
-    if (--ticket->parts_left == 0)
-        fr_request_publish(ticket, ticket->result);
+    fr_request *shared_request = arg;
+    if (shared_request->result == UCS_OK)
+        shared_request->result = status;
+    if (--shared_request->parts_left == 0)
+        fr_request_publish(shared_request, shared_request->result);
 }
 
-static fr_request *take_ticket(fr_worker *worker)
+static fr_request *take_shared_request(fr_worker *worker)
 {
-    fr_list *spares = &worker->spare_tickets;
+    fr_list *spares = &worker->spare_requests;
     if (!fr_list_empty(spares) && !fr_request_at(spares->next)->parts_left)
         return fr_list_pop(spares, fr_request, node);
-    fr_request *ticket = fr_request_get(&worker->requests, FR_REQUEST_SEND, FR_REQUEST_RELEASED);
-    if (ticket)
-        ticket->parts_left = 0;
-    return ticket;
+    fr_request *shared_request =
+        fr_request_get(&worker->channels.requests, FR_REQUEST_SEND, FR_REQUEST_RELEASED);
+    if (shared_request)
+        shared_request->parts_left = 0;
+    return shared_request;
 }
 
-fr_request *fr_ep_ticket(fr_ep *ep, fr_request *request)
+fr_request *fr_ep_share_request(fr_ep *ep, fr_request *request)
 {
-    if (!ep->ticket && !(ep->ticket = take_ticket(ep->worker)))
+    if (!ep->shared_request && !(ep->shared_request = take_shared_request(ep->worker)))
         return request;
-    if (ep->ticket->parts_left++ == 0) {
-        ep->ticket->result = UCS_OK;
-        fr_request_publish(ep->ticket, UCS_INPROGRESS);
+    if (ep->shared_request->parts_left++ == 0) {
+        ep->shared_request->result = UCS_OK;
+        fr_request_publish(ep->shared_request, UCS_INPROGRESS);
     }
     request->flags |= FR_REQUEST_INTERNAL | FR_REQUEST_RELEASED;
-    fr_request_on_completion(request, ticket_part_completed, ep->ticket);
-    return ep->ticket;
+    fr_request_on_completion(request, shared_part_completed, ep->shared_request);
+    return ep->shared_request;
 }
 
 /* Closing */
@@ -243,14 +248,14 @@ void fr_ep_abort(fr_ep *ep)
         return;
     fr_channel *channels[] = {let_go(&ep->channel), let_go(&ep->inbound)};
     shut(ep);
-    worker->depth++;
+    worker->channels.depth++;
     for (size_t i = 0; i < fr_count_of(channels); i++) {
-        if (channels[i] && !channels[i]->ep)
+        if (channels[i] && !fr_pairing_of(channels[i])->ep)
             fr_channel_end(channels[i], UCS_ERR_CANCELED, NULL);
     }
     destroy(ep);
-    worker->depth--;
-    fr_worker_reap(worker);
+    worker->channels.depth--;
+    fr_channel_set_reap(&worker->channels);
 }
 
 /*
@@ -266,7 +271,7 @@ static void close_channel(fr_channel *channel, fr_request *request)
     }
     request->flags |= FR_REQUEST_CLOSING;
     fr_flush_channel(channel, request);
-    if (!channel->via_listener && !channel->ep)
+    if (!channel->via_listener && !fr_pairing_of(channel)->ep)
         fr_pairing_release(channel);
 }
 
@@ -275,13 +280,13 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
     fr_worker *worker = ep->worker;
     fr_channel *channel = let_go(&ep->channel), *inbound = let_go(&ep->inbound);
     ucs_status_t loss = ep->lost_sends ? ep->status : UCS_OK;
-    worker->depth++;
+    worker->channels.depth++;
     if (!ep->closing) {
         shut(ep);
         if (channel)
-            fr_channel_cancel_stream_body(channel);
+            fr_channel_cancel_body(channel);
         if (inbound)
-            fr_channel_cancel_stream_body(inbound);
+            fr_channel_cancel_body(inbound);
         destroy(ep);
     }
     if (channel && channel->status == UCS_OK)
@@ -289,14 +294,14 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
     else
         fr_request_complete(request, loss);
     if (inbound)
-        fr_channel_settle(inbound);
-    worker->depth--;
-    fr_worker_reap(worker);
+        fr_channel_check_idle(inbound);
+    worker->channels.depth--;
+    fr_channel_set_reap(&worker->channels);
 }
 
 /* Failing */
 
-void fr_ep_channel_ended(fr_ep *ep, fr_channel *channel, bool lossy, bool reported)
+static void lose_channel(fr_ep *ep, fr_channel *channel, bool lossy, bool reported)
 {
     bool was_sending = ep->channel == channel;
     let_go(was_sending ? &ep->channel : &ep->inbound);
@@ -305,8 +310,18 @@ void fr_ep_channel_ended(fr_ep *ep, fr_channel *channel, bool lossy, bool report
     if (!ep->owned && !ep->exposed && !ep->channel && !ep->inbound &&
         fr_list_empty(&ep->stream_data))
         destroy(ep);
-    else if (was_sending || !channel->peer_released)
+    else if (was_sending || !fr_pairing_of(channel)->peer_released)
         fail(ep, channel->status, reported);
+}
+
+void fr_ep_channel_ended(fr_channel *channel, bool lossy, bool reported)
+{
+    fr_paired_channel *paired = fr_pairing_of(channel);
+    if (paired->predecessor)
+        fr_channel_drop(paired->predecessor);
+    paired->predecessor = NULL;
+    while (paired->ep)
+        lose_channel(paired->ep, channel, lossy, reported);
 }
 
 /*
@@ -319,7 +334,7 @@ static bool is_due(fr_ep *ep)
     if (ep->has_sockets || (!first_look && !ep->channel && !ep->inbound) || ep->patience == 0)
         return true;
     ep->patience--;
-    fr_transports_look_everywhere(&ep->worker->transports);
+    fr_transports_look_everywhere(&ep->worker->channels.transports);
     return false;
 }
 
@@ -356,7 +371,7 @@ unsigned fr_ep_report_failures(fr_worker *worker)
         if (is_due(ep))
             report_failure(ep);
         else
-            fr_worker_add_chore(worker, &worker->failed, &ep->failed_node);
+            fr_channel_set_defer(&worker->channels, &worker->failed, &ep->failed_node);
     }
     return count;
 }

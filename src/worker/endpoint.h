@@ -7,9 +7,9 @@
 #ifndef FR_WORKER_ENDPOINT_H
 #define FR_WORKER_ENDPOINT_H
 
-#include "channel/channel.h"
+#include "worker/worker.h"
 
-typedef struct ucp_ep {
+struct ucp_ep {
     fr_channel *channel; /* the one it sends on; null before first use and after a failure */
     fr_worker *worker;
     ucs_status_t status;
@@ -34,7 +34,7 @@ typedef struct ucp_ep {
     fr_list stream_receives;
     fr_list ready_node;
 
-    fr_request *ticket; /* see fr_ep_ticket() */
+    fr_request *shared_request; /* see fr_ep_share_request() */
     ucp_err_handler_t err_handler;
     void *user_data;
     fr_link_caps caps; /* these two outlast the link */
@@ -42,7 +42,24 @@ typedef struct ucp_ep {
     bool has_sockets;
     fr_sockaddr local, remote;
     char name[UCP_ENTITY_NAME_MAX];
-} fr_ep;
+};
+
+/* What ties a channel to endpoints. It follows the channel in memory. */
+typedef struct {
+    fr_channel channel;
+    fr_ep *ep;               /* that sends or receives on it, or null */
+    bool dialled;            /* by this worker */
+    bool peer_released;      /* the peer will start nothing more on it */
+    bool merge_invited;      /* the peer wants our endpoint to move here */
+    unsigned repliers;       /* the reply endpoints that share it, if any do: see pairing.h */
+    uint64_t call_pair;      /* a client's, by which the server may dial it back */
+    fr_channel *predecessor; /* held; the channel that the peer was invited to leave for this */
+} fr_paired_channel;
+
+FR_INLINE fr_paired_channel *fr_pairing_of(const fr_channel *channel)
+{
+    return (fr_paired_channel *)channel;
+}
 
 fr_ep *fr_ep_alloc(fr_worker *worker);
 
@@ -77,13 +94,15 @@ fr_ep *fr_ep_for_reply(fr_channel *channel);
  * in its place: the endpoint's own, which is complete whenever all that it stands for are, and
  * which freeing leaves alone. Without memory, that is the request itself.
  */
-fr_request *fr_ep_ticket(fr_ep *ep, fr_request *request);
+fr_request *fr_ep_share_request(fr_ep *ep, fr_request *request);
 
 /* Both free the endpoint at once. The first completes `request` when its sends have gone. */
 void fr_ep_close(fr_ep *ep, fr_request *request);
 void fr_ep_abort(fr_ep *ep);
 
-void fr_ep_channel_ended(fr_ep *ep, fr_channel *channel, bool lossy, bool reported);
+/* The channel events `connected` and `ended`. */
+void fr_ep_channel_connected(fr_channel *channel);
+void fr_ep_channel_ended(fr_channel *channel, bool lossy, bool reported);
 
 /* Runs the error callbacks that are due, and counts them. */
 unsigned fr_ep_report_failures(fr_worker *worker);

@@ -16,7 +16,7 @@ static bool called(fr_server_port *port, const fr_caller *caller)
     if (!request)
         return false;
     *request = (fr_conn_request){*caller, listener, listener->worker, {0}};
-    fr_worker_add_chore(listener->worker, &listener->worker->calls, &request->node);
+    fr_channel_set_defer(&listener->worker->channels, &listener->worker->calls, &request->node);
     return true;
 }
 
@@ -28,7 +28,8 @@ ucs_status_t fr_listener_create(fr_worker *worker, const fr_sockaddr *address,
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a listener");
     listener->worker = worker;
     listener->port.called = called;
-    ucs_status_t status = fr_server_port_open(&listener->port, &worker->transports, address);
+    ucs_status_t status =
+        fr_server_port_open(&listener->port, &worker->channels.transports, address);
     if (status != UCS_OK) {
         free(listener);
         return status;
@@ -41,7 +42,7 @@ ucs_status_t fr_listener_create(fr_worker *worker, const fr_sockaddr *address,
 static void refuse(fr_conn_request *request)
 {
     fr_list_remove(&request->node);
-    fr_caller_refuse(&request->origin->transports, &request->caller);
+    fr_caller_refuse(&request->origin->channels.transports, &request->caller);
     free(request);
 }
 
@@ -99,7 +100,7 @@ void fr_listener_reject(fr_conn_request *request)
 /* An endpoint with a connection that has no link yet. */
 static fr_ep *create_endpoint(fr_worker *worker, fr_channel **channel_p)
 {
-    fr_channel *channel = *channel_p = fr_channel_create(worker);
+    fr_channel *channel = *channel_p = fr_channel_create(&worker->channels);
     fr_ep *ep = channel ? fr_ep_alloc(worker) : NULL;
     if (!ep) {
         free(channel);
@@ -138,14 +139,14 @@ ucs_status_t fr_listener_accept(fr_worker *worker, fr_conn_request *request, fr_
     ep->local = fr_route_sockaddr(&caller.local);
     ep->remote = fr_route_sockaddr(&caller.remote);
     fr_link *link = NULL;
-    ucs_status_t status = fr_caller_accept(&worker->transports, &caller, &link);
+    ucs_status_t status = fr_caller_accept(&worker->channels.transports, &caller, &link);
     return finish_endpoint(ep, channel, status, link, &caller.greeting.from);
 }
 
 ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
                               const fr_sockaddr *local, uint64_t client_id, fr_ep **ep_p)
 {
-    const fr_transports *transports = &worker->transports;
+    const fr_transports *transports = &worker->channels.transports;
     fr_channel *channel;
     fr_ep *ep = *ep_p = create_endpoint(worker, &channel);
     if (!ep)
@@ -156,9 +157,10 @@ ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,
     fr_greeting call = fr_greeting_make(FR_GREET_CALL, &transports->self);
     call.target = client_id;
     call.secret = transports->call_secret;
-    call.pair = channel->call_pair = fr_pairing_client_pair();
+    call.pair = fr_pairing_of(channel)->call_pair = fr_pairing_client_pair();
     fr_link *link = NULL;
-    ucs_status_t status = fr_transports_call(&worker->transports, server, &ep->local, &call, &link);
+    ucs_status_t status =
+        fr_transports_call(&worker->channels.transports, server, &ep->local, &call, &link);
     return finish_endpoint(ep, channel, status, link,
                            &(fr_identity){.budget = transports->self.budget});
 }

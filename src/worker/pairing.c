@@ -4,6 +4,7 @@
 
 #include "base/log.h"
 #include "base/system.h"
+#include "channel/credit.h"
 
 typedef struct fr_peer {
     fr_list chain, node;
@@ -92,9 +93,10 @@ ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopb
     ep->peer->next_pair++;
 
     /* An endpoint to its own worker pairs with itself, unless asked to pair with a neighbour. */
-    if (no_loopback && peer_id == worker->transports.self.id) {
-        ep->peer_pair = worker->unpaired_loop ? worker->unpaired_loop - 1 : ep->pair + 1;
-        worker->unpaired_loop = worker->unpaired_loop ? 0 : ep->pair + 1;
+    if (no_loopback && peer_id == worker->channels.transports.self.id) {
+        ep->peer_pair =
+            worker->peers.unpaired_loop ? worker->peers.unpaired_loop - 1 : ep->pair + 1;
+        worker->peers.unpaired_loop = worker->peers.unpaired_loop ? 0 : ep->pair + 1;
     }
     *ep_p = ep;
     return UCS_OK;
@@ -134,14 +136,12 @@ void fr_pairing_fini(fr_worker *worker)
 
 static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greeting *hello)
 {
-    for (fr_list *at = worker->channels.prev; at != &worker->channels; at = at->prev) {
+    for (fr_list *at = worker->channels.open.prev; at != &worker->channels.open; at = at->prev) {
         fr_channel *channel = fr_container_of(at, fr_channel, node);
-        if (channel->call_pair != hello->pair || !channel->link->connecting)
+        if (fr_pairing_of(channel)->call_pair != hello->pair || !channel->link->connecting)
             continue;
         fr_info("endpoint to server process %u uses %s", hello->from.pid, fr_link_name(link));
         fr_channel_attach(channel, link, &hello->from);
-        if (channel->ep) /* a client that has closed may still have something to deliver */
-            fr_ep_use(channel->ep, channel);
         return FR_LINK_TAKEN;
     }
     return FR_LINK_REFUSED;
@@ -150,23 +150,23 @@ static fr_admission move_client(fr_worker *worker, fr_link *link, const fr_greet
 /* Queued rather than posted, since a failure to post would run the application's callbacks. */
 static void invite_to_merge(fr_ep *ep)
 {
-    fr_request *request = fr_request_internal(&ep->worker->requests);
+    fr_request *request = fr_request_internal(&ep->worker->channels.requests);
     if (!request)
         return;
-    ep->channel->predecessor = ep->inbound;
+    fr_pairing_of(ep->channel)->predecessor = ep->inbound;
     ep->inbound->holders++;
-    request->head.common = (fr_wire_common){.type = FR_FRAME_MERGE};
-    fr_request_set_frame(request, sizeof request->head.common, NULL, 0, fr_request_finish);
-    fr_channel_submit(ep->channel, request, FR_SEND_NOW);
+    const fr_wire_common merge = {.type = FR_FRAME_MERGE};
+    fr_request_set_frame(request, &merge, sizeof merge, NULL, 0);
+    fr_channel_submit(ep->channel, request, fr_request_finish, FR_SEND_NOW);
 }
 
 fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr_greeting *hello)
 {
-    fr_worker *worker = fr_container_of(transports, fr_worker, transports);
+    fr_worker *worker = fr_container_of(transports, fr_worker, channels.transports);
     if (hello->pair & FR_CLIENT_PAIR)
         return move_client(worker, link, hello);
 
-    fr_channel *channel = fr_channel_create(worker);
+    fr_channel *channel = fr_channel_create(&worker->channels);
     fr_ep *ep = channel ? endpoint_for(worker, hello->from.id, hello->pair) : NULL;
     if (!ep) {
         free(channel);
@@ -179,10 +179,11 @@ fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr
         fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
                 fr_link_name(link));
         fr_ep_use(ep, channel);
-    } else if (!ep->inbound && (ep->channel ? ep->channel->dialled : !ep->ended)) {
+    } else if (!ep->inbound && (ep->channel ? fr_pairing_of(ep->channel)->dialled : !ep->ended)) {
         ep->inbound = channel;
-        channel->ep = ep;
-        if (ep->channel && transports->self.id < hello->from.id && !ep->channel->predecessor &&
+        fr_pairing_of(channel)->ep = ep;
+        if (ep->channel && transports->self.id < hello->from.id &&
+            !fr_pairing_of(ep->channel)->predecessor &&
             ep->channel->link->transport == link->transport)
             invite_to_merge(ep);
     }
@@ -195,25 +196,24 @@ static const fr_wire_common release_frame = {.type = FR_FRAME_RELEASE};
 
 static void send_release(fr_request *request)
 {
-    request->head.common = release_frame;
-    fr_request_set_frame(request, sizeof request->head.common, NULL, 0, fr_request_finish);
-    fr_channel_submit(request->channel, request, FR_SEND_NOW);
+    fr_request_set_frame(request, &release_frame, sizeof release_frame, NULL, 0);
+    fr_channel_submit(request->channel, request, fr_request_finish, FR_SEND_NOW);
 }
 
 /* Without memory the peer is not told, and the connection stays until either worker goes. */
 void fr_pairing_release(fr_channel *channel)
 {
-    fr_request *request = fr_request_internal(&channel->worker->requests);
+    fr_request *request = fr_request_internal(&channel->set->requests);
     if (request)
-        fr_channel_hold(channel, request, send_release);
-    fr_channel_settle(channel);
+        fr_credit_enqueue(channel, request, send_release);
+    fr_channel_check_idle(channel);
 }
 
 static fr_channel *shared_reply_channel(const fr_peer *peer)
 {
     fr_list_each (at, &peer->endpoints) {
         fr_channel *channel = fr_container_of(at, fr_ep, peer_node)->channel;
-        if (channel && channel->repliers)
+        if (channel && fr_pairing_of(channel)->repliers)
             return channel;
     }
     return NULL;
@@ -223,93 +223,108 @@ static fr_channel *shared_reply_channel(const fr_peer *peer)
  * Later replies must not overtake those that went this way. So the peer is first asked to confirm
  * that it has read them, and `untried` shows whether the endpoint has been used in the meantime.
  */
-void fr_pairing_keep_for_replies(fr_channel *channel)
+static void keep_for_replies(fr_channel *channel)
 {
-    fr_ep *ep = channel->ep;
+    fr_ep *ep = fr_pairing_of(channel)->ep;
     fr_channel *shared = shared_reply_channel(ep->peer);
     if (!shared) {
-        channel->repliers = 1;
+        fr_pairing_of(channel)->repliers = 1;
     } else if (channel->untried) {
-        channel->ep = NULL;
+        fr_pairing_of(channel)->ep = NULL;
         ep->channel = shared;
-        shared->repliers++;
+        fr_pairing_of(shared)->repliers++;
         fr_channel_end(channel, UCS_ERR_NOT_CONNECTED, NULL);
     } else {
-        fr_request *request = fr_request_internal(&channel->worker->requests);
-        if (!request || !fr_request_name(request))
+        fr_request *request = fr_request_internal(&channel->set->requests);
+        if (!request || !fr_request_assign_id(request))
             return;
-        fr_channel_set_untried(channel, true);
-        request->head.reply = (fr_wire_reply){{.type = FR_FRAME_FLUSH}, request->id};
-        fr_request_set_frame(request, sizeof request->head.reply, NULL, 0, fr_channel_await_done);
-        fr_channel_submit(channel, request, FR_SEND_NOW);
+        fr_channel_mark_untried(channel, true);
+        const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, request->id};
+        fr_request_set_frame(request, &question, sizeof question, NULL, 0);
+        fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_NOW);
     }
 }
 
 fr_ep *fr_pairing_next_replier(fr_channel *channel)
 {
-    const fr_list *endpoints = &channel->ep->peer->endpoints;
-    if (--channel->repliers == 0)
+    const fr_list *endpoints = &fr_pairing_of(channel)->ep->peer->endpoints;
+    if (--fr_pairing_of(channel)->repliers == 0)
         return NULL;
-    fr_list *at = &channel->ep->peer_node;
+    fr_list *at = &fr_pairing_of(channel)->ep->peer_node;
     while (at == endpoints || fr_container_of(at, fr_ep, peer_node)->channel != channel)
         at = at->next;
     return fr_container_of(at, fr_ep, peer_node);
 }
 
-fr_verdict fr_pairing_on_release(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_pairing_on_release(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)head, (void)body;
-    if (channel->peer_released)
+    (void)frame;
+    if (fr_pairing_of(channel)->peer_released)
         return FR_MALFORMED;
-    channel->peer_released = true;
-    fr_channel_settle(channel);
+    fr_pairing_of(channel)->peer_released = true;
+    fr_channel_check_idle(channel);
     return FR_TAKEN;
 }
 
 /* The new connection has a budget of its own, so the old one's must be nearly unspent. */
 static bool owes_little(const fr_channel *channel)
 {
-    int64_t floor = channel->full_credit - channel->full_credit / 32;
-    return channel->credit[FR_BUDGET_TAGS] >= floor && channel->credit[FR_BUDGET_STREAM] >= floor;
+    int64_t floor = channel->credit.full - channel->credit.full / 32;
+    return channel->credit.left[FR_BUDGET_MESSAGES] >= floor &&
+           channel->credit.left[FR_BUDGET_STREAM] >= floor;
 }
 
-void fr_pairing_try_merge(fr_ep *ep)
+static void try_merge(fr_ep *ep)
 {
     fr_channel *old = ep->channel, *new = ep->inbound;
-    if (!old || old->repliers || !new->merge_invited || new->peer_released ||
-        !fr_channel_is_idle(old) || !owes_little(old))
+    if (!old || fr_pairing_of(old)->repliers || !fr_pairing_of(new)->merge_invited ||
+        fr_pairing_of(new)->peer_released || !fr_channel_is_idle(old) || !owes_little(old))
         return;
 
     /* Sends on the new connection complete at once, so nothing they wait behind may be queued. */
     if (!fr_channel_send_now(old, &release_frame, sizeof release_frame, NULL, 0))
         return;
-    old->ep = NULL;
+    fr_pairing_of(old)->ep = NULL;
     ep->inbound = NULL;
-    new->former = old;
+    new->flush.former = old;
     old->holders++;
     fr_ep_use(ep, new);
     fr_channel_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }
 
-fr_verdict fr_pairing_on_merge(fr_channel *channel, const fr_wire *head, const fr_body *body)
+void fr_pairing_review(fr_channel *channel)
 {
-    (void)head, (void)body;
-    channel->merge_invited = true;
-    fr_channel_settle(channel);
+    const fr_paired_channel *paired = fr_pairing_of(channel);
+    if (paired->ep && paired->ep->inbound)
+        try_merge(paired->ep);
+    if (!paired->peer_released || !fr_channel_is_idle(channel) || channel->unanswered ||
+        channel->in.left)
+        return;
+    if (!paired->ep || !fr_ep_sends_on(paired->ep, channel))
+        fr_channel_end(channel, UCS_ERR_NOT_CONNECTED, NULL);
+    else if (!paired->ep->owned && !paired->repliers)
+        keep_for_replies(channel);
+}
+
+fr_verdict fr_pairing_on_merge(fr_channel *channel, const fr_arrival *frame)
+{
+    (void)frame;
+    fr_pairing_of(channel)->merge_invited = true;
+    fr_channel_check_idle(channel);
     return FR_TAKEN;
 }
 
-fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_wire *head, const fr_body *body)
+fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_arrival *frame)
 {
-    (void)head, (void)body;
-    fr_channel *old = channel->predecessor;
+    (void)frame;
+    fr_channel *old = fr_pairing_of(channel)->predecessor;
     if (!old)
         return FR_MALFORMED;
-    if (old->peer_released) {
-        channel->predecessor = NULL;
+    if (fr_pairing_of(old)->peer_released) {
+        fr_pairing_of(channel)->predecessor = NULL;
         fr_channel_drop(old);
     } else if (old->status == UCS_OK) {
-        fr_transports_look_everywhere(&channel->worker->transports);
+        fr_transports_look_everywhere(&channel->set->transports);
         return FR_LATER;
     } else { /* going on would leave a gap in the order */
         fr_channel_end(channel, old->status, NULL);

@@ -2,8 +2,8 @@
  * Which endpoint here belongs with which endpoint there.
  *
  * The n-th endpoint that a worker creates to a peer pairs with the peer's n-th to it: they share
- * a stream, are each other's reply endpoint, and normally share one connection. The number is the
- * pair. A client's pair is random instead, and has the top bit set.
+ * a stream, are each other's reply endpoint, and normally share one connection. That n is their
+ * pair number. A client's is random instead, and has the top bit set.
  *
  * If both sides dial at once there are two connections, each used one way. That costs a
  * descriptor, and over TCP an acknowledgement for every message; so the worker with the lower id
@@ -16,6 +16,13 @@
 #define FR_WORKER_PAIRING_H
 
 #include "worker/endpoint.h"
+
+/* Each is a bare fr_wire_common. */
+enum {
+    FR_FRAME_RELEASE = 3, /* the sender will start nothing more on this channel */
+    FR_FRAME_MERGE = 4,   /* we dialled each other: move to this channel */
+    FR_FRAME_RESUME = 5,  /* what follows comes after the RELEASE on the other channel */
+};
 
 /* The next endpoint to a worker: the one that was made when it connected, or a new one. */
 ucs_status_t fr_pairing_claim(fr_worker *worker, uint64_t peer_id, bool no_loopback, fr_ep **ep_p);
@@ -37,16 +44,14 @@ fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr
 /* Tells the peer, after all that is queued, that we will start nothing more on this connection. */
 void fr_pairing_release(fr_channel *channel);
 
-/* Takes the next step for an idle connection that only a reply endpoint still has a use for. */
-void fr_pairing_keep_for_replies(fr_channel *channel);
+/* The channel event `maybe_idle`: merges two channels, or ends one that neither side needs. */
+void fr_pairing_review(fr_channel *channel);
 
 /* An endpoint has left a connection that has `repliers`. Returns one that remains, or null. */
 fr_ep *fr_pairing_next_replier(fr_channel *channel);
 
-void fr_pairing_try_merge(fr_ep *ep);
-
-fr_verdict fr_pairing_on_release(fr_channel *channel, const fr_wire *head, const fr_body *body);
-fr_verdict fr_pairing_on_merge(fr_channel *channel, const fr_wire *head, const fr_body *body);
-fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_wire *head, const fr_body *body);
+fr_verdict fr_pairing_on_release(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_pairing_on_merge(fr_channel *channel, const fr_arrival *frame);
+fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_arrival *frame);
 
 #endif

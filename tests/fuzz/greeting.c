@@ -78,14 +78,14 @@ static void say(peer_link *link, const greeting_plan *plan, input in)
 
 static void require_secret_of(input in)
 {
-    uint64_t secret = victim.worker->transports.secret;
-    require(fr_list_empty(&victim.worker->channels) ||
+    uint64_t secret = victim.worker->channels.transports.secret;
+    require(fr_list_empty(&victim.worker->channels.open) ||
             memmem(in.at, in.left, &secret, sizeof secret));
 }
 
 static peer_link visit_port(const greeting_plan *plan, input in)
 {
-    peer_link link = peer_dial_tcp(victim.worker->transports.routes[0].port);
+    peer_link link = peer_dial_tcp(victim.worker->channels.transports.routes[0].port);
     say(&link, plan, in);
     require_secret_of(in);
     return link;
@@ -102,7 +102,7 @@ static peer_link visit_listener(const greeting_plan *plan, input in)
     require(ucp_listener_create(victim.worker, &params, &listener) == UCS_OK);
     peer_link link = peer_dial_tcp(LISTENER_PORT);
     say(&link, plan, in);
-    require(fr_list_empty(&victim.worker->channels) || plan->option % DECISIONS == ACCEPT);
+    require(fr_list_empty(&victim.worker->channels.open) || plan->option % DECISIONS == ACCEPT);
     ucp_listener_destroy(listener);
     return link;
 }
@@ -128,7 +128,7 @@ static peer_link visit_unix_socket(const greeting_plan *plan, input in)
     fr_fd_close(fd);
     say(&link, plan, rest);
     require_secret_of(in);
-    require(fr_list_empty(&victim.worker->channels) || kind <= TWO_SEGMENTS);
+    require(fr_list_empty(&victim.worker->channels.open) || kind <= TWO_SEGMENTS);
     return link;
 }
 

@@ -34,7 +34,7 @@ static void finish_accesses(ucp_worker_h target)
 {
     for (int passes = 0; victim.pending; passes++) {
         require(passes < MOST_PASSES);
-        fr_transports_look_everywhere(&target->transports);
+        fr_transports_look_everywhere(&target->channels.transports);
         ucp_worker_progress(target);
         victim_progress();
     }

@@ -80,7 +80,7 @@ peer_link peer_dial_unix(void)
     peer_link link = {.fd = socket(AF_UNIX, SOCK_STREAM, 0)};
     struct sockaddr_un name;
     socklen_t length = sizeof name;
-    int door = ((fr_shm *)fr_transport_find(&victim.worker->transports, &fr_shm_transport))
+    int door = ((fr_shm *)fr_transport_find(&victim.worker->channels.transports, &fr_shm_transport))
                    ->abstract.accept_queue.watch.fd;
     require(getsockname(door, (struct sockaddr *)&name, &length) == 0);
     require(connect(link.fd, (struct sockaddr *)&name, length) == 0);
@@ -90,7 +90,7 @@ peer_link peer_dial_unix(void)
 fr_greeting greeting_for_victim(fr_greeting_kind kind, const fr_identity *who)
 {
     fr_greeting greeting = fr_greeting_make(kind, who);
-    const fr_transports *transports = &victim.worker->transports;
+    const fr_transports *transports = &victim.worker->channels.transports;
     greeting.target = transports->self.id;
     greeting.secret = kind == FR_GREET_PROBE ? transports->probe_secret : transports->secret;
     return greeting;
@@ -119,7 +119,7 @@ peer_link peer_greet(const fr_identity *who, bool shared_memory)
     fr_greeting hello = greeting_for_victim(FR_GREET_HELLO, who);
     if (shared_memory)
         return greet_through_memory(&hello);
-    peer_link link = peer_dial_tcp(victim.worker->transports.routes[0].port);
+    peer_link link = peer_dial_tcp(victim.worker->channels.transports.routes[0].port);
     peer_write(&link, &hello, sizeof hello);
     return link;
 }

@@ -80,7 +80,7 @@ static void seed_word(size_t offset, uint64_t value)
 
 static void seed_frame(const void *head, size_t head_length, size_t body_length)
 {
-    if (*(const uint8_t *)head == FR_FRAME_SHARE)
+    if (*(const uint8_t *)head == FR_FRAME_CTS)
         seed_word(offsetof(fr_segment_side, copies[1].claims), UINT64_C(1) << 32);
     if (*(const uint8_t *)head == FR_FRAME_GET)
         seed_word(offsetof(fr_segment_side, sleeping), FR_WAKE_ON_DATA | FR_WAKE_ON_ROOM);

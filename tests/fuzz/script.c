@@ -123,23 +123,23 @@ static void seed_tags(void)
 
 static void seed_offers(void)
 {
-    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), WANTED_TAG, 5, 40000, 0);
-    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), WANTED_TAG, 6, 9000, 64);
-    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), WANTED_TAG, 7, 200, 64);
+    SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 5, 40000, 0);
+    SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 6, 9000, 64);
+    SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 7, 200, 64);
     SAY(fr_wire_reply, 40000, HEAD(DATA), id_of(BUSY_IDS));
     SAY(fr_wire_reply, 9000, HEAD(DATA), id_of(BUSY_IDS + 1));
-    SAY(fr_wire_reply, 200, {FR_FRAME_DATA, FR_WIRE_PACKED, 0, 0}, id_of(BUSY_IDS + 2));
-    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), 2, 8, 70000, 64);
+    SAY(fr_wire_reply, 200, {FR_FRAME_DATA, FR_DATA_PACKED, 0, 0}, id_of(BUSY_IDS + 2));
+    SAY(fr_wire_rts, 0, HEAD(TAG_RTS), 2, 8, 70000, 64);
     act(ACT_TAG_PROBE, SIZE_70000);
-    SAY(fr_wire_offer, 0, HEAD(TAG_OFFER), 2, 0, 9000, 0); /* with no id, yet it has no data */
+    SAY(fr_wire_rts, 0, HEAD(TAG_RTS), 2, 0, 9000, 0); /* with no id, yet it has no data */
     act(ACT_TAG_PROBE, SIZE_9000);
 }
 
 static void seed_active_messages(void)
 {
     for (unsigned id = 0; id <= HANDLERS; id++) {
-        SAY(fr_wire_am, id % 2 ? 9000 : 40, FR_FRAME_AM, FR_WIRE_REPLY, (uint16_t)id, 10);
-        SAY(fr_wire_offer, 10, HEAD(AM_OFFER), id, 5 + id, 100, 0);
+        SAY(fr_wire_am, id % 2 ? 9000 : 40, FR_FRAME_AM, FR_AM_REPLY, (uint16_t)id, 10);
+        SAY(fr_wire_rts, 10, HEAD(AM_RTS), id, 5 + id, 100, 0);
     }
     SAY(fr_wire_reply, 100, HEAD(DATA), id_of(BUSY_IDS + 1));
     act(ACT_AM_FETCH, SIZE_1000);
@@ -159,16 +159,23 @@ static void seed_streams(void)
 
 static void seed_answers(void)
 {
-    SAY(fr_wire_reply, 0, HEAD(DONE), id_of(SYNC_ID));
-    SAY(fr_wire_share, 0, HEAD(SHARE), id_of(OFFER_ID), 64, 1);
-    SAY(fr_wire_pull, 0, HEAD(PULL), id_of(OFFER_ID), 5);
-    SAY(fr_wire_pull, 0, HEAD(PULL), id_of(VECTOR_OFFER_ID), 6);
-    SAY(fr_wire_pull, 0, HEAD(PULL), id_of(GENERIC_OFFER_ID), 7);
+    SAY(fr_wire_reply, 0, HEAD(FIN), id_of(SYNC_ID));
+    SAY(fr_wire_cts, 0, HEAD(CTS), id_of(OFFER_ID), 5, 0, 0);
+    SAY(fr_wire_cts, 0, HEAD(CTS), id_of(VECTOR_OFFER_ID), 6, 0, 0);
+    SAY(fr_wire_cts, 0, HEAD(CTS), id_of(GENERIC_OFFER_ID), 7, 0, 0);
     SAY(fr_wire_reply, 9000, HEAD(DATA), id_of(GET_ID));
-    SAY(fr_wire_reply, 0, {FR_FRAME_DONE, 0, UCS_ERR_INVALID_ADDR, 0}, id_of(VECTOR_GET_ID));
+    SAY(fr_wire_reply, 0, {FR_FRAME_FIN, 0, UCS_ERR_INVALID_ADDR, 0}, id_of(VECTOR_GET_ID));
     SAY(fr_wire_reply, 8, HEAD(DATA), id_of(ATOMIC_ID));
-    SAY(fr_wire_reply, 0, HEAD(DONE), id_of(FLUSH_ID));
+    SAY(fr_wire_reply, 0, HEAD(FIN), id_of(FLUSH_ID));
     act(ACT_CLOSE, 0);
+}
+
+/* Over TCP, which shares no copy, this is malformed. */
+static void seed_shared_copy(void)
+{
+    SAY(fr_wire_cts, 0, {FR_FRAME_CTS, FR_CTS_CHUNKS, 0, 0}, id_of(OFFER_ID), 0, 64, 1);
+    SAY(fr_wire_cts, 0, {FR_FRAME_CTS, FR_CTS_PIECES, 0, 0}, id_of(OFFER_ID), 0, 0, 0);
+    SAY(fr_wire_cts, 0, HEAD(CTS), id_of(OFFER_ID), 5, 0, 0);
 }
 
 static void seed_accesses(void)
@@ -204,8 +211,9 @@ static void seed_scene(unsigned scene, void (*conversation)(void))
 
 void seed_scripts(const dialect *speech)
 {
-    void (*const conversations[])(void) = {seed_tags,    seed_offers,  seed_active_messages,
-                                           seed_streams, seed_answers, seed_accesses};
+    void (*const conversations[])(void) = {seed_tags,       seed_offers,  seed_active_messages,
+                                           seed_streams,    seed_answers, seed_accesses,
+                                           seed_shared_copy};
     seed_speech = speech;
     victim_open();
     for (size_t i = 0; i < fr_count_of(conversations); i++) {

@@ -300,7 +300,7 @@ void victim_act(action what, unsigned shape)
 
 void victim_progress(void)
 {
-    fr_transports_look_everywhere(&victim.worker->transports);
+    fr_transports_look_everywhere(&victim.worker->channels.transports);
     for (int pass = 0; pass < MOST_PASSES && ucp_worker_progress(victim.worker); pass++)
         continue;
 }
@@ -453,7 +453,7 @@ void victim_close(void)
     victim_progress();
     cancel_all();
     victim_progress();
-    if (fr_list_empty(&victim.worker->channels))
+    if (fr_list_empty(&victim.worker->channels.open))
         require(victim.pending == 0);
 
     if (victim.key)

@@ -8,7 +8,10 @@
 #define FUZZ_VICTIM_H
 
 #include "input.h"
-#include "worker/endpoint.h"
+#include "proto/atomic.h"
+#include "proto/stream.h"
+#include "proto/tag.h"
+#include "worker/pairing.h"
 
 enum {
     WORKER_PORT = 7001,

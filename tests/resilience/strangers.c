@@ -4,10 +4,10 @@
  * The rank HOST owns the doors, VISITOR knocks on them with plain sockets, and FRIEND is a true
  * peer. All three are in a network namespace of the test's own.
  */
-#include "channel/frame.h"
 #include "formats.h"
 #include "measure.h"
 #include "messages.h"
+#include "proto/tag.h"
 #include "sandbox.h"
 #include "server.h"
 #include "sleep.h"

@@ -9,7 +9,7 @@
 #include "bond.h"
 #include "interpose.h"
 #include "process.h"
-#include "worker/worker.h"
+#include "proto/state.h"
 
 enum {
     FIRST_PORT = 2000, /* each member has its own, below the kernel's ephemeral ones */
@@ -125,7 +125,7 @@ static void measure(void)
     do
         bonds_discard_leftovers();
     while (work() || !is_alone() || doze(QUIET_MS));
-    fr_message_cache *cache = &me.worker->message_cache;
+    fr_message_store *cache = &fr_worker_state_of(me.worker)->messages;
     footprint now = {count_descriptors(), held.blocks, held.bytes, held.mapped_bytes};
     for (unsigned size = 0; size < FR_MESSAGE_CLASSES; size++) {
         for (fr_list *at = cache->free[size]; at; at = at->next) {

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/compiler.h"
 #include "base/footprint.h"
@@ -9,7 +10,6 @@
 
 /* Registering memory is slow, so packets are made this many bytes' worth at a time. */
 #define SLAB_SIZE (512 * FR_KIB)
-#define PAGE (4 * FR_KIB)
 
 typedef struct fr_ofi_slab {
     struct fr_ofi_slab *next;
@@ -22,10 +22,11 @@ typedef struct fr_ofi_slab {
 
 static int add_slab(fr_ofi *ofi)
 {
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t stride = fr_align_up(ofi->traits->packet_size, FR_CACHE_LINE);
-    size_t count = fr_max(1, SLAB_SIZE / stride), size = fr_align_up(count * stride, PAGE);
+    size_t count = fr_max(1, SLAB_SIZE / stride), size = fr_align_up(count * stride, page);
     slab *added = calloc(1, sizeof *added + count * sizeof(fr_ofi_packet));
-    char *memory = added ? aligned_alloc(PAGE, size) : NULL;
+    char *memory = added ? aligned_alloc(page, size) : NULL;
     int error = memory ? ofi->ops->pin(ofi->fabric, memory, size, FR_HOST_MEMORY, FR_PIN_MESSAGES,
                                        &added->pin)
                        : -ENOMEM;

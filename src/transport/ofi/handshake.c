@@ -78,7 +78,7 @@ static void seek_admission(fr_ofi_link *link)
         hand_over_tether(link);
     link->owned = admission == FR_LINK_TAKEN && link->verdict == FR_NOTE_USE_FABRIC;
     if (!link->owned)
-        fr_ofi_withdraw(link);
+        fr_ofi_withdraw(&link->link);
 }
 
 static void conclude(fr_ofi_link *link, fr_ofi_note_kind verdict)
@@ -90,7 +90,7 @@ static void conclude(fr_ofi_link *link, fr_ofi_note_kind verdict)
     fr_link *carrier = follow_verdict(link);
     if (verdict == FR_NOTE_USE_TCP)
         hand_over_tether(link);
-    link->link.events->settled(link->link.owner, carrier);
+    link->link.events->connected(link->link.owner, carrier);
 }
 
 static void fall_back(fr_ofi_link *link, const char *why, bool tell)

@@ -117,7 +117,7 @@ static void report_end(fr_ofi_link *link)
         link->status = UCS_ERR_ENDPOINT_TIMEOUT;
         snprintf(link->cause, sizeof link->cause, "the fabric has lost its last messages");
     }
-    fr_ofi_withdraw(link);
+    fr_ofi_withdraw(&link->link);
     link->awaits_admission = false;
     if (link->owned)
         link->link.events->ended(link->link.owner, link->status, link->cause);
@@ -166,8 +166,9 @@ static void say_farewell(fr_ofi_link *link)
                                     .packets = link->packets_promised});
 }
 
-void fr_ofi_withdraw(fr_ofi_link *link)
+void fr_ofi_withdraw(fr_link *base)
 {
+    fr_ofi_link *link = (fr_ofi_link *)base;
     link->withdrawn = link->link.blocked = true;
     if (link->verdict == FR_NOTE_USE_FABRIC)
         say_farewell(link);
@@ -272,7 +273,7 @@ static void ofi_close(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->owned = false;
-    fr_ofi_withdraw(link);
+    fr_ofi_withdraw(&link->link);
     if (!fr_ofi_may_lose_frames(link))
         close_tether(link);
 }
@@ -289,7 +290,12 @@ static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .peer_has_gone = peer_has_gone,
                                     .has_delivered = has_delivered,
                                     .write_ahead = fr_ofi_write_ahead,
-                                    .close = ofi_close};
+                                    .close = ofi_close,
+                                    .put = fr_ofi_put,
+                                    .get = fr_ofi_get,
+                                    .grant = fr_ofi_grant,
+                                    .withdraw = fr_ofi_withdraw,
+                                    .is_copying = fr_ofi_is_copying};
 
 static const fr_link_caps ofi_caps = {.ucx_name = "ofi",
                                       .latency = 2e-6F,
@@ -311,6 +317,7 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
                            .blocked = true,
                            .connecting = true,
                            .device = ofi->traits->device};
+    link->link.caps.registers_devices = ofi->traits->device_memory;
     link->ofi = ofi;
     link->key = fr_random();
     fr_list *lists[] = {&link->in_flight, &link->backlog, &link->copies, &link->restless_node};

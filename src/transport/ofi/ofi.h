@@ -10,7 +10,7 @@
  *   endpoint.c   the worker's endpoint, its buffers and its peers
  *   handshake.c  from a TCP link to an open one
  *   packets.c    moving frames
- *   remote.c     copying straight to and from the peer's memory
+ *   rdma.c       copying straight to and from the peer's memory
  *   link.c       what a link does between passes, and how it ends
  *   progress.c   polling and sleeping
  */
@@ -157,7 +157,7 @@ bool fr_ofi_arm(fr_transport *transport);
 
 /*
  * Each takes over a TCP link that has no owner, even on failure, and gives a link that is
- * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `settled`. The
+ * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `connected`. The
  * second is for a listener's server, which may always use TCP.
  */
 ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool may_use_tcp);
@@ -194,7 +194,12 @@ void fr_ofi_discard_backlog(fr_ofi_link *link);
 /* Whether the next packet is here, and waits only for the owner to take it. */
 bool fr_ofi_is_stalled(const fr_ofi_link *link);
 
-/* remote.c */
+/* rdma.c */
+fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer);
+fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer);
+fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer_writes,
+                              fr_grant *grant);
+bool fr_ofi_is_copying(fr_link *base);
 void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error);
 void fr_ofi_attend_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);
@@ -216,7 +221,7 @@ void fr_ofi_audit_links(fr_ofi *ofi);
 void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due);
 void fr_ofi_hear_still(fr_ofi_link *link);
 void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause);
-void fr_ofi_withdraw(fr_ofi_link *link);
+void fr_ofi_withdraw(fr_link *base);
 /* Whether the peer has stopped copying for good. */
 bool fr_ofi_peer_is_still(const fr_ofi_link *link);
 /* Whether closing the endpoint now could lose frames that were reported as written. */

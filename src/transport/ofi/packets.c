@@ -229,7 +229,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     const fr_fabric_traits *traits = link->ofi->traits;
     fr_frame frame = {head, head_length, body, body_length, false};
     size_t length = HEADER + FR_PREFIX_SIZE + head_length + body_length;
-    if (!is_open(link) || base->barred || length > traits->packet_size ||
+    if (!is_open(link) || base->barrier || length > traits->packet_size ||
         (body_length && !traits->autonomous))
         return false;
     fr_ofi_packet *packet = begin_packet(link);

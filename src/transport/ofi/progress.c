@@ -137,7 +137,7 @@ void fr_ofi_stop(fr_transport *transport)
     if (!ofi->fabric || ofi->stopped)
         return;
     fr_list_each (at, &ofi->links)
-        fr_ofi_withdraw(fr_container_of(at, fr_ofi_link, node));
+        fr_ofi_withdraw(&fr_container_of(at, fr_ofi_link, node)->link);
     /* A kernel's buffers cannot be seen through a provider, and an idle peer never answers. */
     uint64_t linger = ofi->transports->settings->linger;
     uint64_t deadline =

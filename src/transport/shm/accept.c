@@ -104,7 +104,7 @@ static fr_visit admit(fr_shm_door *door, fr_visitor *visitor, int memfd, fr_shm_
         return fr_errno_is_shortage(errno) ? FR_VISITOR_POSTPONED : refuse(visitor, memfd);
 
     bool same_user;
-    link->pid = fr_shm_peer_pid(fd, &same_user);
+    link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
     fr_admission admission =
         fr_shm_link_watch(link)
             ? transports->admit(transports, &link->ring.link, &visitor->greeting)

@@ -92,46 +92,46 @@ static bool make_room(fr_shm_link *shm, size_t length)
     return puts->end + entry_size(length) <= LOG_SIZE / 2;
 }
 
-fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, uint32_t *number)
+/* A target is taken to be making progress if it has read the last put or probe, and that is recent.
+ */
+static bool is_worthwhile(fr_shm_link *shm, void *head, size_t head_length, size_t length)
+{
+    fr_delegation *puts = &shm->delegation;
+    if (fr_likely(puts->first != puts->next))
+        return puts->end + entry_size(length) <= LOG_SIZE || make_room(shm, length);
+    if (!target_has_read(shm))
+        return false;
+    uint64_t now = fr_now(), age = now - puts->written_at;
+    puts->written_at = now;
+    if (age <= RECENT)
+        return open_log(shm);
+    if (fr_ring_link_send(&shm->ring.link, head, head_length, NULL, 0))
+        puts->written_to = shm->ring.writer.position;
+    return false;
+}
+
+bool fr_delegate_put(fr_link *link, const fr_transfer *put, void *head, size_t head_length,
+                     uint32_t *number)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
     fr_delegation *puts = &shm->delegation;
     *number = puts->next;
-    if (shm->ring.peer_sleeps)
-        return FR_DELEGATE_NO;
-    if (fr_likely(puts->first != puts->next))
-        return puts->end + entry_size(length) <= LOG_SIZE || make_room(shm, length)
-                   ? FR_DELEGATE_YES
-                   : FR_DELEGATE_NO;
-    if (!target_has_read(shm))
-        return FR_DELEGATE_NO;
-    uint64_t now = fr_now(), age = now - puts->written_at;
-    puts->written_at = now;
-    return age > RECENT ? FR_DELEGATE_PROBE : open_log(shm) ? FR_DELEGATE_YES : FR_DELEGATE_NO;
-}
-
-void fr_delegate_note_probe(fr_link *link)
-{
-    fr_shm_link *shm = (fr_shm_link *)link;
-    shm->delegation.written_to = shm->ring.writer.position;
-}
-
-void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                          const fr_guard *guard)
-{
-    fr_delegation *puts = &((fr_shm_link *)link)->delegation;
+    if (shm->ring.peer_sleeps || !is_worthwhile(shm, head, head_length, put->length) ||
+        !fr_ring_link_send(link, head, head_length, put->data, put->length))
+        return false;
     entry *copy = (entry *)(puts->log + puts->end);
-    *copy = (entry){*guard, to, length};
-    fr_copy(copy->data, from, length);
-    puts->end += entry_size(length);
+    *copy = (entry){put->rkey->guard, put->address, put->length};
+    fr_copy(copy->data, put->data, put->length);
+    puts->end += entry_size(put->length);
     puts->next++;
-    fr_delegate_note_probe(link);
+    puts->written_to = shm->ring.writer.position;
+    return true;
 }
 
 /* Taking puts back */
 
 /* Makes the oldest puts that share a key, in one call. Returns false if the kernel refuses one. */
-static bool write_some(fr_shm_link *shm, fr_delegate_outcome *outcome)
+static bool write_some(fr_shm_link *shm, bool *refused)
 {
     fr_delegation *puts = &shm->delegation;
     const fr_guard *guard = &((entry *)(puts->log + puts->start))->guard;
@@ -146,8 +146,8 @@ static bool write_some(fr_shm_link *shm, fr_delegate_outcome *outcome)
         at += entry_size(put->length);
     }
     if (fr_direct_put_many(&shm->ring.link, here, there, count, guard, &made) ==
-        UCS_ERR_INVALID_ADDR) {
-        outcome->refused = true;
+        FR_TRANSFER_STALE) {
+        *refused = true;
         made = count;
     }
     forget_before(puts, puts->first + made);
@@ -155,7 +155,7 @@ static bool write_some(fr_shm_link *shm, fr_delegate_outcome *outcome)
 }
 
 /* Returns false if the target is in the middle of a put. */
-static bool take_back(fr_shm_link *shm, fr_delegate_outcome *outcome)
+static bool take_back(fr_shm_link *shm, bool *refused)
 {
     fr_delegation *puts = &shm->delegation;
     _Atomic uint64_t *word = &shm->ring.theirs->next_put;
@@ -165,16 +165,16 @@ static bool take_back(fr_shm_link *shm, fr_delegate_outcome *outcome)
     if (!atomic_compare_exchange_strong(word, &(uint64_t){turn(puts->first, NOBODY)},
                                         turn(puts->first, INITIATOR)))
         return false;
-    while (puts->first != puts->next && write_some(shm, outcome))
+    while (puts->first != puts->next && write_some(shm, refused))
         continue;
     *word = turn(puts->first, NOBODY);
     return true;
 }
 
-static void insist(fr_shm_link *shm, fr_delegate_outcome *outcome)
+static void insist(fr_shm_link *shm, bool *refused)
 {
     fr_delegation *puts = &shm->delegation;
-    while (!take_back(shm, outcome)) {
+    while (!take_back(shm, refused)) {
         if (!puts->stuck_since || puts->stuck_at != puts->first) {
             puts->stuck_at = puts->first;
             puts->stuck_since = fr_now();
@@ -205,33 +205,29 @@ static bool is_overdue(fr_shm_link *shm)
     return false;
 }
 
-fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all)
+uint32_t fr_delegate_collect(fr_link *link, bool all, bool *refused)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
     fr_delegation *puts = &shm->delegation;
-    fr_delegate_outcome outcome = {0};
     if (all)
-        insist(shm, &outcome);
+        insist(shm, refused);
     else if (target_has_read(shm) || is_overdue(shm))
-        take_back(shm, &outcome);
+        take_back(shm, refused);
     if (puts->collected != puts->first) {
         uint32_t refusals = shm->ring.theirs->refused_puts;
-        outcome.refused |= refusals != puts->refusals;
+        *refused |= refusals != puts->refusals;
         puts->refusals = refusals;
         puts->collected = puts->first;
     }
-    outcome.outstanding = puts->next - puts->first;
-    if (!outcome.outstanding)
+    if (puts->next == puts->first)
         close_log(shm);
-    return outcome;
+    return puts->next - puts->first;
 }
 
 /* The target */
 
-fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number)
+fr_claim fr_delegate_claim(fr_link *link, uint32_t number)
 {
-    if (link->transport->ops != &fr_shm_transport)
-        return FR_CLAIM_INVALID;
     fr_ring_link *ring = (fr_ring_link *)link;
     uint64_t found = turn(number, NOBODY);
     if (fr_likely(

@@ -32,44 +32,11 @@ typedef struct {
     uint64_t written_at;  /* ...and roughly when that was */
 } fr_delegation;
 
-/* The initiator. The link must be a shared-memory one. */
-
-typedef enum {
-    FR_DELEGATE_YES,
-    FR_DELEGATE_NO,
-    FR_DELEGATE_PROBE, /* no; but a frame that the target reads would show that it is at work */
-} fr_delegate_advice;
-
-/* Whether to delegate a put whose key has served a cross-process copy. With a yes comes the
- * `*number` for its frame. */
-fr_delegate_advice fr_delegate_consider(fr_link *link, size_t length, uint32_t *number);
-
-/* Each follows the sending of that frame. */
-void fr_delegate_note_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                          const fr_guard *guard);
-void fr_delegate_note_probe(fr_link *link);
-
-typedef struct {
-    uint32_t outstanding; /* the latest so many puts are not known to be over */
-    bool refused;         /* one of the others had a stale key */
-} fr_delegate_outcome;
-
-/*
- * Learns what the target has done, and takes back the puts that are overdue, or `all`. Some stay
- * outstanding even so if the kernel refuses the copy, or the target has been stopped while at one.
- */
-fr_delegate_outcome fr_delegate_collect(fr_link *link, bool all);
-
-/* The target. These accept any link. */
-
-typedef enum {
-    FR_CLAIM_MINE, /* make the put, and call fr_delegate_finish() without delay */
-    FR_CLAIM_MADE, /* the initiator has taken it back */
-    FR_CLAIM_WAIT, /* it is doing so now, and later frames must not overtake */
-    FR_CLAIM_INVALID,
-} fr_delegate_claim_result;
-
-fr_delegate_claim_result fr_delegate_claim(fr_link *link, uint32_t number);
+/* The link's operations `delegate`, `collect_puts`, `claim_put` and `finish_put`. */
+bool fr_delegate_put(fr_link *link, const fr_transfer *put, void *head, size_t head_length,
+                     uint32_t *number);
+uint32_t fr_delegate_collect(fr_link *link, bool all, bool *refused);
+fr_claim fr_delegate_claim(fr_link *link, uint32_t number);
 void fr_delegate_finish(fr_link *link, uint32_t number, bool refused);
 
 #endif

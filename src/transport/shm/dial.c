@@ -83,7 +83,7 @@ static int introduce(fr_shm_link *link)
         pending->connected = connect(fd, (const void *)&address->name, address->length) == 0;
     if (pending->connected) {
         bool same_user;
-        link->pid = fr_shm_peer_pid(fd, &same_user);
+        link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
         if (!same_user && !link->by_folder) /* a folder's own permissions say who may use it */
             return EACCES;
         fr_shm_link_find_doorbell(link);

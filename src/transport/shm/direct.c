@@ -23,7 +23,7 @@
 
 static fr_shm_link *as_shm(fr_link *link)
 {
-    return link->transport->ops == &fr_shm_transport ? (fr_shm_link *)link : NULL;
+    return link->caps.loopback ? NULL : (fr_shm_link *)link;
 }
 
 typedef ssize_t copy_call(pid_t, const struct iovec *, unsigned long, const struct iovec *,
@@ -44,15 +44,16 @@ static bool copy_across(copy_call *call, pid_t pid, const void *local, uint64_t 
 }
 
 /* Reads at most LARGEST_CALL bytes and then the guard, in one call. */
-static ucs_status_t read_guarded(const fr_shm_link *shm, void *to, uint64_t from, size_t length,
-                                 const fr_guard *guard)
+static fr_transfer_result read_guarded(const fr_shm_link *shm, void *to, uint64_t from,
+                                       size_t length, const fr_guard *guard)
 {
     uint64_t found = 0;
     struct iovec here[] = {{to, length}, {&found, sizeof found}};
     struct iovec there[] = {{(void *)from, length}, {(void *)guard->address, sizeof found}};
-    if (process_vm_readv(shm->pid, here, 2, there, 2, 0) != (ssize_t)(length + sizeof found))
-        return UCS_ERR_UNREACHABLE;
-    return found == guard->value ? UCS_OK : UCS_ERR_INVALID_ADDR;
+    if (process_vm_readv(shm->ring.link.caps.peer_pid, here, 2, there, 2, 0) !=
+        (ssize_t)(length + sizeof found))
+        return FR_TRANSFER_REFUSED;
+    return found == guard->value ? FR_TRANSFER_DONE : FR_TRANSFER_STALE;
 }
 
 /* A process id may pass to another process, but not while this socket is open at both ends. */
@@ -78,14 +79,15 @@ static bool peer_just_seen(fr_shm_link *shm, uint64_t seen_at)
 
 static bool allowed_by_settings(const fr_shm_link *link)
 {
-    return link->pid && (link->ring.set->transports->settings->transports & FR_TLS_CMA);
+    return link->ring.link.caps.peer_pid &&
+           (link->ring.set->transports->settings->transports & FR_TLS_CMA);
 }
 
-bool fr_direct_available(fr_link *link)
+bool fr_direct_can_get(fr_link *link)
 {
     fr_shm_link *shm = as_shm(link);
     if (!shm)
-        return link->caps.loopback;
+        return true;
     if (fr_likely(shm->reading != FR_ACCESS_UNKNOWN))
         return shm->reading == FR_ACCESS_ALLOWED;
 
@@ -95,17 +97,11 @@ bool fr_direct_available(fr_link *link)
         return false;
     uint64_t found = 0;
     bool works = allowed_by_settings(shm) &&
-                 copy_across(process_vm_readv, shm->pid, &found, address, sizeof found) &&
+                 copy_across(process_vm_readv, shm->ring.link.caps.peer_pid, &found, address,
+                             sizeof found) &&
                  found == shm->ring.theirs->proof;
     shm->reading = works ? FR_ACCESS_ALLOWED : FR_ACCESS_DENIED;
     return works;
-}
-
-pid_t fr_direct_pid(const fr_link *link)
-{
-    if (link->transport->ops == &fr_shm_transport)
-        return ((const fr_shm_link *)link)->pid;
-    return link->caps.loopback ? getpid() : 0;
 }
 
 const char *fr_direct_obstacle(void)
@@ -168,99 +164,98 @@ static bool sender_is_coming(const fr_shm_link *shm, uint32_t ticket)
     return sender_is_behind(shm, ticket) || fr_now() - shm->helped_at < BETWEEN_COPIES;
 }
 
-bool fr_direct_sender_lags(fr_link *link)
+bool fr_direct_peer_lags(fr_link *link)
 {
-    const fr_shm_link *shm = as_shm(link);
-    return shm && sender_is_behind(shm, shm->last_ticket);
+    const fr_shm_link *shm = (fr_shm_link *)link;
+    return sender_is_behind(shm, shm->last_ticket);
 }
 
-bool fr_direct_share(fr_link *link, fr_direct_copy *copy)
+uint32_t fr_direct_share(fr_link *link, size_t length)
 {
-    fr_shm_link *shm = as_shm(link);
-    if (!shm || copy->length < SHARE_FROM)
-        return false;
+    fr_shm_link *shm = (fr_shm_link *)link;
+    if (length < SHARE_FROM)
+        return 0;
     uint32_t ticket = shm->last_ticket == UINT32_MAX ? 1 : shm->last_ticket + 1;
     shm->last_ticket = ticket;
     if (shm->busy_slots & slot_bit(ticket))
-        return false;
+        return 0;
 
     shm->busy_slots |= slot_bit(ticket);
-    copy->ticket = ticket;
     fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
     atomic_store_explicit(&slot->assisted, 0, memory_order_relaxed);
     atomic_store_explicit(&slot->spoilt, 0, memory_order_relaxed);
     /* The first chunk is ours. Release: pairs with the sender's load in claim_chunk(). */
     atomic_store_explicit(&slot->claims, (uint64_t)ticket << 32 | 1, memory_order_release);
-    return true;
+    return ticket;
 }
 
-static bool read_chunk(fr_link *link, const fr_direct_copy *copy, char *to, uint64_t from,
-                       size_t offset, size_t size)
+static bool read_chunk(fr_link *link, const fr_transfer *get, size_t offset, size_t size)
 {
-    size = fr_min(size, copy->length - offset);
+    size = fr_min(size, get->length - offset);
     fr_shm_link *shm = as_shm(link);
     if (shm) { /* one call reads one process, and the proof shows that it was the peer */
         const fr_guard proof = {.address = shm->ring.theirs->proof_address,
                                 .value = shm->ring.theirs->proof};
-        return read_guarded(shm, to + offset, from + offset, size, &proof) == UCS_OK;
+        return read_guarded(shm, get->data + offset, get->address + offset, size, &proof) ==
+               FR_TRANSFER_DONE;
     }
-    fr_copy_long(to + offset, (const char *)from + offset, size);
+    fr_copy_long(get->data + offset, (const char *)get->address + offset, size);
     return true;
 }
 
-/* What was read counts only if the sender's offer still stood afterwards. */
-static fr_copy_state conclude(fr_link *link)
+/* What was read counts only if the sender had not withdrawn its buffer afterwards. */
+static fr_transfer_result conclude(fr_link *link)
 {
     atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in fr_direct_withdraw() */
-    return ((fr_ring_link *)link)->theirs->withdrawn ? FR_COPY_FAILED : FR_COPY_DONE;
+    return ((fr_ring_link *)link)->theirs->withdrawn ? FR_TRANSFER_REFUSED : FR_TRANSFER_DONE;
 }
 
-static fr_copy_state pull_alone(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
+static fr_transfer_result read_alone(fr_link *link, fr_transfer *get)
 {
-    size_t passed = copy->chunks++ * LARGEST_CHUNK;
-    size_t size = fr_min(LARGEST_CHUNK, copy->length - passed);
+    size_t passed = get->grant->chunks++ * LARGEST_CHUNK;
+    size_t size = fr_min(LARGEST_CHUNK, get->length - passed);
     /* Within a process the target may start inside the source, whose end must then move first. */
-    bool backwards = !as_shm(link) && (uintptr_t)to - from < copy->length;
-    size_t offset = backwards ? copy->length - passed - size : passed;
-    if (((fr_ring_link *)link)->theirs->withdrawn ||
-        !read_chunk(link, copy, to, from, offset, size))
-        return FR_COPY_FAILED;
-    return passed + size < copy->length ? FR_COPY_GOING : conclude(link);
+    bool backwards = !as_shm(link) && (uintptr_t)get->data - get->address < get->length;
+    size_t offset = backwards ? get->length - passed - size : passed;
+    if (((fr_ring_link *)link)->theirs->withdrawn || !read_chunk(link, get, offset, size))
+        return FR_TRANSFER_REFUSED;
+    return passed + size < get->length ? FR_TRANSFER_AGAIN : conclude(link);
 }
 
-fr_copy_state fr_direct_pull(fr_link *link, fr_direct_copy *copy, void *to, uint64_t from)
+static fr_transfer_result read_shared(fr_link *link, fr_transfer *get)
 {
-    if (!copy->ticket)
-        return pull_alone(link, copy, to, from);
-
-    fr_shm_link *shm = as_shm(link);
-    fr_copy_slot *slot = &shm->ring.mine->copies[copy->ticket % FR_COPY_SLOTS];
-    size_t offset = copy->chunks * chunk_size(copy->length);
-    bool claimed = !offset || (offset < copy->length && !sender_is_coming(shm, copy->ticket) &&
-                               claim_chunk(slot, copy->ticket, copy->length));
+    fr_shm_link *shm = (fr_shm_link *)link;
+    fr_grant *grant = get->grant;
+    uint32_t ticket = (uint32_t)grant->key;
+    fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
+    size_t offset = grant->chunks * chunk_size(get->length);
+    bool claimed = !offset || (offset < get->length && !sender_is_coming(shm, ticket) &&
+                               claim_chunk(slot, ticket, get->length));
     if (claimed) {
-        if (slot->spoilt || !read_chunk(link, copy, to, from, offset, chunk_size(copy->length)))
+        if (slot->spoilt || !read_chunk(link, get, offset, chunk_size(get->length)))
             slot->spoilt = true;
-        copy->chunks++;
+        grant->chunks++;
     }
-    /* Pairs with the increment in fr_direct_assist(), which follows the sender's write. */
-    if (copy->chunks + (uint64_t)slot->assisted < chunk_count(copy->length))
-        return claimed ? FR_COPY_GOING : FR_COPY_WAITING;
+    /* Pairs with the increment in write_shared(), which follows the sender's write. */
+    if (grant->chunks + (uint64_t)slot->assisted < chunk_count(get->length))
+        return claimed ? FR_TRANSFER_AGAIN : FR_TRANSFER_WAITING;
 
-    if (copy->chunks < chunk_count(copy->length))
+    if (grant->chunks < chunk_count(get->length))
         shm->helped_at = fr_now();
-    shm->busy_slots &= ~slot_bit(copy->ticket);
-    *copy = (fr_direct_copy){.length = copy->length};
-    return slot->spoilt ? FR_COPY_GOING /* start again, alone */ : conclude(link);
+    shm->busy_slots &= ~slot_bit(ticket);
+    grant->key = grant->chunks = 0;
+    return slot->spoilt ? FR_TRANSFER_AGAIN /* from the start, and alone */ : conclude(link);
 }
 
-bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *from, size_t length,
-                      uint64_t offered_at)
+/* Writes one chunk. FR_TRANSFER_DONE means only that none is left for this end. */
+static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
 {
-    fr_shm_link *shm = as_shm(link);
-    if (!shm || !length || shm->writing == FR_ACCESS_DENIED || !fr_direct_available(link) ||
-        !peer_just_seen(shm, offered_at))
-        return false;
+    fr_shm_link *shm = (fr_shm_link *)link;
+    uint32_t ticket = (uint32_t)put->grant->key;
+    size_t length = put->length;
+    if (shm->writing == FR_ACCESS_DENIED || !fr_direct_can_get(link) ||
+        !peer_just_seen(shm, put->grant->asked_at))
+        return FR_TRANSFER_REFUSED;
 
     /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */
     fr_copy_slot *slot = &shm->ring.theirs->copies[ticket % FR_COPY_SLOTS];
@@ -272,29 +267,27 @@ bool fr_direct_assist(fr_link *link, uint32_t ticket, uint64_t to, const void *f
     if (claimed) {
         size_t offset = (chunk_count(length) - 1 - written) * chunk_size(length);
         size_t size = fr_min(chunk_size(length), length - offset);
-        if (!copy_across(process_vm_writev, shm->pid, (const char *)from + offset, to + offset,
-                         size)) {
+        if (!copy_across(process_vm_writev, shm->ring.link.caps.peer_pid, put->data + offset,
+                         put->address + offset, size)) {
             shm->writing = FR_ACCESS_DENIED;
             slot->spoilt = true;
         }
         slot->assisted++;
     }
     atomic_store_explicit(&shm->ring.mine->writing, false, memory_order_release);
-    return claimed && unclaimed > 1;
+    return claimed && unclaimed > 1 ? FR_TRANSFER_AGAIN : FR_TRANSFER_DONE;
 }
 
 void fr_direct_withdraw(fr_link *link)
 {
-    if (!link->caps.writes_in_place)
-        return;
     ((fr_ring_link *)link)->mine->withdrawn = true;
     atomic_thread_fence(memory_order_seq_cst);
 }
 
-bool fr_direct_peer_writing(fr_link *link)
+bool fr_direct_is_copying(fr_link *link)
 {
-    fr_shm_link *shm = as_shm(link);
-    return shm && shm->ring.theirs->writing && peer_alive(shm);
+    fr_shm_link *shm = (fr_shm_link *)link;
+    return shm->ring.theirs->writing && peer_alive(shm);
 }
 
 /* One-sided copies */
@@ -303,77 +296,82 @@ bool fr_direct_peer_writing(fr_link *link)
  * Looking at the guard takes a system call, so a recent look is trusted while the era stands. The
  * guard also shows that the process is the peer, and that knowledge is what goes stale.
  */
-static ucs_status_t check_guard(fr_shm_link *shm, const fr_guard *guard)
+static fr_transfer_result check_guard(fr_shm_link *shm, const fr_guard *guard)
 {
     uint64_t era = shm->gate->era, now = fr_now(); /* both from before the look */
     if (guard->address == shm->standing.address && guard->value == shm->standing.value &&
         era == shm->standing.era && now - shm->standing.at < JUST_NOW)
-        return UCS_OK;
+        return FR_TRANSFER_DONE;
     char nothing = 0;
-    ucs_status_t status = read_guarded(shm, &nothing, 0, 0, guard);
-    if (status == UCS_OK) {
+    fr_transfer_result result = read_guarded(shm, &nothing, 0, 0, guard);
+    if (result == FR_TRANSFER_DONE) {
         shm->standing.address = guard->address;
         shm->standing.value = guard->value;
         shm->standing.era = era;
         shm->standing.at = now;
     }
-    return status;
+    return result;
 }
 
-ucs_status_t fr_direct_enter(fr_link *link, const fr_guard *guard)
+/* Keeps the peer from unmapping the region, until fr_gate_leave() in the same thread. */
+static fr_transfer_result enter_gate(fr_shm_link *shm, const fr_guard *guard)
 {
-    fr_shm_link *shm = as_shm(link);
-    if (!shm || !allowed_by_settings(shm))
-        return UCS_ERR_UNREACHABLE;
+    if (!allowed_by_settings(shm))
+        return FR_TRANSFER_REFUSED;
     if (!shm->gate)
-        shm->gate = fr_gate_map(shm->pid, guard->gate_memfd, guard->gate);
+        shm->gate = fr_gate_map(shm->ring.link.caps.peer_pid, guard->gate_memfd, guard->gate);
     if (!shm->gate || shm->gate->identity != guard->gate)
-        return UCS_ERR_UNREACHABLE;
+        return FR_TRANSFER_REFUSED;
     shm->gate_slot = fr_gate_enter(shm->gate, guard->value, shm->proof);
-    ucs_status_t status = check_guard(shm, guard);
-    if (status != UCS_OK)
-        fr_direct_leave(link);
-    return status;
+    fr_transfer_result result = check_guard(shm, guard);
+    if (result != FR_TRANSFER_DONE)
+        fr_gate_leave(shm->gate_slot);
+    return result;
 }
 
-void fr_direct_leave(fr_link *link)
+static fr_transfer_result access_region(fr_link *link, fr_transfer *access, bool is_get)
 {
-    fr_gate_leave(as_shm(link)->gate_slot);
+    fr_shm_link *shm = (fr_shm_link *)link;
+    fr_transfer_result result = enter_gate(shm, &access->rkey->guard);
+    if (result != FR_TRANSFER_DONE)
+        return result;
+    if (access->rkey->on_device)
+        result = fr_link_copy_between_devices(link, access, is_get);
+    else if (!copy_across(is_get ? process_vm_readv : process_vm_writev, link->caps.peer_pid,
+                          access->data, access->address, access->length))
+        result = FR_TRANSFER_REFUSED;
+    fr_gate_leave(shm->gate_slot);
+    return result;
 }
 
-static ucs_status_t copy_guarded(copy_call *call, fr_link *link, const void *local, uint64_t remote,
-                                 size_t length, const fr_guard *guard)
+fr_transfer_result fr_direct_get(fr_link *link, fr_transfer *transfer)
 {
-    ucs_status_t status = fr_direct_enter(link, guard);
-    if (status != UCS_OK)
-        return status;
-    bool copied = copy_across(call, as_shm(link)->pid, local, remote, length);
-    fr_direct_leave(link);
-    return copied ? UCS_OK : UCS_ERR_UNREACHABLE;
+    if (transfer->rkey)
+        return access_region(link, transfer, true);
+    return transfer->grant->key ? read_shared(link, transfer) : read_alone(link, transfer);
 }
 
-ucs_status_t fr_direct_get(fr_link *link, void *to, uint64_t from, size_t length,
-                           const fr_guard *guard)
+fr_transfer_result fr_direct_put(fr_link *link, fr_transfer *transfer)
 {
-    return copy_guarded(process_vm_readv, link, to, from, length, guard);
+    if (!transfer->rkey)
+        return write_shared(link, transfer);
+    fr_transfer_result result = access_region(link, transfer, false);
+    transfer->rkey->took_put = result == FR_TRANSFER_DONE && !transfer->rkey->on_device;
+    return result;
 }
 
-ucs_status_t fr_direct_put(fr_link *link, uint64_t to, const void *from, size_t length,
-                           const fr_guard *guard)
+fr_transfer_result fr_direct_put_many(fr_link *link, const struct iovec *from,
+                                      const struct iovec *to, unsigned count, const fr_guard *guard,
+                                      unsigned *made)
 {
-    return copy_guarded(process_vm_writev, link, from, to, length, guard);
-}
-
-ucs_status_t fr_direct_put_many(fr_link *link, const struct iovec *from, const struct iovec *to,
-                                unsigned count, const fr_guard *guard, unsigned *made)
-{
+    fr_shm_link *shm = (fr_shm_link *)link;
     *made = 0;
-    ucs_status_t status = fr_direct_enter(link, guard);
-    if (status != UCS_OK)
-        return status;
-    ssize_t left = process_vm_writev(as_shm(link)->pid, from, count, to, count, 0);
-    fr_direct_leave(link);
+    fr_transfer_result result = enter_gate(shm, guard);
+    if (result != FR_TRANSFER_DONE)
+        return result;
+    ssize_t left = process_vm_writev(link->caps.peer_pid, from, count, to, count, 0);
+    fr_gate_leave(shm->gate_slot);
     for (; *made < count && left >= (ssize_t)to[*made].iov_len; ++*made)
         left -= (ssize_t)to[*made].iov_len;
-    return *made == count ? UCS_OK : UCS_ERR_UNREACHABLE;
+    return *made == count ? FR_TRANSFER_DONE : FR_TRANSFER_REFUSED;
 }

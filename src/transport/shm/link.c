@@ -119,10 +119,29 @@ static bool peer_has_gone(fr_link *base)
 static const fr_link_ops shm_ops = {.send = fr_ring_link_send,
                                     .write = fr_ring_link_write,
                                     .peer_has_gone = peer_has_gone,
-                                    .close = shm_close};
+                                    .close = shm_close,
+                                    .put = fr_direct_put,
+                                    .get = fr_direct_get,
+                                    .can_get = fr_direct_can_get,
+                                    .withdraw = fr_direct_withdraw,
+                                    .is_copying = fr_direct_is_copying,
+                                    .share = fr_direct_share,
+                                    .peer_lags = fr_direct_peer_lags,
+                                    .widen = fr_ring_link_widen,
+                                    .send_piece = fr_ring_link_send_piece,
+                                    .delegate = fr_delegate_put,
+                                    .collect_puts = fr_delegate_collect,
+                                    .claim_put = fr_delegate_claim,
+                                    .finish_put = fr_delegate_finish};
 
-static const fr_link_caps shm_caps = {
-    .ucx_name = "posix", .latency = 2e-7F, .bandwidth = 1e10F, .rendezvous_from = 96 * FR_KIB};
+static const fr_link_caps shm_caps = {.ucx_name = "posix",
+                                      .latency = 2e-7F,
+                                      .bandwidth = 1e10F,
+                                      .rendezvous_from = 96 * FR_KIB,
+                                      .narrow_limit = FR_RECORD_MAX,
+                                      .piece_limit = FR_LONG_PIECE,
+                                      .delegate_limit = FR_LONGEST_DELEGATED,
+                                      .one_sided = true};
 
 fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
                                 bool by_folder)
@@ -157,7 +176,8 @@ bool fr_shm_link_find_doorbell(fr_shm_link *link)
 {
     fr_ring_link *ring = &link->ring;
     if (!ring->peer_doorbell)
-        ring->peer_doorbell = fr_doorbell_map(link->pid, link->peer_doorbell_memfd, link->peer_id);
+        ring->peer_doorbell = fr_doorbell_map(link->ring.link.caps.peer_pid,
+                                              link->peer_doorbell_memfd, link->peer_id);
     ring->mine->cannot_ring = !ring->peer_doorbell;
     return ring->peer_doorbell;
 }

@@ -16,7 +16,7 @@ FR_NOINLINE void fr_ring_link_wake(fr_ring_link *link, unsigned reason)
 }
 
 /* An answer is likely, and a link that is polled brings it sooner than the doorbell would. */
-FR_NOINLINE void fr_ring_link_announce(fr_link *base)
+FR_NOINLINE void *fr_ring_link_announce(fr_link *base)
 {
     fr_ring_link *link = (fr_ring_link *)base;
     unsigned slot = atomic_load_explicit(&link->theirs->doorbell_slot, memory_order_relaxed);
@@ -28,6 +28,7 @@ FR_NOINLINE void fr_ring_link_announce(fr_link *base)
         fr_ring_link_wake(link, FR_WAKE_ON_DATA);
     }
     fr_ring_link_warm(link);
+    return NULL;
 }
 
 void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,

@@ -101,7 +101,7 @@ typedef struct fr_ring_link {
 } fr_ring_link;
 
 /*
- * The caller has reserved a place in the set. It supplies `link.ops`, built from the next two
+ * The caller has reserved a place in the set. It supplies `link.ops`, built from the next three
  * functions, `wake_peer` and `peer_doorbell`.
  */
 void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
@@ -109,19 +109,14 @@ void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment
 bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
                        size_t body_length);
 unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
-void fr_ring_link_fini(fr_ring_link *link);
-
-/*
- * Sends the head and the next piece of the body, from `*offset` on, as a frame that arrives whole.
- * Moves `*offset` past that piece, or returns false for lack of room.
- */
 bool fr_ring_link_send_piece(fr_link *base, const fr_frame *whole, size_t *offset);
+void fr_ring_link_fini(fr_ring_link *link);
 
 /*
  * Writing a frame of at most FR_FIRST_LINE bytes in place, without a call. The first function
  * returns where it goes, or null. After the second, the frame may have to be announced.
  */
-FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
+FR_INLINE char *fr_ring_link_begin_short(fr_link *base)
 {
     fr_ring_link *link = (fr_ring_link *)base;
     if (fr_unlikely(!fr_ring_has_room(&link->writer, FR_FIRST_LINE)))
@@ -129,7 +124,7 @@ FR_INLINE char *fr_ring_link_begin_brief(fr_link *base)
     return link->shuttle.held ? link->shuttle.record->data : fr_ring_space(&link->writer);
 }
 
-FR_INLINE void fr_ring_link_end_brief(fr_link *base, size_t length)
+FR_INLINE void fr_ring_link_end_short(fr_link *base, size_t length)
 {
     fr_ring_link *link = (fr_ring_link *)base;
     if (link->shuttle.held) {
@@ -152,11 +147,12 @@ FR_INLINE bool fr_ring_link_must_announce(const fr_link *base)
 /* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
 void fr_ring_link_wake(fr_ring_link *link, unsigned reason);
 
-/* Tells a peer that is not polling of records just written, and listens for its answer. */
-void fr_ring_link_announce(fr_link *base);
+/* Tells a peer that is not polling of records just written, and polls for its answer. Returns null.
+ */
+void *fr_ring_link_announce(fr_link *base);
 
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
-bool fr_ring_link_ask_width(fr_link *base);
+bool fr_ring_link_widen(fr_link *base);
 
 /* The slow half of the next function. */
 bool fr_ring_link_make_room(fr_ring_link *link, size_t length);

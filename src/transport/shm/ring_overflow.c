@@ -6,9 +6,6 @@
  * not, it goes on into the part of the ring that is normally left untouched. The next lap is as
  * before.
  */
-#include <sys/mman.h>
-#include <unistd.h>
-
 #include "base/clock.h"
 #include "transport/shm/ring_link.h"
 
@@ -88,8 +85,7 @@ void fr_ring_link_reclaim(fr_ring_link *link)
     fr_ring_writer *writer = &link->writer;
     if (!link->overflow || fr_ring_read_to(writer) != writer->position)
         return;
-    size_t kept = fr_align_up(writer->width, (size_t)sysconf(_SC_PAGESIZE));
-    madvise(writer->base + kept, FR_RING_SIZE - kept, MADV_REMOVE);
+    fr_segment_release(writer->base + writer->width, FR_RING_SIZE - writer->width);
     writer->clear_to = 0; /* it may lie beyond the width */
     link->set->overflow -= link->overflow;
     link->overflow = 0;

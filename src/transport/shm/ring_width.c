@@ -2,8 +2,6 @@
  * How much of its ring a link uses, and whether its records bypass the cache. Both are decided
  * when the writer runs out of room, and so at least once a lap.
  */
-#include <sys/mman.h>
-
 #include "transport/shm/ring_link.h"
 
 /* These bound a worker's memory when it talks to many. */
@@ -18,7 +16,7 @@ enum {
 #define ONE_WAY_RATIO 4
 #define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
 
-bool fr_ring_link_ask_width(fr_link *base)
+bool fr_ring_link_widen(fr_link *base)
 {
     fr_ring_link *link = (fr_ring_link *)base;
     bool refused = link->writer.width == FR_RING_NARROW && link->set->wide_rings == WIDE_RINGS;
@@ -39,14 +37,14 @@ void fr_ring_link_set_width(fr_ring_link *link, size_t width)
     count_width(link, 1);
 }
 
-/* The pages beyond the narrow part are given back, and read as zeros. */
+/* The pages beyond the narrow part are given back. */
 void fr_ring_link_narrow(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
     if (writer->width == FR_RING_NARROW || link->link.blocked /* perhaps on a long piece */ ||
         fr_ring_read_to(writer) != writer->position)
         return;
-    madvise(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW, MADV_REMOVE);
+    fr_segment_release(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW);
     fr_ring_link_set_width(link, FR_RING_NARROW);
     writer->clear_to = 0; /* it may lie beyond the new edge */
 }
@@ -55,7 +53,7 @@ static void widen_if_busy(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
     bool reader_behind = writer->position - fr_ring_read_to(writer) > FR_KIB;
-    if ((length > FR_KIB || reader_behind) && fr_ring_link_ask_width(&link->link)) {
+    if ((length > FR_KIB || reader_behind) && fr_ring_link_widen(&link->link)) {
         fr_ring_link_set_width(link, FR_RING_WIDE);
         link->widened_at = writer->position;
     }

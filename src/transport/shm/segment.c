@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 /*
  * Most of a segment is never touched, and neither mlockall(), a huge page nor a core dump should
@@ -27,4 +28,12 @@ fr_segment *fr_segment_map(int memfd)
     munmap(segment, size);
     errno = error;
     return NULL;
+}
+
+void fr_segment_release(char *start, size_t length)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    uintptr_t from = fr_align_up((uintptr_t)start, page), to = (uintptr_t)(start + length) & -page;
+    if (from < to)
+        madvise((void *)from, to - from, MADV_REMOVE);
 }

@@ -65,4 +65,7 @@ static_assert(sizeof(fr_segment) == 12 * FR_KIB + 2 * FR_RING_SIZE, "wire format
  */
 fr_segment *fr_segment_map(int memfd);
 
+/* Gives back to the kernel the whole pages within a part of a segment, whatever a page's size. */
+void fr_segment_release(char *start, size_t length);
+
 #endif

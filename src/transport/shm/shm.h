@@ -76,7 +76,6 @@ typedef struct {
     fr_delegation delegation;
 
     /* For direct.c. */
-    pid_t pid; /* zero if the peer is another user's, or invisible from this pid namespace */
     uint64_t proof;
     uint64_t seen_at; /* when the peer was last known to be alive */
     struct {          /* the guard that was last found standing */
@@ -111,7 +110,8 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
                                 bool by_folder);
 bool fr_shm_link_watch(fr_shm_link *link);
 
-/* Once `pid` is set, and before any write. If it fails, the peer is asked to poll the link always.
+/* Once `caps.peer_pid` is set, and before any write. If it fails, the peer is asked to poll the
+ * link always.
  */
 bool fr_shm_link_find_doorbell(fr_shm_link *link);
 

@@ -1,0 +1,195 @@
+/*
+ * Transfers by the fabric's own reads and writes. Each end registers its buffer for one transfer.
+ *
+ * Neither a provider nor a peer can be stopped in mid-copy. So registered memory may be handed back
+ * only when its copy has finished, or when fr_ofi_is_copying() says so of a withdrawn link.
+ */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/compiler.h"
+#include "base/log.h"
+#include "transport/ofi/ofi.h"
+
+typedef struct {
+    fr_registration registration;
+    fr_ofi_work work; /* a copy is in its link's `copies` until it has finished */
+    fr_ofi *ofi;
+    fr_fabric_pin pin;
+    bool is_loan;
+    bool writes;
+    bool posted;
+    bool wanted; /* until it is unpinned; an abandoned copy may be the provider's for longer */
+    char *data;  /* what is left to copy */
+    size_t length;
+    fr_fabric_place place;
+    void *context;
+} fr_pin;
+
+static fr_pin *pin_at(fr_list *node)
+{
+    return fr_container_of(node, fr_pin, work.node);
+}
+
+static void release(fr_registration *registration)
+{
+    fr_pin *pin = (fr_pin *)registration;
+    pin->wanted = false;
+    if (pin->is_loan)
+        pin->work.link->loans--;
+    if (!pin->posted)
+        fr_ofi_free_copy(pin->ofi, &pin->work);
+}
+
+static fr_pin *create_pin(fr_ofi_link *link, const fr_transfer *local, fr_pin_purpose purpose)
+{
+    fr_ofi *ofi = link->ofi;
+    fr_pin *pin = link->withdrawn || !local->length ? NULL : malloc(sizeof *pin);
+    if (!pin)
+        return NULL;
+    *pin = (fr_pin){.registration.release = release,
+                    .work = {.kind = FR_OFI_COPY, .link = link},
+                    .ofi = ofi,
+                    .wanted = true,
+                    .data = local->data,
+                    .length = local->length,
+                    .context = local->context};
+    fr_list_init(&pin->work.node);
+    int device = local->device ? fr_cursor_device(local->device)->ordinal : FR_HOST_MEMORY;
+    int error = ofi->ops->pin(ofi->fabric, pin->data, pin->length, device, purpose, &pin->pin);
+    if (!error)
+        return pin;
+    fr_debug("cannot register %zu bytes, which go in packets instead: %s", pin->length,
+             ofi->ops->error_text(error));
+    free(pin);
+    return NULL;
+}
+
+fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer_writes,
+                              fr_grant *grant)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    fr_pin *pin = create_pin(link, local, peer_writes ? FR_PIN_PEER_WRITES : FR_PIN_PEER_READS);
+    if (!pin)
+        return NULL;
+    pin->is_loan = true;
+    link->loans++;
+    *grant = (fr_grant){.address = pin->pin.place.address, .key = pin->pin.place.key};
+    return &pin->registration;
+}
+
+static size_t next_length(const fr_pin *copy)
+{
+    return fr_min(copy->length, copy->ofi->traits->longest_copy);
+}
+
+static void give_up(fr_pin *copy, int error)
+{
+    fr_list_detach(&copy->work.node);
+    fr_ofi_fail(copy->work.link, UCS_ERR_CONNECTION_RESET, "the fabric has failed: %s",
+                copy->ofi->ops->error_text(error));
+}
+
+static void post_copy(fr_pin *copy)
+{
+    fr_ofi *ofi = copy->ofi;
+    fr_ofi_link *link = copy->work.link;
+    if (link->withdrawn || link->status != UCS_OK) {
+        fr_list_detach(&copy->work.node);
+        return;
+    }
+    fr_fabric_operation piece = {link->peer->address, copy->data, next_length(copy), &copy->pin,
+                                 &copy->work.context};
+    int error = (copy->writes ? ofi->ops->write : ofi->ops->read)(ofi->fabric, &piece, copy->place);
+    copy->posted = !error;
+    if (error == -EAGAIN)
+        fr_ofi_retry_later(link);
+    else if (error)
+        give_up(copy, error);
+}
+
+static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool writes)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    fr_pin *copy = create_pin(link, transfer, writes ? FR_PIN_COPY_SOURCE : FR_PIN_COPY_TARGET);
+    if (!copy)
+        return FR_TRANSFER_REFUSED;
+    fr_debug("the fabric %s %zu bytes", writes ? "writes" : "reads", copy->length);
+    copy->writes = writes;
+    copy->place = (fr_fabric_place){transfer->address, transfer->grant->key};
+    /* This process may have been away for so long that the peer has taken its memory back. */
+    if (!base->ops->peer_has_gone(base)) {
+        fr_list_append(&link->copies, &copy->work.node);
+        post_copy(copy);
+    }
+    transfer->registration = &copy->registration;
+    return FR_TRANSFER_STARTED;
+}
+
+fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer)
+{
+    return start_copy(base, transfer, true);
+}
+
+fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer)
+{
+    return start_copy(base, transfer, false);
+}
+
+void fr_ofi_attend_copies(fr_ofi_link *link)
+{
+    fr_list_each_safe (at, &link->copies) {
+        if (!pin_at(at)->posted)
+            post_copy(pin_at(at));
+    }
+}
+
+void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work)
+{
+    fr_pin *pin = fr_container_of(work, fr_pin, work);
+    fr_list_detach(&work->node);
+    ofi->ops->unpin(ofi->fabric, &pin->pin);
+    free(pin);
+}
+
+void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
+{
+    fr_pin *copy = fr_container_of(work, fr_pin, work);
+    fr_ofi_link *link = work->link;
+    copy->posted = false;
+    if (!link) {
+        if (!copy->wanted)
+            fr_ofi_free_copy(ofi, work);
+        return;
+    }
+    if (link->withdrawn || link->status != UCS_OK)
+        fr_ofi_stir(link);
+    size_t length = next_length(copy);
+    if (error) {
+        give_up(copy, error);
+    } else if (length < copy->length) {
+        copy->data += length;
+        copy->length -= length;
+        copy->place.address += length;
+        post_copy(copy);
+    } else {
+        fr_list_detach(&work->node);
+        if (!link->withdrawn)
+            link->link.events->copied(link->link.owner, copy->context);
+    }
+}
+
+void fr_ofi_abandon_copies(fr_ofi_link *link)
+{
+    while (!fr_list_empty(&link->copies)) {
+        pin_at(link->copies.next)->work.link = NULL;
+        fr_list_move(&link->ofi->abandoned, link->copies.next);
+    }
+}
+
+bool fr_ofi_is_copying(fr_link *base)
+{
+    const fr_ofi_link *link = (fr_ofi_link *)base;
+    return !link->ofi->stopped &&
+           (!fr_list_empty(&link->copies) || (link->loans && !fr_ofi_peer_is_still(link)));
+}
