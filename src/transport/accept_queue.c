@@ -19,197 +19,194 @@ enum {
     ACCEPT_BATCH = 64,
 };
 
-int fr_visitor_unwatch(fr_visitor *visitor)
+int fr_incoming_unwatch(fr_incoming *incoming)
 {
-    fr_poller_watch(visitor->accept_queue->poller, &visitor->watch, 0);
-    return visitor->watch.fd;
+    fr_poller_watch(incoming->queue->poller, &incoming->watch, 0);
+    return incoming->watch.fd;
 }
 
-fr_visit fr_visitor_take(fr_visitor *visitor)
+fr_greet_result fr_incoming_take(fr_incoming *incoming)
 {
-    fr_visitor_unwatch(visitor);
-    visitor->watch.fd = -1;
-    return FR_VISITOR_LEAVES;
+    fr_incoming_unwatch(incoming);
+    incoming->watch.fd = -1;
+    return FR_INCOMING_LEAVES;
 }
 
-static void recognise(fr_visitor *visitor, fr_list *list)
+static void recognise(fr_incoming *incoming, fr_list *list)
 {
-    visitor->accept_queue->stranger_count -= !visitor->known;
-    visitor->known = true;
-    fr_list_move(list, &visitor->node);
+    incoming->queue->stranger_count -= !incoming->known;
+    incoming->known = true;
+    fr_list_move(list, &incoming->node);
 }
 
-static void dismiss(fr_visitor *visitor)
+static void dismiss(fr_incoming *incoming)
 {
-    visitor->accept_queue->stranger_count -= !visitor->known;
-    fr_list_remove(&visitor->node);
-    fr_poller_close(visitor->accept_queue->poller, &visitor->watch);
-    free(visitor);
+    incoming->queue->stranger_count -= !incoming->known;
+    fr_list_remove(&incoming->node);
+    fr_poller_close(incoming->queue->poller, &incoming->watch);
+    free(incoming);
     fr_fd_refill_reserve(); /* before the application can take a descriptor that was the reserve's
                              */
 }
 
-static void review_soon(fr_accept_queue *accept_queue)
+static void review_soon(fr_accept_queue *queue)
 {
-    if (!fr_timer_running(&accept_queue->timer))
-        fr_timer_start(accept_queue->poller, &accept_queue->timer, REVIEW_PERIOD);
+    if (!fr_timer_running(&queue->timer))
+        fr_timer_start(queue->poller, &queue->timer, REVIEW_PERIOD);
 }
 
-static void report_shortage(fr_accept_queue *accept_queue)
+static void report_shortage(fr_accept_queue *queue)
 {
     uint64_t now = fr_now();
-    if (!accept_queue->last_shortage || now - accept_queue->last_shortage > PATIENCE)
+    if (!queue->last_shortage || now - queue->last_shortage > PATIENCE)
         fr_warn("cannot accept a connection, and will keep trying: %s", fr_errno_text(errno));
-    if (!accept_queue->short_since || now - accept_queue->last_shortage > PATIENCE)
-        accept_queue->short_since = now;
-    accept_queue->last_shortage = now;
+    if (!queue->short_since || now - queue->last_shortage > PATIENCE)
+        queue->short_since = now;
+    queue->last_shortage = now;
 }
 
 /* Returns whether the visitor is still a stranger in the lobby. */
-static bool attend(fr_visitor *visitor)
+static bool attend(fr_incoming *incoming)
 {
-    fr_accept_queue *accept_queue = visitor->accept_queue;
-    fr_visit visit = accept_queue->greet(visitor);
-    if (visit == FR_VISITOR_LEAVES) {
-        dismiss(visitor);
+    fr_accept_queue *queue = incoming->queue;
+    fr_greet_result result = queue->greet(incoming);
+    if (result == FR_INCOMING_LEAVES) {
+        dismiss(incoming);
         return false;
     }
-    if (visit == FR_VISITOR_POSTPONED ||
-        !fr_poller_watch(accept_queue->poller, &visitor->watch, EPOLLIN)) {
-        report_shortage(accept_queue);
-        fr_visitor_unwatch(visitor);
-        recognise(visitor, &accept_queue->postponed);
-        review_soon(accept_queue);
-    } else if (visit == FR_VISITOR_KNOWN || visitor->known) {
-        recognise(visitor, &accept_queue->known);
+    if (result == FR_INCOMING_POSTPONED ||
+        !fr_poller_watch(queue->poller, &incoming->watch, EPOLLIN)) {
+        report_shortage(queue);
+        fr_incoming_unwatch(incoming);
+        recognise(incoming, &queue->postponed);
+        review_soon(queue);
+    } else if (result == FR_INCOMING_KNOWN || incoming->known) {
+        recognise(incoming, &queue->known);
     } else {
-        review_soon(accept_queue);
+        review_soon(queue);
     }
-    return !visitor->known;
+    return !incoming->known;
 }
 
 static void visitor_spoke(fr_watch *watch, uint32_t events)
 {
     (void)events;
-    attend(fr_container_of(watch, fr_visitor, watch));
+    attend(fr_container_of(watch, fr_incoming, watch));
 }
 
 /* Each gets a last hearing, since this worker may be the one that was slow. */
-static void turn_out_strangers(fr_accept_queue *accept_queue, uint64_t age, unsigned keep)
+static void turn_out_strangers(fr_accept_queue *queue, uint64_t age, unsigned keep)
 {
     uint64_t now = fr_now();
-    fr_list_each_safe (at, &accept_queue->strangers) {
-        fr_visitor *visitor = fr_container_of(at, fr_visitor, node);
-        if (accept_queue->stranger_count <= keep || now - visitor->arrived < age)
+    fr_list_each_safe (at, &queue->strangers) {
+        fr_incoming *incoming = fr_container_of(at, fr_incoming, node);
+        if (queue->stranger_count <= keep || now - incoming->arrived < age)
             break;
-        if (attend(visitor))
-            dismiss(visitor);
+        if (attend(incoming))
+            dismiss(incoming);
     }
 }
 
 /* The socket stays readable while connections queue, so it must not be watched meanwhile. */
-static void shut_door(fr_accept_queue *accept_queue)
+static void shut_door(fr_accept_queue *queue)
 {
-    fr_poller_watch(accept_queue->poller, &accept_queue->watch, 0);
-    review_soon(accept_queue);
+    fr_poller_watch(queue->poller, &queue->watch, 0);
+    review_soon(queue);
 }
 
 /* True peers may be queued behind a crowd, and would pay for every delay in turning it out. */
-static void review_when_grace_ends(fr_accept_queue *accept_queue)
+static void review_when_grace_ends(fr_accept_queue *queue)
 {
-    const fr_visitor *oldest = fr_container_of(accept_queue->strangers.next, fr_visitor, node);
+    const fr_incoming *oldest = fr_container_of(queue->strangers.next, fr_incoming, node);
     uint64_t age = fr_min(fr_now() - oldest->arrived, FR_ACCEPT_GRACE);
-    fr_timer_start(accept_queue->poller, &accept_queue->timer,
-                   fr_min(FR_ACCEPT_GRACE - age, REVIEW_PERIOD));
+    fr_timer_start(queue->poller, &queue->timer, fr_min(FR_ACCEPT_GRACE - age, REVIEW_PERIOD));
 }
 
-static int accept_socket(const fr_accept_queue *accept_queue)
+static int accept_socket(const fr_accept_queue *queue)
 {
-    return fr_fd_own(accept4(accept_queue->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    return fr_fd_own(accept4(queue->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
 /* Only a whole reserve may be spent, since a visitor can need a second descriptor to get in. */
-static bool may_spend_reserve(const fr_accept_queue *accept_queue)
+static bool may_spend_reserve(const fr_accept_queue *queue)
 {
     uint64_t now = fr_now();
     return (errno == EMFILE || errno == ENFILE) && fr_fd_refill_reserve() &&
-           (!accept_queue->reserve_after ||
-            (accept_queue->short_since && now - accept_queue->last_shortage < PATIENCE &&
-             now - accept_queue->short_since >= accept_queue->reserve_after));
+           (!queue->reserve_after || (queue->short_since && now - queue->last_shortage < PATIENCE &&
+                                      now - queue->short_since >= queue->reserve_after));
 }
 
-static bool nobody_waits(const fr_accept_queue *accept_queue)
+static bool nobody_waits(const fr_accept_queue *queue)
 {
     int error = errno;
-    bool waits = fr_fd_poll(accept_queue->watch.fd, POLLIN, 0);
+    bool waits = fr_fd_poll(queue->watch.fd, POLLIN, 0);
     errno = error;
     return !waits;
 }
 
-static bool accept_one(fr_accept_queue *accept_queue)
+static bool accept_one(fr_accept_queue *queue)
 {
-    turn_out_strangers(accept_queue, FR_ACCEPT_GRACE, accept_queue->stranger_limit - 1);
-    if (accept_queue->stranger_count >= accept_queue->stranger_limit) {
-        shut_door(accept_queue);
-        review_when_grace_ends(accept_queue);
+    turn_out_strangers(queue, FR_ACCEPT_GRACE, queue->stranger_limit - 1);
+    if (queue->stranger_count >= queue->stranger_limit) {
+        shut_door(queue);
+        review_when_grace_ends(queue);
         return false;
     }
 
-    fr_visitor *visitor = malloc(sizeof *visitor);
+    fr_incoming *incoming = malloc(sizeof *incoming);
     fr_fd_refill_reserve();
-    int fd = visitor ? accept_socket(accept_queue) : -1;
+    int fd = incoming ? accept_socket(queue) : -1;
     /* The kernel fails for want of a descriptor before it looks whether anyone is waiting. */
-    if (fd < 0 && fr_errno_is_shortage(errno) && nobody_waits(accept_queue)) {
-        free(visitor);
+    if (fd < 0 && fr_errno_is_shortage(errno) && nobody_waits(queue)) {
+        free(incoming);
         return false;
     }
-    bool over_limit = visitor && fd < 0 && may_spend_reserve(accept_queue) && fr_fd_spend_reserve();
+    bool over_limit = incoming && fd < 0 && may_spend_reserve(queue) && fr_fd_spend_reserve();
     if (over_limit)
-        fd = accept_socket(accept_queue);
+        fd = accept_socket(queue);
     else if (fd >= 0)
-        accept_queue->short_since = 0;
+        queue->short_since = 0;
     if (fd < 0) {
         if (fr_errno_is_shortage(errno)) {
-            report_shortage(accept_queue);
-            turn_out_strangers(accept_queue, FR_ACCEPT_GRACE, 0);
-            shut_door(accept_queue);
+            report_shortage(queue);
+            turn_out_strangers(queue, FR_ACCEPT_GRACE, 0);
+            shut_door(queue);
         }
         fr_fd_refill_reserve();
-        free(visitor);
+        free(incoming);
         return false;
     }
 
-    *visitor = (fr_visitor){.watch = {.fd = fd, .ready = visitor_spoke},
-                            .accept_queue = accept_queue,
-                            .arrived = fr_now(),
-                            .over_limit = over_limit};
-    fr_list_append(&accept_queue->strangers, &visitor->node);
-    accept_queue->stranger_count++;
-    attend(visitor);
+    *incoming = (fr_incoming){.watch = {.fd = fd, .ready = visitor_spoke},
+                              .queue = queue,
+                              .arrived = fr_now(),
+                              .over_limit = over_limit};
+    fr_list_append(&queue->strangers, &incoming->node);
+    queue->stranger_count++;
+    attend(incoming);
     return true;
 }
 
 static void door_knocked(fr_watch *watch, uint32_t events)
 {
     (void)events;
-    fr_accept_queue *accept_queue = fr_container_of(watch, fr_accept_queue, watch);
-    for (int i = 0; i < ACCEPT_BATCH && accept_one(accept_queue); i++)
+    fr_accept_queue *queue = fr_container_of(watch, fr_accept_queue, watch);
+    for (int i = 0; i < ACCEPT_BATCH && accept_one(queue); i++)
         continue;
 }
 
 static void review(fr_timer *timer)
 {
-    fr_accept_queue *accept_queue = fr_container_of(timer, fr_accept_queue, timer);
-    turn_out_strangers(accept_queue, PATIENCE, 0);
+    fr_accept_queue *queue = fr_container_of(timer, fr_accept_queue, timer);
+    turn_out_strangers(queue, PATIENCE, 0);
 
     fr_list waiting;
-    fr_list_take(&waiting, &accept_queue->postponed);
+    fr_list_take(&waiting, &queue->postponed);
     while (!fr_list_empty(&waiting))
-        attend(fr_list_pop(&waiting, fr_visitor, node));
+        attend(fr_list_pop(&waiting, fr_incoming, node));
 
-    if (!fr_poller_watch(accept_queue->poller, &accept_queue->watch, EPOLLIN) ||
-        accept_queue->stranger_count)
-        review_soon(accept_queue);
+    if (!fr_poller_watch(queue->poller, &queue->watch, EPOLLIN) || queue->stranger_count)
+        review_soon(queue);
 }
 
 static unsigned stranger_limit(void)
@@ -220,43 +217,43 @@ static unsigned stranger_limit(void)
     return (unsigned)fr_min(MOST_STRANGERS, files.rlim_cur / 8 + 1);
 }
 
-bool fr_accept_queue_open(fr_accept_queue *accept_queue, fr_poller *poller, int fd,
-                          fr_visit (*greet)(fr_visitor *))
+bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
+                          fr_greet_result (*greet)(fr_incoming *))
 {
-    *accept_queue = (fr_accept_queue){.watch = {.fd = fd, .ready = door_knocked},
-                                      .poller = poller,
-                                      .greet = greet,
-                                      .stranger_limit = stranger_limit(),
-                                      .reserve_after = PATIENCE};
-    fr_list_init(&accept_queue->strangers);
-    fr_list_init(&accept_queue->known);
-    fr_list_init(&accept_queue->postponed);
-    fr_timer_init(&accept_queue->timer, review);
-    if (listen(fd, INT_MAX) == 0 && fr_poller_watch(poller, &accept_queue->watch, EPOLLIN))
+    *queue = (fr_accept_queue){.watch = {.fd = fd, .ready = door_knocked},
+                               .poller = poller,
+                               .greet = greet,
+                               .stranger_limit = stranger_limit(),
+                               .reserve_after = PATIENCE};
+    fr_list_init(&queue->strangers);
+    fr_list_init(&queue->known);
+    fr_list_init(&queue->postponed);
+    fr_timer_init(&queue->timer, review);
+    if (listen(fd, INT_MAX) == 0 && fr_poller_watch(poller, &queue->watch, EPOLLIN))
         return true;
     fr_fd_close(fd);
     return false;
 }
 
-void fr_accept_queue_see_off(fr_accept_queue *accept_queue, fr_visit (*farewell)(fr_visitor *))
+void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*farewell)(fr_incoming *))
 {
-    accept_queue->greet = farewell;
-    fr_list *lists[] = {&accept_queue->strangers, &accept_queue->known, &accept_queue->postponed};
+    queue->greet = farewell;
+    fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each_safe (at, lists[i])
-            attend(fr_container_of(at, fr_visitor, node));
+            attend(fr_container_of(at, fr_incoming, node));
     }
-    for (int i = 0; i < SOMAXCONN && accept_one(accept_queue); i++)
+    for (int i = 0; i < SOMAXCONN && accept_one(queue); i++)
         continue;
 }
 
-void fr_accept_queue_close(fr_accept_queue *accept_queue)
+void fr_accept_queue_close(fr_accept_queue *queue)
 {
-    fr_list *lists[] = {&accept_queue->strangers, &accept_queue->known, &accept_queue->postponed};
+    fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         while (!fr_list_empty(lists[i]))
-            dismiss(fr_list_pop(lists[i], fr_visitor, node));
+            dismiss(fr_list_pop(lists[i], fr_incoming, node));
     }
-    fr_timer_stop(accept_queue->poller, &accept_queue->timer);
-    fr_poller_close(accept_queue->poller, &accept_queue->watch);
+    fr_timer_stop(queue->poller, &queue->timer);
+    fr_poller_close(queue->poller, &queue->watch);
 }

@@ -20,26 +20,26 @@ typedef struct fr_accept_queue fr_accept_queue;
 typedef struct {
     fr_watch watch;
     fr_list node;
-    fr_accept_queue *accept_queue;
+    fr_accept_queue *queue;
     uint64_t arrived;
     bool known;
     bool over_limit; /* its descriptor is the reserve's, and must be given back soon */
     size_t received; /* of the greeting */
     fr_greeting greeting;
-} fr_visitor;
+} fr_incoming;
 
 typedef enum {
-    FR_VISITOR_WAITS,     /* has more to say */
-    FR_VISITOR_KNOWN,     /* the same, and is no stranger: may take as long as it likes */
-    FR_VISITOR_POSTPONED, /* resources are short, as errno says */
-    FR_VISITOR_LEAVES,    /* its socket is closed, unless fr_visitor_take() claimed it */
-} fr_visit;
+    FR_INCOMING_WAITS,     /* has more to say */
+    FR_INCOMING_KNOWN,     /* the same, and is no stranger: may take as long as it likes */
+    FR_INCOMING_POSTPONED, /* resources are short, as errno says */
+    FR_INCOMING_LEAVES,    /* its socket is closed, unless fr_incoming_take() claimed it */
+} fr_greet_result;
 
 struct fr_accept_queue {
     fr_watch watch;
     fr_poller *poller;
-    fr_visit (*greet)(fr_visitor *visitor); /* called when a visitor may have spoken */
-    fr_list strangers;                      /* oldest first */
+    fr_greet_result (*greet)(fr_incoming *incoming); /* called when a visitor may have spoken */
+    fr_list strangers;                               /* oldest first */
     fr_list known;
     fr_list postponed;
     unsigned stranger_count, stranger_limit;
@@ -53,20 +53,20 @@ struct fr_accept_queue {
  * Listens on a bound socket, which it owns even if it fails. Failure sets errno. An owner that can
  * serve a visitor who is `over_limit` as well as any other may then clear `reserve_after`.
  */
-bool fr_accept_queue_open(fr_accept_queue *accept_queue, fr_poller *poller, int fd,
-                          fr_visit (*greet)(fr_visitor *));
-void fr_accept_queue_close(fr_accept_queue *accept_queue);
+bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
+                          fr_greet_result (*greet)(fr_incoming *));
+void fr_accept_queue_close(fr_accept_queue *queue);
 
 /*
  * Before closing, gives `farewell` those who still wait, who would otherwise take an orderly end
  * for a death. It must send each of them away.
  */
-void fr_accept_queue_see_off(fr_accept_queue *accept_queue, fr_visit (*farewell)(fr_visitor *));
+void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*farewell)(fr_incoming *));
 
 /* Stops watching the visitor's socket, so that another watch can have it. */
-int fr_visitor_unwatch(fr_visitor *visitor);
+int fr_incoming_unwatch(fr_incoming *incoming);
 
 /* Leaves the visitor's socket to the caller for good. */
-fr_visit fr_visitor_take(fr_visitor *visitor);
+fr_greet_result fr_incoming_take(fr_incoming *incoming);
 
 #endif

@@ -7,22 +7,22 @@
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
-static fr_visit greet(fr_visitor *visitor)
+static fr_greet_result greet(fr_incoming *incoming)
 {
-    fr_server_port *port = fr_container_of(visitor->accept_queue, fr_server_port, queue);
-    fr_visit visit = fr_tcp_hear(fr_tcp_of(port->transports), visitor);
-    if (visit != FR_VISITOR_KNOWN)
-        return visit;
+    fr_server_port *port = fr_container_of(incoming->queue, fr_server_port, queue);
+    fr_greet_result result = fr_tcp_hear(fr_tcp_of(port->transports), incoming);
+    if (result != FR_INCOMING_KNOWN)
+        return result;
 
-    int fd = visitor->watch.fd;
-    if (visitor->greeting.kind != FR_GREET_CALL || visitor->over_limit) {
+    int fd = incoming->watch.fd;
+    if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit) {
         fr_tcp_answer(fr_tcp_of(port->transports), fd,
-                      visitor->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
-        return FR_VISITOR_LEAVES;
+                      incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
+        return FR_INCOMING_LEAVES;
     }
-    fr_caller caller = {fd, visitor->greeting, fr_route_of_socket(fd, false),
+    fr_caller caller = {fd, incoming->greeting, fr_route_of_socket(fd, false),
                         fr_route_of_socket(fd, true)};
-    return port->called(port, &caller) ? fr_visitor_take(visitor) : FR_VISITOR_POSTPONED;
+    return port->called(port, &caller) ? fr_incoming_take(incoming) : FR_INCOMING_POSTPONED;
 }
 
 ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports,

@@ -81,7 +81,7 @@ peer_link peer_dial_unix(void)
     struct sockaddr_un name;
     socklen_t length = sizeof name;
     int door = ((fr_shm *)fr_transport_find(&victim.worker->channels.transports, &fr_shm_transport))
-                   ->abstract.accept_queue.watch.fd;
+                   ->abstract.queue.watch.fd;
     require(getsockname(door, (struct sockaddr *)&name, &length) == 0);
     require(connect(link.fd, (struct sockaddr *)&name, length) == 0);
     return link;

@@ -52,14 +52,14 @@ static int borrow_memfd(int fd, const fr_shm_bare_hello *bare)
 }
 
 /* Returns the hello's length, as recv() does. Fails with EMFILE if only the memfd is wanting. */
-static ssize_t hear_hello(const fr_transports *transports, fr_visitor *visitor, int *memfd)
+static ssize_t hear_hello(const fr_transports *transports, fr_incoming *incoming, int *memfd)
 {
     fr_shm_bare_hello heard = {0};
-    ssize_t length = peek_hello(visitor->watch.fd, &heard, memfd);
-    visitor->greeting = heard.hello;
+    ssize_t length = peek_hello(incoming->watch.fd, &heard, memfd);
+    incoming->greeting = heard.hello;
     if (length != sizeof heard || *memfd >= 0 || !fr_transports_trust(transports, &heard.hello))
         return length;
-    *memfd = borrow_memfd(visitor->watch.fd, &heard);
+    *memfd = borrow_memfd(incoming->watch.fd, &heard);
     return *memfd < 0 && fr_errno_is_shortage(errno) ? -1 : length;
 }
 
@@ -69,10 +69,10 @@ static void consume_hello(int fd, size_t length)
     recv(fd, &hello, length, 0);
 }
 
-static void say(const fr_visitor *visitor, fr_greeting_kind kind)
+static void say(const fr_incoming *incoming, fr_greeting_kind kind)
 {
     fr_greeting answer = fr_greeting_make(kind, &(fr_identity){0});
-    send(visitor->watch.fd, &answer, sizeof answer, MSG_NOSIGNAL);
+    send(incoming->watch.fd, &answer, sizeof answer, MSG_NOSIGNAL);
 }
 
 static void set_state(int memfd, unsigned state)
@@ -85,33 +85,34 @@ static void set_state(int memfd, unsigned state)
  * The dialler may have sent already, and would take a bare hang-up for an orderly leaving. It is
  * told both ways, since it may have closed its socket.
  */
-static fr_visit refuse(const fr_visitor *visitor, int memfd)
+static fr_greet_result refuse(const fr_incoming *incoming, int memfd)
 {
     set_state(memfd, FR_SIDE_REFUSED);
-    say(visitor, FR_GREET_REFUSE);
-    return FR_VISITOR_LEAVES;
+    say(incoming, FR_GREET_REFUSE);
+    return FR_INCOMING_LEAVES;
 }
 
 /* Sets `*link_p` if the link has been taken. */
-static fr_visit admit(fr_shm_door *door, fr_visitor *visitor, int memfd, fr_shm_link **link_p)
+static fr_greet_result admit(fr_shm_door *door, fr_incoming *incoming, int memfd,
+                             fr_shm_link **link_p)
 {
     fr_shm *shm = door->shm;
     fr_transports *transports = shm->rings->transports;
-    int fd = fr_visitor_unwatch(visitor);
+    int fd = fr_incoming_unwatch(incoming);
     fr_shm_link *link =
-        fr_shm_link_create(shm, fd, memfd, 1, &visitor->greeting.from, door == &shm->folder);
+        fr_shm_link_create(shm, fd, memfd, 1, &incoming->greeting.from, door == &shm->folder);
     if (!link)
-        return fr_errno_is_shortage(errno) ? FR_VISITOR_POSTPONED : refuse(visitor, memfd);
+        return fr_errno_is_shortage(errno) ? FR_INCOMING_POSTPONED : refuse(incoming, memfd);
 
     bool same_user;
     link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
     fr_admission admission =
         fr_shm_link_watch(link)
-            ? transports->admit(transports, &link->ring.link, &visitor->greeting)
+            ? transports->admit(transports, &link->ring.link, &incoming->greeting)
             : FR_LINK_LATER;
     if (admission == FR_LINK_TAKEN) {
         *link_p = link;
-        return fr_visitor_take(visitor);
+        return fr_incoming_take(incoming);
     }
     if (admission == FR_LINK_REFUSED)
         link->ring.mine->state = FR_SIDE_CLOSED;
@@ -119,7 +120,7 @@ static fr_visit admit(fr_shm_door *door, fr_visitor *visitor, int memfd, fr_shm_
     link->socket.fd = -1;
     fr_shm_link_free(link);
     errno = ENOMEM;
-    return admission == FR_LINK_LATER ? FR_VISITOR_POSTPONED : FR_VISITOR_LEAVES;
+    return admission == FR_LINK_LATER ? FR_INCOMING_POSTPONED : FR_INCOMING_LEAVES;
 }
 
 /* The memfd must have been closed, since the reserve may have paid for it. */
@@ -139,42 +140,42 @@ static void welcome(fr_shm_link *link, size_t hello_length)
     }
 }
 
-static fr_visit greet(fr_visitor *visitor)
+static fr_greet_result greet(fr_incoming *incoming)
 {
-    fr_shm_door *door = fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue);
+    fr_shm_door *door = fr_container_of(incoming->queue, fr_shm_door, queue);
     const fr_transports *transports = door->shm->rings->transports;
     int memfd;
-    ssize_t length = hear_hello(transports, visitor, &memfd);
-    bool trusted = fr_transports_trust(transports, &visitor->greeting);
+    ssize_t length = hear_hello(transports, incoming, &memfd);
+    bool trusted = fr_transports_trust(transports, &incoming->greeting);
     if (length < 0 && errno == EMFILE && trusted && fr_fd_spend_reserve())
-        length = hear_hello(transports, visitor, &memfd);
+        length = hear_hello(transports, incoming, &memfd);
     if (length < 0 && fr_errno_is_transient(errno) && !trusted) {
         bool same_user;
-        fr_shm_peer_pid(visitor->watch.fd, &same_user);
-        return same_user ? FR_VISITOR_KNOWN : FR_VISITOR_WAITS;
+        fr_shm_peer_pid(incoming->watch.fd, &same_user);
+        return same_user ? FR_INCOMING_KNOWN : FR_INCOMING_WAITS;
     }
 
-    fr_visit visit = FR_VISITOR_LEAVES;
+    fr_greet_result result = FR_INCOMING_LEAVES;
     fr_shm_link *link = NULL;
     bool bare = length == sizeof(fr_shm_bare_hello), whole = bare || length == sizeof(fr_greeting);
     if (!trusted) {
-        visit = memfd >= 0 || bare ? refuse(visitor, memfd) : FR_VISITOR_LEAVES;
+        result = memfd >= 0 || bare ? refuse(incoming, memfd) : FR_INCOMING_LEAVES;
     } else if (whole && fr_memfd_holds(memfd, sizeof(fr_segment))) {
-        visit = admit(door, visitor, memfd, &link);
+        result = admit(door, incoming, memfd, &link);
     } else if ((length < 0 || memfd >= 0) && fr_errno_is_shortage(errno)) {
-        visit = FR_VISITOR_POSTPONED;
+        result = FR_INCOMING_POSTPONED;
     } else if (bare) {
-        consume_hello(visitor->watch.fd, (size_t)length);
-        say(visitor, FR_GREET_RESEND);
-        visit = FR_VISITOR_KNOWN;
+        consume_hello(incoming->watch.fd, (size_t)length);
+        say(incoming, FR_GREET_RESEND);
+        result = FR_INCOMING_KNOWN;
     } else if (memfd >= 0) {
         fr_error("refused process %u: what it sent is not sealed shared memory",
-                 visitor->greeting.from.pid);
+                 incoming->greeting.from.pid);
     }
     fr_fd_close(memfd);
     if (link)
         welcome(link, (size_t)length);
-    return visit;
+    return result;
 }
 
 static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *address)
@@ -185,9 +186,8 @@ static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *add
         return false;
     }
     door->shm = shm;
-    door->open =
-        fr_accept_queue_open(&door->accept_queue, &shm->rings->transports->poller, fd, greet);
-    door->accept_queue.reserve_after = 0; /* a link can do without its socket */
+    door->open = fr_accept_queue_open(&door->queue, &shm->rings->transports->poller, fd, greet);
+    door->queue.reserve_after = 0; /* a link can do without its socket */
     return door->open;
 }
 
@@ -226,22 +226,22 @@ ucs_status_t fr_shm_listen(fr_shm *shm)
     return transports->settings->shm_dir[0] ? open_folder(shm, transports) : UCS_OK;
 }
 
-static fr_visit say_goodbye(fr_visitor *visitor)
+static fr_greet_result say_goodbye(fr_incoming *incoming)
 {
     const fr_transports *transports =
-        fr_container_of(visitor->accept_queue, fr_shm_door, accept_queue)->shm->rings->transports;
+        fr_container_of(incoming->queue, fr_shm_door, queue)->shm->rings->transports;
     int memfd;
-    hear_hello(transports, visitor, &memfd);
-    if (fr_transports_trust(transports, &visitor->greeting))
+    hear_hello(transports, incoming, &memfd);
+    if (fr_transports_trust(transports, &incoming->greeting))
         set_state(memfd, FR_SIDE_CLOSED);
     fr_fd_close(memfd);
-    return FR_VISITOR_LEAVES;
+    return FR_INCOMING_LEAVES;
 }
 
 static void close_door(fr_shm_door *door)
 {
-    fr_accept_queue_see_off(&door->accept_queue, say_goodbye);
-    fr_accept_queue_close(&door->accept_queue);
+    fr_accept_queue_drain(&door->queue, say_goodbye);
+    fr_accept_queue_close(&door->queue);
 }
 
 void fr_shm_close(fr_transport *transport)

@@ -25,7 +25,7 @@
 typedef struct fr_shm fr_shm;
 
 typedef struct {
-    fr_accept_queue accept_queue;
+    fr_accept_queue queue;
     fr_shm *shm;
     bool open;
 } fr_shm_door;

@@ -11,7 +11,7 @@
 #define EVICTION_PERIOD (50 * FR_MILLISECOND)
 
 typedef struct fr_tcp_port {
-    fr_accept_queue accept_queue;
+    fr_accept_queue queue;
     fr_tcp *tcp;
 } tcp_port;
 
@@ -52,38 +52,38 @@ const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT])
     return text;
 }
 
-static void refuse_version(fr_tcp *tcp, fr_visitor *visitor)
+static void refuse_version(fr_tcp *tcp, fr_incoming *incoming)
 {
-    uint16_t version = visitor->greeting.version;
+    uint16_t version = incoming->greeting.version;
     if (version != tcp->last_foreign_version) {
         char name[FR_ROUTE_TEXT], cause[FR_VERSION_TEXT];
-        fr_route from = fr_route_of_socket(visitor->watch.fd, true);
+        fr_route from = fr_route_of_socket(incoming->watch.fd, true);
         fr_warn("refused the peer at %s: %s", fr_route_text(&from, name),
                 fr_tcp_version_text(version, cause));
     }
     tcp->last_foreign_version = version;
-    fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_REFUSE);
+    fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_REFUSE);
 }
 
-fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor)
+fr_greet_result fr_tcp_hear(fr_tcp *tcp, fr_incoming *incoming)
 {
-    fr_greeting *greeting = &visitor->greeting;
-    if (visitor->received == sizeof *greeting)
-        return FR_VISITOR_KNOWN;
-    ssize_t got = recv(visitor->watch.fd, (char *)greeting + visitor->received,
-                       sizeof *greeting - visitor->received, 0);
+    fr_greeting *greeting = &incoming->greeting;
+    if (incoming->received == sizeof *greeting)
+        return FR_INCOMING_KNOWN;
+    ssize_t got = recv(incoming->watch.fd, (char *)greeting + incoming->received,
+                       sizeof *greeting - incoming->received, 0);
     if (got <= 0)
-        return got < 0 && fr_errno_is_transient(errno) ? FR_VISITOR_WAITS : FR_VISITOR_LEAVES;
-    visitor->received += (size_t)got;
+        return got < 0 && fr_errno_is_transient(errno) ? FR_INCOMING_WAITS : FR_INCOMING_LEAVES;
+    incoming->received += (size_t)got;
 
     uint32_t magic = FR_MAGIC;
-    if (memcmp(greeting, &magic, fr_min(visitor->received, sizeof magic)) != 0)
-        return FR_VISITOR_LEAVES;
-    if (visitor->received >= offsetof(fr_greeting, kind) && greeting->version != FR_WIRE_VERSION) {
-        refuse_version(tcp, visitor);
-        return FR_VISITOR_LEAVES;
+    if (memcmp(greeting, &magic, fr_min(incoming->received, sizeof magic)) != 0)
+        return FR_INCOMING_LEAVES;
+    if (incoming->received >= offsetof(fr_greeting, kind) && greeting->version != FR_WIRE_VERSION) {
+        refuse_version(tcp, incoming);
+        return FR_INCOMING_LEAVES;
     }
-    return visitor->received == sizeof *greeting ? FR_VISITOR_KNOWN : FR_VISITOR_WAITS;
+    return incoming->received == sizeof *greeting ? FR_INCOMING_KNOWN : FR_INCOMING_WAITS;
 }
 
 /*
@@ -117,47 +117,47 @@ void fr_tcp_review_evicted(fr_timer *timer)
         fr_timer_start(&tcp->transports->poller, timer, EVICTION_PERIOD);
 }
 
-static fr_visit admit(fr_tcp *tcp, fr_visitor *visitor)
+static fr_greet_result admit(fr_tcp *tcp, fr_incoming *incoming)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
-    fr_admission admission = link && fr_tcp_link_start(link, fr_visitor_unwatch(visitor))
-                                 ? tcp->admit(tcp->transports, &link->link, &visitor->greeting)
+    fr_admission admission = link && fr_tcp_link_start(link, fr_incoming_unwatch(incoming))
+                                 ? tcp->admit(tcp->transports, &link->link, &incoming->greeting)
                                  : FR_LINK_LATER;
-    if (admission == FR_LINK_TAKEN && visitor->over_limit)
+    if (admission == FR_LINK_TAKEN && incoming->over_limit)
         evict(link);
     if (admission == FR_LINK_TAKEN)
-        return fr_visitor_take(visitor);
+        return fr_incoming_take(incoming);
     if (link)
         fr_tcp_link_discard(link);
     errno = ENOMEM;
-    return admission == FR_LINK_LATER ? FR_VISITOR_POSTPONED : FR_VISITOR_LEAVES;
+    return admission == FR_LINK_LATER ? FR_INCOMING_POSTPONED : FR_INCOMING_LEAVES;
 }
 
-static fr_visit greet(fr_visitor *visitor)
+static fr_greet_result greet(fr_incoming *incoming)
 {
-    fr_tcp *tcp = fr_container_of(visitor->accept_queue, tcp_port, accept_queue)->tcp;
-    fr_visit visit = fr_tcp_hear(tcp, visitor);
-    if (visit != FR_VISITOR_KNOWN)
-        return visit;
+    fr_tcp *tcp = fr_container_of(incoming->queue, tcp_port, queue)->tcp;
+    fr_greet_result result = fr_tcp_hear(tcp, incoming);
+    if (result != FR_INCOMING_KNOWN)
+        return result;
 
-    const fr_greeting *greeting = &visitor->greeting;
+    const fr_greeting *greeting = &incoming->greeting;
     bool trusted = fr_transports_trust(tcp->transports, greeting);
     bool is_tether = fr_both_offer_fabric(tcp->transports, &greeting->from);
-    if (visitor->over_limit && (!trusted || is_tether)) { /* it has sent nothing else yet */
-        fr_tcp_answer(tcp, visitor->watch.fd, FR_GREET_FULL);
-        return FR_VISITOR_LEAVES;
+    if (incoming->over_limit && (!trusted || is_tether)) { /* it has sent nothing else yet */
+        fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_FULL);
+        return FR_INCOMING_LEAVES;
     }
     if (trusted)
-        return admit(tcp, visitor);
+        return admit(tcp, incoming);
     bool wanted = greeting->kind == FR_GREET_PROBE &&
                   greeting->target == tcp->transports->self.id &&
                   greeting->secret == tcp->transports->probe_secret;
-    fr_tcp_answer(tcp, visitor->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
+    fr_tcp_answer(tcp, incoming->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
     if (!wanted)
-        return FR_VISITOR_LEAVES;
-    fr_tcp_keep_alive(tcp, visitor->watch.fd);
-    visitor->received = 0;
-    return FR_VISITOR_KNOWN;
+        return FR_INCOMING_LEAVES;
+    fr_tcp_keep_alive(tcp, incoming->watch.fd);
+    incoming->received = 0;
+    return FR_INCOMING_KNOWN;
 }
 
 /* Listening */
@@ -179,7 +179,7 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
     }
     tcp_port *port = &tcp->ports[tcp->port_count];
     port->tcp = tcp;
-    if (!fr_accept_queue_open(&port->accept_queue, &tcp->transports->poller, fd, greet))
+    if (!fr_accept_queue_open(&port->queue, &tcp->transports->poller, fd, greet))
         return errno;
     tcp->port_count++;
     return 0;
@@ -196,7 +196,7 @@ static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
         error = listen_at(tcp, route, v6_only);
     }
     if (!error && !route->port) {
-        int fd = tcp->ports[tcp->port_count - 1].accept_queue.watch.fd;
+        int fd = tcp->ports[tcp->port_count - 1].queue.watch.fd;
         route->port = fr_route_of_socket(fd, false).port;
         error = route->port ? 0 : errno;
     }
@@ -271,21 +271,21 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp)
     return UCS_OK;
 }
 
-static fr_visit say_goodbye(fr_visitor *visitor)
+static fr_greet_result say_goodbye(fr_incoming *incoming)
 {
-    fr_tcp *tcp = fr_container_of(visitor->accept_queue, struct fr_tcp_port, accept_queue)->tcp;
-    if (fr_tcp_hear(tcp, visitor) == FR_VISITOR_KNOWN &&
-        fr_transports_trust(tcp->transports, &visitor->greeting))
-        fr_tcp_say_goodbye(visitor->watch.fd);
-    return FR_VISITOR_LEAVES;
+    fr_tcp *tcp = fr_container_of(incoming->queue, struct fr_tcp_port, queue)->tcp;
+    if (fr_tcp_hear(tcp, incoming) == FR_INCOMING_KNOWN &&
+        fr_transports_trust(tcp->transports, &incoming->greeting))
+        fr_tcp_say_goodbye(incoming->watch.fd);
+    return FR_INCOMING_LEAVES;
 }
 
 void fr_tcp_close(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
     for (unsigned i = 0; i < tcp->port_count; i++) {
-        fr_accept_queue_see_off(&tcp->ports[i].accept_queue, say_goodbye);
-        fr_accept_queue_close(&tcp->ports[i].accept_queue);
+        fr_accept_queue_drain(&tcp->ports[i].queue, say_goodbye);
+        fr_accept_queue_close(&tcp->ports[i].queue);
     }
     fr_tcp_liveness_fini(tcp);
     free(tcp->ports);

@@ -110,8 +110,8 @@ const char *fr_tcp_route_obstacle(const fr_transports *transports, const fr_cont
 ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_close(fr_transport *transport);
 void fr_tcp_review_evicted(fr_timer *timer);
-/* Reads on. FR_VISITOR_KNOWN means that a whole greeting of this version has arrived. */
-fr_visit fr_tcp_hear(fr_tcp *tcp, fr_visitor *visitor);
+/* Reads on. FR_INCOMING_KNOWN means that a whole greeting of this version has arrived. */
+fr_greet_result fr_tcp_hear(fr_tcp *tcp, fr_incoming *incoming);
 #define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
 #define FR_VERSION_TEXT 128
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
