@@ -79,7 +79,7 @@ FR_INLINE bool fr_call_may_receive_at_once(const fr_worker *worker, uint64_t fea
 }
 
 /*
- * The endpoint's connection, if this call may be finished on it without a request: it is there,
+ * The endpoint's channel, if this call may be finished on it without a request: it is there,
  * the data is plain, and the caller does not insist on a request. Sets `*length`.
  */
 FR_INLINE fr_channel *fr_call_shortcut(const fr_ep *ep, uint64_t feature, const void *buffer,
@@ -105,7 +105,7 @@ FR_INLINE bool fr_call_is_simple(const fr_worker *worker, uint64_t feature, uint
                      fr_call_is_plain(param, buffer, count, length));
 }
 
-/* The endpoint's connection, if this send may try fr_channel_send_short(). */
+/* The endpoint's channel, if this send may try fr_channel_send_short(). */
 FR_INLINE fr_channel *fr_call_short_send(const fr_ep *ep, uint64_t feature, const void *buffer,
                                          size_t count, const ucp_request_param_t *param,
                                          size_t *length)

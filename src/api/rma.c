@@ -215,7 +215,7 @@ static bool wants_own_request(const fr_request *request, const ucp_request_param
            fr_worker_of(request)->context->request_size;
 }
 
-/* `conn` is set if the call may finish at once, with a reply that is on the host. */
+/* `channel` is set if the call may finish at once, with a reply that is on the host. */
 FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
                                         const fr_atomic *atomic, uint64_t address,
                                         const fr_rkey *key, void *reply,

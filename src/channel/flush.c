@@ -118,7 +118,7 @@ static ucs_status_t report_failures(fr_channel *channel, const fr_request *reque
 
 /* Whether to flush */
 
-/* What went by the connection that the endpoint has left counts too. */
+/* What went by the channel that the endpoint has left counts too. */
 static bool has_delivered(const fr_channel *channel, uint64_t bytes)
 {
     const fr_channel *former = channel->flush.former;
@@ -133,7 +133,7 @@ static bool has_unfinished_work(const fr_channel *channel)
            !fr_list_empty(&channel->flush.sends) || !has_delivered(channel, channel->link->sent);
 }
 
-/* Clients flush a new endpoint to wait for its connection. A worker's flush does not wait so. */
+/* Clients flush a new endpoint to wait until it is connected. A worker's flush does not wait so. */
 bool fr_flush_is_needless(const fr_channel *channel)
 {
     return !has_unfinished_work(channel) && !channel->link->connecting;
@@ -201,7 +201,7 @@ static void draw_acknowledgement(fr_channel *channel)
     fr_channel_post(channel, &question, sizeof question);
 }
 
-/* May end the connection, and so complete the request, if memory is short. */
+/* May end the channel, and so complete the request, if memory is short. */
 static bool is_over(fr_channel *channel, fr_request *request)
 {
     if (awaits_sends(channel, request) || awaits_puts(channel, request))
@@ -368,7 +368,7 @@ void fr_flush_all(fr_channel_set *set, fr_request *request)
     request->result = set->flush.lost;
     set->flush.lost = UCS_OK;
     fr_request_begin_parts(request);
-    fr_list turn; /* flushing a connection may end it, or others, if memory is short */
+    fr_list turn; /* flushing a channel may end it, or others, if memory is short */
     fr_list_take(&turn, &set->flush.used);
     set->depth++;
     while (!fr_list_empty(&turn)) {

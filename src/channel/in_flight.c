@@ -130,7 +130,8 @@ static unsigned step_working(fr_channel *channel)
 
 unsigned fr_channel_advance(fr_channel *channel)
 {
-    unsigned count = fr_flush_collect_puts(channel, false);
+    unsigned count =
+        fr_flush_has_delegated(&channel->flush) && fr_flush_collect_puts(channel, false);
     count += step_working(channel);
     if (channel->status == UCS_OK)
         count += fr_channel_write_queue(channel);

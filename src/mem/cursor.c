@@ -151,10 +151,11 @@ static size_t pack(fr_cursor *cursor, char *to, size_t length)
 bool fr_cursor_take_all(fr_cursor *cursor, const void **data)
 {
     size_t length = fr_cursor_left(cursor);
-    *data = NULL;
-    if (cursor->layout == FR_CONTIGUOUS || !length)
-        return !length || fr_cursor_take_some(cursor, data, &length);
-
+    if (cursor->layout == FR_CONTIGUOUS || !length) {
+        *data = length ? cursor->base + cursor->offset : NULL;
+        cursor->offset += length;
+        return true;
+    }
     if (!new_stage(cursor, length))
         return false;
     while (fr_cursor_left(cursor)) {

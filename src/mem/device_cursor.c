@@ -24,7 +24,7 @@ ucs_status_t fr_device_cursor_bind(fr_cursor *cursor, const fr_location *locatio
     return UCS_OK;
 }
 
-/* The driver copies between any two kinds of memory, so one device entry settles it for all. */
+/* The driver copies between any two kinds of memory, so one device entry decides for all. */
 ucs_status_t fr_device_cursor_detect(fr_cursor *cursor, fr_memory *memory,
                                      ucs_memory_type_t claimed)
 {

@@ -69,7 +69,7 @@ typedef struct {
 ucs_status_t fr_region_map(fr_region_table *table, fr_memory *memory,
                            const fr_region_params *params, fr_region **region_p);
 
-/* Notes that the region's key is being given out, and says how peers can tell that it stands. */
+/* Notes that the region's key is being given out, and says how peers can tell that it is valid. */
 fr_guard fr_region_publish(fr_region *region);
 
 /* When it returns, no access touches the memory any more. */

@@ -21,7 +21,7 @@ static unsigned class_of(size_t capacity)
                             FR_MESSAGE_CLASSES);
 }
 
-fr_message *fr_message_alloc(fr_worker *worker, size_t capacity)
+inline fr_message *fr_message_alloc(fr_worker *worker, size_t capacity)
 {
     fr_message_store *cache = &fr_worker_state_of(worker)->messages;
     unsigned size_class = class_of(capacity);

@@ -22,7 +22,7 @@ typedef struct ucp_recv_desc {
     uint8_t size_class;
     uint8_t indexed; /* a bit for each of `chains` in use */
     bool is_rts;     /* its data is still the sender's, and `data` begins with an fr_kept_rts */
-    uint16_t review; /* of its connection's backlog, when it arrived */
+    uint16_t review; /* of its channel's backlog, when it arrived */
     union {
         fr_list chains[FR_MESSAGE_INDEXES];
         size_t consumed; /* of a stream's bytes */
@@ -46,7 +46,7 @@ typedef struct {
 } fr_prefetch;
 
 typedef struct {
-    fr_list node;          /* in its connection's backlog, until it is taken up or fetched */
+    fr_list node;          /* in its channel's backlog, until it is taken up or fetched */
     fr_prefetch *prefetch; /* or null */
 } fr_kept_rts;
 

@@ -53,7 +53,7 @@ static bool is_target_up_to_date(const fr_channel *channel, const fr_rkey *key)
 }
 
 /* `device` is the cursor of the buffer here, if that is on a device. Both or neither must be. */
-static bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cursor *device)
+FR_INLINE bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cursor *device)
 {
     if (key->on_device != (device != NULL) ||
         (device && !key->own_region &&
@@ -63,14 +63,13 @@ static bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_curso
         return true;
     if (!is_target_up_to_date(channel, key))
         return false;
-    fr_flush_collect_puts(channel, true);
+    if (fr_flush_has_delegated(&channel->flush))
+        fr_flush_collect_puts(channel, true);
     return !fr_flush_has_delegated(&channel->flush);
 }
 
-static fr_transfer_result transfer(fr_channel *channel, fr_transfer access, bool is_get)
+FR_INLINE fr_transfer_result transfer(fr_channel *channel, fr_transfer access, bool is_get)
 {
-    if (!may_transfer(channel, access.rkey, access.device))
-        return FR_TRANSFER_REFUSED;
     fr_transfer_result result =
         is_get ? fr_link_get(channel->link, &access) : fr_link_put(channel->link, &access);
     if (result == FR_TRANSFER_REFUSED)
@@ -78,13 +77,13 @@ static fr_transfer_result transfer(fr_channel *channel, fr_transfer access, bool
     return result;
 }
 
-static fr_transfer from_host(const void *data, size_t length, fr_rkey *key, uint64_t address)
+FR_INLINE fr_transfer from_host(const void *data, size_t length, fr_rkey *key, uint64_t address)
 {
     return (fr_transfer){(char *)data, length, .address = address, .rkey = key};
 }
 
 /* Completes the request, unless the transfer was refused. */
-static bool conclude(fr_request *request, fr_transfer_result result)
+FR_INLINE bool conclude(fr_request *request, fr_transfer_result result)
 {
     if (result != FR_TRANSFER_REFUSED)
         fr_request_complete(request, result == FR_TRANSFER_DONE ? request->data.status
@@ -113,8 +112,8 @@ bool fr_rma_delegate(fr_channel *channel, const void *data, size_t length, fr_rk
 }
 
 /* What puts and gets have in common. Returns whether it has dealt with the request. */
-static bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address,
-                         bool is_get)
+FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *key,
+                            uint64_t address, bool is_get)
 {
     fr_cursor *data = &request->data;
     if (!data->length) {
@@ -122,9 +121,10 @@ static bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *key,
         return true;
     }
     if (!fr_rma_check(request, key, address, data->length, is_get ? FR_READ : FR_WRITE) ||
-        fr_rma_try_grant(channel, request, fr_rma_place(key, address), !is_get))
+        (channel->link->caps.needs_registration &&
+         fr_rma_try_grant(channel, request, fr_rma_place(key, address), !is_get)))
         return true;
-    if (fr_likely(!fr_cursor_device(data)))
+    if (fr_likely(!fr_cursor_device(data)) || !may_transfer(channel, key, data))
         return false;
     fr_transfer whole = {data->base, data->length, data, address, .rkey = key};
     return conclude(request, transfer(channel, whole, is_get));
@@ -132,12 +132,20 @@ static bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *key,
 
 /* Puts */
 
+FR_INLINE fr_transfer_result try_put(fr_channel *channel, const void *data, size_t length,
+                                     fr_rkey *key, uint64_t address)
+{
+    return may_transfer(channel, key, NULL)
+               ? transfer(channel, from_host(data, length, key, address), false)
+               : FR_TRANSFER_REFUSED;
+}
+
 bool fr_rma_put_now(fr_channel *channel, const void *data, size_t length, fr_rkey *key,
                     uint64_t address)
 {
     if (!fr_rkey_allows(key, address, length, FR_WRITE))
         return false;
-    fr_transfer_result result = transfer(channel, from_host(data, length, key, address), false);
+    fr_transfer_result result = try_put(channel, data, length, key, address);
     if (result == FR_TRANSFER_DONE || (result == FR_TRANSFER_STALE && key->memory))
         return result == FR_TRANSFER_DONE;
     fr_wire_put head = {{.type = FR_FRAME_PUT}, fr_rma_place(key, address)};
@@ -204,7 +212,7 @@ void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
         fr_transfer_result result =
             !in_pieces && fr_rma_delegate(channel, data, length, key, address)
                 ? FR_TRANSFER_DONE
-                : transfer(channel, from_host(data, length, key, address), false);
+                : try_put(channel, data, length, key, address);
         if (result == FR_TRANSFER_REFUSED)
             break;
         if (result != FR_TRANSFER_DONE || !fr_cursor_left(cursor)) {
@@ -222,7 +230,7 @@ void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
 
 bool fr_rma_get_now(fr_channel *channel, void *data, size_t length, fr_rkey *key, uint64_t address)
 {
-    return fr_rkey_allows(key, address, length, FR_READ) &&
+    return fr_rkey_allows(key, address, length, FR_READ) && may_transfer(channel, key, NULL) &&
            transfer(channel, from_host(data, length, key, address), true) == FR_TRANSFER_DONE;
 }
 

@@ -95,7 +95,7 @@ static bool writes(const fr_request *request)
 bool fr_rma_try_grant(fr_channel *channel, fr_request *request, fr_wire_place place, bool is_put)
 {
     size_t length = request->data.length;
-    if (fr_likely(!fr_link_can_register(channel->link, &request->data)) ||
+    if (!fr_link_can_register(channel->link, &request->data) ||
         length < fr_max(SMALLEST_ACCESS, fr_channel_rendezvous_from(channel, false)))
         return false;
     request->number = fr_flush_note_access(channel);

@@ -2,7 +2,7 @@
  * Streams: the bytes that one endpoint sends to its pair, with no boundaries between sends.
  *
  * They go in chunks, for as long as the receiver's budget allows, and otherwise wait without
- * holding up the connection's other traffic.
+ * holding up the channel's other traffic.
  */
 #ifndef FR_PROTO_STREAM_H
 #define FR_PROTO_STREAM_H

@@ -45,7 +45,7 @@ fr_transfer_result fr_link_copy_between_devices(fr_link *link, fr_transfer *tran
  * A process cannot import its own allocations. An import also keeps the sender's memory alive while
  * the device copies it; without one nothing does, so that copy is waited for.
  */
-static fr_transfer_result get_exported(fr_link *link, fr_transfer *transfer)
+static FR_NOINLINE fr_transfer_result get_exported(fr_link *link, fr_transfer *transfer)
 {
     fr_grant *grant = transfer->grant;
     bool own = link->caps.peer_pid == getpid();
@@ -60,7 +60,7 @@ static fr_transfer_result get_exported(fr_link *link, fr_transfer *transfer)
     return status == UCS_OK ? FR_TRANSFER_DONE : FR_TRANSFER_REFUSED;
 }
 
-static fr_transfer_result copy_mapped(fr_link *link, fr_transfer *transfer, bool is_get)
+static FR_NOINLINE fr_transfer_result copy_mapped(fr_link *link, fr_transfer *transfer, bool is_get)
 {
     const fr_rkey *key = transfer->rkey;
     fr_transfer_result result = FR_TRANSFER_DONE;

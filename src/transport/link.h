@@ -214,7 +214,7 @@ static inline bool fr_link_can_register(const fr_link *link, const fr_cursor *da
 typedef struct fr_link_events {
     /*
      * The first `have` bytes of a frame of `total`, valid during the call and at any alignment.
-     * Returning false leaves the frame with the link, which will offer it again.
+     * Returning false leaves the frame with the link, which will deliver it again.
      */
     bool (*frame)(void *owner, const void *data, size_t have, size_t total);
 

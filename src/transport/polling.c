@@ -82,11 +82,11 @@ static bool sockets_are_due(fr_transports *transports)
 static unsigned poll_transports(fr_transports *transports)
 {
     bool due = !transports->sockets.hot || sockets_are_due(transports);
-    unsigned count = 0, left = transports->polled;
-    do {
-        fr_transport *transport = transports->each[__builtin_ctz(left)];
-        count += transport->ops->poll(transport, due);
-    } while (left &= left - 1);
+    unsigned count = 0;
+    for (unsigned i = 0; i < FR_TRANSPORT_COUNT; i++) {
+        if (fr_transport_table[i]->poll && (transports->polled & 1U << i))
+            count += fr_transport_table[i]->poll(transports->each[i], due);
+    }
     return count;
 }
 
@@ -155,10 +155,8 @@ bool fr_transports_can_peek(const fr_transports *transports)
 bool fr_transports_peek(fr_transports *transports)
 {
     bool found = fr_ring_set_has_work(transports->rings);
-    for (unsigned left = transports->polled; left && !found; left &= left - 1) {
-        fr_transport *transport = transports->each[__builtin_ctz(left)];
-        found = transport->ops->peek(transport);
-    }
+    for (unsigned i = 0; i < FR_TRANSPORT_COUNT && !found; i++)
+        found = (transports->polled & 1U << i) && fr_transport_table[i]->peek(transports->each[i]);
     return found;
 }
 

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "worker/pairing.h"
 
-/* How many passes an error callback waits for the last messages on a second connection. */
+/* How many passes an error callback waits for the last messages on a second channel. */
 enum {
     PATIENCE = 100
 };
@@ -55,7 +55,7 @@ static void shut(fr_ep *ep)
         ep->worker->closed_ep = NULL;
 }
 
-/* The connections must have been let go. */
+/* The channels must have been let go. */
 static void destroy(fr_ep *ep)
 {
     shut(ep);
@@ -164,7 +164,7 @@ ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopba
     ucs_status_t status = fr_pairing_claim(worker, contact->who.id, no_loopback, &ep);
     if (status != UCS_OK || ep->channel) {
         free(contact);
-    } else { /* if it has a past, the peer has since left that connection */
+    } else { /* if it has a past, the peer has since left that channel */
         ep->contact = contact;
         ep->status = UCS_OK;
         ep->ended = false;
@@ -259,8 +259,8 @@ void fr_ep_abort(fr_ep *ep)
 }
 
 /*
- * The connection outlives the endpoint: the peer may be sending on it, and may yet take up
- * messages that were offered. It ends when the peer has released it too.
+ * The channel outlives the endpoint: the peer may be sending on it, and may yet take up
+ * messages whose RTS it has. It ends when the peer has released it too.
  */
 static void close_channel(fr_channel *channel, fr_request *request)
 {
@@ -325,7 +325,7 @@ void fr_ep_channel_ended(fr_channel *channel, bool lossy, bool reported)
 }
 
 /*
- * Clients answer the callback by cancelling their receives. So when the peer had a connection of
+ * Clients answer the callback by cancelling their receives. So when the peer had a channel of
  * its own to us, what it sent there is given the chance to arrive first.
  */
 static bool is_due(fr_ep *ep)

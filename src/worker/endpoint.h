@@ -1,7 +1,7 @@
 /*
  * An endpoint: the application's handle for sending to one worker.
  *
- * It has no connection until it needs one. A peer that connects first gets an endpoint made for
+ * It has no channel until it needs one. A peer that connects first gets an endpoint made for
  * it, which the application takes over if it ever creates the matching one (see pairing.h).
  */
 #ifndef FR_WORKER_ENDPOINT_H
@@ -22,7 +22,7 @@ struct ucp_ep {
     bool lost_work;      /* it failed with operations unfinished */
     bool lost_sends;     /* even some that had completed, so that its close fails too */
     uint8_t patience;    /* passes to wait before the error callback */
-    fr_channel *inbound; /* a second connection, if the two sides dialled each other */
+    fr_channel *inbound; /* a second channel, if the two sides dialled each other */
     fr_contact *contact; /* until it has dialled */
 
     struct fr_peer *peer; /* null if it cannot be paired */
@@ -67,10 +67,10 @@ fr_ep *fr_ep_alloc(fr_worker *worker);
 ucs_status_t fr_ep_create(fr_worker *worker, fr_contact *contact, bool no_loopback, bool watched,
                           fr_ep **ep_p);
 
-/* Makes `conn` the one that the endpoint sends on. */
+/* Makes `channel` the one that the endpoint sends on. */
 void fr_ep_use(fr_ep *ep, fr_channel *channel);
 
-/* Gives the endpoint a connection to send on, or says why not. A shortage leaves it usable. */
+/* Gives the endpoint a channel to send on, or says why not. A shortage leaves it usable. */
 ucs_status_t fr_ep_connect(fr_ep *ep);
 
 FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
@@ -80,13 +80,13 @@ FR_INLINE ucs_status_t fr_ep_ready(fr_ep *ep)
                : fr_ep_connect(ep);
 }
 
-/* Whether the application could still start something on `conn` through this endpoint. */
+/* Whether the application could still start something on `channel` through this endpoint. */
 static inline bool fr_ep_sends_on(const fr_ep *ep, const fr_channel *channel)
 {
     return ep->channel == channel && (ep->owned || ep->exposed);
 }
 
-/* The endpoint by which to reply to a message that came on `conn`. Null without memory. */
+/* The endpoint by which to reply to a message that came on `channel`. Null without memory. */
 fr_ep *fr_ep_for_reply(fr_channel *channel);
 
 /*

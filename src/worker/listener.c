@@ -97,7 +97,7 @@ void fr_listener_reject(fr_conn_request *request)
     refuse(request);
 }
 
-/* An endpoint with a connection that has no link yet. */
+/* An endpoint with a channel that has no link yet. */
 static fr_ep *create_endpoint(fr_worker *worker, fr_channel **channel_p)
 {
     fr_channel *channel = *channel_p = fr_channel_create(&worker->channels);

@@ -1,4 +1,4 @@
-/* Listeners, their connection requests, and the endpoints at both ends of such a connection. */
+/* Listeners, their connection requests, and the endpoints that result at both ends. */
 #ifndef FR_WORKER_LISTENER_H
 #define FR_WORKER_LISTENER_H
 

@@ -174,7 +174,7 @@ fr_admission fr_pairing_admit(fr_transports *transports, fr_link *link, const fr
     }
     fr_channel_attach(channel, link, &hello->from);
 
-    /* Otherwise the connection has no endpoint, and still delivers tags and active messages. */
+    /* Otherwise the channel has no endpoint, and still delivers tags and active messages. */
     if (!ep->channel && ep->status == UCS_OK) {
         fr_info("endpoint to process %u uses %s, which the peer chose", hello->from.pid,
                 fr_link_name(link));
@@ -200,7 +200,7 @@ static void send_release(fr_request *request)
     fr_channel_submit(request->channel, request, fr_request_finish, FR_SEND_NOW);
 }
 
-/* Without memory the peer is not told, and the connection stays until either worker goes. */
+/* Without memory the peer is not told, and the channel stays until either worker goes. */
 void fr_pairing_release(fr_channel *channel)
 {
     fr_request *request = fr_request_internal(&channel->set->requests);
@@ -266,7 +266,7 @@ fr_verdict fr_pairing_on_release(fr_channel *channel, const fr_arrival *frame)
     return FR_TAKEN;
 }
 
-/* The new connection has a budget of its own, so the old one's must be nearly unspent. */
+/* The new channel has a budget of its own, so the old one's must be nearly unspent. */
 static bool owes_little(const fr_channel *channel)
 {
     int64_t floor = channel->credit.full - channel->credit.full / 32;
@@ -281,7 +281,7 @@ static void try_merge(fr_ep *ep)
         fr_pairing_of(new)->peer_released || !fr_channel_is_idle(old) || !owes_little(old))
         return;
 
-    /* Sends on the new connection complete at once, so nothing they wait behind may be queued. */
+    /* Sends on the new channel complete at once, so nothing they wait behind may be queued. */
     if (!fr_channel_send_now(old, &release_frame, sizeof release_frame, NULL, 0))
         return;
     fr_pairing_of(old)->ep = NULL;
