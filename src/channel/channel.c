@@ -139,8 +139,7 @@ static fr_step wait_for_copy(fr_request *request)
     return FR_STEP_FINISHED;
 }
 
-/* Leaves on `working` only the requests whose buffers may still be touched, and moves them there.
- */
+/* Empties `working` into `doomed`, and refills it with the requests that are being copied. */
 static void withdraw_buffers(fr_channel *channel, fr_list *doomed)
 {
     fr_link *link = channel->link;

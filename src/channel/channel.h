@@ -31,8 +31,7 @@ typedef struct {
     /* Whether data of the peer's is yet to be fetched, which a last close must wait for. */
     bool (*will_fetch)(const fr_channel *channel);
 
-    /* The peer or the link has ended it. `lossy`: that fails something. Returns if it has logged.
-     */
+    /* The peer or the link has ended it, failing something if `lossy`. True if it has logged. */
     bool (*report_end)(fr_channel *channel, ucs_status_t status, const char *cause, bool lossy);
 
     /* Its `status` is set, and its requests are about to fail. */

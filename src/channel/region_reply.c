@@ -31,6 +31,26 @@ static void let_region_go(fr_request *reply, void *memory)
     fr_region_drop(reply->region);
 }
 
+/* Copies what is left to send, and leaves the region, which must have been entered. */
+static bool copy_out(fr_request *reply)
+{
+    fr_cursor *data = &reply->data;
+    size_t left = fr_cursor_left(data);
+    char *copy = malloc(fr_max(left, 1));
+    if (copy)
+        data->status =
+            fr_memory_copy(&reply->region->location, copy, data->base + data->offset, left);
+    fr_region_leave(reply->region);
+    if (!copy)
+        return false;
+    if (data->layout != FR_DEVICE) {
+        fr_cursor_span(data, copy, left);
+        reply->frame.body = copy;
+    }
+    let_region_go(reply, copy);
+    return true;
+}
+
 /* Host memory. The cursor's `offset` is where the current frame starts. */
 
 static bool last_piece(fr_request *reply)
@@ -42,22 +62,6 @@ static bool last_piece(fr_request *reply)
     else
         set_piece(reply, data->base + data->offset, KEPT_BACK, false);
     return true;
-}
-
-/* Leaves the region, which must have been entered. */
-static bool copy_from_host(fr_request *reply)
-{
-    fr_cursor *data = &reply->data;
-    char *copy = malloc(fr_max(fr_cursor_left(data), 1));
-    if (copy) {
-        fr_copy(copy, data->base + data->offset, fr_cursor_left(data));
-        fr_cursor_span(data, copy, fr_cursor_left(data));
-        reply->frame.body = copy;
-    }
-    fr_region_leave(reply->region);
-    if (copy)
-        let_region_go(reply, copy);
-    return copy;
 }
 
 bool fr_region_reply_enter(fr_request *reply, bool part_written)
@@ -78,7 +82,7 @@ bool fr_region_reply_enter(fr_request *reply, bool part_written)
 void fr_region_reply_leave(fr_request *reply, bool part_written)
 {
     if (part_written && !reply->continues)
-        copy_from_host(reply);
+        copy_out(reply);
     else
         fr_region_leave(reply->region);
 }
@@ -102,21 +106,6 @@ static bool next_staged_piece(fr_request *reply)
     else
         set_piece(reply, data, length, !preserved && fr_cursor_left(cursor));
     return true;
-}
-
-/* Leaves the region, which must have been entered. */
-static bool copy_from_device(fr_request *reply)
-{
-    fr_cursor *data = &reply->data;
-    const fr_region *region = reply->region;
-    void *copy = malloc(fr_cursor_left(data));
-    if (copy)
-        data->status = fr_memory_copy(&region->location, copy, data->base + data->offset,
-                                      fr_cursor_left(data));
-    fr_region_leave(reply->region);
-    if (copy)
-        let_region_go(reply, copy);
-    return copy;
 }
 
 /* Either */
@@ -154,8 +143,7 @@ bool fr_region_reply_preserve(fr_channel *channel, uint64_t address, size_t leng
          at = at->next) {
         fr_request *reply = fr_request_at(at);
         if ((reply->flags & FR_REQUEST_READS_REGION) && will_read(reply, address, length) &&
-            fr_region_enter(reply->region) &&
-            !(reply->data.layout == FR_DEVICE ? copy_from_device(reply) : copy_from_host(reply)))
+            fr_region_enter(reply->region) && !copy_out(reply))
             return false;
     }
     return true;

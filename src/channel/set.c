@@ -40,8 +40,7 @@ FR_NOINLINE unsigned fr_channel_set_advance(fr_channel_set *set)
     return count;
 }
 
-/* An ended channel is busy only with a copy that cannot be stopped. Only hardware's has an event.
- */
+/* An ended channel may await a copy that cannot be stopped. Only hardware's raises an event. */
 static bool is_blocked(const fr_channel *channel)
 {
     if (channel->status != UCS_OK)

@@ -147,8 +147,7 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
     if (table->gate)
         fr_gate_drain(table->gate, token);
 
-    /* Peers may keep their mappings for ever: wipe the token, and take the pages from under them.
-     */
+    /* Peers may keep their mappings for ever: wipe the token, and take their pages away. */
     if (region->memfd >= 0) {
         uint64_t wiped = 0;
         if (pwrite(region->memfd, &wiped, sizeof wiped, (off_t)region->allocated) == sizeof wiped)

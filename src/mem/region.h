@@ -79,11 +79,6 @@ void fr_region_unmap(fr_region_table *table, fr_region *region);
 fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token);
 void fr_region_drop(fr_region *region);
 
-static inline bool fr_region_live(const fr_region *region)
-{
-    return atomic_load_explicit(&region->token, memory_order_relaxed) != 0;
-}
-
 static inline void fr_region_leave(fr_region *region)
 {
     atomic_fetch_sub_explicit(&region->entered, 1, memory_order_release);

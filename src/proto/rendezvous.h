@@ -83,8 +83,7 @@ static inline fr_rendezvous *fr_rendezvous_of(const fr_request *request)
     return FR_REQUEST_STATE(fr_rendezvous, request);
 }
 
-/* Whether this end's buffer is device memory that could be copied straight to or from the peer's.
- */
+/* Whether this end's buffer is on a device, and could be copied to or from the peer's. */
 static inline bool fr_rendezvous_may_export(const fr_channel *channel, const fr_request *request)
 {
     const fr_location *device = fr_cursor_device(&request->data);

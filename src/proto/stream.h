@@ -41,8 +41,7 @@ void fr_stream_receive(fr_ep *ep, fr_request *request);
 
 bool fr_stream_completes_at_once(const fr_ep *ep, const fr_request *request);
 
-/* Hands out the oldest bytes that have arrived, until fr_stream_release(). Null if there are none.
- */
+/* Hands out the oldest bytes that have arrived, until fr_stream_release(). Null if none has. */
 void *fr_stream_hand_out(fr_ep *ep, size_t *length);
 void fr_stream_release(fr_worker *worker, void *data);
 
