@@ -54,7 +54,7 @@ static bool take(fr_gate_slot *slot)
     return !error;
 }
 
-/* We store the token and then look at the era; the owner does the reverse. One sees the other. */
+/* We store the token and then look at the epoch; the owner does the reverse. One sees the other. */
 fr_gate_slot *fr_gate_enter(fr_gate *gate, uint64_t token, uint64_t hint)
 {
     for (;; hint++) {
@@ -75,7 +75,7 @@ void fr_gate_leave(fr_gate_slot *slot)
 
 void fr_gate_drain(fr_gate *gate, uint64_t token)
 {
-    gate->era++;
+    gate->epoch++;
     for (fr_gate_slot *slot = gate->slots; slot < gate->slots + FR_GATE_SLOTS; slot++) {
         while (slot->token == token) {
             if (take(slot)) /* its holder has died, or has just left */

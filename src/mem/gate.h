@@ -12,7 +12,6 @@
 #include <pthread.h>
 #include <stdalign.h>
 #include <stdatomic.h>
-#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/compiler.h"
@@ -25,8 +24,9 @@ typedef struct {
 } fr_gate_slot;
 
 typedef struct {
-    uint64_t identity;    /* random */
-    _Atomic uint64_t era; /* grows at each unmapping, so that a peer can tell that there was none */
+    uint64_t identity; /* random */
+    _Atomic uint64_t
+        epoch; /* grows at each unmapping, so that a peer can tell that there was none */
     fr_gate_slot slots[FR_GATE_SLOTS];
 } fr_gate;
 

@@ -79,7 +79,7 @@ static ucs_status_t dial(fr_transport *transport, const fr_contact *peer, const 
         ends[side]->ring.wake_peer = wake_self;
         ends[side]->ring.peer_doorbell = set->doorbell;
         ends[side]->twin = ends[!side];
-        fr_ring_link_init(&ends[side]->ring, set, segment, side, &peer->who);
+        fr_ring_link_init(&ends[side]->ring, segment, side, &peer->who);
     }
     fr_admission admission = set->transports->admit(set->transports, &ends[1]->ring.link, hello);
     if (admission != FR_LINK_TAKEN) {

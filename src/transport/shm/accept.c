@@ -3,7 +3,6 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -11,7 +10,17 @@
 #include "base/log.h"
 #include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/socketless.h"
+#include "transport/shm/shm.h"
+
+static fr_shm_door *door_of(const fr_incoming *incoming)
+{
+    return fr_container_of(incoming->queue, fr_shm_door, queue);
+}
+
+static bool is_trusted(const fr_incoming *incoming)
+{
+    return fr_transports_trust(door_of(incoming)->shm->transport.transports, &incoming->greeting);
+}
 
 /*
  * Only peeks: if there is no room for the descriptor, a plain read would destroy it, and with it
@@ -52,12 +61,12 @@ static int borrow_memfd(int fd, const fr_shm_bare_hello *bare)
 }
 
 /* Returns the hello's length, as recv() does. Fails with EMFILE if only the memfd is wanting. */
-static ssize_t hear_hello(const fr_transports *transports, fr_incoming *incoming, int *memfd)
+static ssize_t hear_hello(fr_incoming *incoming, int *memfd)
 {
     fr_shm_bare_hello heard = {0};
     ssize_t length = peek_hello(incoming->watch.fd, &heard, memfd);
     incoming->greeting = heard.hello;
-    if (length != sizeof heard || *memfd >= 0 || !fr_transports_trust(transports, &heard.hello))
+    if (length != sizeof heard || *memfd >= 0 || !is_trusted(incoming))
         return length;
     *memfd = borrow_memfd(incoming->watch.fd, &heard);
     return *memfd < 0 && fr_errno_is_shortage(errno) ? -1 : length;
@@ -93,23 +102,21 @@ static fr_greet_result refuse(const fr_incoming *incoming, int memfd)
 }
 
 /* Sets `*link_p` if the link has been taken. */
-static fr_greet_result admit(fr_shm_door *door, fr_incoming *incoming, int memfd,
-                             fr_shm_link **link_p)
+static fr_greet_result admit(fr_incoming *incoming, int memfd, fr_shm_link **link_p)
 {
-    fr_shm *shm = door->shm;
-    fr_transports *transports = shm->rings->transports;
+    fr_shm *shm = door_of(incoming)->shm;
+    bool by_folder = door_of(incoming) == &shm->folder;
+    fr_transports *transports = shm->transport.transports;
     int fd = fr_incoming_unwatch(incoming);
-    fr_shm_link *link =
-        fr_shm_link_create(shm, fd, memfd, 1, &incoming->greeting.from, door == &shm->folder);
+    fr_shm_link *link = fr_shm_link_create(shm, fd, memfd, 1, &incoming->greeting.from, by_folder);
     if (!link)
         return fr_errno_is_shortage(errno) ? FR_INCOMING_POSTPONED : refuse(incoming, memfd);
 
     bool same_user;
     link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
-    fr_admission admission =
-        fr_shm_link_watch(link)
-            ? transports->admit(transports, &link->ring.link, &incoming->greeting)
-            : FR_LINK_LATER;
+    fr_admission admission = FR_LINK_LATER;
+    if (fr_shm_link_watch(link))
+        admission = transports->admit(transports, &link->ring.link, &incoming->greeting);
     if (admission == FR_LINK_TAKEN) {
         *link_p = link;
         return fr_incoming_take(incoming);
@@ -142,13 +149,11 @@ static void welcome(fr_shm_link *link, size_t hello_length)
 
 static fr_greet_result greet(fr_incoming *incoming)
 {
-    fr_shm_door *door = fr_container_of(incoming->queue, fr_shm_door, queue);
-    const fr_transports *transports = door->shm->rings->transports;
     int memfd;
-    ssize_t length = hear_hello(transports, incoming, &memfd);
-    bool trusted = fr_transports_trust(transports, &incoming->greeting);
+    ssize_t length = hear_hello(incoming, &memfd);
+    bool trusted = is_trusted(incoming);
     if (length < 0 && errno == EMFILE && trusted && fr_fd_spend_reserve())
-        length = hear_hello(transports, incoming, &memfd);
+        length = hear_hello(incoming, &memfd);
     if (length < 0 && fr_errno_is_transient(errno) && !trusted) {
         bool same_user;
         fr_shm_peer_pid(incoming->watch.fd, &same_user);
@@ -161,7 +166,7 @@ static fr_greet_result greet(fr_incoming *incoming)
     if (!trusted) {
         result = memfd >= 0 || bare ? refuse(incoming, memfd) : FR_INCOMING_LEAVES;
     } else if (whole && fr_memfd_holds(memfd, sizeof(fr_segment))) {
-        result = admit(door, incoming, memfd, &link);
+        result = admit(incoming, memfd, &link);
     } else if ((length < 0 || memfd >= 0) && fr_errno_is_shortage(errno)) {
         result = FR_INCOMING_POSTPONED;
     } else if (bare) {
@@ -186,7 +191,7 @@ static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *add
         return false;
     }
     door->shm = shm;
-    door->open = fr_accept_queue_open(&door->queue, &shm->rings->transports->poller, fd, greet);
+    door->open = fr_accept_queue_open(&door->queue, fr_shm_poller(shm), fd, greet);
     door->queue.reserve_after = 0; /* a link can do without its socket */
     return door->open;
 }
@@ -211,11 +216,11 @@ static ucs_status_t open_folder(fr_shm *shm, const fr_transports *transports)
 
 ucs_status_t fr_shm_listen(fr_shm *shm)
 {
-    fr_transports *transports = shm->rings->transports;
+    fr_transports *transports = shm->transport.transports;
     fr_doorbell *doorbell =
         fr_doorbell_create(transports->self.id, &transports->self.doorbell_memfd);
     if (doorbell) /* without one, every link is polled */
-        shm->rings->doorbell = doorbell;
+        transports->rings->doorbell = doorbell;
     else if (fr_errno_is_shortage(errno))
         return fr_system_failure("create a doorbell for shared memory");
 
@@ -228,11 +233,9 @@ ucs_status_t fr_shm_listen(fr_shm *shm)
 
 static fr_greet_result say_goodbye(fr_incoming *incoming)
 {
-    const fr_transports *transports =
-        fr_container_of(incoming->queue, fr_shm_door, queue)->shm->rings->transports;
     int memfd;
-    hear_hello(transports, incoming, &memfd);
-    if (fr_transports_trust(transports, &incoming->greeting))
+    hear_hello(incoming, &memfd);
+    if (is_trusted(incoming))
         set_state(memfd, FR_SIDE_CLOSED);
     fr_fd_close(memfd);
     return FR_INCOMING_LEAVES;
@@ -255,8 +258,8 @@ void fr_shm_close(fr_transport *transport)
         close_door(&shm->folder);
     }
     free(shm->spare_log);
-    int memfd = shm->rings->transports->self.doorbell_memfd;
+    int memfd = transport->transports->self.doorbell_memfd;
     if (memfd >= 0)
-        fr_doorbell_unmap(shm->rings->doorbell);
+        fr_doorbell_unmap(transport->transports->rings->doorbell);
     fr_fd_close(memfd);
 }

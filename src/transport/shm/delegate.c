@@ -19,9 +19,7 @@
 /* A target that is in the middle of a put for this long has been stopped. */
 #define STOPPED FR_SECOND
 
-enum {
-    PUTS_PER_CALL = 128
-};
+#define PUTS_PER_CALL 128
 
 /* Who is at work, in the high half of a segment's `next_put`. */
 typedef enum {
@@ -145,8 +143,8 @@ static bool write_some(fr_shm_link *shm, bool *refused)
         there[count] = (struct iovec){(void *)put->address, put->length};
         at += entry_size(put->length);
     }
-    if (fr_direct_put_many(&shm->ring.link, here, there, count, guard, &made) ==
-        FR_TRANSFER_STALE) {
+    fr_link *link = &shm->ring.link;
+    if (fr_direct_put_many(link, here, there, count, guard, &made) == FR_TRANSFER_STALE) {
         *refused = true;
         made = count;
     }
@@ -182,7 +180,7 @@ static void insist(fr_shm_link *shm, bool *refused)
         uint64_t waited = fr_now() - puts->stuck_since;
         if (waited < PATIENCE)
             continue;
-        if (waited > STOPPED || shm->ring.link.ops->peer_has_gone(&shm->ring.link))
+        if (waited > STOPPED || fr_shm_peer_has_gone(&shm->ring.link))
             break;
         sched_yield();
     }

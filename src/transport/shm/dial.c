@@ -8,12 +8,11 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
 
 #include "base/descriptor.h"
 #include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/socketless.h"
+#include "transport/shm/shm.h"
 
 #define RETRY_PERIOD (5 * FR_MILLISECOND)
 
@@ -58,12 +57,6 @@ static bool send_hello(int fd, const fr_greeting *hello, int memfd)
     return sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello;
 }
 
-static void rule_out_borrowing(struct fr_introduction *pending)
-{
-    pending->deadline =
-        fr_time_after(pending->link->ring.set->transports->settings->connect_timeout);
-}
-
 /* A server does not lend: it gives up on a link that is not open at once, and uses TCP. */
 static bool lend_memfd(struct fr_introduction *pending)
 {
@@ -76,11 +69,10 @@ static bool lend_memfd(struct fr_introduction *pending)
 static int introduce(fr_shm_link *link)
 {
     struct fr_introduction *pending = link->introduction;
-    const fr_door_address *address = &pending->address;
     int fd = link->socket.fd;
 
     if (!pending->connected)
-        pending->connected = connect(fd, (const void *)&address->name, address->length) == 0;
+        pending->connected = fr_shm_connect(fd, &pending->address);
     if (pending->connected) {
         bool same_user;
         link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
@@ -118,12 +110,14 @@ static void introduce_again(fr_timer *timer)
 
 void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said)
 {
+    struct fr_introduction *pending = link->introduction;
     fr_side_state state = link->ring.theirs->state;
     if (state == FR_SIDE_OPEN || state == FR_SIDE_CLOSED) {
         open_for_frames(link);
     } else if (said && fr_greeting_is(said, FR_GREET_RESEND)) {
-        rule_out_borrowing(link->introduction);
-        fr_timer_start(fr_shm_poller(link->shm), &link->introduction->timer, 0);
+        const fr_settings *settings = link->shm->transport.transports->settings;
+        pending->deadline = fr_time_after(settings->connect_timeout);
+        fr_timer_start(fr_shm_poller(link->shm), &pending->timer, 0);
     }
 }
 
@@ -140,13 +134,12 @@ static int dial_at(fr_shm *shm, bool by_folder, const fr_contact *peer, const fr
 
     /* Connecting is how we learn that the peer is on this host, so it comes before the memory. */
     int fd = fr_socket(AF_UNIX, SOCK_STREAM);
-    pending->connected =
-        fd >= 0 && connect(fd, (const void *)&pending->address.name, pending->address.length) == 0;
+    pending->connected = fd >= 0 && fr_shm_connect(fd, &pending->address);
     if (pending->connected || (fd >= 0 && errno == EAGAIN))
         pending->memfd = fr_memfd_create("ferrule-link", sizeof(fr_segment));
-    fr_shm_link *link = pending->memfd >= 0
-                            ? fr_shm_link_create(shm, fd, pending->memfd, 0, &peer->who, by_folder)
-                            : NULL;
+    fr_shm_link *link = NULL;
+    if (pending->memfd >= 0)
+        link = fr_shm_link_create(shm, fd, pending->memfd, 0, &peer->who, by_folder);
     if (!link) {
         int error = errno;
         fr_fd_close(pending->memfd);

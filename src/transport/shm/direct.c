@@ -1,8 +1,5 @@
 #include "transport/shm/direct.h"
 
-#include <errno.h>
-#include <string.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -56,22 +53,17 @@ static fr_transfer_result read_guarded(const fr_shm_link *shm, void *to, uint64_
     return found == guard->value ? FR_TRANSFER_DONE : FR_TRANSFER_STALE;
 }
 
-/* A process id may pass to another process, but not while this socket is open at both ends. */
-static bool peer_alive(fr_shm_link *shm)
-{
-    return !shm->ring.link.ops->peer_has_gone(&shm->ring.link);
-}
-
 /*
- * Between any such check and the copy, this thread may be put aside for milliseconds. So knowing
- * that the peer lived a few microseconds ago is as good as asking again.
+ * A process id can be reused, but not while the link's socket is open at both ends. This thread may
+ * be descheduled for milliseconds between any such check and the copy. So knowing that the peer
+ * lived a few microseconds ago is as good as asking the kernel again.
  */
 static bool peer_just_seen(fr_shm_link *shm, uint64_t seen_at)
 {
     uint64_t now = fr_now();
     if (now - fr_max(seen_at, shm->seen_at) < JUST_NOW)
         return true;
-    if (!peer_alive(shm))
+    if (fr_shm_peer_has_gone(&shm->ring.link))
         return false;
     shm->seen_at = now;
     return true;
@@ -96,9 +88,9 @@ bool fr_direct_can_get(fr_link *link)
     if (!address)
         return false;
     uint64_t found = 0;
+    pid_t pid = link->caps.peer_pid;
     bool works = allowed_by_settings(shm) &&
-                 copy_across(process_vm_readv, shm->ring.link.caps.peer_pid, &found, address,
-                             sizeof found) &&
+                 copy_across(process_vm_readv, pid, &found, address, sizeof found) &&
                  found == shm->ring.theirs->proof;
     shm->reading = works ? FR_ACCESS_ALLOWED : FR_ACCESS_DENIED;
     return works;
@@ -192,15 +184,16 @@ uint32_t fr_direct_share(fr_link *link, size_t length)
 static bool read_chunk(fr_link *link, const fr_transfer *get, size_t offset, size_t size)
 {
     size = fr_min(size, get->length - offset);
+    char *to = get->data + offset;
     fr_shm_link *shm = as_shm(link);
-    if (shm) { /* one call reads one process, and the proof shows that it was the peer */
-        const fr_guard proof = {.address = shm->ring.theirs->proof_address,
-                                .value = shm->ring.theirs->proof};
-        return read_guarded(shm, get->data + offset, get->address + offset, size, &proof) ==
-               FR_TRANSFER_DONE;
+    if (!shm) {
+        fr_copy_long(to, (const char *)get->address + offset, size);
+        return true;
     }
-    fr_copy_long(get->data + offset, (const char *)get->address + offset, size);
-    return true;
+    /* One call reads one process, and finding the proof there shows that it was the peer. */
+    const fr_segment_side *theirs = shm->ring.theirs;
+    const fr_guard proof = {.address = theirs->proof_address, .value = theirs->proof};
+    return read_guarded(shm, to, get->address + offset, size, &proof) == FR_TRANSFER_DONE;
 }
 
 /* What was read counts only if the sender had not withdrawn its buffer afterwards. */
@@ -267,7 +260,7 @@ static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
     if (claimed) {
         size_t offset = (chunk_count(length) - 1 - written) * chunk_size(length);
         size_t size = fr_min(chunk_size(length), length - offset);
-        if (!copy_across(process_vm_writev, shm->ring.link.caps.peer_pid, put->data + offset,
+        if (!copy_across(process_vm_writev, link->caps.peer_pid, put->data + offset,
                          put->address + offset, size)) {
             shm->writing = FR_ACCESS_DENIED;
             slot->spoilt = true;
@@ -286,30 +279,25 @@ void fr_direct_withdraw(fr_link *link)
 
 bool fr_direct_is_copying(fr_link *link)
 {
-    fr_shm_link *shm = (fr_shm_link *)link;
-    return shm->ring.theirs->writing && peer_alive(shm);
+    return ((fr_ring_link *)link)->theirs->writing && !fr_shm_peer_has_gone(link);
 }
 
 /* One-sided copies */
 
 /*
- * Looking at the guard takes a system call, so a recent look is trusted while the era stands. The
+ * Looking at the guard takes a system call, so a recent look is trusted while the epoch stands. The
  * guard also shows that the process is the peer, and that knowledge is what goes stale.
  */
 static fr_transfer_result check_guard(fr_shm_link *shm, const fr_guard *guard)
 {
-    uint64_t era = shm->gate->era, now = fr_now(); /* both from before the look */
-    if (guard->address == shm->standing.address && guard->value == shm->standing.value &&
-        era == shm->standing.era && now - shm->standing.at < JUST_NOW)
+    uint64_t epoch = shm->gate->epoch, now = fr_now(); /* both from before the look */
+    if (guard->address == shm->valid.address && guard->value == shm->valid.value &&
+        epoch == shm->valid.epoch && now - shm->valid.at < JUST_NOW)
         return FR_TRANSFER_DONE;
     char nothing = 0;
     fr_transfer_result result = read_guarded(shm, &nothing, 0, 0, guard);
-    if (result == FR_TRANSFER_DONE) {
-        shm->standing.address = guard->address;
-        shm->standing.value = guard->value;
-        shm->standing.era = era;
-        shm->standing.at = now;
-    }
+    if (result == FR_TRANSFER_DONE)
+        shm->valid = (fr_valid_guard){guard->address, guard->value, epoch, now};
     return result;
 }
 

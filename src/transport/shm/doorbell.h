@@ -8,7 +8,6 @@
 #define FR_TRANSPORT_SHM_DOORBELL_H
 
 #include <stdatomic.h>
-#include <stdint.h>
 #include <sys/types.h>
 
 #include "base/compiler.h"

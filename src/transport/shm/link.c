@@ -5,19 +5,17 @@
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <unistd.h>
 
 #include "base/descriptor.h"
 #include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/socketless.h"
 
 /* Anyone on the host can list socket names, so nothing of the secret goes into them. */
 bool fr_shm_name_door(const fr_shm *shm, bool by_folder, uint64_t id, fr_door_address *address)
 {
     *address = (fr_door_address){.name.sun_family = AF_UNIX};
-    const char *folder = shm->rings->transports->settings->shm_dir;
+    const char *folder = shm->transport.transports->settings->shm_dir;
     char *path = address->name.sun_path;
     size_t room = sizeof address->name.sun_path;
     int length = by_folder ? snprintf(path, room, "%s/ferrule-%016" PRIx64, folder, id)
@@ -108,7 +106,7 @@ static void shm_close(fr_link *base)
     fr_shm_link_free(link);
 }
 
-static bool peer_has_gone(fr_link *base)
+bool fr_shm_peer_has_gone(fr_link *base)
 {
     fr_shm_link *link = (fr_shm_link *)base;
     if (base->connecting || (link->socket.fd >= 0 && !fr_fd_poll(link->socket.fd, POLLRDHUP, 0)))
@@ -118,7 +116,7 @@ static bool peer_has_gone(fr_link *base)
 
 static const fr_link_ops shm_ops = {.send = fr_ring_link_send,
                                     .write = fr_ring_link_write,
-                                    .peer_has_gone = peer_has_gone,
+                                    .peer_has_gone = fr_shm_peer_has_gone,
                                     .close = shm_close,
                                     .put = fr_direct_put,
                                     .get = fr_direct_get,
@@ -146,7 +144,8 @@ static const fr_link_caps shm_caps = {.ucx_name = "posix",
 fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const fr_identity *peer,
                                 bool by_folder)
 {
-    fr_shm_link *link = fr_ring_set_reserve(shm->rings, 1) ? calloc(1, sizeof *link) : NULL;
+    fr_ring_set *rings = shm->transport.transports->rings;
+    fr_shm_link *link = fr_ring_set_reserve(rings, 1) ? calloc(1, sizeof *link) : NULL;
     fr_segment *segment = link ? fr_segment_map(memfd) : NULL;
     if (!segment) {
         free(link);
@@ -158,11 +157,10 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
              peer->pid);
     link->ring.wake_peer = wake_peer;
     link->socket = (fr_watch){.fd = fd, .ready = socket_ready};
-    fr_ring_link_init(&link->ring, shm->rings, segment, side, peer);
+    fr_ring_link_init(&link->ring, segment, side, peer);
 
     link->shm = shm;
-    link->peer_id = peer->id;
-    link->peer_doorbell_memfd = peer->doorbell_memfd;
+    link->peer = *peer;
     link->by_folder = by_folder;
     fr_list_init(&link->socketless_node);
     link->ring.mine->has_door = by_folder ? shm->folder.open : shm->abstract.open;
@@ -175,9 +173,9 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
 bool fr_shm_link_find_doorbell(fr_shm_link *link)
 {
     fr_ring_link *ring = &link->ring;
+    pid_t pid = ring->link.caps.peer_pid;
     if (!ring->peer_doorbell)
-        ring->peer_doorbell = fr_doorbell_map(link->ring.link.caps.peer_pid,
-                                              link->peer_doorbell_memfd, link->peer_id);
+        ring->peer_doorbell = fr_doorbell_map(pid, link->peer.doorbell_memfd, link->peer.id);
     ring->mine->cannot_ring = !ring->peer_doorbell;
     return ring->peer_doorbell;
 }

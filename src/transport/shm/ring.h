@@ -12,7 +12,6 @@
 #ifndef FR_TRANSPORT_SHM_RING_H
 #define FR_TRANSPORT_SHM_RING_H
 
-#include <assert.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
@@ -102,6 +101,12 @@ FR_INLINE size_t fr_record_span(size_t length)
     return fr_align_up(sizeof(fr_record) + length, FR_CACHE_LINE);
 }
 
+/* How many bytes come before the frame's own. */
+FR_INLINE size_t fr_record_prefix(fr_record_kind kind)
+{
+    return kind == FR_RECORD_FIRST ? sizeof(uint64_t) : 0;
+}
+
 FR_INLINE uint64_t fr_ring_next_lap(uint64_t position)
 {
     return (position | (FR_RING_SIZE - 1)) + 1;
@@ -157,8 +162,8 @@ FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
     for (uint64_t at = writer->position; at < end; at += FR_CACHE_LINE)
         atomic_store_explicit(&fr_ring_at(base, at)->word, 0, memory_order_relaxed);
     writer->claimed_to = end;
-    uint64_t ahead = end + FR_RING_CLAIM / 2,
-             last = fr_min(ahead + FR_RING_CLAIM, writer->clear_to);
+    uint64_t ahead = end + FR_RING_CLAIM / 2;
+    uint64_t last = fr_min(ahead + FR_RING_CLAIM, writer->clear_to);
     for (; ahead < last; ahead += FR_CACHE_LINE)
         fr_prefetch_to_write(fr_ring_at(base, ahead));
 }
@@ -206,6 +211,14 @@ static inline bool fr_ring_could_fit(fr_ring_writer *writer, size_t length)
     return fr_ring_start_for(writer, length) + fr_record_span(length) < fr_ring_free_to(writer);
 }
 
+/* Has the reader jump to a later line of this lap, or to the start of the next. */
+FR_INLINE void fr_ring_skip_to(fr_ring_writer *writer, uint64_t position)
+{
+    fr_ring_clear_lookalike(writer, position);
+    fr_ring_stamp_record(writer, FR_RECORD_SKIP, position % FR_RING_SIZE / FR_CACHE_LINE);
+    writer->position = position;
+}
+
 /* The slow half of fr_ring_has_room(): consults the reader, and skips if it must. */
 static inline bool fr_ring_make_room(fr_ring_writer *writer, size_t length)
 {
@@ -214,10 +227,8 @@ static inline bool fr_ring_make_room(fr_ring_writer *writer, size_t length)
     if (start + fr_record_span(length) >= free_to)
         return false;
     if (start != writer->position) {
-        fr_ring_clear_lookalike(writer, start);
-        fr_ring_stamp_record(writer, FR_RECORD_SKIP, 0);
         writer->last_lap = writer->position % FR_RING_SIZE + FR_CACHE_LINE;
-        writer->position = start;
+        fr_ring_skip_to(writer, start);
     }
     writer->clear_to = fr_min(free_to, start - start % FR_RING_SIZE + writer->width);
     return true;

@@ -1,6 +1,4 @@
-#include "transport/shm/ring_link.h"
-
-#include "transport/shm/bypass.h"
+#include "transport/shm/ring_bypass.h"
 
 /*
  * The sleeper sets its flag and then looks at the ring; we changed the ring and now look at the
@@ -31,30 +29,31 @@ FR_NOINLINE void *fr_ring_link_announce(fr_link *base)
     return NULL;
 }
 
-void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
-                       const fr_identity *peer)
+void fr_ring_link_init(fr_ring_link *link, fr_segment *segment, int side, const fr_identity *peer)
 {
+    fr_transports *transports = link->link.transport->transports;
     link->link.caps.send_limit = FR_RECORD_MAX;
     link->link.caps.local = link->link.caps.writes_in_place = true;
     link->link.device = "memory";
-    link->link.events = &set->transports->events;
-    link->set = set;
-    link->deliver = set->transports->events.frame;
+    link->link.events = &transports->events;
+    link->set = transports->rings;
+    link->deliver = transports->events.frame;
     link->segment = segment;
     link->mine = &segment->sides[side];
     link->theirs = &segment->sides[!side];
     link->peer_sleeps = peer->flags & FR_WORKER_SLEEPS;
-    uint64_t setting = set->transports->settings->shm_bypass;
-    bool may_bypass = !link->link.caps.loopback && fr_bypass_chosen(setting);
-    link->minds_distance = may_bypass && setting == FR_AUTO;
-    link->bypass_from = may_bypass && !link->minds_distance ? FR_BYPASS_FROM : SIZE_MAX;
+    link->end_status = UCS_ERR_CONNECTION_RESET;
+    link->end_cause = "it has closed the connection or exited";
+    link->bypass_from = SIZE_MAX;
+    if (!link->link.caps.loopback)
+        fr_ring_bypass_init(link, transports->settings->shm_bypass);
     link->shuttle = fr_shuttle_open(segment->shuttle, side);
     link->writer = (fr_ring_writer){.base = segment->rings[side],
                                     .width = FR_RING_NARROW,
                                     .reader_position = &link->theirs->read_position};
     link->reader =
         (fr_ring_reader){.base = segment->rings[!side], .published = &link->mine->read_position};
-    fr_ring_set_add(set, link);
+    fr_ring_set_add(link);
 }
 
 void fr_ring_link_fini(fr_ring_link *link)

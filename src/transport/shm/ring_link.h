@@ -7,13 +7,9 @@
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
 
-#include "transport/shm/distance.h"
 #include "transport/shm/doorbell.h"
 #include "transport/shm/segment.h"
 #include "transport/transport.h"
-
-/* No shorter record is worth the wait for memory. */
-#define FR_BYPASS_FROM ((size_t)14 * FR_CACHE_LINE)
 
 typedef enum {
     FR_RING_PINNED, /* always polled: its peer cannot ring, or has gone */
@@ -89,13 +85,13 @@ typedef struct fr_ring_link {
     uint64_t reviewed_read; /* the positions at the last review */
     uint64_t reviewed_write;
     uint64_t widened_at; /* the writer's position when the ring became wide */
-    bool minds_distance; /* to choose `bypass_from` */
-    fr_distance distance;
+    bool times_reader;   /* to choose `bypass_from` */
+    int distance;        /* the evidence that the reader is on another die */
     uint64_t timed_at;   /* the writer's position at the last timing */
     uint64_t stalled_at; /* the reader's position when it was last waited for in vain */
     size_t overflow; /* how far beyond its narrow part the ring has been touched by overflowing */
     bool hung_up;
-    ucs_status_t end_status; /* with `end_cause`, if the peer has not simply gone */
+    ucs_status_t end_status; /* with `end_cause`: what to report once it has hung up */
     const char *end_cause;
     void (*wake_peer)(struct fr_ring_link *link);
 } fr_ring_link;
@@ -104,8 +100,7 @@ typedef struct fr_ring_link {
  * The caller has reserved a place in the set. It supplies `link.ops`, built from the next three
  * functions, `wake_peer` and `peer_doorbell`.
  */
-void fr_ring_link_init(fr_ring_link *link, fr_ring_set *set, fr_segment *segment, int side,
-                       const fr_identity *peer);
+void fr_ring_link_init(fr_ring_link *link, fr_segment *segment, int side, const fr_identity *peer);
 bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
                        size_t body_length);
 unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
@@ -147,9 +142,14 @@ FR_INLINE bool fr_ring_link_must_announce(const fr_link *base)
 /* Wakes the peer if it sleeps for this reason, one of FR_WAKE_*. */
 void fr_ring_link_wake(fr_ring_link *link, unsigned reason);
 
-/* Tells a peer that is not polling of records just written, and polls for its answer. Returns null.
- */
+/* Announces new records: rings the doorbell and wakes the peer, as each is needed. Returns null. */
 void *fr_ring_link_announce(fr_link *base);
+
+FR_INLINE void fr_ring_link_announce_if_due(fr_link *base)
+{
+    if (fr_ring_link_must_announce(base))
+        fr_ring_link_announce(base);
+}
 
 /* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
 bool fr_ring_link_widen(fr_link *base);
@@ -191,7 +191,7 @@ void fr_ring_set_destroy(fr_ring_set *set);
 
 /* Makes sure that one or two links can be added. Returns false without memory. */
 bool fr_ring_set_reserve(fr_ring_set *set, unsigned links);
-void fr_ring_set_add(fr_ring_set *set, fr_ring_link *link);
+void fr_ring_set_add(fr_ring_link *link);
 void fr_ring_set_remove(fr_ring_link *link);
 
 /* The busy parts of the next function. */

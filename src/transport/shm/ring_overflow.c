@@ -61,11 +61,8 @@ static bool overflow(fr_ring_link *link)
     size_t end = start + fr_record_span(link->room_wanted) + OVERFLOW_STEP;
     if (end > FR_RING_SIZE || !afford(link, end))
         return false;
-    if (start != offset) {
-        fr_ring_clear_lookalike(writer, lap + start);
-        fr_ring_stamp_record(writer, FR_RECORD_SKIP, start / FR_CACHE_LINE);
-        writer->position = lap + start;
-    }
+    if (start != offset)
+        fr_ring_skip_to(writer, lap + start);
     writer->clear_to = lap + end;
     return true;
 }
@@ -75,8 +72,7 @@ FR_NOINLINE bool fr_ring_link_insist(fr_ring_link *link)
 {
     if (link->link.connecting || link->hung_up)
         return false;
-    if (fr_ring_link_must_announce(&link->link))
-        fr_ring_link_announce(&link->link);
+    fr_ring_link_announce_if_due(&link->link);
     return wait_for_reader(link) || (link->writer.width != FR_RING_VAST && overflow(link));
 }
 

@@ -23,14 +23,6 @@ static void end_link(fr_ring_link *link, ucs_status_t status, const char *cause)
     link->link.events->ended(link->link.owner, status, cause);
 }
 
-static void end_as_hung_up(fr_ring_link *link)
-{
-    if (link->end_cause)
-        end_link(link, link->end_status, link->end_cause);
-    else
-        end_link(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
-}
-
 static void end_as_malformed(fr_ring_link *link)
 {
     end_link(link, UCS_ERR_IO_ERROR, "its shared memory holds a malformed record");
@@ -227,7 +219,7 @@ FR_NOINLINE unsigned fr_ring_set_read_out(fr_ring_set *set)
         } else if (fr_shuttle_peek(&link->shuttle, &link->reader, &word)) {
             count += fr_ring_link_read_shuttle(link, word);
         } else {
-            end_as_hung_up(link);
+            end_link(link, link->end_status, link->end_cause);
             count++;
         }
     }

@@ -113,9 +113,7 @@ fr_ring_set *fr_ring_set_create(fr_transports *transports)
     if (!set)
         return NULL;
     *set = (fr_ring_set){.transports = transports, .doorbell = &set->private_doorbell};
-    fr_list_init(&set->polled);
-    fr_list_init(&set->ending);
-    fr_list_init(&set->cold);
+    FR_LISTS_INIT(&set->polled, &set->ending, &set->cold);
     return set;
 }
 
@@ -126,8 +124,10 @@ void fr_ring_set_destroy(fr_ring_set *set)
     free(set);
 }
 
-static bool grow_slots(fr_ring_set *set)
+bool fr_ring_set_reserve(fr_ring_set *set, unsigned links)
 {
+    if (set->link_count + links <= set->slot_count)
+        return true;
     unsigned count = set->slot_count ? 2 * set->slot_count : MOST_HOT;
     fr_ring_link **slots =
         (fr_ring_link **)realloc((void *)set->slots, count * sizeof(fr_ring_link *));
@@ -139,13 +139,9 @@ static bool grow_slots(fr_ring_set *set)
     return true;
 }
 
-bool fr_ring_set_reserve(fr_ring_set *set, unsigned links)
+void fr_ring_set_add(fr_ring_link *link)
 {
-    return set->link_count + links <= set->slot_count || grow_slots(set);
-}
-
-void fr_ring_set_add(fr_ring_set *set, fr_ring_link *link)
-{
+    fr_ring_set *set = link->set;
     while (set->slots[set->first_free_slot])
         set->first_free_slot++;
     link->slot = set->first_free_slot;

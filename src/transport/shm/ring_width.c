@@ -2,7 +2,7 @@
  * How much of its ring a link uses, and whether its records bypass the cache. Both are decided
  * when the writer runs out of room, and so at least once a lap.
  */
-#include "transport/shm/ring_link.h"
+#include "transport/shm/ring_bypass.h"
 
 /* These bound a worker's memory when it talks to many. */
 enum {
@@ -14,7 +14,6 @@ enum {
 #define VAST_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
 #define VAST_AFTER (32 * FR_RING_SIZE)        /* laps that show it worth touching so many pages */
 #define ONE_WAY_RATIO 4
-#define TIMING_STRIDE (32 * FR_KIB) /* in positions, so that every lap has a timing */
 
 bool fr_ring_link_widen(fr_link *base)
 {
@@ -59,17 +58,6 @@ static void widen_if_busy(fr_ring_link *link, size_t length)
     }
 }
 
-/* The reader's position shows how far away it is, if it has been stored since we last loaded it. */
-static void time_reader(fr_ring_link *link)
-{
-    fr_ring_writer *writer = &link->writer;
-    if (writer->position - link->timed_at >= TIMING_STRIDE &&
-        fr_distance_measure(&link->distance, writer->reader_position, &writer->reader_seen_at)) {
-        link->timed_at = writer->position;
-        link->bypass_from = fr_distance_is_far(link->distance) ? FR_BYPASS_FROM : SIZE_MAX;
-    }
-}
-
 /*
  * Writing a line that is still in the reader's own cache is slow. In a vast ring, that cache has
  * passed each line on to the shared one before it is written again. Its pages take milliseconds to
@@ -91,15 +79,15 @@ FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
     link->room_wanted = length;
     if (link->link.connecting || link->hung_up)
         return false;
-    if (link->minds_distance && length >= FR_BYPASS_FROM)
-        time_reader(link);
+    if (link->times_reader && length >= FR_BYPASS_FROM)
+        fr_ring_bypass_time_reader(link);
     if (writer->width == FR_RING_WIDE && length >= VAST_FROM)
         make_vast_if_busy(link, length);
     if (writer->width == FR_RING_NARROW && fr_ring_at_edge(writer, length))
         widen_if_busy(link, length);
     if (!fr_ring_make_room(writer, length))
         return false;
-    writer->clear_to =
-        fr_min(writer->clear_to, writer->position + FR_RING_WIDE); /* come back soon */
+    /* A vast ring, too, is to come back here often. */
+    writer->clear_to = fr_min(writer->clear_to, writer->position + FR_RING_WIDE);
     return true;
 }

@@ -65,15 +65,14 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
     if (fr_unlikely(length > FR_RECORD_MAX ||
                     !write_whole(link, &(fr_frame){head, head_length, body, body_length, false})))
         return false;
-    if (fr_ring_link_must_announce(base))
-        fr_ring_link_announce(base);
+    fr_ring_link_announce_if_due(base);
     return true;
 }
 
 /* The first piece of a frame is preceded by its `total` length. */
 static bool write_piece(fr_ring_link *link, fr_record_kind kind, fr_frame piece, uint64_t total)
 {
-    size_t prefix = kind == FR_RECORD_FIRST ? sizeof total : 0;
+    size_t prefix = fr_record_prefix(kind);
     size_t length = prefix + piece.head_length + piece.body_length;
     if (length >= link->bypass_from)
         return fr_ring_bypass_write(link, kind, piece, total);
@@ -104,9 +103,8 @@ static bool write_pieces(fr_ring_link *link, const fr_frame *frame)
     size_t *written = &link->link.written;
     do {
         fr_record_kind kind = *written ? FR_RECORD_MORE : FR_RECORD_FIRST;
-        size_t left = total - *written;
-        size_t length =
-            fr_min(left, piece_length(link, total) + (*written ? 0 : FR_FIRST_LINE - sizeof total));
+        size_t most = piece_length(link, total) + (*written ? 0 : FR_FIRST_LINE - sizeof total);
+        size_t length = fr_min(total - *written, most);
         if (!write_piece(link, kind, fr_frame_piece(frame, *written, length), total))
             return false;
         *written += length;
@@ -136,8 +134,7 @@ bool fr_ring_link_send_piece(fr_link *base, const fr_frame *whole, size_t *offse
     if (!write_piece(link, FR_RECORD_WHOLE, piece, whole->body_length))
         return false;
     *offset += piece.body_length;
-    if (fr_ring_link_must_announce(base))
-        fr_ring_link_announce(base);
+    fr_ring_link_announce_if_due(base);
     return true;
 }
 
@@ -165,7 +162,7 @@ unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned coun
             break;
     }
     base->blocked = done < count;
-    if (link->writer.position != start && fr_ring_link_must_announce(base))
-        fr_ring_link_announce(base);
+    if (link->writer.position != start)
+        fr_ring_link_announce_if_due(base);
     return done;
 }

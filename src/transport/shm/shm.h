@@ -15,6 +15,7 @@
 #ifndef FR_TRANSPORT_SHM_SHM_H
 #define FR_TRANSPORT_SHM_SHM_H
 
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include "mem/gate.h"
@@ -32,7 +33,6 @@ typedef struct {
 
 struct fr_shm {
     fr_transport transport;
-    fr_ring_set *rings;
     fr_shm_door abstract; /* for this network namespace */
     fr_shm_door folder;   /* for whoever shares FERRULE_SHM_DIR */
     struct sockaddr_un folder_address;
@@ -63,14 +63,18 @@ typedef enum {
     FR_ACCESS_DENIED,
 } fr_access;
 
+/* The guard that was last found valid, with the gate's epoch and the time just before that. */
+typedef struct {
+    uint64_t address, value, epoch, at;
+} fr_valid_guard;
+
 typedef struct {
     fr_ring_link ring;
     fr_watch socket;
     fr_shm *shm;
     struct fr_introduction *introduction; /* while the dialler still holds the memfd */
-    uint64_t peer_id;
-    int peer_doorbell_memfd; /* in its process */
-    bool by_folder;          /* the two workers' doors are in FERRULE_SHM_DIR */
+    fr_identity peer;
+    bool by_folder; /* the two workers' doors are in FERRULE_SHM_DIR */
     fr_list socketless_node;
 
     fr_delegation delegation;
@@ -78,9 +82,7 @@ typedef struct {
     /* For direct.c. */
     uint64_t proof;
     uint64_t seen_at; /* when the peer was last known to be alive */
-    struct {          /* the guard that was last found standing */
-        uint64_t address, value, era, at;
-    } standing;
+    fr_valid_guard valid;
     fr_gate *gate; /* the peer's, once a put or a get has needed it */
     fr_gate_slot *gate_slot;
     fr_access reading, writing;
@@ -115,6 +117,8 @@ bool fr_shm_link_watch(fr_shm_link *link);
  */
 bool fr_shm_link_find_doorbell(fr_shm_link *link);
 
+bool fr_shm_peer_has_gone(fr_link *base);
+
 /* Frees a link without a word to the peer. */
 void fr_shm_link_free(fr_shm_link *link);
 
@@ -125,9 +129,21 @@ void fr_shm_link_hang_up(fr_shm_link *link);
 void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said);
 void fr_shm_dial_cancel(fr_shm_link *link);
 
+void fr_socketless_init(fr_shm *shm);
+
+/* Closes the link's socket. Each worker must be able to reach the other's listening socket. */
+void fr_socketless_begin(fr_shm_link *link);
+void fr_socketless_wake_peer(const fr_shm_link *link);
+bool fr_socketless_peer_has_gone(const fr_shm_link *link);
+
+static inline bool fr_shm_connect(int fd, const fr_door_address *address)
+{
+    return connect(fd, (const void *)&address->name, address->length) == 0;
+}
+
 static inline fr_poller *fr_shm_poller(const fr_shm *shm)
 {
-    return &shm->rings->transports->poller;
+    return &shm->transport.transports->poller;
 }
 
 #endif

@@ -1,16 +1,19 @@
-#include "transport/shm/socketless.h"
-
+/*
+ * Shared-memory links that hold no descriptor.
+ *
+ * A host with hundreds of ranks would run each of them out of descriptors. So past half of
+ * `ulimit -n`, a new link closes its socket, and the peer's listening socket stands in: connecting
+ * to it wakes the peer, and the peer lives for as long as it exists. An orderly close shows in the
+ * segment. Frames move as fast as ever, but a wake-up costs more, and a timer notices the end.
+ */
 #include <errno.h>
-#include <sys/socket.h>
 
 #include "base/descriptor.h"
+#include "transport/shm/shm.h"
 
 /* This also bounds the delay of a wake-up for which there was no descriptor. */
 #define CHECK_PERIOD (100 * FR_MILLISECOND)
-
-enum {
-    DOORS_PER_CHECK = 32
-};
+#define PEERS_PER_CHECK 32
 
 static int open_for_a_moment(int type)
 {
@@ -27,10 +30,10 @@ static void close_again(int fd)
 void fr_socketless_wake_peer(const fr_shm_link *link)
 {
     fr_door_address door;
-    fr_shm_name_door(link->shm, link->by_folder, link->peer_id, &door);
+    fr_shm_name_door(link->shm, link->by_folder, link->peer.id, &door);
     int fd = open_for_a_moment(SOCK_STREAM);
     if (fd >= 0) /* if this fails, the peer has connections to accept or has gone */
-        (void)connect(fd, (const void *)&door.name, door.length);
+        fr_shm_connect(fd, &door);
     close_again(fd);
 }
 
@@ -41,12 +44,11 @@ void fr_socketless_wake_peer(const fr_shm_link *link)
 static bool door_has_gone(const fr_shm_link *link)
 {
     fr_door_address door;
-    fr_shm_name_door(link->shm, link->by_folder, link->peer_id, &door);
+    fr_shm_name_door(link->shm, link->by_folder, link->peer.id, &door);
     int fd = open_for_a_moment(link->by_folder ? SOCK_DGRAM : SOCK_STREAM);
     bool gone = false;
     if (fd >= 0 && link->by_folder)
-        gone = connect(fd, (const void *)&door.name, door.length) != 0 &&
-               (errno == ECONNREFUSED || errno == ENOENT);
+        gone = !fr_shm_connect(fd, &door) && (errno == ECONNREFUSED || errno == ENOENT);
     else if (fd >= 0)
         gone = bind(fd, (const void *)&door.name, door.length) == 0;
     close_again(fd);
@@ -73,10 +75,10 @@ static void check_doors(fr_shm *shm)
 {
     fr_list checked;
     fr_list_init(&checked);
-    for (int doors = 0; doors < DOORS_PER_CHECK && !fr_list_empty(&shm->socketless); doors++) {
-        uint64_t id = link_at(shm->socketless.next)->peer_id;
+    for (int doors = 0; doors < PEERS_PER_CHECK && !fr_list_empty(&shm->socketless); doors++) {
+        uint64_t id = link_at(shm->socketless.next)->peer.id;
         bool gone = door_has_gone(link_at(shm->socketless.next));
-        while (!fr_list_empty(&shm->socketless) && link_at(shm->socketless.next)->peer_id == id) {
+        while (!fr_list_empty(&shm->socketless) && link_at(shm->socketless.next)->peer.id == id) {
             if (gone)
                 fr_shm_link_hang_up(link_at(shm->socketless.next));
             else

@@ -1,10 +1,9 @@
 #include <errno.h>
-#include <sys/socket.h>
 
 #include "base/descriptor.h"
 #include "base/memfd.h"
 #include "base/system.h"
-#include "transport/shm/socketless.h"
+#include "transport/shm/shm.h"
 
 static const char *kernel_obstacle(void)
 {
@@ -45,7 +44,6 @@ static void list_devices(const fr_resources *resources, const fr_finding *findin
 static ucs_status_t open_transport(fr_transport *transport)
 {
     fr_shm *shm = (fr_shm *)transport;
-    shm->rings = transport->transports->rings;
     fr_socketless_init(shm);
     ucs_status_t status = transport->finding->obstacle ? UCS_OK : fr_shm_listen(shm);
     if (shm->abstract.open || shm->folder.open)
