@@ -54,7 +54,7 @@ static bool take(fr_gate_slot *slot)
     return !error;
 }
 
-/* We store the token and then look at the epoch; the owner does the reverse. One sees the other. */
+/* We store the token and then load the epoch; the owner does the reverse. One sees the other. */
 fr_gate_slot *fr_gate_enter(fr_gate *gate, uint64_t token, uint64_t hint)
 {
     for (;; hint++) {

@@ -24,9 +24,8 @@ typedef struct {
 } fr_gate_slot;
 
 typedef struct {
-    uint64_t identity; /* random */
-    _Atomic uint64_t
-        epoch; /* grows at each unmapping, so that a peer can tell that there was none */
+    uint64_t identity;      /* random */
+    _Atomic uint64_t epoch; /* counts unmappings, so that a peer can tell that there was none */
     fr_gate_slot slots[FR_GATE_SLOTS];
 } fr_gate;
 
@@ -39,7 +38,7 @@ void fr_gate_drain(fr_gate *gate, uint64_t token);
 /* For a peer. Null if the owner's descriptor cannot be had, or is not that gate's. */
 fr_gate *fr_gate_map(pid_t owner, int memfd, uint64_t identity);
 
-/* The caller then checks that the token still stands. Callers should differ in `hint`. */
+/* The caller then checks that the token is still valid. Callers should differ in `hint`. */
 fr_gate_slot *fr_gate_enter(fr_gate *gate, uint64_t token, uint64_t hint);
 void fr_gate_leave(fr_gate_slot *slot);
 

@@ -1,7 +1,7 @@
 /*
  * Links from a worker to itself.
  *
- * They are rings in private memory rather than direct calls, so that a send to oneself runs no
+ * They are rings in anonymous memory rather than direct calls, so that a send to oneself runs no
  * callback and behaves like any other.
  */
 #include <stdlib.h>

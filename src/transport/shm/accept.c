@@ -1,4 +1,4 @@
-/* A worker's Unix sockets, and accepting the links that come by them. */
+/* A worker's listening Unix sockets, and turning their incoming connections into links. */
 #include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -12,14 +12,15 @@
 #include "base/system.h"
 #include "transport/shm/shm.h"
 
-static fr_shm_door *door_of(const fr_incoming *incoming)
+static fr_shm_listener *listener_of(const fr_incoming *incoming)
 {
-    return fr_container_of(incoming->queue, fr_shm_door, queue);
+    return fr_container_of(incoming->queue, fr_shm_listener, queue);
 }
 
 static bool is_trusted(const fr_incoming *incoming)
 {
-    return fr_transports_trust(door_of(incoming)->shm->transport.transports, &incoming->greeting);
+    return fr_transports_trust(listener_of(incoming)->shm->transport.transports,
+                               &incoming->greeting);
 }
 
 /*
@@ -46,7 +47,7 @@ static ssize_t peek_hello(int fd, fr_shm_bare_hello *hello, int *memfd)
     return length;
 }
 
-/* The memfd of a bare hello. While the dialler keeps its socket, it keeps that number too. */
+/* The memfd of a bare hello. Its number is valid only while the dialler keeps its socket open. */
 static int borrow_memfd(int fd, const fr_shm_bare_hello *bare)
 {
     bool same_user;
@@ -60,15 +61,15 @@ static int borrow_memfd(int fd, const fr_shm_bare_hello *bare)
     return -1;
 }
 
-/* Returns the hello's length, as recv() does. Fails with EMFILE if only the memfd is wanting. */
-static ssize_t hear_hello(fr_incoming *incoming, int *memfd)
+/* Returns the hello's length, as recv() does. Fails with EMFILE if the memfd cannot be received. */
+static ssize_t receive_hello(fr_incoming *incoming, int *memfd)
 {
-    fr_shm_bare_hello heard = {0};
-    ssize_t length = peek_hello(incoming->watch.fd, &heard, memfd);
-    incoming->greeting = heard.hello;
-    if (length != sizeof heard || *memfd >= 0 || !is_trusted(incoming))
+    fr_shm_bare_hello hello = {0};
+    ssize_t length = peek_hello(incoming->watch.fd, &hello, memfd);
+    incoming->greeting = hello.hello;
+    if (length != sizeof hello || *memfd >= 0 || !is_trusted(incoming))
         return length;
-    *memfd = borrow_memfd(incoming->watch.fd, &heard);
+    *memfd = borrow_memfd(incoming->watch.fd, &hello);
     return *memfd < 0 && fr_errno_is_shortage(errno) ? -1 : length;
 }
 
@@ -78,7 +79,7 @@ static void consume_hello(int fd, size_t length)
     recv(fd, &hello, length, 0);
 }
 
-static void say(const fr_incoming *incoming, fr_greeting_kind kind)
+static void send_answer(const fr_incoming *incoming, fr_greeting_kind kind)
 {
     fr_greeting answer = fr_greeting_make(kind, &(fr_identity){0});
     send(incoming->watch.fd, &answer, sizeof answer, MSG_NOSIGNAL);
@@ -91,21 +92,21 @@ static void set_state(int memfd, unsigned state)
 }
 
 /*
- * The dialler may have sent already, and would take a bare hang-up for an orderly leaving. It is
- * told both ways, since it may have closed its socket.
+ * The dialler may have sent frames already, and would take a plain hang-up for an orderly close. It
+ * may also have closed its socket, so the refusal goes into the segment too.
  */
 static fr_greet_result refuse(const fr_incoming *incoming, int memfd)
 {
     set_state(memfd, FR_SIDE_REFUSED);
-    say(incoming, FR_GREET_REFUSE);
+    send_answer(incoming, FR_GREET_REFUSE);
     return FR_INCOMING_LEAVES;
 }
 
 /* Sets `*link_p` if the link has been taken. */
 static fr_greet_result admit(fr_incoming *incoming, int memfd, fr_shm_link **link_p)
 {
-    fr_shm *shm = door_of(incoming)->shm;
-    bool by_folder = door_of(incoming) == &shm->folder;
+    fr_shm *shm = listener_of(incoming)->shm;
+    bool by_folder = listener_of(incoming) == &shm->folder;
     fr_transports *transports = shm->transport.transports;
     int fd = fr_incoming_unwatch(incoming);
     fr_shm_link *link = fr_shm_link_create(shm, fd, memfd, 1, &incoming->greeting.from, by_folder);
@@ -130,18 +131,20 @@ static fr_greet_result admit(fr_incoming *incoming, int memfd, fr_shm_link **lin
     return admission == FR_LINK_LATER ? FR_INCOMING_POSTPONED : FR_INCOMING_LEAVES;
 }
 
-/* The memfd must have been closed, since the reserve may have paid for it. */
-static void welcome(fr_shm_link *link, size_t hello_length)
+/* The memfd must have been closed, since it may have taken a reserve descriptor. */
+static void finish_accepting(fr_shm_link *link, size_t hello_length)
 {
     int fd = link->socket.fd;
     consume_hello(fd, hello_length);
     link->ring.mine->state = FR_SIDE_OPEN;
-    /* The dialler may have let the link go cold, counting on us to ring. Without its socket, it
-     * finds out by its sweep. */
+    /*
+     * Wakes a dialler that waits for us to borrow its memfd, or that may have let the link go cold
+     * although we cannot ring its doorbell. One that has no socket finds out when it sweeps.
+     */
     if (!fr_shm_link_find_doorbell(link) || hello_length == sizeof(fr_shm_bare_hello))
         link->ring.wake_peer(&link->ring);
-    bool may_do_without = link->ring.mine->has_door && link->ring.theirs->has_door;
-    if (may_do_without && (!fr_fd_refill_reserve() || fr_fd_is_scarce(fd))) {
+    bool may_close_socket = link->ring.mine->listening && link->ring.theirs->listening;
+    if (may_close_socket && (!fr_fd_refill_reserve() || fr_fd_is_scarce(fd))) {
         fr_socketless_begin(link);
         fr_fd_refill_reserve();
     }
@@ -150,10 +153,10 @@ static void welcome(fr_shm_link *link, size_t hello_length)
 static fr_greet_result greet(fr_incoming *incoming)
 {
     int memfd;
-    ssize_t length = hear_hello(incoming, &memfd);
+    ssize_t length = receive_hello(incoming, &memfd);
     bool trusted = is_trusted(incoming);
     if (length < 0 && errno == EMFILE && trusted && fr_fd_spend_reserve())
-        length = hear_hello(incoming, &memfd);
+        length = receive_hello(incoming, &memfd);
     if (length < 0 && fr_errno_is_transient(errno) && !trusted) {
         bool same_user;
         fr_shm_peer_pid(incoming->watch.fd, &same_user);
@@ -171,7 +174,7 @@ static fr_greet_result greet(fr_incoming *incoming)
         result = FR_INCOMING_POSTPONED;
     } else if (bare) {
         consume_hello(incoming->watch.fd, (size_t)length);
-        say(incoming, FR_GREET_RESEND);
+        send_answer(incoming, FR_GREET_RESEND);
         result = FR_INCOMING_KNOWN;
     } else if (memfd >= 0) {
         fr_error("refused process %u: what it sent is not sealed shared memory",
@@ -179,31 +182,31 @@ static fr_greet_result greet(fr_incoming *incoming)
     }
     fr_fd_close(memfd);
     if (link)
-        welcome(link, (size_t)length);
+        finish_accepting(link, (size_t)length);
     return result;
 }
 
-static bool open_door(fr_shm *shm, fr_shm_door *door, const fr_door_address *address)
+static bool open_listener(fr_shm *shm, fr_shm_listener *listener, const fr_shm_address *address)
 {
     int fd = fr_socket(AF_UNIX, SOCK_STREAM);
     if (fd < 0 || bind(fd, (const void *)&address->name, address->length) != 0) {
         fr_fd_close(fd);
         return false;
     }
-    door->shm = shm;
-    door->open = fr_accept_queue_open(&door->queue, fr_shm_poller(shm), fd, greet);
-    door->queue.reserve_after = 0; /* a link can do without its socket */
-    return door->open;
+    listener->shm = shm;
+    listener->open = fr_accept_queue_open(&listener->queue, fr_shm_poller(shm), fd, greet);
+    listener->queue.reserve_after = 0; /* a link can do without its socket */
+    return listener->open;
 }
 
 static ucs_status_t open_folder(fr_shm *shm, const fr_transports *transports)
 {
     const char *folder = transports->settings->shm_dir;
-    fr_door_address address;
-    if (!fr_shm_name_door(shm, true, transports->self.id, &address))
+    fr_shm_address address;
+    if (!fr_shm_name_socket(shm, true, transports->self.id, &address))
         return fr_fail(UCS_ERR_INVALID_PARAM,
                        "FERRULE_SHM_DIR=%s is too long for a socket's name; 82 bytes fit", folder);
-    if (!open_door(shm, &shm->folder, &address)) {
+    if (!open_listener(shm, &shm->folder, &address)) {
         int error = errno;
         unlink(address.name.sun_path);
         return fr_fail(fr_errno_status(error), "cannot create a socket in FERRULE_SHM_DIR=%s: %s",
@@ -224,27 +227,28 @@ ucs_status_t fr_shm_listen(fr_shm *shm)
     else if (fr_errno_is_shortage(errno))
         return fr_system_failure("create a doorbell for shared memory");
 
-    fr_door_address address;
-    fr_shm_name_door(shm, false, transports->self.id, &address);
-    if (!open_door(shm, &shm->abstract, &address) && fr_errno_is_shortage(errno))
+    fr_shm_address address;
+    fr_shm_name_socket(shm, false, transports->self.id, &address);
+    if (!open_listener(shm, &shm->abstract, &address) && fr_errno_is_shortage(errno))
         return fr_system_failure("listen for shared-memory connections");
     return transports->settings->shm_dir[0] ? open_folder(shm, transports) : UCS_OK;
 }
 
-static fr_greet_result say_goodbye(fr_incoming *incoming)
+/* Tells a dialler that was never accepted that this worker has closed, and not died. */
+static fr_greet_result mark_closed(fr_incoming *incoming)
 {
     int memfd;
-    hear_hello(incoming, &memfd);
+    receive_hello(incoming, &memfd);
     if (is_trusted(incoming))
         set_state(memfd, FR_SIDE_CLOSED);
     fr_fd_close(memfd);
     return FR_INCOMING_LEAVES;
 }
 
-static void close_door(fr_shm_door *door)
+static void close_listener(fr_shm_listener *listener)
 {
-    fr_accept_queue_drain(&door->queue, say_goodbye);
-    fr_accept_queue_close(&door->queue);
+    fr_accept_queue_drain(&listener->queue, mark_closed);
+    fr_accept_queue_close(&listener->queue);
 }
 
 void fr_shm_close(fr_transport *transport)
@@ -252,10 +256,10 @@ void fr_shm_close(fr_transport *transport)
     fr_shm *shm = (fr_shm *)transport;
     fr_timer_stop(fr_shm_poller(shm), &shm->socketless_timer);
     if (shm->abstract.open)
-        close_door(&shm->abstract);
+        close_listener(&shm->abstract);
     if (shm->folder.open) {
         unlink(shm->folder_address.sun_path);
-        close_door(&shm->folder);
+        close_listener(&shm->folder);
     }
     free(shm->spare_log);
     int memfd = transport->transports->self.doorbell_memfd;

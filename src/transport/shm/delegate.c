@@ -9,7 +9,7 @@
 
 #define LOG_SIZE (64 * FR_KIB)
 
-/* A target that has read a frame this young is taken to be making progress. */
+/* A target that has read a frame at most this old is taken to be making progress. */
 #define RECENT FR_MILLISECOND
 
 /* How long the target has: a few times what taking the puts back would cost. */
@@ -21,7 +21,7 @@
 
 #define PUTS_PER_CALL 128
 
-/* Who is at work, in the high half of a segment's `next_put`. */
+/* Who is making a put, in the high half of a segment's `next_put`. */
 typedef enum {
     NOBODY,
     TARGET,
@@ -35,7 +35,7 @@ typedef struct {
     char data[];
 } entry;
 
-static uint64_t turn(uint32_t number, holder who)
+static uint64_t put_state(uint32_t number, holder who)
 {
     return (uint64_t)who << 32 | number;
 }
@@ -90,8 +90,7 @@ static bool make_room(fr_shm_link *shm, size_t length)
     return puts->end + entry_size(length) <= LOG_SIZE / 2;
 }
 
-/* A target is taken to be making progress if it has read the last put or probe, and that is recent.
- */
+/* Only if the target has read the last put, and lately. Otherwise a bare head goes, as a probe. */
 static bool is_worthwhile(fr_shm_link *shm, void *head, size_t head_length, size_t length)
 {
     fr_delegation *puts = &shm->delegation;
@@ -160,16 +159,16 @@ static bool take_back(fr_shm_link *shm, bool *refused)
     forget_before(puts, (uint32_t)*word);
     if (puts->first == puts->next)
         return true;
-    if (!atomic_compare_exchange_strong(word, &(uint64_t){turn(puts->first, NOBODY)},
-                                        turn(puts->first, INITIATOR)))
+    if (!atomic_compare_exchange_strong(word, &(uint64_t){put_state(puts->first, NOBODY)},
+                                        put_state(puts->first, INITIATOR)))
         return false;
     while (puts->first != puts->next && write_some(shm, refused))
         continue;
-    *word = turn(puts->first, NOBODY);
+    *word = put_state(puts->first, NOBODY);
     return true;
 }
 
-static void insist(fr_shm_link *shm, bool *refused)
+static void take_back_all(fr_shm_link *shm, bool *refused)
 {
     fr_delegation *puts = &shm->delegation;
     while (!take_back(shm, refused)) {
@@ -186,7 +185,7 @@ static void insist(fr_shm_link *shm, bool *refused)
     }
 }
 
-/* Until then the word is left alone, since each look takes its line from the target. */
+/* Leaves `next_put` alone until the puts are due: each load takes its line from the target. */
 static bool is_overdue(fr_shm_link *shm)
 {
     fr_delegation *puts = &shm->delegation;
@@ -208,7 +207,7 @@ uint32_t fr_delegate_collect(fr_link *link, bool all, bool *refused)
     fr_shm_link *shm = (fr_shm_link *)link;
     fr_delegation *puts = &shm->delegation;
     if (all)
-        insist(shm, refused);
+        take_back_all(shm, refused);
     else if (target_has_read(shm) || is_overdue(shm))
         take_back(shm, refused);
     if (puts->collected != puts->first) {
@@ -227,13 +226,13 @@ uint32_t fr_delegate_collect(fr_link *link, bool all, bool *refused)
 fr_claim fr_delegate_claim(fr_link *link, uint32_t number)
 {
     fr_ring_link *ring = (fr_ring_link *)link;
-    uint64_t found = turn(number, NOBODY);
-    if (fr_likely(
-            atomic_compare_exchange_strong(&ring->mine->next_put, &found, turn(number, TARGET))))
+    uint64_t found = put_state(number, NOBODY);
+    if (fr_likely(atomic_compare_exchange_strong(&ring->mine->next_put, &found,
+                                                 put_state(number, TARGET))))
         return FR_CLAIM_MINE;
     if ((int32_t)((uint32_t)found - number) > 0)
         return FR_CLAIM_MADE;
-    if (found != turn(number, INITIATOR))
+    if (found != put_state(number, INITIATOR))
         return FR_CLAIM_INVALID;
     return ring->hung_up ? FR_CLAIM_MINE : FR_CLAIM_WAIT;
 }
@@ -244,5 +243,5 @@ void fr_delegate_finish(fr_link *link, uint32_t number, bool refused)
     if (fr_unlikely(refused))
         mine->refused_puts++;
     /* Release: whoever sees the next number also sees the data, and the refusal. */
-    atomic_store_explicit(&mine->next_put, turn(number + 1, NOBODY), memory_order_release);
+    atomic_store_explicit(&mine->next_put, put_state(number + 1, NOBODY), memory_order_release);
 }

@@ -5,7 +5,7 @@
  * goes as a frame, and the target stores it. But a put must finish even if the target makes no more
  * progress, so the initiator keeps a copy, and takes back those that lie in the ring for too long.
  *
- * The puts are numbered, and a word in the segment holds the next number and who is at work on it.
+ * The puts are numbered, and `next_put` in the segment holds the next number and who is making it.
  * Each put is therefore made once, in order, by whichever side claims it. Only if the initiator
  * dies while taking some back does the target make all of those, not knowing how far it got.
  */

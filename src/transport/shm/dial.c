@@ -16,11 +16,11 @@
 
 #define RETRY_PERIOD (5 * FR_MILLISECOND)
 
-/* A hello that has yet to bring the worker its memfd. */
-struct fr_introduction {
+/* A hello whose memfd the worker has yet to receive or borrow. */
+struct fr_pending_hello {
     fr_timer timer;
     fr_shm_link *link;
-    fr_door_address address;
+    fr_shm_address address;
     fr_greeting hello;
     int memfd;
     bool connected;
@@ -29,12 +29,12 @@ struct fr_introduction {
 
 void fr_shm_dial_cancel(fr_shm_link *link)
 {
-    if (!link->introduction)
+    if (!link->pending_hello)
         return;
-    fr_timer_stop(fr_shm_poller(link->shm), &link->introduction->timer);
-    fr_fd_close(link->introduction->memfd);
-    free(link->introduction);
-    link->introduction = NULL;
+    fr_timer_stop(fr_shm_poller(link->shm), &link->pending_hello->timer);
+    fr_fd_close(link->pending_hello->memfd);
+    free(link->pending_hello);
+    link->pending_hello = NULL;
 }
 
 static void open_for_frames(fr_shm_link *link)
@@ -57,8 +57,8 @@ static bool send_hello(int fd, const fr_greeting *hello, int memfd)
     return sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello;
 }
 
-/* A server does not lend: it gives up on a link that is not open at once, and uses TCP. */
-static bool lend_memfd(struct fr_introduction *pending)
+/* Not when a listener dials its client: that link must open at once, or TCP is used instead. */
+static bool lend_memfd(struct fr_pending_hello *pending)
 {
     fr_shm_bare_hello bare = {pending->hello, pending->memfd};
     return !pending->deadline && !(pending->hello.pair & FR_CLIENT_PAIR) &&
@@ -66,9 +66,9 @@ static bool lend_memfd(struct fr_introduction *pending)
 }
 
 /* Returns 0 once the hello is sent or will be tried again, and an errno otherwise. */
-static int introduce(fr_shm_link *link)
+static int try_hello(fr_shm_link *link)
 {
-    struct fr_introduction *pending = link->introduction;
+    struct fr_pending_hello *pending = link->pending_hello;
     int fd = link->socket.fd;
 
     if (!pending->connected)
@@ -76,12 +76,13 @@ static int introduce(fr_shm_link *link)
     if (pending->connected) {
         bool same_user;
         link->ring.link.caps.peer_pid = fr_shm_peer_pid(fd, &same_user);
-        if (!same_user && !link->by_folder) /* a folder's own permissions say who may use it */
+        /* A folder's own permissions say who may use it. */
+        if (!same_user && !link->by_folder)
             return EACCES;
         fr_shm_link_find_doorbell(link);
         if (fr_shm_link_watch(link) && send_hello(fd, &pending->hello, pending->memfd)) {
             open_for_frames(link);
-            if (fr_fd_is_scarce(fd) && link->ring.mine->has_door)
+            if (fr_fd_is_scarce(fd) && link->ring.mine->listening)
                 fr_socketless_begin(link);
             return 0;
         }
@@ -96,10 +97,10 @@ static int introduce(fr_shm_link *link)
     return 0;
 }
 
-static void introduce_again(fr_timer *timer)
+static void retry_hello(fr_timer *timer)
 {
-    fr_shm_link *link = fr_container_of(timer, struct fr_introduction, timer)->link;
-    int error = introduce(link);
+    fr_shm_link *link = fr_container_of(timer, struct fr_pending_hello, timer)->link;
+    int error = try_hello(link);
     if (error == ETOOMANYREFS || fr_errno_is_shortage(error)) {
         link->ring.end_status = UCS_ERR_EXCEEDS_LIMIT;
         link->ring.end_cause = fr_errno_text(error);
@@ -108,13 +109,13 @@ static void introduce_again(fr_timer *timer)
         fr_shm_link_hang_up(link);
 }
 
-void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said)
+void fr_shm_dial_answered(fr_shm_link *link, const fr_greeting *answer)
 {
-    struct fr_introduction *pending = link->introduction;
+    struct fr_pending_hello *pending = link->pending_hello;
     fr_side_state state = link->ring.theirs->state;
     if (state == FR_SIDE_OPEN || state == FR_SIDE_CLOSED) {
         open_for_frames(link);
-    } else if (said && fr_greeting_is(said, FR_GREET_RESEND)) {
+    } else if (answer && fr_greeting_is(answer, FR_GREET_RESEND)) {
         const fr_settings *settings = link->shm->transport.transports->settings;
         pending->deadline = fr_time_after(settings->connect_timeout);
         fr_timer_start(fr_shm_poller(link->shm), &pending->timer, 0);
@@ -125,12 +126,12 @@ void fr_shm_dial_hear(fr_shm_link *link, const fr_greeting *said)
 static int dial_at(fr_shm *shm, bool by_folder, const fr_contact *peer, const fr_greeting *hello,
                    fr_link **link_p)
 {
-    struct fr_introduction *pending = malloc(sizeof *pending);
+    struct fr_pending_hello *pending = malloc(sizeof *pending);
     if (!pending)
         return ENOMEM;
-    *pending = (struct fr_introduction){.hello = *hello, .memfd = -1};
-    fr_timer_init(&pending->timer, introduce_again);
-    fr_shm_name_door(shm, by_folder, peer->who.id, &pending->address);
+    *pending = (struct fr_pending_hello){.hello = *hello, .memfd = -1};
+    fr_timer_init(&pending->timer, retry_hello);
+    fr_shm_name_socket(shm, by_folder, peer->who.id, &pending->address);
 
     /* Connecting is how we learn that the peer is on this host, so it comes before the memory. */
     int fd = fr_socket(AF_UNIX, SOCK_STREAM);
@@ -149,9 +150,9 @@ static int dial_at(fr_shm *shm, bool by_folder, const fr_contact *peer, const fr
     }
 
     pending->link = link;
-    link->introduction = pending;
+    link->pending_hello = pending;
     link->ring.link.connecting = link->ring.link.blocked = true;
-    int error = introduce(link);
+    int error = try_hello(link);
     if (error)
         fr_shm_link_free(link);
     else

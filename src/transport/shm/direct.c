@@ -9,9 +9,9 @@
 
 #define SHARE_FROM (32 * FR_KIB)
 #define LARGEST_CHUNK (512 * FR_KIB)
-#define JUST_NOW (50 * FR_MICROSECOND)
+#define ALIVE_FOR (50 * FR_MICROSECOND) /* how long a sign of the peer's life is trusted */
 
-/* How long the receiver expects more help, counted from the end of the last copy that had some. */
+/* How long the receiver leaves chunks to the sender after its last help; longer if it is behind. */
 #define BETWEEN_COPIES (4 * FR_MICROSECOND)
 #define STALLED (500 * FR_MICROSECOND)
 
@@ -58,10 +58,10 @@ static fr_transfer_result read_guarded(const fr_shm_link *shm, void *to, uint64_
  * be descheduled for milliseconds between any such check and the copy. So knowing that the peer
  * lived a few microseconds ago is as good as asking the kernel again.
  */
-static bool peer_just_seen(fr_shm_link *shm, uint64_t seen_at)
+static bool peer_is_alive(fr_shm_link *shm, uint64_t seen_at)
 {
     uint64_t now = fr_now();
-    if (now - fr_max(seen_at, shm->seen_at) < JUST_NOW)
+    if (now - fr_max(seen_at, shm->seen_at) < ALIVE_FOR)
         return true;
     if (fr_shm_peer_has_gone(&shm->ring.link))
         return false;
@@ -121,11 +121,7 @@ static uint64_t chunk_count(size_t length)
     return (length + chunk_size(length) - 1) / chunk_size(length);
 }
 
-/*
- * Returns how many chunks were unclaimed, the caller's included; or zero. The receiver takes its
- * chunks from the front and the sender from the back, so that the lines of a buffer that is used
- * again stay in the same caches.
- */
+/* Returns how many chunks were unclaimed, the caller's included; or zero. */
 static uint64_t claim_chunk(fr_copy_slot *slot, uint32_t ticket, size_t length)
 {
     uint64_t claims = slot->claims;
@@ -174,8 +170,8 @@ uint32_t fr_direct_share(fr_link *link, size_t length)
 
     shm->busy_slots |= slot_bit(ticket);
     fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
-    atomic_store_explicit(&slot->assisted, 0, memory_order_relaxed);
-    atomic_store_explicit(&slot->spoilt, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->sender_chunks, 0, memory_order_relaxed);
+    atomic_store_explicit(&slot->failed, 0, memory_order_relaxed);
     /* The first chunk is ours. Release: pairs with the sender's load in claim_chunk(). */
     atomic_store_explicit(&slot->claims, (uint64_t)ticket << 32 | 1, memory_order_release);
     return ticket;
@@ -197,7 +193,7 @@ static bool read_chunk(fr_link *link, const fr_transfer *get, size_t offset, siz
 }
 
 /* What was read counts only if the sender had not withdrawn its buffer afterwards. */
-static fr_transfer_result conclude(fr_link *link)
+static fr_transfer_result unless_withdrawn(fr_link *link)
 {
     atomic_thread_fence(memory_order_seq_cst); /* pairs with the one in fr_direct_withdraw() */
     return ((fr_ring_link *)link)->theirs->withdrawn ? FR_TRANSFER_REFUSED : FR_TRANSFER_DONE;
@@ -212,7 +208,7 @@ static fr_transfer_result read_alone(fr_link *link, fr_transfer *get)
     size_t offset = backwards ? get->length - passed - size : passed;
     if (((fr_ring_link *)link)->theirs->withdrawn || !read_chunk(link, get, offset, size))
         return FR_TRANSFER_REFUSED;
-    return passed + size < get->length ? FR_TRANSFER_AGAIN : conclude(link);
+    return passed + size < get->length ? FR_TRANSFER_AGAIN : unless_withdrawn(link);
 }
 
 static fr_transfer_result read_shared(fr_link *link, fr_transfer *get)
@@ -225,19 +221,20 @@ static fr_transfer_result read_shared(fr_link *link, fr_transfer *get)
     bool claimed = !offset || (offset < get->length && !sender_is_coming(shm, ticket) &&
                                claim_chunk(slot, ticket, get->length));
     if (claimed) {
-        if (slot->spoilt || !read_chunk(link, get, offset, chunk_size(get->length)))
-            slot->spoilt = true;
+        if (slot->failed || !read_chunk(link, get, offset, chunk_size(get->length)))
+            slot->failed = true;
         grant->chunks++;
     }
     /* Pairs with the increment in write_shared(), which follows the sender's write. */
-    if (grant->chunks + (uint64_t)slot->assisted < chunk_count(get->length))
+    if (grant->chunks + (uint64_t)slot->sender_chunks < chunk_count(get->length))
         return claimed ? FR_TRANSFER_AGAIN : FR_TRANSFER_WAITING;
 
     if (grant->chunks < chunk_count(get->length))
         shm->helped_at = fr_now();
     shm->busy_slots &= ~slot_bit(ticket);
     grant->key = grant->chunks = 0;
-    return slot->spoilt ? FR_TRANSFER_AGAIN /* from the start, and alone */ : conclude(link);
+    return slot->failed ? FR_TRANSFER_AGAIN /* from the start, and alone */
+                        : unless_withdrawn(link);
 }
 
 /* Writes one chunk. FR_TRANSFER_DONE means only that none is left for this end. */
@@ -247,15 +244,15 @@ static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
     uint32_t ticket = (uint32_t)put->grant->key;
     size_t length = put->length;
     if (shm->writing == FR_ACCESS_DENIED || !fr_direct_can_get(link) ||
-        !peer_just_seen(shm, put->grant->asked_at))
+        !peer_is_alive(shm, put->grant->asked_at))
         return FR_TRANSFER_REFUSED;
 
-    /* We raise `writing` and read `withdrawn`; the receiver does the reverse. */
+    /* We set `writing` and read `withdrawn`; the receiver does the reverse. */
     fr_copy_slot *slot = &shm->ring.theirs->copies[ticket % FR_COPY_SLOTS];
     shm->ring.mine->writing = true;
     uint64_t unclaimed = shm->ring.theirs->withdrawn ? 0 : claim_chunk(slot, ticket, length);
     /* The slot cannot pass to another copy while we hold a claim. */
-    uint64_t written = unclaimed ? slot->assisted : 0;
+    uint64_t written = unclaimed ? slot->sender_chunks : 0;
     bool claimed = unclaimed && written < chunk_count(length);
     if (claimed) {
         size_t offset = (chunk_count(length) - 1 - written) * chunk_size(length);
@@ -263,9 +260,9 @@ static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
         if (!copy_across(process_vm_writev, link->caps.peer_pid, put->data + offset,
                          put->address + offset, size)) {
             shm->writing = FR_ACCESS_DENIED;
-            slot->spoilt = true;
+            slot->failed = true;
         }
-        slot->assisted++;
+        slot->sender_chunks++;
     }
     atomic_store_explicit(&shm->ring.mine->writing, false, memory_order_release);
     return claimed && unclaimed > 1 ? FR_TRANSFER_AGAIN : FR_TRANSFER_DONE;
@@ -285,14 +282,14 @@ bool fr_direct_is_copying(fr_link *link)
 /* One-sided copies */
 
 /*
- * Looking at the guard takes a system call, so a recent look is trusted while the epoch stands. The
- * guard also shows that the process is the peer, and that knowledge is what goes stale.
+ * Reading the guard takes a system call, so it stays valid while the gate's epoch is unchanged. It
+ * also shows that the process id still names the peer, and that holds only for ALIVE_FOR.
  */
 static fr_transfer_result check_guard(fr_shm_link *shm, const fr_guard *guard)
 {
-    uint64_t epoch = shm->gate->epoch, now = fr_now(); /* both from before the look */
+    uint64_t epoch = shm->gate->epoch, now = fr_now(); /* both from before the read */
     if (guard->address == shm->valid.address && guard->value == shm->valid.value &&
-        epoch == shm->valid.epoch && now - shm->valid.at < JUST_NOW)
+        epoch == shm->valid.epoch && now - shm->valid.at < ALIVE_FOR)
         return FR_TRANSFER_DONE;
     char nothing = 0;
     fr_transfer_result result = read_guarded(shm, &nothing, 0, 0, guard);

@@ -2,8 +2,9 @@
  * Cross-process copies: transfers by process_vm_readv() and process_vm_writev(), where the kernel
  * allows them. Within one worker they are plain copies.
  *
- * The copy of a long message is shared. The receiver reads chunks, and the sender, if it happens to
- * be making progress, writes others. Each claims its chunks from one counter in the segment.
+ * The copy of a long message is shared. The receiver reads chunks from the front, and the sender,
+ * if it is making progress, writes others from the back: so the lines of a buffer that is used
+ * again stay in the same caches. Each claims its chunks from one counter in the segment.
  */
 #ifndef FR_TRANSPORT_SHM_DIRECT_H
 #define FR_TRANSPORT_SHM_DIRECT_H

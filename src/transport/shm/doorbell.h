@@ -2,7 +2,7 @@
  * A worker's doorbell: a bitmap in shared memory, in which a peer marks that it has written to a
  * ring that the worker may not be polling. One word sums up the others, so a pass reads only that.
  *
- * Peers can write anything here, so a bit is only a hint to look at a ring.
+ * Peers can write anything here, so a bit is only a hint to poll a ring.
  */
 #ifndef FR_TRANSPORT_SHM_DOORBELL_H
 #define FR_TRANSPORT_SHM_DOORBELL_H
@@ -32,7 +32,7 @@ fr_doorbell *fr_doorbell_map(pid_t process, int memfd, uint64_t owner);
 /* For either. Accepts null. */
 void fr_doorbell_unmap(fr_doorbell *doorbell);
 
-/* Whoever takes the bit also sees all that the caller has written before this. */
+/* The owner, once it has cleared the bit, also sees all that the caller has written before this. */
 FR_INLINE void fr_doorbell_ring(fr_doorbell *doorbell, unsigned number)
 {
     unsigned word = number % FR_DOORBELL_BITS / 64;
@@ -46,8 +46,8 @@ FR_INLINE uint64_t fr_doorbell_peek(const fr_doorbell *doorbell)
 }
 
 /* Clears every bit that is set, and calls `rung` with its number. */
-FR_INLINE void fr_doorbell_answer(fr_doorbell *doorbell, void (*rung)(void *arg, unsigned bit),
-                                  void *arg)
+FR_INLINE void fr_doorbell_drain(fr_doorbell *doorbell, void (*rung)(void *arg, unsigned bit),
+                                 void *arg)
 {
     for (uint64_t words = atomic_exchange(&doorbell->summary, 0); words; words &= words - 1) {
         unsigned word = (unsigned)__builtin_ctzll(words);

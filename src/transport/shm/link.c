@@ -12,9 +12,9 @@
 #include "base/system.h"
 
 /* Anyone on the host can list socket names, so nothing of the secret goes into them. */
-bool fr_shm_name_door(const fr_shm *shm, bool by_folder, uint64_t id, fr_door_address *address)
+bool fr_shm_name_socket(const fr_shm *shm, bool by_folder, uint64_t id, fr_shm_address *address)
 {
-    *address = (fr_door_address){.name.sun_family = AF_UNIX};
+    *address = (fr_shm_address){.name.sun_family = AF_UNIX};
     const char *folder = shm->transport.transports->settings->shm_dir;
     char *path = address->name.sun_path;
     size_t room = sizeof address->name.sun_path;
@@ -33,7 +33,7 @@ pid_t fr_shm_peer_pid(int fd, bool *same_user)
     return *same_user ? peer.pid : 0;
 }
 
-/* The peer may have closed its socket before this end has heard of that. */
+/* The peer may have closed its socket before epoll has reported that here. */
 static bool has_socket(const fr_shm_link *link)
 {
     return link->socket.fd >= 0 && !link->ring.theirs->socketless;
@@ -65,27 +65,26 @@ void fr_shm_link_hang_up(fr_shm_link *link)
     fr_ring_link_hang_up(&link->ring);
 }
 
-/* Wake-ups are zero bytes. The only other thing ever said is a greeting, first and whole. */
+/* A wake-up is one byte of zero. All else that can come is a greeting, first and in one piece. */
 static void socket_ready(fr_watch *watch, uint32_t events)
 {
     fr_shm_link *link = fr_container_of(watch, fr_shm_link, socket);
-    fr_greeting said;
-    bool spoke = recv(watch->fd, &said, sizeof said, 0) == sizeof said;
-    if (spoke && fr_greeting_is(&said, FR_GREET_REFUSE))
+    fr_greeting answer;
+    bool answered = recv(watch->fd, &answer, sizeof answer, 0) == sizeof answer;
+    if (answered && fr_greeting_is(&answer, FR_GREET_REFUSE))
         note_refusal(link);
-    if (link->introduction)
-        fr_shm_dial_hear(link, spoke ? &said : NULL);
+    if (link->pending_hello)
+        fr_shm_dial_answered(link, answered ? &answer : NULL);
 
     bool closed = events & (EPOLLHUP | EPOLLRDHUP | EPOLLERR);
-    if (closed && (!link->ring.theirs->socketless || link->introduction))
+    if (closed && (!link->ring.theirs->socketless || link->pending_hello))
         fr_shm_link_hang_up(link);
     else if (closed)
         fr_socketless_begin(link);
-    fr_ring_link_notice(&link->ring);
+    fr_ring_link_mark_unread(&link->ring);
 }
 
-/* The socket goes before the memfd, so that a peer which finds it open has borrowed the right one.
- */
+/* Closes the socket before the memfd, which borrow_memfd() in accept.c relies on. */
 void fr_shm_link_free(fr_shm_link *link)
 {
     fr_poller_close(fr_shm_poller(link->shm), &link->socket);
@@ -163,7 +162,7 @@ fr_shm_link *fr_shm_link_create(fr_shm *shm, int fd, int memfd, int side, const 
     link->peer = *peer;
     link->by_folder = by_folder;
     fr_list_init(&link->socketless_node);
-    link->ring.mine->has_door = by_folder ? shm->folder.open : shm->abstract.open;
+    link->ring.mine->listening = by_folder ? shm->folder.open : shm->abstract.open;
     link->proof = fr_random();
     link->ring.mine->proof = link->proof;
     link->ring.mine->proof_address = (uintptr_t)&link->proof;

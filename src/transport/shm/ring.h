@@ -3,7 +3,7 @@
  *
  * Records start on cache lines. The first word of each carries a stamp made from its position,
  * and is stored last: so the reader polls the very line that brings the data, and neither side
- * needs an atomic read-modify-write or a fence. The writer looks at the reader's position only
+ * needs an atomic read-modify-write or a fence. The writer loads the reader's position only
  * when it seems to be out of room.
  *
  * Positions only grow. The writer may skip to the start of the ring at any point. Most do so early,
@@ -19,7 +19,7 @@
 
 #define FR_RING_SIZE (2 * FR_MIB)
 
-/* How much of that a writer uses. */
+/* How much of that a writer uses: see ring_width.c. */
 #define FR_RING_NARROW (24 * FR_KIB)
 #define FR_RING_WIDE (128 * FR_KIB)
 #define FR_RING_VAST (1536 * FR_KIB)
@@ -74,9 +74,9 @@ typedef struct {
     uint64_t clear_to;   /* lines before this position are known to be free and within `width` */
     uint64_t claimed_to; /* see fr_ring_claim_ahead() */
     size_t width;        /* how much of the ring is in use */
-    size_t last_lap;     /* how much of it the previous lap took, with its skip */
+    size_t last_lap;     /* how much of it the previous lap took, with its skip record */
     const _Atomic uint64_t *reader_position;
-    uint64_t reader_seen_at; /* what that was when it was last loaded */
+    uint64_t reader_seen_at; /* its value when last loaded */
 } fr_ring_writer;
 
 typedef struct {
@@ -136,10 +136,10 @@ FR_INLINE void fr_ring_stamp_record(fr_ring_writer *writer, fr_record_kind kind,
 }
 
 /*
- * What an earlier lap left at the reader's next stop could happen to look like a stamp. Looking is
- * cheaper than always clearing, which would take the line away from the reader once more.
+ * Data that an earlier lap left where the reader will poll next could happen to equal the stamp.
+ * Testing is cheaper than always clearing, which would take the line from the reader once more.
  */
-FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t position)
+FR_INLINE void fr_ring_clear_false_stamp(const fr_ring_writer *writer, uint64_t position)
 {
     _Atomic uint64_t *stale = &fr_ring_at(writer->base, position)->word;
     if (fr_unlikely((uint32_t)atomic_load_explicit(stale, memory_order_relaxed) ==
@@ -148,10 +148,10 @@ FR_INLINE void fr_ring_clear_lookalike(const fr_ring_writer *writer, uint64_t po
 }
 
 /*
- * After a short record: takes the next lines from the reader's cache all at once. Left to the
- * records, each line would be waited for in turn, as few fit among a processor's pending stores. It
- * takes a store, since AMD's ignore a prefetch of a line that they can already read. Further on,
- * where neither side has looked in this lap, a prefetch is enough to shorten the next claim.
+ * After a short record: takes ownership of the next 16 lines at once. Otherwise each would be a
+ * cache miss in turn, since few records fit in a processor's store buffer. It takes a store, as
+ * AMD's processors ignore a prefetch of a line that they can already read. Further on, where
+ * neither side has been in this lap, a prefetch is enough to shorten the next claim.
  */
 FR_INLINE void fr_ring_claim_ahead(fr_ring_writer *writer)
 {
@@ -172,7 +172,7 @@ FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size
                                size_t span)
 {
     uint64_t next = writer->position + span;
-    fr_ring_clear_lookalike(writer, next);
+    fr_ring_clear_false_stamp(writer, next);
     fr_ring_stamp_record(writer, kind, length);
     writer->position = next;
 }
@@ -186,7 +186,7 @@ FR_INLINE uint64_t fr_ring_read_to(fr_ring_writer *writer)
 
 /*
  * Everything before the returned position may be overwritten. A vast ring is never filled, or its
- * writer would be on the heels of a slow reader, and the lines still in that one's own cache.
+ * writer would reuse lines that a slow reader still has in its private cache.
  */
 FR_INLINE uint64_t fr_ring_free_to(fr_ring_writer *writer)
 {
@@ -214,7 +214,7 @@ static inline bool fr_ring_could_fit(fr_ring_writer *writer, size_t length)
 /* Has the reader jump to a later line of this lap, or to the start of the next. */
 FR_INLINE void fr_ring_skip_to(fr_ring_writer *writer, uint64_t position)
 {
-    fr_ring_clear_lookalike(writer, position);
+    fr_ring_clear_false_stamp(writer, position);
     fr_ring_stamp_record(writer, FR_RECORD_SKIP, position % FR_RING_SIZE / FR_CACHE_LINE);
     writer->position = position;
 }

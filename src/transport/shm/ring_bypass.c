@@ -142,7 +142,8 @@ FR_NOINLINE bool fr_ring_bypass_write(fr_ring_link *link, fr_record_kind kind, f
     fr_record *record = fr_ring_at(writer->base, writer->position);
     uint64_t word = lay_record(writer, kind, &frame, total);
     fr_assert(writer->position < writer->clear_to);
-    stream_word(fr_ring_at(writer->base, writer->position), 0); /* see fr_ring_clear_lookalike() */
+    stream_word(fr_ring_at(writer->base, writer->position),
+                0); /* see fr_ring_clear_false_stamp() */
     _mm_sfence();
     stream_word(record, word);
     return true;

@@ -1,8 +1,9 @@
 #include "transport/shm/ring_bypass.h"
 
 /*
- * The sleeper sets its flag and then looks at the ring; we changed the ring and now look at the
- * flag. With this fence and the one in fr_ring_set_arm(), at least one of us sees the other.
+ * A worker about to block sets `sleeping` and then reads the ring; we changed the ring and now read
+ * `sleeping`. With this fence and the one in fr_ring_set_arm(), at least one of us sees the other.
+ * Only the peers of a worker with UCP_FEATURE_WAKEUP pay for this.
  */
 FR_NOINLINE void fr_ring_link_wake(fr_ring_link *link, unsigned reason)
 {
@@ -13,7 +14,7 @@ FR_NOINLINE void fr_ring_link_wake(fr_ring_link *link, unsigned reason)
         link->wake_peer(link);
 }
 
-/* An answer is likely, and a link that is polled brings it sooner than the doorbell would. */
+/* Also makes the link warm: an answer is likely, and polling finds it sooner than the doorbell. */
 FR_NOINLINE void *fr_ring_link_announce(fr_link *base)
 {
     fr_ring_link *link = (fr_ring_link *)base;

@@ -2,7 +2,9 @@
  * Links made of two rings, whether to another process or to this worker itself, and the set
  * that polls them.
  *
- * A few links are polled on every pass, and the peers of the rest ring a doorbell: see ring_set.c.
+ * What a message costs is mostly the number of times that its cache lines change cores. A piece of
+ * tuning stays only if it gains a tenth on a pattern or a headline figure of docs/performance.md,
+ * or keeps a benchmark ahead of UCX.
  */
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
@@ -12,10 +14,10 @@
 #include "transport/transport.h"
 
 typedef enum {
-    FR_RING_PINNED, /* always polled: its peer cannot ring, or has gone */
+    FR_RING_ALWAYS, /* always polled: its peer cannot ring the doorbell, or has gone */
     FR_RING_HOT,    /* polled, and its peer does not ring */
     FR_RING_WARM,   /* polled for now, but its peer rings; so it can turn cold at any time */
-    FR_RING_COLD,   /* looked at when its peer rings */
+    FR_RING_COLD,   /* not polled until its peer rings */
     FR_RING_HEATS,
 } fr_ring_heat;
 
@@ -29,8 +31,8 @@ typedef struct fr_ring_set {
     struct fr_ring_link **slots; /* every link, at its place in the doorbell */
     unsigned slot_count, first_free_slot;
     unsigned link_count, counts[FR_RING_HEATS];
-    unsigned answers_in_a_row; /* to the doorbell, with no link cooled between */
-    bool heat_wanted;          /* a busy link had to stay warm */
+    unsigned drains_in_a_row; /* of the doorbell, with no attempt to cool links between */
+    bool heat_wanted;         /* a busy link had to stay warm */
     int wide_rings, vast_rings;
     bool width_wanted;    /* a busy link had to stay narrow */
     size_t overflow;      /* the sum of the links' */
@@ -40,7 +42,7 @@ typedef struct fr_ring_set {
     fr_doorbell private_doorbell; /* for a worker that shares no memory */
 } fr_ring_set;
 
-/* Why the next look at a link is held back: see ring_pace.h. */
+/* Why the next poll of a link is delayed: see ring_pace.h. */
 typedef enum {
     FR_PACE_FREE,
     FR_PACE_TURNS,
@@ -52,24 +54,24 @@ typedef struct fr_ring_link {
     fr_ring_writer writer;
     fr_shuttle shuttle;
     bool peer_sleeps;
-    bool announces;     /* the peer sleeps or the link is cold, so each write has more to do */
-    uint8_t heat;       /* an fr_ring_heat */
-    uint8_t pace;       /* an fr_ring_pace */
-    size_t bypass_from; /* records this long are written past the cache */
+    bool always_announces; /* the peer may sleep, or the link is cold */
+    uint8_t heat;          /* an fr_ring_heat */
+    uint8_t pace;          /* an fr_ring_pace */
+    size_t bypass_from;    /* records this long are written past the cache */
     fr_list node;
     fr_ring_reader reader;
     unsigned read_pass; /* the last in which a record was read */
     struct {
         uint64_t written_to;    /* the writer's position when the shuttle last came */
         unsigned answered_pass; /* and the pass */
-        unsigned looked_pass;   /* of the first look for it */
-        unsigned wait;          /* before that look, in quarters of a step of fr_stall() */
-    } turn;                     /* of conversation */
+        unsigned polled_pass;   /* of the first poll for it */
+        unsigned wait;          /* before that poll, in quarters of a step of fr_stall() */
+    } turn;                     /* of a ping-pong in the shuttle */
     struct {
         uint64_t written_to; /* the writer's position when it began */
-        uint64_t look_at;    /* the time */
+        uint64_t poll_at;    /* when the head start ends */
         unsigned records;    /* so far, up to a limit */
-        unsigned waited;     /* nanoseconds, before the last look */
+        unsigned waited;     /* nanoseconds, before the last poll */
     } flow;                  /* of records from the peer, with none in return */
     bool (*deliver)(void *owner, const void *data, size_t have, size_t total); /* events.frame */
     fr_ring_set *set;
@@ -77,12 +79,12 @@ typedef struct fr_ring_link {
     fr_segment_side *mine, *theirs;
     fr_doorbell *peer_doorbell; /* null if it could not be mapped */
     unsigned slot;
-    unsigned rings;         /* of the doorbell by the peer... */
-    uint64_t rings_since;   /* ...since this review */
-    uint64_t grace_until;   /* it stays polled until then; or zero */
-    bool may_be_unread;     /* it may hold records for which the peer will not ring again */
-    size_t room_wanted;     /* by the last write that lacked it */
-    uint64_t reviewed_read; /* the positions at the last review */
+    unsigned doorbells;       /* that the peer has rung... */
+    uint64_t doorbells_since; /* ...since this review */
+    uint64_t grace_until;     /* it stays polled until then; or zero */
+    bool may_be_unread;       /* it may hold records for which the peer will not ring again */
+    size_t room_wanted;       /* by the last write that lacked it */
+    uint64_t reviewed_read;   /* the positions at the last review */
     uint64_t reviewed_write;
     uint64_t widened_at; /* the writer's position when the ring became wide */
     bool times_reader;   /* to choose `bypass_from` */
@@ -97,8 +99,8 @@ typedef struct fr_ring_link {
 } fr_ring_link;
 
 /*
- * The caller has reserved a place in the set. It supplies `link.ops`, built from the next three
- * functions, `wake_peer` and `peer_doorbell`.
+ * The caller has reserved a place in the set, and set `link.transport`. It supplies `link.ops`,
+ * built from the next three functions, `wake_peer` and `peer_doorbell`.
  */
 void fr_ring_link_init(fr_ring_link *link, fr_segment *segment, int side, const fr_identity *peer);
 bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, const void *body,
@@ -135,7 +137,7 @@ FR_INLINE bool fr_ring_link_must_announce(const fr_link *base)
 {
     const fr_ring_link *link = (const fr_ring_link *)base;
     atomic_signal_fence(memory_order_seq_cst); /* the record's store comes first: see ring_set.c */
-    return link->announces |
+    return link->always_announces |
            atomic_load_explicit(&link->theirs->doorbell_slot, memory_order_relaxed);
 }
 
@@ -151,7 +153,7 @@ FR_INLINE void fr_ring_link_announce_if_due(fr_link *base)
         fr_ring_link_announce(base);
 }
 
-/* Whether the ring is wide or could be now. If not, idle ones will make way in time. */
+/* Whether the ring is wide or could be now. If not, the next review narrows idle ones. */
 bool fr_ring_link_widen(fr_link *base);
 
 /* The slow half of the next function. */
@@ -164,25 +166,25 @@ FR_INLINE bool fr_ring_link_reserve(fr_ring_link *link, size_t length)
            fr_ring_link_make_room(link, length);
 }
 
-/* After that has failed, for a writer that may not be back soon: see ring_overflow.c. */
-bool fr_ring_link_insist(fr_ring_link *link);
+/* After that has failed, for a send that the application is starting: see ring_overflow.c. */
+bool fr_ring_link_wait_or_overflow(fr_ring_link *link);
 
 /* Gives back the pages that overflowing has touched, if the ring is empty. */
 void fr_ring_link_reclaim(fr_ring_link *link);
 
-/* Only keeps the accounts. */
+/* Sets the width and the set's counts, and touches no page. */
 void fr_ring_link_set_width(fr_ring_link *link, size_t width);
 
-/* Makes way for others, if the ring is wide and empty. */
+/* If the ring is wide and empty, frees its pages so that another can widen. */
 void fr_ring_link_narrow(fr_ring_link *link);
 
-/* Has the link polled for a while. */
+/* Makes a cold link warm. */
 void fr_ring_link_warm(fr_ring_link *link);
 
-/* The same, and at least until it has been read out. */
-void fr_ring_link_notice(fr_ring_link *link);
+/* The same, and keeps it polled at least until its ring is empty. */
+void fr_ring_link_mark_unread(fr_ring_link *link);
 
-/* Notes that the peer will write no more. The link ends once it has been read out. */
+/* Notes that the peer will write no more. The link ends once its ring is empty. */
 void fr_ring_link_hang_up(fr_ring_link *link);
 
 /* The first returns null without memory, which the second accepts. */
@@ -194,8 +196,8 @@ bool fr_ring_set_reserve(fr_ring_set *set, unsigned links);
 void fr_ring_set_add(fr_ring_link *link);
 void fr_ring_set_remove(fr_ring_link *link);
 
-/* The busy parts of the next function. */
-void fr_ring_set_choose(fr_ring_set *set);
+/* The parts of the next function that run only when there is work. */
+void fr_ring_set_update(fr_ring_set *set);
 unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass);
 unsigned fr_ring_link_read_shuttle(fr_ring_link *link, uint64_t word);
 void fr_ring_link_hold_back(fr_ring_link *link);
@@ -206,7 +208,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
 {
     unsigned count = 0;
     if (fr_unlikely(fr_doorbell_peek(set->doorbell) | set->overfull))
-        fr_ring_set_choose(set);
+        fr_ring_set_update(set);
     fr_list_each_safe (at, &set->polled) {
         fr_ring_link *link = fr_container_of(at, fr_ring_link, node);
         uint64_t word;
@@ -220,7 +222,7 @@ FR_INLINE unsigned fr_ring_set_poll(fr_ring_set *set)
     return fr_unlikely(!fr_list_empty(&set->ending)) ? count + fr_ring_set_read_out(set) : count;
 }
 
-/* Lets every link cool, unless there are few. For a worker that has found nothing for a while. */
+/* For an idle worker: cools the warm links, and demotes the hot ones unless there are few. */
 void fr_ring_set_rest(fr_ring_set *set);
 
 /* Sweeps some cold links, and lets idle ones cool. For every tick of the clock. */

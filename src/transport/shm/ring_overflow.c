@@ -1,21 +1,21 @@
 /*
  * Finding room in a full ring for a send that is just being started.
  *
- * What is left in the queue moves only at the next progress call, and the sender may compute for
- * long before it makes one. So it waits a moment for a reader that is at work. Past one that is
- * not, it goes on into the part of the ring that is normally left untouched. The next lap is as
- * before.
+ * A frame left in the channel's queue moves only at the next progress call, and the sender may
+ * compute for long before it makes one. So the writer waits a moment for a reader that is making
+ * progress. Failing that it overflows: for this lap, it goes on into the part of the ring that is
+ * normally left untouched. Idle rings give those pages back when others need them.
  */
 #include "base/clock.h"
 #include "transport/shm/ring_link.h"
 
-/* A reader that is at work gives some room back within this. */
+/* A reader that is making progress gives some room back within this. */
 #define READER_PATIENCE (10 * FR_MICROSECOND)
 
 #define OVERFLOW_PER_WORKER (2 * FR_MIB)
-#define OVERFLOW_STEP (8 * FR_KIB) /* after which the writer looks for the reader again */
+#define OVERFLOW_STEP (8 * FR_KIB) /* after which the writer checks the reader's position again */
 
-/* A peer that is sending too is probably in the same plight, and will not read until it is done. */
+/* A peer that is sending probably has a full ring too, and will not read until it is done. */
 static bool peer_is_sending(const fr_ring_link *link)
 {
     uint64_t word;
@@ -38,7 +38,7 @@ static bool wait_for_reader(fr_ring_link *link)
     return true;
 }
 
-static bool afford(fr_ring_link *link, size_t end)
+static bool charge_overflow(fr_ring_link *link, size_t end)
 {
     fr_ring_set *set = link->set;
     size_t more = end - fr_min(end, FR_RING_NARROW + link->overflow);
@@ -59,7 +59,7 @@ static bool overflow(fr_ring_link *link)
     uint64_t lap = writer->position - offset;
     size_t start = fr_ring_read_to(writer) < lap ? fr_max(offset, writer->last_lap) : offset;
     size_t end = start + fr_record_span(link->room_wanted) + OVERFLOW_STEP;
-    if (end > FR_RING_SIZE || !afford(link, end))
+    if (end > FR_RING_SIZE || !charge_overflow(link, end))
         return false;
     if (start != offset)
         fr_ring_skip_to(writer, lap + start);
@@ -67,8 +67,8 @@ static bool overflow(fr_ring_link *link)
     return true;
 }
 
-/* A vast ring holds hundreds of KiB without that. */
-FR_NOINLINE bool fr_ring_link_insist(fr_ring_link *link)
+/* A vast ring does not overflow, since it holds hundreds of KiB anyway. */
+FR_NOINLINE bool fr_ring_link_wait_or_overflow(fr_ring_link *link)
 {
     if (link->link.connecting || link->hung_up)
         return false;

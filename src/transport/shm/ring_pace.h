@@ -1,8 +1,9 @@
 /*
- * When a reader had better not look. A look that comes too soon takes from the peer the very line
- * that it is about to write.
+ * Delaying the next poll of a link. One that comes too soon takes from the peer's cache the very
+ * line that it is about to write.
  *
- * The functions here recognise the two cases, and fr_ring_link_hold_back() waits.
+ * The functions here recognise the two cases, ping-pong and one-way flow, and
+ * fr_ring_link_hold_back() waits.
  */
 #ifndef FR_TRANSPORT_SHM_RING_PACE_H
 #define FR_TRANSPORT_SHM_RING_PACE_H
@@ -12,7 +13,7 @@
 /* So many records with nothing sent in return make a flow. */
 #define FR_FLOW_FROM 512
 
-/* After the shuttle: whether only it has gone out since it last came, and no other has come. */
+/* After reading the shuttle. It is a ping-pong if we sent nothing else, and read no other one. */
 FR_INLINE void fr_ring_pace_turn(fr_ring_link *link)
 {
     bool by_turns = !link->link.caps.loopback && link->set->last_shuttle == &link->shuttle &&

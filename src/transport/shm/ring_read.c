@@ -28,7 +28,7 @@ static void end_as_malformed(fr_ring_link *link)
     end_link(link, UCS_ERR_IO_ERROR, "its shared memory holds a malformed record");
 }
 
-/* Has the lines after the first on their way while the frame is being matched. */
+/* Fetches the lines after the first while the frame is being matched. */
 FR_INLINE void prefetch_rest(const fr_record *record, size_t length)
 {
     size_t span = fr_min(fr_record_span(length), FR_KIB);
@@ -123,8 +123,8 @@ FR_INLINE bool read_next(fr_ring_link *link, uint64_t word)
 
 /*
  * The processor fetches ahead within a long record by itself, and only if that is being read. The
- * batch is short, so that what is put aside for the application is still in the nearest cache when
- * it asks.
+ * batch is short, so that an unexpected message is still in the first-level cache when the
+ * application receives it.
  */
 static FR_NOINLINE batch read_long_records(fr_ring_link *link, uint64_t word)
 {
@@ -173,8 +173,8 @@ static FR_NOINLINE unsigned read_flow(fr_ring_link *link, uint64_t word)
 }
 
 /*
- * A record that ends a silence is probably awaited, and about to be answered. So it goes up alone,
- * since looking for a second can miss the cache; and the line for the answer is asked for early.
+ * The first record after an empty pass is probably awaited, and about to be answered. So it is
+ * delivered alone, since polling for a second can miss the cache; and the answer's line is fetched.
  */
 FR_NOINLINE unsigned fr_ring_link_read(fr_ring_link *link, uint64_t word, unsigned pass)
 {

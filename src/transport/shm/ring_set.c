@@ -2,7 +2,8 @@
  * Which links to poll, and asking their peers for a wake-up.
  *
  * A pass reads a few links, however many there are. Every other peer rings the doorbell after it
- * has written, which has its link polled until it is read out.
+ * has written, which makes its link warm. A link is hot if it is among the worker's first MOST_HOT,
+ * or if its peer rings often. Only a worker with more links than that ever demotes one.
  *
  * Demoting a hot link races with a write in flight. The writer stores its record and then loads
  * `doorbell_slot`, with no fence between, since that would slow every message. So it may see no
@@ -21,7 +22,7 @@
 enum {
     MOST_HOT = 8,
     MOST_WARM = 4,
-    RINGS_BEFORE_HOT = 32, /* within one review period */
+    DOORBELLS_BEFORE_HOT = 32, /* within one review period */
     SWEPT_PER_TICK = 32,
 };
 
@@ -39,7 +40,7 @@ static bool has_record(const fr_ring_link *link)
 
 /* A link's heat */
 
-/* Only keeps the accounts. */
+/* Leaves the link on its list, and tells the peer nothing. */
 static void set_heat(fr_ring_link *link, fr_ring_heat heat)
 {
     fr_ring_set *set = link->set;
@@ -47,7 +48,7 @@ static void set_heat(fr_ring_link *link, fr_ring_heat heat)
     set->counts[heat]++;
     set->overfull = set->counts[FR_RING_WARM] > MOST_WARM;
     link->heat = (uint8_t)heat;
-    link->announces = link->peer_sleeps || heat == FR_RING_COLD;
+    link->always_announces = link->peer_sleeps || heat == FR_RING_COLD;
 }
 
 static void promote(fr_ring_link *link)
@@ -72,13 +73,13 @@ void fr_ring_link_warm(fr_ring_link *link)
     fr_list_move(&link->set->polled, &link->node);
 }
 
-void fr_ring_link_notice(fr_ring_link *link)
+void fr_ring_link_mark_unread(fr_ring_link *link)
 {
     fr_ring_link_warm(link);
     link->may_be_unread = true;
 }
 
-/* Stops polling a warm link, unless it may hold a record for which no bit is coming. */
+/* Stops polling a warm link, unless it may hold a record for which the peer will not ring. */
 static void try_to_cool(fr_ring_link *link)
 {
     if (link->grace_until && fr_now() < link->grace_until)
@@ -88,7 +89,7 @@ static void try_to_cool(fr_ring_link *link)
         return;
     link->may_be_unread = false;
     if (link->theirs->cannot_ring) {
-        set_heat(link, FR_RING_PINNED);
+        set_heat(link, FR_RING_ALWAYS);
         return;
     }
     set_heat(link, FR_RING_COLD);
@@ -101,7 +102,7 @@ void fr_ring_link_hang_up(fr_ring_link *link)
         return;
     link->hung_up = true;
     link->writer.clear_to = 0;
-    set_heat(link, FR_RING_PINNED);
+    set_heat(link, FR_RING_ALWAYS);
     fr_list_move(&link->set->ending, &link->node);
 }
 
@@ -158,8 +159,8 @@ void fr_ring_set_add(fr_ring_link *link)
 void fr_ring_set_remove(fr_ring_link *link)
 {
     fr_ring_set *set = link->set;
-    set_heat(link, FR_RING_PINNED);
-    set->counts[FR_RING_PINNED]--;
+    set_heat(link, FR_RING_ALWAYS);
+    set->counts[FR_RING_ALWAYS]--;
     set->link_count--;
     set->slots[link->slot] = NULL;
     set->first_free_slot = (unsigned)fr_min(set->first_free_slot, link->slot);
@@ -171,11 +172,11 @@ void fr_ring_set_remove(fr_ring_link *link)
 static void promote_if_busy(fr_ring_link *link)
 {
     fr_ring_set *set = link->set;
-    if (link->rings_since != set->last_review) {
-        link->rings_since = set->last_review;
-        link->rings = 0;
+    if (link->doorbells_since != set->last_review) {
+        link->doorbells_since = set->last_review;
+        link->doorbells = 0;
     }
-    if (link->heat != FR_RING_WARM || ++link->rings < RINGS_BEFORE_HOT)
+    if (link->heat != FR_RING_WARM || ++link->doorbells < DOORBELLS_BEFORE_HOT)
         return;
     if (set->counts[FR_RING_HOT] < MOST_HOT)
         promote(link);
@@ -183,25 +184,25 @@ static void promote_if_busy(fr_ring_link *link)
         set->heat_wanted = true;
 }
 
-static void notice_bit(void *arg, unsigned bit)
+static void mark_unread(void *arg, unsigned bit)
 {
     const fr_ring_set *set = arg;
     for (unsigned slot = bit; slot < set->slot_count; slot += FR_DOORBELL_BITS) {
         if (set->slots[slot]) {
-            fr_ring_link_notice(set->slots[slot]);
+            fr_ring_link_mark_unread(set->slots[slot]);
             promote_if_busy(set->slots[slot]);
         }
     }
 }
 
-FR_NOINLINE void fr_ring_set_choose(fr_ring_set *set)
+FR_NOINLINE void fr_ring_set_update(fr_ring_set *set)
 {
     if (fr_doorbell_peek(set->doorbell)) {
-        fr_doorbell_answer(set->doorbell, notice_bit, set);
-        if (++set->answers_in_a_row < MOST_WARM) /* making way can wait; the message may not */
+        fr_doorbell_drain(set->doorbell, mark_unread, set);
+        if (++set->drains_in_a_row < MOST_WARM) /* cooling would delay the message */
             return;
     }
-    set->answers_in_a_row = 0;
+    set->drains_in_a_row = 0;
     fr_list_each_safe (at, &set->polled) {
         if (!set->overfull)
             break;
@@ -227,7 +228,7 @@ static void sweep(fr_ring_set *set)
     for (size_t left = fr_min(set->counts[FR_RING_COLD], SWEPT_PER_TICK); left; left--) {
         fr_ring_link *link = link_at(set->cold.next);
         if (has_record(link))
-            fr_ring_link_notice(link);
+            fr_ring_link_mark_unread(link);
         else
             fr_list_move(&set->cold, &link->node);
     }
@@ -249,8 +250,7 @@ static bool review_link(fr_ring_link *link)
     return !wrote && !read;
 }
 
-/* If another link wants to be hot, the oldest makes way, and whichever is busiest gets its place.
- */
+/* Demotes idle hot links; and the oldest one, if a busy link is waiting to become hot. */
 static void review_polled(fr_ring_set *set)
 {
     fr_list_each_safe (at, &set->polled) {
@@ -299,7 +299,7 @@ static bool find_work(fr_list *links)
         bool waits_for_room = link->link.blocked && !link->link.connecting;
         if (has_record(link) ||
             (waits_for_room && fr_ring_could_fit(&link->writer, link->room_wanted))) {
-            fr_ring_link_notice(link);
+            fr_ring_link_mark_unread(link);
             return true;
         }
     }
@@ -309,7 +309,7 @@ static bool find_work(fr_list *links)
 bool fr_ring_set_has_work(fr_ring_set *set)
 {
     if (fr_doorbell_peek(set->doorbell))
-        fr_doorbell_answer(set->doorbell, notice_bit, set);
+        fr_doorbell_drain(set->doorbell, mark_unread, set);
     return find_work(&set->polled);
 }
 

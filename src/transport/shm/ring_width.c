@@ -4,11 +4,11 @@
  */
 #include "transport/shm/ring_bypass.h"
 
-/* These bound a worker's memory when it talks to many. */
+/* These bound a worker's memory in an all-to-all. */
 enum {
     WIDE_RINGS = 6,
     VAST_RINGS = 2,     /* which count as wide too */
-    LINKS_WITH_VAST = 8 /* a worker with more makes no more */
+    LINKS_WITH_VAST = 8 /* a worker with more links makes no ring vast */
 };
 
 #define VAST_FROM ((size_t)3 * FR_CACHE_LINE) /* a shorter record is no faster in a vast ring */
@@ -36,11 +36,11 @@ void fr_ring_link_set_width(fr_ring_link *link, size_t width)
     count_width(link, 1);
 }
 
-/* The pages beyond the narrow part are given back. */
+/* A blocked link may be waiting to write a piece that is too long for a narrow ring. */
 void fr_ring_link_narrow(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
-    if (writer->width == FR_RING_NARROW || link->link.blocked /* perhaps on a long piece */ ||
+    if (writer->width == FR_RING_NARROW || link->link.blocked ||
         fr_ring_read_to(writer) != writer->position)
         return;
     fr_segment_release(writer->base + FR_RING_NARROW, writer->width - FR_RING_NARROW);
@@ -61,7 +61,7 @@ static void widen_if_busy(fr_ring_link *link, size_t length)
 /*
  * Writing a line that is still in the reader's own cache is slow. In a vast ring, that cache has
  * passed each line on to the shared one before it is written again. Its pages take milliseconds to
- * touch, which only a one-way flow or the longest messages repay.
+ * touch, which only a one-way flow or the longest messages repay: by 10 to 20% within a die.
  */
 static void make_vast_if_busy(fr_ring_link *link, size_t length)
 {
@@ -87,7 +87,7 @@ FR_NOINLINE bool fr_ring_link_make_room(fr_ring_link *link, size_t length)
         widen_if_busy(link, length);
     if (!fr_ring_make_room(writer, length))
         return false;
-    /* A vast ring, too, is to come back here often. */
+    /* Brings the writer of a vast ring back here as often as that of a wide one. */
     writer->clear_to = fr_min(writer->clear_to, writer->position + FR_RING_WIDE);
     return true;
 }

@@ -5,9 +5,9 @@
 /* A longer record's own stores fetch enough lines at once. */
 #define CLAIM_UP_TO ((size_t)6 * FR_CACHE_LINE)
 
-#define PIECES_LEAD (256 * FR_KIB)
+#define PIECES_LEAD (256 * FR_KIB) /* over the reader of a vast ring */
 
-/* The reader keeps taking the first line back, so that is written last, and in one go. */
+/* The reader's polling keeps taking the first line back, so that is written last, in one go. */
 FR_INLINE void fill_record(char *space, const fr_frame *frame)
 {
     const char *body = frame->body;
@@ -23,8 +23,7 @@ FR_INLINE void fill_record(char *space, const fr_frame *frame)
     fr_copy(space + head_length, body, early);
 }
 
-/* The next record is likely to be as long. In a vast ring, its lines are in no other core's cache.
- */
+/* Prefetches for a next record as long. In a vast ring, its lines are in no other core's cache. */
 FR_INLINE void prepare_next(fr_ring_link *link, size_t length)
 {
     fr_ring_writer *writer = &link->writer;
@@ -158,7 +157,7 @@ unsigned fr_ring_link_write(fr_link *base, const fr_frame *frames, unsigned coun
     while (done < count) {
         if (write_frame(link, &frames[done]))
             done++;
-        else if (!in_burst || !fr_ring_link_insist(link))
+        else if (!in_burst || !fr_ring_link_wait_or_overflow(link))
             break;
     }
     base->blocked = done < count;

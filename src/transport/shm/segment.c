@@ -11,7 +11,7 @@
 fr_segment *fr_segment_map(int memfd)
 {
     const size_t size = sizeof(fr_segment);
-    int flags = MAP_SHARED | (memfd < 0 ? MAP_ANONYMOUS : 0); /* as MADV_REMOVE insists */
+    int flags = MAP_SHARED | (memfd < 0 ? MAP_ANONYMOUS : 0); /* MADV_REMOVE needs MAP_SHARED */
     fr_segment *segment = mmap(NULL, size, PROT_NONE, flags, memfd, 0);
     if (segment == MAP_FAILED) {
         if (errno == EAGAIN) /* the limit on locked memory */

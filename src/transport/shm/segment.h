@@ -16,7 +16,7 @@
 /* Processors fetch lines in pairs, so what two processes write is kept two lines apart. */
 #define FR_APART (2 * FR_CACHE_LINE)
 
-/* Why a side wants to be woken. */
+/* What a side is to be woken for, if it is blocked on its event descriptor. */
 enum {
     FR_WAKE_ON_DATA = 1 << 0,
     FR_WAKE_ON_ROOM = 1 << 1,
@@ -29,26 +29,26 @@ typedef enum {
     FR_SIDE_REFUSED,
 } fr_side_state;
 
-/* One large copy. The receiver takes its chunks from the front, and the sender from the back. */
+/* One cross-process copy that both sides work on: see direct.h. */
 typedef struct {
     alignas(FR_APART) _Atomic uint64_t claims; /* high half: ticket; low half: chunks claimed */
-    atomic_uint assisted;                      /* chunks that the sender has finished with */
-    atomic_uint spoilt;                        /* some of which it could not write */
+    atomic_uint sender_chunks;                 /* chunks that the sender has finished with */
+    atomic_uint failed;                        /* a chunk could not be copied */
 } fr_copy_slot;
 
 typedef struct {
     alignas(FR_APART) _Atomic uint64_t read_position; /* in the other side's ring */
     alignas(FR_APART) atomic_uint sleeping;           /* FR_WAKE_*; the waker clears it */
-    atomic_uint doorbell_slot; /* the link's slot plus one; zero if no ring is needed */
+    atomic_uint doorbell_slot; /* the link's slot plus one; zero if the link is hot */
     atomic_uint cannot_ring;   /* it could not map the other side's doorbell */
     atomic_uint withdrawn;     /* its buffers may no longer be touched */
     atomic_uint state;         /* an fr_side_state */
-    atomic_uint has_door;      /* the other side can reach its worker's: see socketless.h */
+    atomic_uint listening;     /* the other side can reach its worker: see socketless.c */
     atomic_uint socketless;    /* it has closed its socket, which then says nothing of its life */
     _Atomic uint64_t proof_address;              /* where, in its own memory... */
     _Atomic uint64_t proof;                      /* ...this random number can be found */
     alignas(FR_APART) atomic_uint writing;       /* it is copying into the other's memory */
-    alignas(FR_APART) _Atomic uint64_t next_put; /* into its memory: see delegate.h */
+    alignas(FR_APART) _Atomic uint64_t next_put; /* delegated to it: see delegate.h */
     atomic_uint refused_puts;
     fr_copy_slot copies[FR_COPY_SLOTS]; /* for what it receives */
 } fr_segment_side;
@@ -61,8 +61,7 @@ typedef struct {
 
 static_assert(sizeof(fr_segment) == 12 * FR_KIB + 2 * FR_RING_SIZE, "wire format");
 
-/* Maps a memfd, or with a negative one, new memory. A forked child gets none. Failure sets errno.
- */
+/* Maps a memfd, or new memory if it is negative. A forked child gets none. Failure sets errno. */
 fr_segment *fr_segment_map(int memfd);
 
 /* Gives back to the kernel the whole pages within a part of a segment, whatever a page's size. */

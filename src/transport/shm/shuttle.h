@@ -1,11 +1,11 @@
 /*
- * One record's worth of memory that travels with a conversation: whoever read it last may write it.
+ * One record's worth of memory for ping-pong traffic: whoever read it last may write it.
  *
  * A line of a ring crosses between the caches twice for each use, once to be written and once to
  * be read. The shuttle's lines are already with the side that answers, so they cross only once.
  *
  * A record in the shuttle stands in for one line of its writer's ring, and bears that line's stamp.
- * The reader looks for the next stamp in both places, and so the order is kept. The two sides'
+ * The reader polls for the next stamp in both places, and so the order is kept. The two sides'
  * stamps differ in their lowest bit, so that neither takes its own record for an answer.
  */
 #ifndef FR_TRANSPORT_SHM_SHUTTLE_H
@@ -32,7 +32,7 @@ static inline fr_shuttle fr_shuttle_open(void *memory, int side)
 FR_INLINE void fr_shuttle_publish(fr_shuttle *shuttle, fr_ring_writer *writer, size_t length)
 {
     uint64_t position = writer->position;
-    fr_ring_clear_lookalike(writer, position + FR_CACHE_LINE);
+    fr_ring_clear_false_stamp(writer, position + FR_CACHE_LINE);
     /* Release: pairs with the acquire in fr_shuttle_peek(). */
     atomic_store_explicit(&shuttle->record->word,
                           fr_record_word(position, FR_RECORD_WHOLE, length) ^ shuttle->own_mark,

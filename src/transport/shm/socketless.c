@@ -15,13 +15,13 @@
 #define CHECK_PERIOD (100 * FR_MILLISECOND)
 #define PEERS_PER_CHECK 32
 
-static int open_for_a_moment(int type)
+static int open_temporary(int type)
 {
     int fd = fr_socket(AF_UNIX, type);
     return fd < 0 && fr_fd_spend_reserve() ? fr_socket(AF_UNIX, type) : fd;
 }
 
-static void close_again(int fd)
+static void close_temporary(int fd)
 {
     fr_fd_close(fd);
     fr_fd_refill_reserve();
@@ -29,29 +29,30 @@ static void close_again(int fd)
 
 void fr_socketless_wake_peer(const fr_shm_link *link)
 {
-    fr_door_address door;
-    fr_shm_name_door(link->shm, link->by_folder, link->peer.id, &door);
-    int fd = open_for_a_moment(SOCK_STREAM);
+    fr_shm_address address;
+    fr_shm_name_socket(link->shm, link->by_folder, link->peer.id, &address);
+    int fd = open_temporary(SOCK_STREAM);
     if (fd >= 0) /* if this fails, the peer has connections to accept or has gone */
-        fr_shm_connect(fd, &door);
-    close_again(fd);
+        fr_shm_connect(fd, &address);
+    close_temporary(fd);
 }
 
 /*
- * Connecting would fill the queue of a busy peer. An abstract name can be bound only once its owner
- * has gone; and a file's owner refuses a socket of the wrong type differently from a mere file.
+ * Connecting would fill a busy peer's accept queue. So an abstract name is tested by binding it,
+ * which works only once its owner has gone. A file is tested with the wrong type of socket, which
+ * gives EPROTOTYPE for as long as its owner listens.
  */
-static bool door_has_gone(const fr_shm_link *link)
+static bool listener_has_gone(const fr_shm_link *link)
 {
-    fr_door_address door;
-    fr_shm_name_door(link->shm, link->by_folder, link->peer.id, &door);
-    int fd = open_for_a_moment(link->by_folder ? SOCK_DGRAM : SOCK_STREAM);
+    fr_shm_address address;
+    fr_shm_name_socket(link->shm, link->by_folder, link->peer.id, &address);
+    int fd = open_temporary(link->by_folder ? SOCK_DGRAM : SOCK_STREAM);
     bool gone = false;
     if (fd >= 0 && link->by_folder)
-        gone = !fr_shm_connect(fd, &door) && (errno == ECONNREFUSED || errno == ENOENT);
+        gone = !fr_shm_connect(fd, &address) && (errno == ECONNREFUSED || errno == ENOENT);
     else if (fd >= 0)
-        gone = bind(fd, (const void *)&door.name, door.length) == 0;
-    close_again(fd);
+        gone = bind(fd, (const void *)&address.name, address.length) == 0;
+    close_temporary(fd);
     return gone;
 }
 
@@ -62,7 +63,7 @@ static bool has_closed(const fr_shm_link *link)
 
 bool fr_socketless_peer_has_gone(const fr_shm_link *link)
 {
-    return has_closed(link) || door_has_gone(link);
+    return has_closed(link) || listener_has_gone(link);
 }
 
 static fr_shm_link *link_at(fr_list *node)
@@ -70,14 +71,14 @@ static fr_shm_link *link_at(fr_list *node)
     return fr_container_of(node, fr_shm_link, socketless_node);
 }
 
-/* Links to one worker tend to be neighbours, and share one look at its door. */
-static void check_doors(fr_shm *shm)
+/* Links to one worker tend to be neighbours, and share one check of its listening socket. */
+static void check_listeners(fr_shm *shm)
 {
     fr_list checked;
     fr_list_init(&checked);
-    for (int doors = 0; doors < PEERS_PER_CHECK && !fr_list_empty(&shm->socketless); doors++) {
+    for (int peers = 0; peers < PEERS_PER_CHECK && !fr_list_empty(&shm->socketless); peers++) {
         uint64_t id = link_at(shm->socketless.next)->peer.id;
-        bool gone = door_has_gone(link_at(shm->socketless.next));
+        bool gone = listener_has_gone(link_at(shm->socketless.next));
         while (!fr_list_empty(&shm->socketless) && link_at(shm->socketless.next)->peer.id == id) {
             if (gone)
                 fr_shm_link_hang_up(link_at(shm->socketless.next));
@@ -96,7 +97,7 @@ static void check(fr_timer *timer)
         if (has_closed(link_at(at)))
             fr_shm_link_hang_up(link_at(at));
     }
-    check_doors(shm);
+    check_listeners(shm);
     if (!fr_list_empty(&shm->socketless))
         fr_timer_start(fr_shm_poller(shm), timer, CHECK_PERIOD);
 }
