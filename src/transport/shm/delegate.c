@@ -58,6 +58,7 @@ static void forget_before(fr_delegation *puts, uint32_t number)
         return; /* the peer has written nonsense */
     for (; puts->first != number; puts->first++)
         puts->start += entry_size(((entry *)(puts->log + puts->start))->length);
+    fr_assert(puts->start <= puts->end);
 }
 
 /* A worker keeps one log for the next link that needs it, so idle peers cost nothing. */
@@ -116,6 +117,8 @@ bool fr_delegate_put(fr_link *link, const fr_transfer *put, void *head, size_t h
     if (shm->ring.peer_sleeps || !is_worthwhile(shm, head, head_length, put->length) ||
         !fr_ring_link_send(link, head, head_length, put->data, put->length))
         return false;
+    fr_assert(put->length <= FR_LONGEST_DELEGATED);
+    fr_assert(puts->end + entry_size(put->length) <= LOG_SIZE);
     entry *copy = (entry *)(puts->log + puts->end);
     *copy = (entry){put->rkey->guard, put->address, put->length};
     fr_copy(copy->data, put->data, put->length);

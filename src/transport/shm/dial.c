@@ -39,6 +39,7 @@ void fr_shm_dial_cancel(fr_shm_link *link)
 
 static void open_for_frames(fr_shm_link *link)
 {
+    fr_assert(link->pending_hello && link->ring.link.connecting);
     fr_shm_dial_cancel(link);
     link->ring.link.connecting = link->ring.link.blocked = false;
 }

@@ -217,6 +217,7 @@ static fr_transfer_result read_shared(fr_link *link, fr_transfer *get)
     fr_grant *grant = get->grant;
     uint32_t ticket = (uint32_t)grant->key;
     fr_copy_slot *slot = &shm->ring.mine->copies[ticket % FR_COPY_SLOTS];
+    fr_assert(shm->busy_slots & slot_bit(ticket));
     size_t offset = grant->chunks * chunk_size(get->length);
     bool claimed = !offset || (offset < get->length && !sender_is_coming(shm, ticket) &&
                                claim_chunk(slot, ticket, get->length));
@@ -301,6 +302,7 @@ static fr_transfer_result check_guard(fr_shm_link *shm, const fr_guard *guard)
 /* Keeps the peer from unmapping the region, until fr_gate_leave() in the same thread. */
 static fr_transfer_result enter_gate(fr_shm_link *shm, const fr_guard *guard)
 {
+    fr_assert(!shm->ring.link.caps.loopback);
     if (!allowed_by_settings(shm))
         return FR_TRANSFER_REFUSED;
     if (!shm->gate)

@@ -125,6 +125,7 @@ FR_INLINE char *fr_ring_space(const fr_ring_writer *writer)
 
 FR_INLINE uint64_t fr_record_word(uint64_t position, unsigned kind, size_t length)
 {
+    fr_assert(length <= UINT16_MAX);
     return fr_ring_stamp(position) | length << 32 | (uint64_t)kind << 48;
 }
 
@@ -172,6 +173,7 @@ FR_INLINE void fr_ring_publish(fr_ring_writer *writer, fr_record_kind kind, size
                                size_t span)
 {
     uint64_t next = writer->position + span;
+    fr_assert(next < writer->clear_to);
     fr_ring_clear_false_stamp(writer, next);
     fr_ring_stamp_record(writer, kind, length);
     writer->position = next;
@@ -214,6 +216,7 @@ static inline bool fr_ring_could_fit(fr_ring_writer *writer, size_t length)
 /* Has the reader jump to a later line of this lap, or to the start of the next. */
 FR_INLINE void fr_ring_skip_to(fr_ring_writer *writer, uint64_t position)
 {
+    fr_assert(position > writer->position && position <= fr_ring_next_lap(writer->position));
     fr_ring_clear_false_stamp(writer, position);
     fr_ring_stamp_record(writer, FR_RECORD_SKIP, position % FR_RING_SIZE / FR_CACHE_LINE);
     writer->position = position;

@@ -123,6 +123,7 @@ FR_INLINE char *fr_ring_link_begin_short(fr_link *base)
 
 FR_INLINE void fr_ring_link_end_short(fr_link *base, size_t length)
 {
+    fr_assert(length <= FR_FIRST_LINE);
     fr_ring_link *link = (fr_ring_link *)base;
     if (link->shuttle.held) {
         fr_shuttle_publish(&link->shuttle, &link->writer, length);

@@ -46,6 +46,7 @@ static void set_heat(fr_ring_link *link, fr_ring_heat heat)
     fr_ring_set *set = link->set;
     set->counts[link->heat]--;
     set->counts[heat]++;
+    fr_assert(set->counts[FR_RING_HOT] <= MOST_HOT);
     set->overfull = set->counts[FR_RING_WARM] > MOST_WARM;
     link->heat = (uint8_t)heat;
     link->always_announces = link->peer_sleeps || heat == FR_RING_COLD;
@@ -82,6 +83,7 @@ void fr_ring_link_mark_unread(fr_ring_link *link)
 /* Stops polling a warm link, unless it may hold a record for which the peer will not ring. */
 static void try_to_cool(fr_ring_link *link)
 {
+    fr_assert(link->heat == FR_RING_WARM);
     if (link->grace_until && fr_now() < link->grace_until)
         return;
     link->grace_until = 0;
@@ -143,6 +145,7 @@ bool fr_ring_set_reserve(fr_ring_set *set, unsigned links)
 void fr_ring_set_add(fr_ring_link *link)
 {
     fr_ring_set *set = link->set;
+    fr_assert(set->link_count < set->slot_count);
     while (set->slots[set->first_free_slot])
         set->first_free_slot++;
     link->slot = set->first_free_slot;
@@ -227,6 +230,7 @@ static void sweep(fr_ring_set *set)
 {
     for (size_t left = fr_min(set->counts[FR_RING_COLD], SWEPT_PER_TICK); left; left--) {
         fr_ring_link *link = link_at(set->cold.next);
+        fr_assert(link->heat == FR_RING_COLD);
         if (has_record(link))
             fr_ring_link_mark_unread(link);
         else

@@ -34,6 +34,7 @@ void fr_ring_link_set_width(fr_ring_link *link, size_t width)
     count_width(link, -1);
     link->writer.width = width;
     count_width(link, 1);
+    fr_assert(link->set->wide_rings <= WIDE_RINGS && link->set->vast_rings <= VAST_RINGS);
 }
 
 /* A blocked link may be waiting to write a piece that is too long for a narrow ring. */

@@ -28,9 +28,10 @@ static inline fr_shuttle fr_shuttle_open(void *memory, int side)
     return (fr_shuttle){memory, (uint32_t)side, !side, side == 0};
 }
 
-/* Sends a whole frame, and the shuttle with it. The ring must have room for one line. */
+/* Sends a whole frame, and the shuttle with it. */
 FR_INLINE void fr_shuttle_publish(fr_shuttle *shuttle, fr_ring_writer *writer, size_t length)
 {
+    fr_assert(shuttle->held && length <= FR_RECORD_MAX && fr_ring_has_room(writer, 0));
     uint64_t position = writer->position;
     fr_ring_clear_false_stamp(writer, position + FR_CACHE_LINE);
     /* Release: pairs with the acquire in fr_shuttle_peek(). */

@@ -110,6 +110,7 @@ void fr_socketless_init(fr_shm *shm)
 
 void fr_socketless_begin(fr_shm_link *link)
 {
+    fr_assert(!link->pending_hello && !fr_list_linked(&link->socketless_node));
     fr_shm *shm = link->shm;
     link->ring.mine->socketless = true; /* before the peer can see the socket close */
     fr_poller_close(fr_shm_poller(shm), &link->socket);
