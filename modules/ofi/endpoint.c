@@ -128,13 +128,13 @@ void ofi_remove_peer(fr_fabric *fabric, uint64_t peer)
 
 int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
-    return (int)fi_send(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+    return (int)fi_send(fabric->ep, operation->data, operation->length, operation->mr->descriptor,
                         operation->peer, operation->context);
 }
 
 int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
-    return (int)fi_recv(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+    return (int)fi_recv(fabric->ep, operation->data, operation->length, operation->mr->descriptor,
                         FI_ADDR_UNSPEC, operation->context);
 }
 

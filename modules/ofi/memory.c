@@ -18,9 +18,9 @@ enum {
 };
 
 static const uint64_t access_for[] = {
-    [FR_PIN_MESSAGES] = FI_SEND | FI_RECV,  [FR_PIN_COPY_SOURCE] = FI_WRITE,
-    [FR_PIN_COPY_TARGET] = FI_READ,         [FR_PIN_PEER_READS] = FI_REMOTE_READ,
-    [FR_PIN_PEER_WRITES] = FI_REMOTE_WRITE,
+    [FR_MR_MESSAGES] = FI_SEND | FI_RECV,  [FR_MR_COPY_SOURCE] = FI_WRITE,
+    [FR_MR_COPY_TARGET] = FI_READ,         [FR_MR_PEER_READS] = FI_REMOTE_READ,
+    [FR_MR_PEER_WRITES] = FI_REMOTE_WRITE,
 };
 
 /* Where the key is ours to choose, it is all that keeps a stranger out, so it is random. */
@@ -44,12 +44,12 @@ static int register_memory(fr_fabric *fabric, struct fi_mr_attr *attr, struct fi
     return error;
 }
 
-int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
-            fr_fabric_pin *pin)
+int ofi_register_mr(fr_fabric *fabric, void *data, size_t length, int device, fr_mr_purpose purpose,
+                    fr_fabric_mr *mr)
 {
     int mode = fabric->mr_mode;
-    bool for_peer = purpose == FR_PIN_PEER_READS || purpose == FR_PIN_PEER_WRITES;
-    *pin = (fr_fabric_pin){0};
+    bool for_peer = purpose == FR_MR_PEER_READS || purpose == FR_MR_PEER_WRITES;
+    *mr = (fr_fabric_mr){0};
     if (!for_peer && !(mode & FI_MR_LOCAL) && device == FR_HOST_MEMORY)
         return 0;
 
@@ -66,9 +66,9 @@ int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_pur
         return error;
     }
     fr_list_append(&fabric->registrations, &made->node);
-    *pin = (fr_fabric_pin){made,
-                           fi_mr_desc(made->mr),
-                           {mode & FI_MR_VIRT_ADDR ? (uintptr_t)data : 0, fi_mr_key(made->mr)}};
+    *mr = (fr_fabric_mr){made,
+                         fi_mr_desc(made->mr),
+                         {mode & FI_MR_VIRT_ADDR ? (uintptr_t)data : 0, fi_mr_key(made->mr)}};
     return 0;
 }
 
@@ -80,13 +80,13 @@ static void close_registration(registration *made)
     fr_list_detach(&made->node);
 }
 
-void ofi_unpin(fr_fabric *fabric, fr_fabric_pin *pin)
+void ofi_deregister_mr(fr_fabric *fabric, fr_fabric_mr *mr)
 {
     (void)fabric;
-    if (pin->handle)
-        close_registration(pin->handle);
-    free(pin->handle);
-    pin->handle = NULL;
+    if (mr->handle)
+        close_registration(mr->handle);
+    free(mr->handle);
+    mr->handle = NULL;
 }
 
 void ofi_close_registrations(fr_fabric *fabric)
@@ -99,7 +99,7 @@ int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric
 {
     struct iovec here = {operation->data, operation->length};
     struct fi_rma_iov there = {to.address, operation->length, to.key};
-    void *descriptor = operation->pin->descriptor;
+    void *descriptor = operation->mr->descriptor;
     struct fi_msg_rma message = {.msg_iov = &here,
                                  .desc = &descriptor,
                                  .iov_count = 1,
@@ -112,6 +112,6 @@ int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric
 
 int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from)
 {
-    return (int)fi_read(fabric->ep, operation->data, operation->length, operation->pin->descriptor,
+    return (int)fi_read(fabric->ep, operation->data, operation->length, operation->mr->descriptor,
                         operation->peer, from.address, from.key, operation->context);
 }

@@ -32,8 +32,8 @@ struct fr_fabric {
 };
 
 /* provider.c */
-fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *traits, char *reason,
-                               size_t reason_size);
+fr_fabric_provider *ofi_choose(const fr_fabric_criteria *criteria, fr_fabric_traits *traits,
+                               char *reason, size_t reason_size);
 void ofi_release(fr_fabric_provider *provider);
 
 /* endpoint.c */
@@ -50,9 +50,9 @@ int ofi_wait_descriptor(fr_fabric *fabric);
 bool ofi_may_sleep(fr_fabric *fabric);
 
 /* memory.c */
-int ofi_pin(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
-            fr_fabric_pin *pin);
-void ofi_unpin(fr_fabric *fabric, fr_fabric_pin *pin);
+int ofi_register_mr(fr_fabric *fabric, void *data, size_t length, int device, fr_mr_purpose purpose,
+                    fr_fabric_mr *mr);
+void ofi_deregister_mr(fr_fabric *fabric, fr_fabric_mr *mr);
 void ofi_close_registrations(fr_fabric *fabric);
 int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
 int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);

@@ -86,8 +86,8 @@ static void describe(const struct fi_info *info, fr_fabric_traits *traits)
     bool streams = sockets && !rxm; /* into any posted buffer, however long */
     size_t longest = fr_min(info->ep_attr->max_msg_size, 1024 * FR_MIB);
     *traits = (fr_fabric_traits){
-        .dialect = (uint64_t)info->ep_attr->protocol << 32 |
-                   (info->ep_attr->protocol_version & 0xffff) << 16 | info->addr_format,
+        .protocol = (uint64_t)info->ep_attr->protocol << 32 |
+                    (info->ep_attr->protocol_version & 0xffff) << 16 | info->addr_format,
         .packet_size = fr_min(streams ? STREAMED_PACKET : EAGER_PACKET, longest),
         .longest_copy = longest,
         .receive_depth = (unsigned)fr_min(streams ? 32 : 256, info->rx_attr->size),
@@ -115,7 +115,7 @@ static int try_device(struct fi_info *info)
 }
 
 typedef struct {
-    const fr_fabric_wish *wish;
+    const fr_fabric_criteria *criteria;
     char *reason;
     size_t reason_size;
 } search;
@@ -128,7 +128,7 @@ static struct fi_info *first_usable(const search *wanted, struct fi_info *list, 
             continue;
         char device[64];
         name_device(info, device, sizeof device);
-        if (!wanted->wish->allows(wanted->wish->devices, device)) {
+        if (!wanted->criteria->allows(wanted->criteria->devices, device)) {
             snprintf(wanted->reason, wanted->reason_size, "left out by UCX_NET_DEVICES");
             continue;
         }
@@ -143,7 +143,7 @@ static struct fi_info *first_usable(const search *wanted, struct fi_info *list, 
 
 static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool software)
 {
-    struct fi_info *hints = make_hints(extra_capabilities, wanted->wish->strict), *list,
+    struct fi_info *hints = make_hints(extra_capabilities, wanted->criteria->strict), *list,
                    *chosen = NULL;
     int error = hints ? fi_getinfo(OFI_API, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
     if (!error) {
@@ -159,27 +159,27 @@ static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, b
     return chosen;
 }
 
-fr_fabric_provider *ofi_choose(const fr_fabric_wish *wish, fr_fabric_traits *traits, char *reason,
-                               size_t reason_size)
+fr_fabric_provider *ofi_choose(const fr_fabric_criteria *criteria, fr_fabric_traits *traits,
+                               char *reason, size_t reason_size)
 {
     const char *filter = getenv("FI_PROVIDER");
     snprintf(reason, reason_size, "libfabric %u.%u has no usable provider%s%s%s",
-             FI_MAJOR(fi_version()), FI_MINOR(fi_version()), wish->software ? "" : " for RDMA",
+             FI_MAJOR(fi_version()), FI_MINOR(fi_version()), criteria->software ? "" : " for RDMA",
              filter ? " with FI_PROVIDER=" : "", filter ? filter : "");
 
-    search wanted = {wish, reason, reason_size};
+    search wanted = {criteria, reason, reason_size};
     struct fi_info *info =
-        wish->device_memory && !wish->strict ? find(&wanted, FI_HMEM, false) : NULL;
+        criteria->device_memory && !criteria->strict ? find(&wanted, FI_HMEM, false) : NULL;
     if (!info)
-        info = find(&wanted, 0, wish->software);
+        info = find(&wanted, 0, criteria->software);
     fr_fabric_provider *provider = info ? malloc(sizeof *provider) : NULL;
     if (!provider) {
         fi_freeinfo(info);
         return NULL;
     }
-    if (wish->strict)
+    if (criteria->strict)
         info->mode |= INSISTENT_LOCAL_MODE;
-    provider->mr_mode = wish->strict ? HARDWARE_MR_MODES : info->domain_attr->mr_mode;
+    provider->mr_mode = criteria->strict ? HARDWARE_MR_MODES : info->domain_attr->mr_mode;
     provider->info = info;
     describe(info, traits);
     return provider;

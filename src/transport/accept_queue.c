@@ -11,7 +11,7 @@
 #include "base/log.h"
 #include "base/system.h"
 
-#define PATIENCE (5 * FR_SECOND)
+#define LONGEST_WAIT (5 * FR_SECOND)
 #define REVIEW_PERIOD (50 * FR_MILLISECOND)
 
 enum {
@@ -32,14 +32,14 @@ fr_greet_result fr_incoming_take(fr_incoming *incoming)
     return FR_INCOMING_LEAVES;
 }
 
-static void recognise(fr_incoming *incoming, fr_list *list)
+static void mark_known(fr_incoming *incoming, fr_list *list)
 {
     incoming->queue->stranger_count -= !incoming->known;
     incoming->known = true;
     fr_list_move(list, &incoming->node);
 }
 
-static void dismiss(fr_incoming *incoming)
+static void drop(fr_incoming *incoming)
 {
     incoming->queue->stranger_count -= !incoming->known;
     fr_list_remove(&incoming->node);
@@ -58,57 +58,57 @@ static void review_soon(fr_accept_queue *queue)
 static void report_shortage(fr_accept_queue *queue)
 {
     uint64_t now = fr_now();
-    if (!queue->last_shortage || now - queue->last_shortage > PATIENCE)
+    if (!queue->last_shortage || now - queue->last_shortage > LONGEST_WAIT)
         fr_warn("cannot accept a connection, and will keep trying: %s", fr_errno_text(errno));
-    if (!queue->short_since || now - queue->last_shortage > PATIENCE)
+    if (!queue->short_since || now - queue->last_shortage > LONGEST_WAIT)
         queue->short_since = now;
     queue->last_shortage = now;
 }
 
 /* Returns whether the visitor is still a stranger in the lobby. */
-static bool attend(fr_incoming *incoming)
+static bool service(fr_incoming *incoming)
 {
     fr_accept_queue *queue = incoming->queue;
     fr_greet_result result = queue->greet(incoming);
     if (result == FR_INCOMING_LEAVES) {
-        dismiss(incoming);
+        drop(incoming);
         return false;
     }
     if (result == FR_INCOMING_POSTPONED ||
         !fr_poller_watch(queue->poller, &incoming->watch, EPOLLIN)) {
         report_shortage(queue);
         fr_incoming_unwatch(incoming);
-        recognise(incoming, &queue->postponed);
+        mark_known(incoming, &queue->postponed);
         review_soon(queue);
     } else if (result == FR_INCOMING_KNOWN || incoming->known) {
-        recognise(incoming, &queue->known);
+        mark_known(incoming, &queue->known);
     } else {
         review_soon(queue);
     }
     return !incoming->known;
 }
 
-static void visitor_spoke(fr_watch *watch, uint32_t events)
+static void incoming_ready(fr_watch *watch, uint32_t events)
 {
     (void)events;
-    attend(fr_container_of(watch, fr_incoming, watch));
+    service(fr_container_of(watch, fr_incoming, watch));
 }
 
 /* Each gets a last hearing, since this worker may be the one that was slow. */
-static void turn_out_strangers(fr_accept_queue *queue, uint64_t age, unsigned keep)
+static void drop_strangers(fr_accept_queue *queue, uint64_t age, unsigned keep)
 {
     uint64_t now = fr_now();
     fr_list_each_safe (at, &queue->strangers) {
         fr_incoming *incoming = fr_container_of(at, fr_incoming, node);
         if (queue->stranger_count <= keep || now - incoming->arrived < age)
             break;
-        if (attend(incoming))
-            dismiss(incoming);
+        if (service(incoming))
+            drop(incoming);
     }
 }
 
 /* The socket stays readable while connections queue, so it must not be watched meanwhile. */
-static void shut_door(fr_accept_queue *queue)
+static void pause_accepting(fr_accept_queue *queue)
 {
     fr_poller_watch(queue->poller, &queue->watch, 0);
     review_soon(queue);
@@ -132,8 +132,9 @@ static bool may_spend_reserve(const fr_accept_queue *queue)
 {
     uint64_t now = fr_now();
     return (errno == EMFILE || errno == ENFILE) && fr_fd_refill_reserve() &&
-           (!queue->reserve_after || (queue->short_since && now - queue->last_shortage < PATIENCE &&
-                                      now - queue->short_since >= queue->reserve_after));
+           (!queue->reserve_after ||
+            (queue->short_since && now - queue->last_shortage < LONGEST_WAIT &&
+             now - queue->short_since >= queue->reserve_after));
 }
 
 static bool nobody_waits(const fr_accept_queue *queue)
@@ -146,9 +147,9 @@ static bool nobody_waits(const fr_accept_queue *queue)
 
 static bool accept_one(fr_accept_queue *queue)
 {
-    turn_out_strangers(queue, FR_ACCEPT_GRACE, queue->stranger_limit - 1);
+    drop_strangers(queue, FR_ACCEPT_GRACE, queue->stranger_limit - 1);
     if (queue->stranger_count >= queue->stranger_limit) {
-        shut_door(queue);
+        pause_accepting(queue);
         review_when_grace_ends(queue);
         return false;
     }
@@ -169,25 +170,25 @@ static bool accept_one(fr_accept_queue *queue)
     if (fd < 0) {
         if (fr_errno_is_shortage(errno)) {
             report_shortage(queue);
-            turn_out_strangers(queue, FR_ACCEPT_GRACE, 0);
-            shut_door(queue);
+            drop_strangers(queue, FR_ACCEPT_GRACE, 0);
+            pause_accepting(queue);
         }
         fr_fd_refill_reserve();
         free(incoming);
         return false;
     }
 
-    *incoming = (fr_incoming){.watch = {.fd = fd, .ready = visitor_spoke},
+    *incoming = (fr_incoming){.watch = {.fd = fd, .ready = incoming_ready},
                               .queue = queue,
                               .arrived = fr_now(),
                               .over_limit = over_limit};
     fr_list_append(&queue->strangers, &incoming->node);
     queue->stranger_count++;
-    attend(incoming);
+    service(incoming);
     return true;
 }
 
-static void door_knocked(fr_watch *watch, uint32_t events)
+static void listening_socket_ready(fr_watch *watch, uint32_t events)
 {
     (void)events;
     fr_accept_queue *queue = fr_container_of(watch, fr_accept_queue, watch);
@@ -198,12 +199,12 @@ static void door_knocked(fr_watch *watch, uint32_t events)
 static void review(fr_timer *timer)
 {
     fr_accept_queue *queue = fr_container_of(timer, fr_accept_queue, timer);
-    turn_out_strangers(queue, PATIENCE, 0);
+    drop_strangers(queue, LONGEST_WAIT, 0);
 
     fr_list waiting;
     fr_list_take(&waiting, &queue->postponed);
     while (!fr_list_empty(&waiting))
-        attend(fr_list_pop(&waiting, fr_incoming, node));
+        service(fr_list_pop(&waiting, fr_incoming, node));
 
     if (!fr_poller_watch(queue->poller, &queue->watch, EPOLLIN) || queue->stranger_count)
         review_soon(queue);
@@ -220,11 +221,11 @@ static unsigned stranger_limit(void)
 bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
                           fr_greet_result (*greet)(fr_incoming *))
 {
-    *queue = (fr_accept_queue){.watch = {.fd = fd, .ready = door_knocked},
+    *queue = (fr_accept_queue){.watch = {.fd = fd, .ready = listening_socket_ready},
                                .poller = poller,
                                .greet = greet,
                                .stranger_limit = stranger_limit(),
-                               .reserve_after = PATIENCE};
+                               .reserve_after = LONGEST_WAIT};
     fr_list_init(&queue->strangers);
     fr_list_init(&queue->known);
     fr_list_init(&queue->postponed);
@@ -235,13 +236,13 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
     return false;
 }
 
-void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*farewell)(fr_incoming *))
+void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*goodbye)(fr_incoming *))
 {
-    queue->greet = farewell;
+    queue->greet = goodbye;
     fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each_safe (at, lists[i])
-            attend(fr_container_of(at, fr_incoming, node));
+            service(fr_container_of(at, fr_incoming, node));
     }
     for (int i = 0; i < SOMAXCONN && accept_one(queue); i++)
         continue;
@@ -252,7 +253,7 @@ void fr_accept_queue_close(fr_accept_queue *queue)
     fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         while (!fr_list_empty(lists[i]))
-            dismiss(fr_list_pop(lists[i], fr_incoming, node));
+            drop(fr_list_pop(lists[i], fr_incoming, node));
     }
     fr_timer_stop(queue->poller, &queue->timer);
     fr_poller_close(queue->poller, &queue->watch);

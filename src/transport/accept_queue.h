@@ -58,10 +58,10 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
 void fr_accept_queue_close(fr_accept_queue *queue);
 
 /*
- * Before closing, gives `farewell` those who still wait, who would otherwise take an orderly end
+ * Before closing, gives `goodbye` those who still wait, who would otherwise take an orderly end
  * for a death. It must send each of them away.
  */
-void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*farewell)(fr_incoming *));
+void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*goodbye)(fr_incoming *));
 
 /* Stops watching the visitor's socket, so that another watch can have it. */
 int fr_incoming_unwatch(fr_incoming *incoming);

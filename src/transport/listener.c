@@ -10,7 +10,7 @@
 static fr_greet_result greet(fr_incoming *incoming)
 {
     fr_server_port *port = fr_container_of(incoming->queue, fr_server_port, queue);
-    fr_greet_result result = fr_tcp_hear(fr_tcp_of(port->transports), incoming);
+    fr_greet_result result = fr_tcp_read_greeting(fr_tcp_of(port->transports), incoming);
     if (result != FR_INCOMING_KNOWN)
         return result;
 
@@ -54,7 +54,7 @@ void fr_server_port_close(fr_server_port *port)
     fr_accept_queue_close(&port->queue);
 }
 
-static void dismiss(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
+static void answer_and_close(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
 {
     fr_tcp_answer(fr_tcp_of(transports), caller->fd, answer);
     fr_fd_close(caller->fd);
@@ -62,7 +62,7 @@ static void dismiss(fr_transports *transports, fr_caller *caller, fr_greeting_ki
 
 void fr_caller_refuse(fr_transports *transports, fr_caller *caller)
 {
-    dismiss(transports, caller, FR_GREET_REFUSE);
+    answer_and_close(transports, caller, FR_GREET_REFUSE);
 }
 
 static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr_link **link_p)
@@ -78,7 +78,7 @@ static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr
     }
     fr_tcp_answer(tcp, caller->fd, FR_GREET_WELCOME); /* if the client has gone, the link ends */
     *link_p = &link->link;
-    return fr_both_offer_fabric(transports, &caller->greeting.from)
+    return fr_both_have_fabric(transports, &caller->greeting.from)
                ? fr_ofi_accept(transports, link_p)
                : UCS_OK;
 }
@@ -93,7 +93,7 @@ ucs_status_t fr_caller_accept(fr_transports *transports, fr_caller *caller, fr_l
     /* The client is told to wait for the new link, so that must already be on its way. */
     if (status == UCS_OK && !(*link_p)->connecting) {
         fr_info("endpoint to client process %u uses %s", client.who.pid, fr_link_name(*link_p));
-        dismiss(transports, caller, FR_GREET_MOVED);
+        answer_and_close(transports, caller, FR_GREET_MOVED);
         return UCS_OK;
     }
     if (status == UCS_OK)

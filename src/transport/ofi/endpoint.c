@@ -14,7 +14,7 @@
 typedef struct fr_ofi_slab {
     struct fr_ofi_slab *next;
     char *memory;
-    fr_fabric_pin pin;
+    fr_fabric_mr mr;
     fr_ofi_packet packets[];
 } slab;
 
@@ -27,8 +27,8 @@ static int add_slab(fr_ofi *ofi)
     size_t count = fr_max(1, SLAB_SIZE / stride), size = fr_align_up(count * stride, page);
     slab *added = calloc(1, sizeof *added + count * sizeof(fr_ofi_packet));
     char *memory = added ? aligned_alloc(page, size) : NULL;
-    int error = memory ? ofi->ops->pin(ofi->fabric, memory, size, FR_HOST_MEMORY, FR_PIN_MESSAGES,
-                                       &added->pin)
+    int error = memory ? ofi->ops->register_mr(ofi->fabric, memory, size, FR_HOST_MEMORY,
+                                               FR_MR_MESSAGES, &added->mr)
                        : -ENOMEM;
     if (error) {
         free(memory);
@@ -39,7 +39,7 @@ static int add_slab(fr_ofi *ofi)
     added->next = ofi->slabs;
     ofi->slabs = added;
     for (size_t i = 0; i < count; i++) {
-        added->packets[i] = (fr_ofi_packet){.pin = &added->pin, .bytes = memory + i * stride};
+        added->packets[i] = (fr_ofi_packet){.mr = &added->mr, .bytes = memory + i * stride};
         fr_ofi_return_packet(ofi, &added->packets[i]);
     }
     return 0;
@@ -60,7 +60,7 @@ void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet)
 
 void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet)
 {
-    fr_fabric_operation receive = {0, packet->bytes, ofi->traits->packet_size, packet->pin,
+    fr_fabric_operation receive = {0, packet->bytes, ofi->traits->packet_size, packet->mr,
                                    &packet->work.context};
     if (ofi->stopped || ofi->ops->receive(ofi->fabric, &receive) != 0)
         fr_list_append(&ofi->idle_receives, &packet->work.node);
@@ -68,7 +68,7 @@ void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet)
 
 /* Peers. Providers differ on an address that is entered twice, so links to one worker share it. */
 
-fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE])
+fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE])
 {
     fr_list_each (at, &ofi->peers) {
         fr_ofi_peer *known = fr_container_of(at, fr_ofi_peer, node);
@@ -88,7 +88,7 @@ fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE])
     return peer;
 }
 
-void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer)
+void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer)
 {
     if (--peer->links || ofi->stopped || !ofi->traits->may_remove_peers)
         return;
@@ -109,7 +109,7 @@ static void close_endpoint(fr_ofi *ofi)
         fr_ofi_free_copy(ofi, fr_container_of(at, fr_ofi_work, node));
     for (slab *next; ofi->slabs; ofi->slabs = next) {
         next = ofi->slabs->next;
-        ofi->ops->unpin(ofi->fabric, &ofi->slabs->pin);
+        ofi->ops->deregister_mr(ofi->fabric, &ofi->slabs->mr);
         free(ofi->slabs->memory);
         free(ofi->slabs);
     }

@@ -27,11 +27,11 @@ typedef struct {
     bool device_memory;
     const char *devices;
     bool (*allows)(const char *devices, const char *device);
-} fr_fabric_wish;
+} fr_fabric_criteria;
 
 typedef struct {
     char provider[32], device[64];
-    uint64_t dialect;    /* equal at two ends that can talk */
+    uint64_t protocol;   /* equal at two ends that can talk */
     size_t packet_size;  /* the longest message that needs nothing of its receiver */
     size_t longest_copy; /* by one read or write */
     unsigned receive_depth;
@@ -52,12 +52,12 @@ typedef struct {
 } fr_fabric_completion;
 
 typedef enum {
-    FR_PIN_MESSAGES,
-    FR_PIN_COPY_SOURCE, /* of a write from here */
-    FR_PIN_COPY_TARGET, /* of a read from here */
-    FR_PIN_PEER_READS,
-    FR_PIN_PEER_WRITES,
-} fr_pin_purpose;
+    FR_MR_MESSAGES,
+    FR_MR_COPY_SOURCE, /* of a write from here */
+    FR_MR_COPY_TARGET, /* of a read from here */
+    FR_MR_PEER_READS,
+    FR_MR_PEER_WRITES,
+} fr_mr_purpose;
 
 /* How a peer names the start of some pinned memory. */
 typedef struct {
@@ -68,19 +68,19 @@ typedef struct {
     void *handle; /* null if the provider needed no registration */
     void *descriptor;
     fr_fabric_place place;
-} fr_fabric_pin;
+} fr_fabric_mr;
 
 typedef struct {
     uint64_t peer;
     void *data;
     size_t length;
-    const fr_fabric_pin *pin; /* covers `data` */
+    const fr_fabric_mr *mr; /* covers `data` */
     fr_fabric_context *context;
 } fr_fabric_operation;
 
 typedef struct {
     /* Picks a provider and a device that opens. Null, with the reason, if there is none. */
-    fr_fabric_provider *(*choose)(const fr_fabric_wish *wish, fr_fabric_traits *traits,
+    fr_fabric_provider *(*choose)(const fr_fabric_criteria *criteria, fr_fabric_traits *traits,
                                   char *reason, size_t reason_size);
     void (*release)(fr_fabric_provider *provider);
     const char *(*error_text)(int error);
@@ -95,9 +95,9 @@ typedef struct {
     int (*enter_peer)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
     void (*remove_peer)(fr_fabric *fabric, uint64_t peer);
 
-    int (*pin)(fr_fabric *fabric, void *data, size_t length, int device, fr_pin_purpose purpose,
-               fr_fabric_pin *pin);
-    void (*unpin)(fr_fabric *fabric, fr_fabric_pin *pin);
+    int (*register_mr)(fr_fabric *fabric, void *data, size_t length, int device,
+                       fr_mr_purpose purpose, fr_fabric_mr *mr);
+    void (*deregister_mr)(fr_fabric *fabric, fr_fabric_mr *mr);
 
     /* Messages to one peer fill its receives in order, but may complete in any. */
     int (*send)(fr_fabric *fabric, const fr_fabric_operation *operation);

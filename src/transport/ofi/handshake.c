@@ -12,31 +12,32 @@
 #include "base/log.h"
 #include "transport/ofi/ofi.h"
 
-#define NUDGE_PERIOD (100 * FR_MILLISECOND)
+#define PING_PERIOD (100 * FR_MILLISECOND)
 
 enum {
     MOST_ROUNDS = 100
 };
 
-bool fr_ofi_say(fr_ofi_link *link, const fr_ofi_note *note)
+bool fr_ofi_send_control(fr_ofi_link *link, const fr_ofi_message *message)
 {
-    fr_link *tether = link->tether ? &link->tether->link : NULL;
-    if (tether && tether->ops->send(tether, note, sizeof *note, NULL, 0))
+    fr_link *control = link->control ? &link->control->link : NULL;
+    if (control && control->ops->send(control, message, sizeof *message, NULL, 0))
         return true;
     fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
     return false;
 }
 
-static bool say_kind(fr_ofi_link *link, fr_ofi_note_kind kind)
+static bool send_kind(fr_ofi_link *link, fr_ofi_message_kind kind)
 {
-    return fr_ofi_say(link, &(fr_ofi_note){.kind = kind});
+    return fr_ofi_send_control(link, &(fr_ofi_message){.kind = kind});
 }
 
-static void make_offer(fr_ofi_link *link)
+static void send_address(fr_ofi_link *link)
 {
-    fr_ofi_note offer = {FR_NOTE_OFFER, 0, link->id, link->key, link->ofi->traits->dialect, ""};
-    memcpy(offer.name, link->ofi->name, sizeof offer.name);
-    fr_ofi_say(link, &offer);
+    fr_ofi_message address = {
+        FR_OFI_ADDRESS, 0, link->id, link->key, link->ofi->traits->protocol, ""};
+    memcpy(address.name, link->ofi->name, sizeof address.name);
+    fr_ofi_send_control(link, &address);
 }
 
 /* Acting on the verdict */
@@ -45,62 +46,62 @@ static void open_for_frames(fr_ofi_link *link)
 {
     const fr_fabric_traits *traits = link->ofi->traits;
     link->link.connecting = link->link.blocked = false;
-    link->link.caps.local = link->tether->link.caps.local;
+    link->link.caps.local = link->control->link.caps.local;
     link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
-    memcpy(link->link.peer_name, link->tether->link.peer_name, sizeof link->link.peer_name);
+    memcpy(link->link.peer_name, link->control->link.peer_name, sizeof link->link.peer_name);
 }
 
 /* Returns the link that carries the frames from now on. */
-static fr_link *follow_verdict(fr_ofi_link *link)
+static fr_link *apply_decision(fr_ofi_link *link)
 {
-    if (link->verdict == FR_NOTE_USE_TCP)
-        return &link->tether->link;
+    if (link->decision == FR_OFI_USE_TCP)
+        return &link->control->link;
     open_for_frames(link);
     return &link->link;
 }
 
-static void hand_over_tether(fr_ofi_link *link)
+static void hand_over_control(fr_ofi_link *link)
 {
-    link->tether->link.events = &link->ofi->transports->events;
-    link->tether = NULL;
+    link->control->link.events = &link->ofi->transports->events;
+    link->control = NULL;
 }
 
 static void seek_admission(fr_ofi_link *link)
 {
     fr_transports *transports = link->ofi->transports;
-    fr_admission admission = transports->admit(transports, follow_verdict(link), &link->hello);
+    fr_admission admission = transports->admit(transports, apply_decision(link), &link->hello);
     if (admission == FR_LINK_LATER) {
         fr_ofi_retry_later(link);
         return;
     }
     link->awaits_admission = false;
-    if (admission == FR_LINK_TAKEN && link->verdict == FR_NOTE_USE_TCP)
-        hand_over_tether(link);
-    link->owned = admission == FR_LINK_TAKEN && link->verdict == FR_NOTE_USE_FABRIC;
+    if (admission == FR_LINK_TAKEN && link->decision == FR_OFI_USE_TCP)
+        hand_over_control(link);
+    link->owned = admission == FR_LINK_TAKEN && link->decision == FR_OFI_USE_FABRIC;
     if (!link->owned)
         fr_ofi_withdraw(&link->link);
 }
 
-static void conclude(fr_ofi_link *link, fr_ofi_note_kind verdict)
+static void decide(fr_ofi_link *link, fr_ofi_message_kind decision)
 {
-    link->verdict = verdict;
-    fr_ofi_stir(link); /* packets may have overtaken the verdict */
+    link->decision = decision;
+    fr_ofi_schedule(link); /* packets may have overtaken the verdict */
     if (link->awaits_admission)
         return;
-    fr_link *carrier = follow_verdict(link);
-    if (verdict == FR_NOTE_USE_TCP)
-        hand_over_tether(link);
+    fr_link *carrier = apply_decision(link);
+    if (decision == FR_OFI_USE_TCP)
+        hand_over_control(link);
     link->link.events->connected(link->link.owner, carrier);
 }
 
 static void fall_back(fr_ofi_link *link, const char *why, bool tell)
 {
-    if (tell && !say_kind(link, FR_NOTE_USE_TCP))
+    if (tell && !send_kind(link, FR_OFI_USE_TCP))
         return;
     if (link->may_use_tcp) {
         fr_log(link->rounds == MOST_ROUNDS ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_INFO,
-               "using tcp for the peer at %s (ofi: %s)", link->tether->link.peer_name, why);
-        conclude(link, FR_NOTE_USE_TCP);
+               "using tcp for the peer at %s (ofi: %s)", link->control->link.peer_name, why);
+        decide(link, FR_OFI_USE_TCP);
     } else {
         fr_ofi_fail(link, UCS_ERR_UNREACHABLE, "%s, and UCX_TLS at one end leaves out tcp", why);
     }
@@ -108,33 +109,33 @@ static void fall_back(fr_ofi_link *link, const char *why, bool tell)
 
 /* Notes */
 
-static void hear_offer(fr_ofi_link *link, const fr_ofi_note *offer)
+static void on_address(fr_ofi_link *link, const fr_ofi_message *address)
 {
     fr_ofi *ofi = link->ofi;
     if (!fr_ofi_open(ofi)) {
         fall_back(link, "the fabric would not open here", true);
-    } else if (offer->dialect != ofi->traits->dialect) {
+    } else if (address->protocol != ofi->traits->protocol) {
         fall_back(link, "it uses another libfabric provider", true);
-    } else if (!(link->peer = fr_ofi_hold_peer(ofi, offer->name))) {
+    } else if (!(link->peer = fr_ofi_acquire_peer(ofi, address->name))) {
         fall_back(link, "the provider refuses its address", true);
     } else {
-        link->peer_id = offer->link;
-        link->peer_key = offer->key;
-        link->nudge_due = fr_time_after(NUDGE_PERIOD);
-        link->knocked |= !link->is_host;
-        if (!link->is_host)
-            make_offer(link);
+        link->peer_id = address->link;
+        link->peer_key = address->key;
+        link->ping_due = fr_time_after(PING_PERIOD);
+        link->probing |= !link->passive;
+        if (!link->passive)
+            send_address(link);
     }
 }
 
-static void hear_nudge(fr_ofi_link *link)
+static void on_ping(fr_ofi_link *link)
 {
-    if (link->is_host) {
+    if (link->passive) {
         link->rounds++;
-        link->nudge_due = fr_time_after(NUDGE_PERIOD);
+        link->ping_due = fr_time_after(PING_PERIOD);
     } else { /* the last knock may have gone down a connection that the provider had dropped */
-        link->knocked = true;
-        say_kind(link, FR_NOTE_NUDGE);
+        link->probing = true;
+        send_kind(link, FR_OFI_PING);
     }
 }
 
@@ -142,15 +143,15 @@ static void hear_nudge(fr_ofi_link *link)
  * The host is silent from its verdict on, and may give it only when no nudge is unanswered, so
  * after a verdict for TCP nothing but frames is on its way in either direction.
  */
-static bool hear_opening_note(fr_ofi_link *link, const fr_ofi_note *note)
+static bool on_handshake_message(fr_ofi_link *link, const fr_ofi_message *message)
 {
-    if (note->kind == FR_NOTE_OFFER && !link->peer)
-        hear_offer(link, note);
-    else if (note->kind == FR_NOTE_NUDGE && link->peer)
-        hear_nudge(link);
-    else if (note->kind == FR_NOTE_USE_FABRIC && link->peer && !link->is_host)
-        conclude(link, FR_NOTE_USE_FABRIC);
-    else if (note->kind == FR_NOTE_USE_TCP)
+    if (message->kind == FR_OFI_ADDRESS && !link->peer)
+        on_address(link, message);
+    else if (message->kind == FR_OFI_PING && link->peer)
+        on_ping(link);
+    else if (message->kind == FR_OFI_USE_FABRIC && link->peer && !link->passive)
+        decide(link, FR_OFI_USE_FABRIC);
+    else if (message->kind == FR_OFI_USE_TCP)
         fall_back(link, link->peer ? "the fabric does not reach it" : "it cannot use the fabric",
                   false);
     else
@@ -159,55 +160,56 @@ static bool hear_opening_note(fr_ofi_link *link, const fr_ofi_note *note)
 }
 
 /* The packet in question may be one whose completion has yet to be collected. */
-static void answer_audit(fr_ofi_link *link)
+static void send_count(fr_ofi_link *link)
 {
     fr_ofi_collect_sent(link->ofi);
-    fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_COUNT, .packets = link->packets_promised});
+    fr_ofi_send_control(
+        link, &(fr_ofi_message){.kind = FR_OFI_COUNT, .packets = link->packets_committed});
 }
 
-static void hear_note(fr_ofi_link *link, const fr_ofi_note *note)
+static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
 {
-    bool opening = !link->verdict && link->status == UCS_OK && !link->withdrawn;
-    fr_ofi_stir(link);
-    if (note->kind == FR_NOTE_FAREWELL || note->kind == FR_NOTE_FAILURE)
-        fr_ofi_hear_farewell(link, note->packets, note->kind == FR_NOTE_FAREWELL);
-    else if (note->kind == FR_NOTE_STILL && link->heard_farewell)
-        fr_ofi_hear_still(link);
-    else if (note->kind == FR_NOTE_AUDIT && !link->withdrawn)
-        answer_audit(link);
-    else if (note->kind == FR_NOTE_COUNT && !link->heard_farewell)
-        fr_ofi_hear_count(link, note->packets);
-    else if (opening && !hear_opening_note(link, note))
+    bool opening = !link->decision && link->status == UCS_OK && !link->withdrawn;
+    fr_ofi_schedule(link);
+    if (message->kind == FR_OFI_GOODBYE || message->kind == FR_OFI_FAILURE)
+        fr_ofi_on_goodbye(link, message->packets, message->kind == FR_OFI_GOODBYE);
+    else if (message->kind == FR_OFI_QUIESCED && link->got_goodbye)
+        fr_ofi_on_quiesced(link);
+    else if (message->kind == FR_OFI_ASK_COUNT && !link->withdrawn)
+        send_count(link);
+    else if (message->kind == FR_OFI_COUNT && !link->got_goodbye)
+        fr_ofi_on_count(link, message->packets);
+    else if (opening && !on_handshake_message(link, message))
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
 }
 
 /* The tether's events. The link outlives them all, since it is freed only when attended to. */
 
-static void tether_more(void *owner, const void *data, size_t length)
+static void control_more(void *owner, const void *data, size_t length)
 {
     fr_ofi_link *link = owner;
-    if (length > sizeof link->note - link->note_length)
+    if (length > sizeof link->message - link->message_length)
         return;
-    memcpy((char *)&link->note + link->note_length, data, length);
-    link->note_length += length;
-    if (link->note_length == sizeof link->note)
-        hear_note(link, &link->note);
+    memcpy((char *)&link->message + link->message_length, data, length);
+    link->message_length += length;
+    if (link->message_length == sizeof link->message)
+        on_message(link, &link->message);
 }
 
-static bool tether_frame(void *owner, const void *data, size_t have, size_t total)
+static bool control_frame(void *owner, const void *data, size_t have, size_t total)
 {
     fr_ofi_link *link = owner;
-    if (link->verdict == FR_NOTE_USE_TCP && link->awaits_admission)
+    if (link->decision == FR_OFI_USE_TCP && link->awaits_admission)
         return false;
-    link->note_length = total == sizeof link->note ? 0 : sizeof link->note;
-    if (total == sizeof link->note)
-        tether_more(link, data, have);
+    link->message_length = total == sizeof link->message ? 0 : sizeof link->message;
+    if (total == sizeof link->message)
+        control_more(link, data, have);
     else
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
     return true;
 }
 
-static void *tether_window(void *owner, size_t *length)
+static void *control_window(void *owner, size_t *length)
 {
     (void)owner;
     *length = 0;
@@ -215,7 +217,7 @@ static void *tether_window(void *owner, size_t *length)
 }
 
 /* A client learns only now what its server can do. */
-static void tether_answered(void *owner, const fr_identity *server)
+static void control_answered(void *owner, const fr_identity *server)
 {
     fr_ofi_link *link = owner;
     if (link->withdrawn)
@@ -225,75 +227,76 @@ static void tether_answered(void *owner, const fr_identity *server)
     link->link.events->answered(link->link.owner, server);
 }
 
-static void tether_ended(void *owner, ucs_status_t status, const char *cause)
+static void control_ended(void *owner, ucs_status_t status, const char *cause)
 {
-    fr_ofi_lose_tether(owner, status, cause);
+    fr_ofi_lose_control(owner, status, cause);
 }
 
-static const fr_link_events tether_events = {.frame = tether_frame,
-                                             .more = tether_more,
-                                             .window = tether_window,
-                                             .answered = tether_answered,
-                                             .ended = tether_ended};
+static const fr_link_events control_events = {.frame = control_frame,
+                                              .more = control_more,
+                                              .window = control_window,
+                                              .answered = control_answered,
+                                              .ended = control_ended};
 
 /* Between passes */
 
-static void attend_as_host(fr_ofi_link *link)
+static void service_passive_end(fr_ofi_link *link)
 {
-    if (!link->spoken) {
-        link->spoken = true;
+    if (!link->started) {
+        link->started = true;
         if (fr_ofi_open(link->ofi))
-            make_offer(link);
+            send_address(link);
         else
             fall_back(link, "the fabric would not open here", true);
-    } else if (!link->peer || !link->nudge_due) {
+    } else if (!link->peer || !link->ping_due) {
         return;
-    } else if (link->knocked) {
-        if (say_kind(link, FR_NOTE_USE_FABRIC))
-            conclude(link, FR_NOTE_USE_FABRIC);
+    } else if (link->probing) {
+        if (send_kind(link, FR_OFI_USE_FABRIC))
+            decide(link, FR_OFI_USE_FABRIC);
     } else if (link->rounds == MOST_ROUNDS) {
         fall_back(link, "the fabric does not reach it", true);
-    } else if (fr_now() < link->nudge_due) {
+    } else if (fr_now() < link->ping_due) {
         fr_ofi_retry_later(link);
     } else {
-        link->nudge_due = 0;
-        say_kind(link, FR_NOTE_NUDGE);
+        link->ping_due = 0;
+        send_kind(link, FR_OFI_PING);
     }
 }
 
-void fr_ofi_attend_opening(fr_ofi_link *link)
+void fr_ofi_service_handshake(fr_ofi_link *link)
 {
-    if (!link->verdict && link->is_host)
-        attend_as_host(link);
-    else if (!link->verdict && link->knocked && fr_ofi_knock(link))
-        link->knocked = false;
-    if (link->verdict && link->awaits_admission)
+    if (!link->decision && link->passive)
+        service_passive_end(link);
+    else if (!link->decision && link->probing && fr_ofi_send_header(link))
+        link->probing = false;
+    if (link->decision && link->awaits_admission)
         seek_admission(link);
 }
 
 /* Taking over a TCP link */
 
-static fr_ofi_link *wrap(fr_transports *transports, fr_link *tether, bool is_host, bool may_use_tcp)
+static fr_ofi_link *wrap(fr_transports *transports, fr_link *control, bool passive,
+                         bool may_use_tcp)
 {
     fr_ofi_link *link =
         fr_ofi_link_create((fr_ofi *)fr_transport_find(transports, &fr_ofi_transport));
     if (!link)
         return NULL;
-    link->tether = (fr_tcp_link *)tether;
-    link->tether->link.events = &tether_events;
-    tether->owner = link;
-    link->is_host = is_host;
+    link->control = (fr_tcp_link *)control;
+    link->control->link.events = &control_events;
+    control->owner = link;
+    link->passive = passive;
     link->may_use_tcp = may_use_tcp;
-    memcpy(link->link.peer_name, tether->peer_name, sizeof tether->peer_name);
-    if (is_host)
-        fr_ofi_stir(link);
+    memcpy(link->link.peer_name, control->peer_name, sizeof control->peer_name);
+    if (passive)
+        fr_ofi_schedule(link);
     return link;
 }
 
-static ucs_status_t wrap_for_owner(fr_transports *transports, fr_link **link_p, bool is_host,
+static ucs_status_t wrap_for_owner(fr_transports *transports, fr_link **link_p, bool passive,
                                    bool may_use_tcp)
 {
-    fr_ofi_link *link = wrap(transports, *link_p, is_host, may_use_tcp);
+    fr_ofi_link *link = wrap(transports, *link_p, passive, may_use_tcp);
     if (!link) {
         (*link_p)->ops->close(*link_p);
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a connection");
@@ -313,11 +316,12 @@ ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p)
     return wrap_for_owner(transports, link_p, true, true);
 }
 
-fr_admission fr_ofi_admit(fr_transports *transports, fr_link *tether, const fr_greeting *hello)
+fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello)
 {
-    if (!fr_both_offer_fabric(transports, &hello->from))
-        return transports->admit(transports, tether, hello);
-    fr_ofi_link *link = wrap(transports, tether, true, fr_both_allow_tcp(transports, &hello->from));
+    if (!fr_both_have_fabric(transports, &hello->from))
+        return transports->admit(transports, control, hello);
+    fr_ofi_link *link =
+        wrap(transports, control, true, fr_both_allow_tcp(transports, &hello->from));
     if (!link)
         return FR_LINK_LATER;
     link->hello = *hello;

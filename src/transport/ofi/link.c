@@ -11,25 +11,25 @@
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
-#define SETTLING_TIME (50 * FR_MILLISECOND)
+#define DRAIN_TIME (50 * FR_MILLISECOND)
 /* A provider reports the failure of what it holds for a dead peer within this, or never. */
-#define PROVIDER_PATIENCE (10 * FR_SECOND)
+#define PROVIDER_TIMEOUT (10 * FR_SECOND)
 
 enum {
-    SETTLING_PASSES = 16 /* for a program that calls seldom */
+    DRAIN_PASSES = 16 /* for a program that calls seldom */
 };
 
 void fr_ofi_retry_later(fr_ofi_link *link)
 {
-    if (!fr_list_linked(&link->restless_node))
-        fr_list_append(&link->ofi->restless, &link->restless_node);
+    if (!fr_list_linked(&link->pending_node))
+        fr_list_append(&link->ofi->pending, &link->pending_node);
     if (link->ofi->armed && !fr_timer_running(&link->ofi->timer))
         fr_transports_write_wakeup(link->ofi->transports);
 }
 
-void fr_ofi_stir(fr_ofi_link *link)
+void fr_ofi_schedule(fr_ofi_link *link)
 {
-    link->ofi->stirred = true;
+    link->ofi->urgent = true;
     fr_ofi_retry_later(link);
 }
 
@@ -37,7 +37,7 @@ void fr_ofi_stir(fr_ofi_link *link)
 
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
 {
-    fr_ofi_stir(link);
+    fr_ofi_schedule(link);
     if (link->status != UCS_OK)
         return;
     link->status = status;
@@ -47,9 +47,9 @@ void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...
     va_end(values);
 }
 
-void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due, bool orderly)
+void fr_ofi_on_goodbye(fr_ofi_link *link, uint32_t packets_due, bool orderly)
 {
-    link->heard_farewell = true;
+    link->got_goodbye = true;
     link->link.peer_left = orderly;
     link->packets_due = packets_due;
     fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET,
@@ -57,22 +57,22 @@ void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due, bool orderly)
                         : "the connection has failed at its end");
 }
 
-void fr_ofi_hear_still(fr_ofi_link *link)
+void fr_ofi_on_quiesced(fr_ofi_link *link)
 {
-    link->heard_still = true;
+    link->got_quiesced = true;
     link->quiet_since = 0;
 }
 
-void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause)
+void fr_ofi_lose_control(fr_ofi_link *link, ucs_status_t status, const char *cause)
 {
-    link->tether_lost = true;
+    link->control_lost = true;
     link->quiet_since = 0;
     fr_ofi_fail(link, status, "%s", cause);
 }
 
 static bool quiet_for(const fr_ofi_link *link, uint64_t time)
 {
-    return link->quiet_since && link->quiet_passes >= SETTLING_PASSES &&
+    return link->quiet_since && link->quiet_passes >= DRAIN_PASSES &&
            fr_now() - link->quiet_since >= time;
 }
 
@@ -82,38 +82,38 @@ static void count_quiet_pass(fr_ofi_link *link)
         link->quiet_since = fr_now();
         link->quiet_passes = 0;
     }
-    link->quiet_passes += link->quiet_passes < SETTLING_PASSES;
+    link->quiet_passes += link->quiet_passes < DRAIN_PASSES;
 }
 
 /* What the peer has finished writing may still be on its way. */
-bool fr_ofi_peer_is_still(const fr_ofi_link *link)
+bool fr_ofi_peer_is_quiesced(const fr_ofi_link *link)
 {
-    return (link->heard_still || link->tether_lost) && quiet_for(link, SETTLING_TIME);
+    return (link->got_quiesced || link->control_lost) && quiet_for(link, DRAIN_TIME);
 }
 
 static bool has_all_packets(const fr_ofi_link *link)
 {
-    return link->heard_farewell && (int32_t)(link->packets_received - link->packets_due) >= 0;
+    return link->got_goodbye && (int32_t)(link->packets_received - link->packets_due) >= 0;
 }
 
 /* Packets that did arrive complete their frames first, so that no send fails needlessly. */
 static bool is_end_due(const fr_ofi_link *link)
 {
-    if (link->link.connecting || link->deaf)
+    if (link->link.connecting || link->corrupt)
         return true;
     if (fr_ofi_is_stalled(link))
         return false;
-    if (!link->heard_farewell)
-        return quiet_for(link, SETTLING_TIME);
+    if (!link->got_goodbye)
+        return quiet_for(link, DRAIN_TIME);
     if (!has_all_packets(link))
         return quiet_for(link, fr_max(link->ofi->transports->settings->linger, FR_SECOND));
     return (!link->packets_in_flight && !link->frames_done && fr_list_empty(&link->copies)) ||
-           quiet_for(link, SETTLING_TIME);
+           quiet_for(link, DRAIN_TIME);
 }
 
 static void report_end(fr_ofi_link *link)
 {
-    if (link->heard_farewell && !has_all_packets(link) && !link->deaf) {
+    if (link->got_goodbye && !has_all_packets(link) && !link->corrupt) {
         link->status = UCS_ERR_ENDPOINT_TIMEOUT;
         snprintf(link->cause, sizeof link->cause, "the fabric has lost its last messages");
     }
@@ -125,66 +125,66 @@ static void report_end(fr_ofi_link *link)
 
 /* Audits */
 
-void fr_ofi_audit_links(fr_ofi *ofi)
+void fr_ofi_ask_for_counts(fr_ofi *ofi)
 {
     fr_list_each (at, &ofi->links) {
         fr_ofi_link *link = fr_container_of(at, fr_ofi_link, node);
-        if (link->verdict == FR_NOTE_USE_FABRIC && link->status == UCS_OK && !link->withdrawn)
-            fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_AUDIT});
+        if (link->decision == FR_OFI_USE_FABRIC && link->status == UCS_OK && !link->withdrawn)
+            fr_ofi_send_control(link, &(fr_ofi_message){.kind = FR_OFI_ASK_COUNT});
     }
 }
 
-void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due)
+void fr_ofi_on_count(fr_ofi_link *link, uint32_t packets_due)
 {
-    link->audited = true;
+    link->checking_count = true;
     link->packets_due = packets_due;
     link->quiet_since = 0;
 }
 
-static void attend_audit(fr_ofi_link *link)
+static void check_count(fr_ofi_link *link)
 {
-    if ((int32_t)(link->packets_heard - link->packets_due) >= 0) {
-        link->audited = false;
+    if ((int32_t)(link->packets_begun - link->packets_due) >= 0) {
+        link->checking_count = false;
         link->quiet_since = 0;
         return;
     }
     count_quiet_pass(link);
-    if (quiet_for(link, PROVIDER_PATIENCE) && !fr_ofi_is_stalled(link))
+    if (quiet_for(link, PROVIDER_TIMEOUT) && !fr_ofi_is_stalled(link))
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "the fabric has lost a packet");
     fr_ofi_retry_later(link);
 }
 
 /* Leaving */
 
-static void say_farewell(fr_ofi_link *link)
+static void send_goodbye(fr_ofi_link *link)
 {
-    if (link->said_farewell || !link->verdict || !link->tether)
+    if (link->sent_goodbye || !link->decision || !link->control)
         return;
-    link->said_farewell = true;
-    bool failed = link->status != UCS_OK && !link->heard_farewell;
-    fr_ofi_say(link, &(fr_ofi_note){.kind = failed ? FR_NOTE_FAILURE : FR_NOTE_FAREWELL,
-                                    .packets = link->packets_promised});
+    link->sent_goodbye = true;
+    bool failed = link->status != UCS_OK && !link->got_goodbye;
+    fr_ofi_send_control(link, &(fr_ofi_message){.kind = failed ? FR_OFI_FAILURE : FR_OFI_GOODBYE,
+                                                .packets = link->packets_committed});
 }
 
 void fr_ofi_withdraw(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->withdrawn = link->link.blocked = true;
-    if (link->verdict == FR_NOTE_USE_FABRIC)
-        say_farewell(link);
-    fr_ofi_stir(link);
+    if (link->decision == FR_OFI_USE_FABRIC)
+        send_goodbye(link);
+    fr_ofi_schedule(link);
 }
 
-static void close_tether(fr_ofi_link *link)
+static void close_control(fr_ofi_link *link)
 {
-    if (link->tether)
-        link->tether->link.ops->close(&link->tether->link);
-    link->tether = NULL;
+    if (link->control)
+        link->control->link.ops->close(&link->control->link);
+    link->control = NULL;
 }
 
 static bool peer_has_left(const fr_ofi_link *link)
 {
-    return link->heard_farewell || link->tether_lost;
+    return link->got_goodbye || link->control_lost;
 }
 
 static bool has_delivered(fr_link *base, uint64_t sent)
@@ -197,66 +197,66 @@ static bool has_delivered(fr_link *base, uint64_t sent)
 
 bool fr_ofi_may_lose_frames(fr_ofi_link *link)
 {
-    return link->tether && !peer_has_left(link) && !has_delivered(&link->link, link->link.sent);
+    return link->control && !peer_has_left(link) && !has_delivered(&link->link, link->link.sent);
 }
 
 void fr_ofi_link_free(fr_ofi_link *link)
 {
     fr_ofi *ofi = link->ofi;
-    close_tether(link);
-    fr_ofi_discard_backlog(link);
+    close_control(link);
+    fr_ofi_clear_reorder_queue(link);
     fr_ofi_abandon_copies(link);
     while (!fr_list_empty(&link->in_flight))
         fr_list_pop(&link->in_flight, fr_ofi_work, node)->link = NULL;
     if (link->peer)
-        fr_ofi_drop_peer(ofi, link->peer);
+        fr_ofi_release_peer(ofi, link->peer);
     fr_id_remove(&ofi->ids, link->id);
     fr_list_detach(&link->node);
-    fr_list_detach(&link->restless_node);
+    fr_list_detach(&link->pending_node);
     fr_transport_want_polling(&ofi->transport, --ofi->link_count);
     free(link);
 }
 
-static void say_still(fr_ofi_link *link)
+static void send_quiesced(fr_ofi_link *link)
 {
-    if (!link->said_still)
-        fr_ofi_say(link, &(fr_ofi_note){.kind = FR_NOTE_STILL});
-    link->said_still = true;
+    if (!link->sent_quiesced)
+        fr_ofi_send_control(link, &(fr_ofi_message){.kind = FR_OFI_QUIESCED});
+    link->sent_quiesced = true;
 }
 
 /* The tether stays while either end could be copying, so that its loss always means a death. */
-static void attend_withdrawn(fr_ofi_link *link)
+static void service_withdrawn(fr_ofi_link *link)
 {
     bool provider_is_busy = link->packets_in_flight || !fr_list_empty(&link->copies);
-    if (link->tether_lost && provider_is_busy && quiet_for(link, PROVIDER_PATIENCE)) {
+    if (link->control_lost && provider_is_busy && quiet_for(link, PROVIDER_TIMEOUT)) {
         fr_ofi_abandon_copies(link);
         provider_is_busy = false;
     }
-    if (fr_list_empty(&link->copies) && link->tether) {
-        if (link->tether_lost || !(link->loans || fr_ofi_may_lose_frames(link)))
-            close_tether(link);
+    if (fr_list_empty(&link->copies) && link->control) {
+        if (link->control_lost || !(link->grants || fr_ofi_may_lose_frames(link)))
+            close_control(link);
         else
-            say_still(link);
+            send_quiesced(link);
     }
-    if (!link->owned && !link->tether && !provider_is_busy)
+    if (!link->owned && !link->control && !provider_is_busy)
         fr_ofi_link_free(link);
-    else if (link->tether_lost || (link->heard_still && link->loans))
+    else if (link->control_lost || (link->got_quiesced && link->grants))
         fr_ofi_retry_later(link);
 }
 
-unsigned fr_ofi_attend(fr_ofi_link *link)
+unsigned fr_ofi_service(fr_ofi_link *link)
 {
     if (link->status == UCS_OK && !link->withdrawn)
-        fr_ofi_attend_opening(link);
-    unsigned count = fr_ofi_attend_packets(link);
-    fr_ofi_attend_copies(link);
+        fr_ofi_service_handshake(link);
+    unsigned count = fr_ofi_service_packets(link);
+    fr_ofi_service_copies(link);
     if (link->status != UCS_OK)
         count_quiet_pass(link);
-    else if (link->audited && !link->withdrawn)
-        attend_audit(link);
+    else if (link->checking_count && !link->withdrawn)
+        check_count(link);
 
     if (link->withdrawn) {
-        attend_withdrawn(link);
+        service_withdrawn(link);
     } else if (link->status != UCS_OK && is_end_due(link)) {
         report_end(link);
         count++;
@@ -275,14 +275,14 @@ static void ofi_close(fr_link *base)
     link->owned = false;
     fr_ofi_withdraw(&link->link);
     if (!fr_ofi_may_lose_frames(link))
-        close_tether(link);
+        close_control(link);
 }
 
 static bool peer_has_gone(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     return link->status != UCS_OK ||
-           (link->tether && link->tether->link.ops->peer_has_gone(&link->tether->link));
+           (link->control && link->control->link.ops->peer_has_gone(&link->control->link));
 }
 
 static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
@@ -320,7 +320,7 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
     link->link.caps.registers_devices = ofi->traits->device_memory;
     link->ofi = ofi;
     link->key = fr_random();
-    fr_list *lists[] = {&link->in_flight, &link->backlog, &link->copies, &link->restless_node};
+    fr_list *lists[] = {&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);
     fr_list_append(&ofi->links, &link->node);

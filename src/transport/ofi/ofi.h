@@ -51,7 +51,7 @@ typedef struct {
 
 typedef struct {
     fr_ofi_work work;
-    const fr_fabric_pin *pin;
+    const fr_fabric_mr *mr;
     char *bytes; /* an fr_ofi_header, and then frames */
     size_t length;
     size_t taken;    /* received: where delivery has reached */
@@ -69,19 +69,19 @@ typedef struct {
 typedef struct {
     fr_transport transport;
     unsigned link_count;
-    bool stirred;      /* some restless link has news, and must be seen before a sleep */
-    bool armed;        /* no completion has come since the worker prepared to sleep */
-    bool disturbed;    /* but a writer has driven the provider */
-    bool broken;       /* the endpoint would not open, and is not tried again */
-    bool stopped;      /* the worker is being destroyed, and the provider touches no memory */
-    fr_fabric *fabric; /* opened for the first link */
+    bool urgent;        /* some restless link has news, and must be seen before a sleep */
+    bool armed;         /* no completion has come since the worker prepared to sleep */
+    bool sleeper_woken; /* but a writer has driven the provider */
+    bool broken;        /* the endpoint would not open, and is not tried again */
+    bool stopped;       /* the worker is being destroyed, and the provider touches no memory */
+    fr_fabric *fabric;  /* opened for the first link */
     const fr_fabric_ops *ops;
     const fr_fabric_traits *traits;
     const fr_ofi_choice *choice;
     fr_transports *transports;
 
     fr_list links;
-    fr_list restless; /* links that wait for something that no event will announce */
+    fr_list pending; /* links that wait for something that no event will announce */
     fr_id_table ids;
     fr_list peers;
     fr_list spare_packets, idle_receives, abandoned;
@@ -104,49 +104,49 @@ struct fr_ofi_link {
     fr_list in_flight; /* packets, in order */
     unsigned packets_in_flight;
     unsigned frames_done; /* of those that are wholly in packets, how many need nothing more */
-    uint32_t packets_sent, packets_promised; /* the second: those that hold finished frames */
+    uint32_t packets_sent, packets_committed; /* the second: those that hold finished frames */
     uint64_t bytes_confirmed; /* by the peer's program, or by an autonomous provider */
     bool short_of_packets;
     unsigned burst, burst_pass; /* so many writes within this pass */
 
     /* Receiving */
-    fr_list backlog; /* packets that came early, or hold a frame that was refused */
-    unsigned backlog_length;
-    uint32_t packets_heard, packets_received; /* begun, and wholly delivered */
-    uint64_t bytes_heard, bytes_told;         /* of the first; and as the peer was last told */
-    bool deaf; /* the stream is broken, and nothing more of it is delivered */
+    fr_list reorder_queue; /* packets that came early, or hold a frame that was refused */
+    unsigned reorder_length;
+    uint32_t packets_begun, packets_received; /* begun, and wholly delivered */
+    uint64_t bytes_begun, bytes_reported;     /* of the first; and as the peer was last told */
+    bool corrupt; /* the stream is broken, and nothing more of it is delivered */
 
-    fr_list copies; /* under way from here */
-    unsigned loans; /* of memory that the peer may be copying */
+    fr_list copies;  /* under way from here */
+    unsigned grants; /* of memory that the peer may be copying */
 
     /* Opening */
-    fr_tcp_link *tether;
+    fr_tcp_link *control;
     fr_greeting hello; /* for a link that is yet to be admitted */
-    bool is_host;      /* it accepted the tether, speaks first and decides */
-    bool spoken;
+    bool passive;      /* it accepted the tether, speaks first and decides */
+    bool started;
     bool may_use_tcp;
-    bool knocked; /* the host has heard a knock; the guest has one to send */
+    bool probing; /* the host has heard a knock; the guest has one to send */
     bool awaits_admission;
-    fr_ofi_note_kind verdict;
-    unsigned rounds;  /* of nudges that both ends have lived through */
-    fr_ofi_note note; /* the one being read */
-    size_t note_length;
-    uint64_t nudge_due; /* zero while one is unanswered */
+    fr_ofi_message_kind decision;
+    unsigned rounds;        /* of nudges that both ends have lived through */
+    fr_ofi_message message; /* the one being read */
+    size_t message_length;
+    uint64_t ping_due; /* zero while one is unanswered */
 
     /* Ending */
     bool owned;
     bool withdrawn; /* nothing more is sent or delivered */
-    bool said_farewell, heard_farewell;
-    bool said_still, heard_still;
-    bool tether_lost;
+    bool sent_goodbye, got_goodbye;
+    bool sent_quiesced, got_quiesced;
+    bool control_lost;
     uint32_t packets_due; /* as the peer's farewell or count said */
-    bool audited;         /* a count has come, and not yet all of its packets */
+    bool checking_count;  /* a count has come, and not yet all of its packets */
     uint64_t quiet_since; /* since it began to end, or since the last sign of life after that */
     unsigned quiet_passes;
     ucs_status_t status; /* why it is ending; UCS_OK until then */
     char cause[160];
 
-    fr_list node, restless_node;
+    fr_list node, pending_node;
 };
 
 /* The transport's operations of the same names. */
@@ -164,33 +164,33 @@ ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool ma
 ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p);
 
 /* For each TCP link that a peer opens. One for the fabric is admitted only once that is open. */
-fr_admission fr_ofi_admit(fr_transports *transports, fr_link *tether, const fr_greeting *hello);
+fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello);
 
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);
 fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi);
 void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet);
 void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet);
-fr_ofi_peer *fr_ofi_hold_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
-void fr_ofi_drop_peer(fr_ofi *ofi, fr_ofi_peer *peer);
+fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
+void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer);
 
 /* progress.c. Takes in what the provider has finished sending. Calls nobody. */
 void fr_ofi_collect_sent(fr_ofi *ofi);
 
 /* handshake.c */
-bool fr_ofi_say(fr_ofi_link *link, const fr_ofi_note *note);
-void fr_ofi_attend_opening(fr_ofi_link *link);
+bool fr_ofi_send_control(fr_ofi_link *link, const fr_ofi_message *message);
+void fr_ofi_service_handshake(fr_ofi_link *link);
 
 /* packets.c */
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length);
 unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);
 void fr_ofi_write_ahead(fr_link *base, const fr_frame *frame);
-bool fr_ofi_knock(fr_ofi_link *link);
+bool fr_ofi_send_header(fr_ofi_link *link);
 void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error);
 void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet);
-unsigned fr_ofi_attend_packets(fr_ofi_link *link);
-void fr_ofi_discard_backlog(fr_ofi_link *link);
+unsigned fr_ofi_service_packets(fr_ofi_link *link);
+void fr_ofi_clear_reorder_queue(fr_ofi_link *link);
 /* Whether the next packet is here, and waits only for the owner to take it. */
 bool fr_ofi_is_stalled(const fr_ofi_link *link);
 
@@ -201,7 +201,7 @@ fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer
                               fr_grant *grant);
 bool fr_ofi_is_copying(fr_link *base);
 void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error);
-void fr_ofi_attend_copies(fr_ofi_link *link);
+void fr_ofi_service_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);
 void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work);
 
@@ -209,23 +209,23 @@ void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work);
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi);
 void fr_ofi_link_free(fr_ofi_link *link);
 /* Has the link attended to in the next pass. */
-void fr_ofi_stir(fr_ofi_link *link);
+void fr_ofi_schedule(fr_ofi_link *link);
 /* The same, for a link that only has something to try again. */
 void fr_ofi_retry_later(fr_ofi_link *link);
 /* Begins to end the link. The first cause stands. Calls nobody. */
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-void fr_ofi_hear_farewell(fr_ofi_link *link, uint32_t packets_due, bool orderly);
+void fr_ofi_on_goodbye(fr_ofi_link *link, uint32_t packets_due, bool orderly);
 /* A receive has failed. If that has cost a link a packet, the link ends rather than waits. */
-void fr_ofi_audit_links(fr_ofi *ofi);
-void fr_ofi_hear_count(fr_ofi_link *link, uint32_t packets_due);
-void fr_ofi_hear_still(fr_ofi_link *link);
-void fr_ofi_lose_tether(fr_ofi_link *link, ucs_status_t status, const char *cause);
+void fr_ofi_ask_for_counts(fr_ofi *ofi);
+void fr_ofi_on_count(fr_ofi_link *link, uint32_t packets_due);
+void fr_ofi_on_quiesced(fr_ofi_link *link);
+void fr_ofi_lose_control(fr_ofi_link *link, ucs_status_t status, const char *cause);
 void fr_ofi_withdraw(fr_link *base);
 /* Whether the peer has stopped copying for good. */
-bool fr_ofi_peer_is_still(const fr_ofi_link *link);
+bool fr_ofi_peer_is_quiesced(const fr_ofi_link *link);
 /* Whether closing the endpoint now could lose frames that were reported as written. */
 bool fr_ofi_may_lose_frames(fr_ofi_link *link);
-unsigned fr_ofi_attend(fr_ofi_link *link);
+unsigned fr_ofi_service(fr_ofi_link *link);
 
 #endif

@@ -38,15 +38,15 @@ static bool is_open(const fr_ofi_link *link)
 static bool owes_confirmation(const fr_ofi_link *link)
 {
     return !link->ofi->traits->autonomous &&
-           link->bytes_heard - link->bytes_told > FR_OFI_SURELY_BUFFERED;
+           link->bytes_begun - link->bytes_reported > FR_OFI_SURELY_BUFFERED;
 }
 
 /* Sending */
 
 static void put_header(const fr_ofi_link *link, char *bytes)
 {
-    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_heard,
-                            link->bytes_heard};
+    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_begun,
+                            link->bytes_begun};
     memcpy(bytes, &header, HEADER);
 }
 
@@ -57,12 +57,12 @@ static void count_sent(fr_ofi_link *link, size_t length)
 }
 
 /* Packets are promised in order, each once. Knocks have no place in that order. */
-static void promise(fr_ofi_link *link, const fr_ofi_packet *packet)
+static void commit(fr_ofi_link *link, const fr_ofi_packet *packet)
 {
-    if (packet->length == HEADER || header_of(packet).sequence != link->packets_promised)
+    if (packet->length == HEADER || header_of(packet).sequence != link->packets_committed)
         return;
     link->frames_done += packet->frames;
-    link->packets_promised++;
+    link->packets_committed++;
 }
 
 static void lose_packet(fr_ofi_link *link, int error)
@@ -75,18 +75,18 @@ static void lose_packet(fr_ofi_link *link, int error)
 static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
 {
     fr_ofi *ofi = link->ofi;
-    fr_fabric_operation send = {link->peer->address, packet->bytes, packet->length, packet->pin,
+    fr_fabric_operation send = {link->peer->address, packet->bytes, packet->length, packet->mr,
                                 &packet->work.context};
     int error = ofi->ops->send(ofi->fabric, &send);
     packet->posted = !error;
     if (!error)
-        link->bytes_told = header_of(packet).bytes_heard;
+        link->bytes_reported = header_of(packet).bytes_begun;
     if (error == -EAGAIN)
         fr_ofi_retry_later(link);
     else if (error)
         lose_packet(link, error);
     else if (ofi->traits->autonomous)
-        promise(link, packet);
+        commit(link, packet);
     return !error;
 }
 
@@ -245,7 +245,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
 }
 
 /* Returns false if it is to be tried again. */
-bool fr_ofi_knock(fr_ofi_link *link)
+bool fr_ofi_send_header(fr_ofi_link *link)
 {
     fr_ofi_packet *packet = begin_packet(link);
     if (packet && !post(link, packet))
@@ -266,14 +266,14 @@ void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
     }
     packet->complete = true;
     while (link->packets_in_flight && (packet = packet_at(link->in_flight.next))->complete) {
-        promise(link, packet);
+        commit(link, packet);
         if (ofi->traits->autonomous && packet->length > HEADER)
             link->bytes_confirmed += packet->length;
         drop_packet(link, packet);
     }
     link->link.blocked = link->link.connecting;
     if (!is_open(link) || owes_confirmation(link))
-        fr_ofi_stir(link);
+        fr_ofi_schedule(link);
 }
 
 /* Receiving */
@@ -281,16 +281,17 @@ void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
 static bool reject(fr_ofi_link *link, const char *cause)
 {
     fr_ofi_fail(link, UCS_ERR_IO_ERROR, "%s", cause);
-    link->deaf = true;
+    link->corrupt = true;
     return true;
 }
 
 /* A reply can come before its question's completion, but the owner must see them in order. */
-static void catch_up(fr_ofi_link *link, uint32_t heard)
+static void catch_up(fr_ofi_link *link, uint32_t packets_begun)
 {
     for (fr_list *at = link->in_flight.next;
-         at != &link->in_flight && (int32_t)(heard - link->packets_promised) > 0; at = at->next)
-        promise(link, packet_at(at));
+         at != &link->in_flight && (int32_t)(packets_begun - link->packets_committed) > 0;
+         at = at->next)
+        commit(link, packet_at(at));
     if (link->frames_done) {
         link->link.blocked = false;
         link->link.events->written(link->link.owner);
@@ -301,13 +302,13 @@ static void catch_up(fr_ofi_link *link, uint32_t heard)
 static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
 {
     size_t end = packet->length;
-    if (link->packets_heard == link->packets_received) {
-        link->packets_heard++;
-        link->bytes_heard += end;
+    if (link->packets_begun == link->packets_received) {
+        link->packets_begun++;
+        link->bytes_begun += end;
         if (owes_confirmation(link))
-            fr_ofi_stir(link);
+            fr_ofi_schedule(link);
     }
-    catch_up(link, header_of(packet).heard);
+    catch_up(link, header_of(packet).packets_begun);
     fr_stream_stop stop =
         fr_framing_deliver(&link->link, packet->bytes, &packet->taken, end, &(uint64_t){0});
     if (stop == FR_STREAM_REFUSED)
@@ -318,25 +319,25 @@ static bool deliver(fr_ofi_link *link, fr_ofi_packet *packet)
     return true;
 }
 
-static bool is_listening(const fr_ofi_link *link)
+static bool can_deliver(const fr_ofi_link *link)
 {
-    return link->owned && !link->link.connecting && !link->withdrawn && !link->deaf;
+    return link->owned && !link->link.connecting && !link->withdrawn && !link->corrupt;
 }
 
-static void add_to_backlog(fr_ofi_link *link, fr_ofi_packet *packet)
+static void add_to_reorder_queue(fr_ofi_link *link, fr_ofi_packet *packet)
 {
     uint32_t ahead = header_of(packet).sequence - link->packets_received;
-    fr_list *place = link->backlog.prev;
-    while (place != &link->backlog &&
+    fr_list *place = link->reorder_queue.prev;
+    while (place != &link->reorder_queue &&
            header_of(packet_at(place)).sequence - link->packets_received > ahead)
         place = place->prev;
     fr_list_insert_after(place, &packet->work.node);
-    link->backlog_length++;
-    fr_ofi_stir(link);
+    link->reorder_length++;
+    fr_ofi_schedule(link);
 
     /* One link must not keep every buffer while it waits for a packet that will never come. */
-    if (link->backlog_length > link->ofi->traits->receive_depth / 2 &&
-        header_of(packet_at(link->backlog.next)).sequence != link->packets_received)
+    if (link->reorder_length > link->ofi->traits->receive_depth / 2 &&
+        header_of(packet_at(link->reorder_queue.next)).sequence != link->packets_received)
         reject(link, "the fabric has lost a packet");
 }
 
@@ -346,59 +347,59 @@ void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet)
     fr_ofi_link *link = fr_id_find(&ofi->ids, header.link);
     bool genuine = link && link->key == header.key;
     if (genuine && !ofi->traits->autonomous)
-        link->bytes_confirmed = fr_max(link->bytes_confirmed, header.bytes_heard);
-    if (!genuine || link->deaf) {
+        link->bytes_confirmed = fr_max(link->bytes_confirmed, header.bytes_begun);
+    if (!genuine || link->corrupt) {
         /* It is late, or a stranger's. */
     } else if (link->withdrawn) {
-        fr_ofi_stir(link); /* which may have been waiting for that word */
+        fr_ofi_schedule(link); /* which may have been waiting for that word */
     } else if (packet->length == HEADER) {
-        link->knocked |= link->is_host;
-        fr_ofi_stir(link);
+        link->probing |= link->passive;
+        fr_ofi_schedule(link);
     } else {
         packet->taken = HEADER;
         link->quiet_since = 0;
-        if (fr_unlikely(link->backlog_length || !is_listening(link) ||
+        if (fr_unlikely(link->reorder_length || !can_deliver(link) ||
                         header.sequence != link->packets_received || !deliver(link, packet))) {
-            add_to_backlog(link, packet);
+            add_to_reorder_queue(link, packet);
             return;
         }
     }
     fr_ofi_post_receive(ofi, packet);
 }
 
-void fr_ofi_discard_backlog(fr_ofi_link *link)
+void fr_ofi_clear_reorder_queue(fr_ofi_link *link)
 {
-    for (; link->backlog_length; link->backlog_length--)
-        fr_ofi_post_receive(link->ofi, packet_at(fr_list_shift(&link->backlog)));
+    for (; link->reorder_length; link->reorder_length--)
+        fr_ofi_post_receive(link->ofi, packet_at(fr_list_shift(&link->reorder_queue)));
 }
 
 bool fr_ofi_is_stalled(const fr_ofi_link *link)
 {
-    return link->backlog_length && is_listening(link) &&
-           header_of(packet_at(link->backlog.next)).sequence == link->packets_received;
+    return link->reorder_length && can_deliver(link) &&
+           header_of(packet_at(link->reorder_queue.next)).sequence == link->packets_received;
 }
 
 /* Between passes */
 
-static unsigned drain_backlog(fr_ofi_link *link)
+static unsigned drain_reorder_queue(fr_ofi_link *link)
 {
     unsigned count = 0;
     for (; fr_ofi_is_stalled(link); count++) {
-        fr_ofi_packet *packet = packet_at(link->backlog.next);
+        fr_ofi_packet *packet = packet_at(link->reorder_queue.next);
         if (!deliver(link, packet)) {
-            fr_ofi_stir(link);
+            fr_ofi_schedule(link);
             break;
         }
         fr_list_remove(&packet->work.node);
-        link->backlog_length--;
+        link->reorder_length--;
         fr_ofi_post_receive(link->ofi, packet);
     }
-    if (link->deaf || link->withdrawn)
-        fr_ofi_discard_backlog(link);
+    if (link->corrupt || link->withdrawn)
+        fr_ofi_clear_reorder_queue(link);
     return count;
 }
 
-unsigned fr_ofi_attend_packets(fr_ofi_link *link)
+unsigned fr_ofi_service_packets(fr_ofi_link *link)
 {
     fr_ofi_packet *unposted = unposted_packet(link);
     bool freed = link->short_of_packets;
@@ -409,8 +410,8 @@ unsigned fr_ofi_attend_packets(fr_ofi_link *link)
         freed = post(link, unposted);
     if (freed)
         link->link.blocked = link->link.connecting;
-    unsigned count = freed + drain_backlog(link);
+    unsigned count = freed + drain_reorder_queue(link);
     if (owes_confirmation(link) && is_open(link))
-        fr_ofi_knock(link);
+        fr_ofi_send_header(link);
     return count;
 }

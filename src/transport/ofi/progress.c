@@ -23,7 +23,7 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
         fr_diag("a receive from the fabric has failed: %s",
                 ofi->ops->error_text(completion->error));
         fr_list_append(&ofi->idle_receives, &work->node);
-        fr_ofi_audit_links(ofi);
+        fr_ofi_ask_for_counts(ofi);
     } else {
         packet->length = fr_min(completion->length, ofi->traits->packet_size);
         fr_ofi_packet_received(ofi, packet);
@@ -41,9 +41,9 @@ void fr_ofi_collect_sent(fr_ofi *ofi)
         else
             ofi->set_aside[ofi->set_aside_count++] = found[i];
     }
-    if (ofi->armed && !ofi->disturbed) /* that may have been the sleeper's wake-up */
+    if (ofi->armed && !ofi->sleeper_woken) /* that may have been the sleeper's wake-up */
         fr_transports_write_wakeup(ofi->transports);
-    ofi->disturbed = ofi->armed;
+    ofi->sleeper_woken = ofi->armed;
 }
 
 static unsigned take_completions(fr_ofi *ofi, fr_fabric_completion *completions)
@@ -57,16 +57,16 @@ static unsigned take_completions(fr_ofi *ofi, fr_fabric_completion *completions)
     return count;
 }
 
-static FR_NOINLINE unsigned attend_restless(fr_ofi *ofi)
+static FR_NOINLINE unsigned service_pending(fr_ofi *ofi)
 {
     unsigned count = 0;
     fr_list turn;
     fr_list_take(&turn, &ofi->idle_receives);
     while (!fr_list_empty(&turn))
         fr_ofi_post_receive(ofi, fr_list_pop(&turn, fr_ofi_packet, work.node));
-    fr_list_take(&turn, &ofi->restless);
+    fr_list_take(&turn, &ofi->pending);
     while (!fr_list_empty(&turn))
-        count += fr_ofi_attend(fr_list_pop(&turn, fr_ofi_link, restless_node));
+        count += fr_ofi_service(fr_list_pop(&turn, fr_ofi_link, pending_node));
     return count;
 }
 
@@ -76,7 +76,7 @@ static FR_NOINLINE unsigned attend_restless(fr_ofi *ofi)
  */
 static bool is_disarmed(fr_ofi *ofi, unsigned count)
 {
-    if (count || ofi->disturbed || !fr_list_empty(&ofi->restless) ||
+    if (count || ofi->sleeper_woken || !fr_list_empty(&ofi->pending) ||
         (ofi->fabric && (ofi->watch.fd < 0 ? !fr_timer_running(&ofi->timer) && ofi->link_count
                                            : !ofi->ops->may_sleep(ofi->fabric))))
         ofi->armed = false;
@@ -93,9 +93,9 @@ unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due)
         complete(ofi, &completions[i]);
     if (fr_unlikely(ofi->armed))
         count += is_disarmed(ofi, count);
-    if (fr_unlikely(!fr_list_empty(&ofi->restless) || !fr_list_empty(&ofi->idle_receives))) {
-        ofi->stirred = false;
-        count += attend_restless(ofi);
+    if (fr_unlikely(!fr_list_empty(&ofi->pending) || !fr_list_empty(&ofi->idle_receives))) {
+        ofi->urgent = false;
+        count += service_pending(ofi);
     }
     return count;
 }
@@ -105,15 +105,15 @@ bool fr_ofi_arm(fr_transport *transport)
     fr_ofi *ofi = (fr_ofi *)transport;
     if (!ofi->fabric && !ofi->link_count)
         return true;
-    bool restless = !fr_list_empty(&ofi->restless);
-    if ((restless && ofi->stirred) || ofi->set_aside_count ||
+    bool pending = !fr_list_empty(&ofi->pending);
+    if ((pending && ofi->urgent) || ofi->set_aside_count ||
         (ofi->watch.fd >= 0 && !ofi->ops->may_sleep(ofi->fabric)))
         return false;
-    bool mute = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
-    if ((restless || mute) && !fr_timer_running(&ofi->timer))
+    bool cannot_wake = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
+    if ((pending || cannot_wake) && !fr_timer_running(&ofi->timer))
         fr_timer_start(&ofi->transports->poller, &ofi->timer, RETRY_PERIOD);
     ofi->armed = true;
-    ofi->disturbed = false;
+    ofi->sleeper_woken = false;
     return true;
 }
 
@@ -124,7 +124,7 @@ static fr_ofi_link *link_with_frames_at_risk(fr_ofi *ofi)
     fr_list_each (at, &ofi->links) {
         fr_ofi_link *link = fr_container_of(at, fr_ofi_link, node);
         if (fr_ofi_may_lose_frames(link))
-            fr_tcp_link_read(link->tether);
+            fr_tcp_link_read(link->control);
         if (fr_ofi_may_lose_frames(link))
             found = link;
     }

@@ -15,8 +15,8 @@ typedef struct {
     fr_registration registration;
     fr_ofi_work work; /* a copy is in its link's `copies` until it has finished */
     fr_ofi *ofi;
-    fr_fabric_pin pin;
-    bool is_loan;
+    fr_fabric_mr mr;
+    bool is_grant;
     bool writes;
     bool posted;
     bool wanted; /* until it is unpinned; an abandoned copy may be the provider's for longer */
@@ -24,44 +24,46 @@ typedef struct {
     size_t length;
     fr_fabric_place place;
     void *context;
-} fr_pin;
+} registration;
 
-static fr_pin *pin_at(fr_list *node)
+static registration *copy_at(fr_list *node)
 {
-    return fr_container_of(node, fr_pin, work.node);
+    return fr_container_of(node, registration, work.node);
 }
 
-static void release(fr_registration *registration)
+static void release(fr_registration *base)
 {
-    fr_pin *pin = (fr_pin *)registration;
-    pin->wanted = false;
-    if (pin->is_loan)
-        pin->work.link->loans--;
-    if (!pin->posted)
-        fr_ofi_free_copy(pin->ofi, &pin->work);
+    registration *reg = (registration *)base;
+    reg->wanted = false;
+    if (reg->is_grant)
+        reg->work.link->grants--;
+    if (!reg->posted)
+        fr_ofi_free_copy(reg->ofi, &reg->work);
 }
 
-static fr_pin *create_pin(fr_ofi_link *link, const fr_transfer *local, fr_pin_purpose purpose)
+static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local,
+                                     fr_mr_purpose purpose)
 {
     fr_ofi *ofi = link->ofi;
-    fr_pin *pin = link->withdrawn || !local->length ? NULL : malloc(sizeof *pin);
-    if (!pin)
+    registration *reg = link->withdrawn || !local->length ? NULL : malloc(sizeof *reg);
+    if (!reg)
         return NULL;
-    *pin = (fr_pin){.registration.release = release,
-                    .work = {.kind = FR_OFI_COPY, .link = link},
-                    .ofi = ofi,
-                    .wanted = true,
-                    .data = local->data,
-                    .length = local->length,
-                    .context = local->context};
-    fr_list_init(&pin->work.node);
+    *reg = (registration){.registration.release = release,
+                          .work = {.kind = FR_OFI_COPY, .link = link},
+                          .ofi = ofi,
+                          .wanted = true,
+                          .data = local->data,
+                          .length = local->length,
+                          .context = local->context};
+    fr_list_init(&reg->work.node);
     int device = local->device ? fr_cursor_device(local->device)->ordinal : FR_HOST_MEMORY;
-    int error = ofi->ops->pin(ofi->fabric, pin->data, pin->length, device, purpose, &pin->pin);
+    int error =
+        ofi->ops->register_mr(ofi->fabric, reg->data, reg->length, device, purpose, &reg->mr);
     if (!error)
-        return pin;
-    fr_debug("cannot register %zu bytes, which go in packets instead: %s", pin->length,
+        return reg;
+    fr_debug("cannot register %zu bytes, which go in packets instead: %s", reg->length,
              ofi->ops->error_text(error));
-    free(pin);
+    free(reg);
     return NULL;
 }
 
@@ -69,28 +71,29 @@ fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer
                               fr_grant *grant)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
-    fr_pin *pin = create_pin(link, local, peer_writes ? FR_PIN_PEER_WRITES : FR_PIN_PEER_READS);
-    if (!pin)
+    registration *reg =
+        register_buffer(link, local, peer_writes ? FR_MR_PEER_WRITES : FR_MR_PEER_READS);
+    if (!reg)
         return NULL;
-    pin->is_loan = true;
-    link->loans++;
-    *grant = (fr_grant){.address = pin->pin.place.address, .key = pin->pin.place.key};
-    return &pin->registration;
+    reg->is_grant = true;
+    link->grants++;
+    *grant = (fr_grant){.address = reg->mr.place.address, .key = reg->mr.place.key};
+    return &reg->registration;
 }
 
-static size_t next_length(const fr_pin *copy)
+static size_t next_length(const registration *copy)
 {
     return fr_min(copy->length, copy->ofi->traits->longest_copy);
 }
 
-static void give_up(fr_pin *copy, int error)
+static void give_up(registration *copy, int error)
 {
     fr_list_detach(&copy->work.node);
     fr_ofi_fail(copy->work.link, UCS_ERR_CONNECTION_RESET, "the fabric has failed: %s",
                 copy->ofi->ops->error_text(error));
 }
 
-static void post_copy(fr_pin *copy)
+static void post_copy(registration *copy)
 {
     fr_ofi *ofi = copy->ofi;
     fr_ofi_link *link = copy->work.link;
@@ -98,7 +101,7 @@ static void post_copy(fr_pin *copy)
         fr_list_detach(&copy->work.node);
         return;
     }
-    fr_fabric_operation piece = {link->peer->address, copy->data, next_length(copy), &copy->pin,
+    fr_fabric_operation piece = {link->peer->address, copy->data, next_length(copy), &copy->mr,
                                  &copy->work.context};
     int error = (copy->writes ? ofi->ops->write : ofi->ops->read)(ofi->fabric, &piece, copy->place);
     copy->posted = !error;
@@ -111,7 +114,8 @@ static void post_copy(fr_pin *copy)
 static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool writes)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
-    fr_pin *copy = create_pin(link, transfer, writes ? FR_PIN_COPY_SOURCE : FR_PIN_COPY_TARGET);
+    registration *copy =
+        register_buffer(link, transfer, writes ? FR_MR_COPY_SOURCE : FR_MR_COPY_TARGET);
     if (!copy)
         return FR_TRANSFER_REFUSED;
     fr_debug("the fabric %s %zu bytes", writes ? "writes" : "reads", copy->length);
@@ -136,25 +140,25 @@ fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer)
     return start_copy(base, transfer, false);
 }
 
-void fr_ofi_attend_copies(fr_ofi_link *link)
+void fr_ofi_service_copies(fr_ofi_link *link)
 {
     fr_list_each_safe (at, &link->copies) {
-        if (!pin_at(at)->posted)
-            post_copy(pin_at(at));
+        if (!copy_at(at)->posted)
+            post_copy(copy_at(at));
     }
 }
 
 void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work)
 {
-    fr_pin *pin = fr_container_of(work, fr_pin, work);
+    registration *reg = fr_container_of(work, registration, work);
     fr_list_detach(&work->node);
-    ofi->ops->unpin(ofi->fabric, &pin->pin);
-    free(pin);
+    ofi->ops->deregister_mr(ofi->fabric, &reg->mr);
+    free(reg);
 }
 
 void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
 {
-    fr_pin *copy = fr_container_of(work, fr_pin, work);
+    registration *copy = fr_container_of(work, registration, work);
     fr_ofi_link *link = work->link;
     copy->posted = false;
     if (!link) {
@@ -163,7 +167,7 @@ void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
         return;
     }
     if (link->withdrawn || link->status != UCS_OK)
-        fr_ofi_stir(link);
+        fr_ofi_schedule(link);
     size_t length = next_length(copy);
     if (error) {
         give_up(copy, error);
@@ -182,7 +186,7 @@ void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
 void fr_ofi_abandon_copies(fr_ofi_link *link)
 {
     while (!fr_list_empty(&link->copies)) {
-        pin_at(link->copies.next)->work.link = NULL;
+        copy_at(link->copies.next)->work.link = NULL;
         fr_list_move(&link->ofi->abandoned, link->copies.next);
     }
 }
@@ -191,5 +195,5 @@ bool fr_ofi_is_copying(fr_link *base)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
     return !link->ofi->stopped &&
-           (!fr_list_empty(&link->copies) || (link->loans && !fr_ofi_peer_is_still(link)));
+           (!fr_list_empty(&link->copies) || (link->grants && !fr_ofi_peer_is_quiesced(link)));
 }

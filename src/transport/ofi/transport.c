@@ -40,15 +40,15 @@ static void choose_provider(fr_ofi_choice *choice, const fr_settings *settings)
 {
     choice->ops =
         fr_module_load("ofi", settings->module_dir, FR_FABRIC_INTERFACE, choice->obstacle);
-    fr_fabric_wish wish = {.software = settings->transports & FR_TLS_OFI,
-                           .strict = settings->ofi_strict,
-                           .device_memory = fr_memory_devices_listed(settings),
-                           .devices = settings->net_devices,
-                           .allows = fr_settings_allow_device};
+    fr_fabric_criteria criteria = {.software = settings->transports & FR_TLS_OFI,
+                                   .strict = settings->ofi_strict,
+                                   .device_memory = fr_memory_devices_listed(settings),
+                                   .devices = settings->net_devices,
+                                   .allows = fr_settings_allow_device};
     fr_footprint *before = choice->ops ? fr_footprint_take() : NULL;
     if (before) {
-        choice->provider =
-            choice->ops->choose(&wish, &choice->traits, choice->obstacle, sizeof choice->obstacle);
+        choice->provider = choice->ops->choose(&criteria, &choice->traits, choice->obstacle,
+                                               sizeof choice->obstacle);
         fr_footprint_restore(before);
     }
 }
@@ -132,7 +132,7 @@ static ucs_status_t open_transport(fr_transport *transport)
 {
     fr_ofi *ofi = (fr_ofi *)transport;
     fr_transports *transports = ofi->transports = transport->transports;
-    fr_list *lists[] = {&ofi->links,         &ofi->restless,      &ofi->peers,
+    fr_list *lists[] = {&ofi->links,         &ofi->pending,       &ofi->peers,
                         &ofi->spare_packets, &ofi->idle_receives, &ofi->abandoned};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fr_list_init(lists[i]);

@@ -54,7 +54,7 @@ typedef struct fr_tcp_dial {
     fr_sockaddr local; /* without a family unless the application chose it */
     fr_timer timer;
     fr_backoff ack_timer; /* no event announces an acknowledgement */
-    bool said_busy;
+    bool warned;
     ucs_status_t status; /* of the most telling failure so far, which `cause` explains */
     char cause[160];
     unsigned count, started, alive;
@@ -79,7 +79,7 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
     for (unsigned i = 0; i < dial->started; i++) {
         attempt *try = &dial->attempts[i];
         if (try->stage == GREETED && try->watch.fd >= 0)
-            fr_tcp_say_goodbye(try->watch.fd);
+            fr_tcp_send_goodbye(try->watch.fd);
         fr_poller_close(poller_of(dial), &try->watch);
     }
     fr_timer_stop(poller_of(dial), &dial->timer);
@@ -190,12 +190,12 @@ static void host_checked(attempt *try)
         give_up_on_errno(try, ETIMEDOUT);
         return;
     }
-    if (!dial->said_busy)
+    if (!dial->warned)
         fr_warn(
             "still waiting for the peer (%s), whose host is up: it is busy and has more callers "
             "than net.core.somaxconn, or a firewall drops packets to its port",
             dial->link->link.peer_name);
-    dial->said_busy = true;
+    dial->warned = true;
     reopen(try, CONNECTING);
 }
 
@@ -213,10 +213,10 @@ static void commit(attempt *try)
     }
     try->watch.fd = -1;
     fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
-    link->unheard = try->stage == GREETED;
+    link->peer_may_be_full = try->stage == GREETED;
 
     /* The hello comes last: it may arrive only once, since the peer binds an endpoint to it. */
-    if (!call && try->stage == ASKED && !fr_tcp_say(fd, &try->dial->greeting)) {
+    if (!call && try->stage == ASKED && !fr_tcp_send_greeting(fd, &try->dial->greeting)) {
         link->write_error = errno;
         shutdown(fd, SHUT_RDWR);
     }
@@ -257,7 +257,7 @@ static void greet(attempt *try)
     tcp_dial *dial = try->dial;
     int fd = try->watch.fd;
     try->stage = GREETED;
-    if (!fr_tcp_say(fd, &dial->greeting)) {
+    if (!fr_tcp_send_greeting(fd, &dial->greeting)) {
         redial(try);
         return;
     }
@@ -292,11 +292,11 @@ static void connected(attempt *try)
     fr_tcp_keep_alive(dial->link->tcp, fd);
     try->stage = ASKED;
     fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
-    if (!fr_tcp_say(fd, &question))
+    if (!fr_tcp_send_greeting(fd, &question))
         redial(try);
 }
 
-static void judge_answer(attempt *try)
+static void handle_answer(attempt *try)
 {
     const fr_greeting *answer = &try->answer;
     tcp_dial *dial = try->dial;
@@ -319,7 +319,7 @@ static void judge_answer(attempt *try)
     }
 }
 
-static void hear_answer(attempt *try)
+static void read_answer(attempt *try)
 {
     ssize_t got = recv(try->watch.fd, (char *)&try->answer + try->received,
                        sizeof try->answer - try->received, 0);
@@ -333,7 +333,7 @@ static void hear_answer(attempt *try)
     if (try->received < offsetof(fr_greeting, kind))
         return;
     if (try->answer.magic == FR_MAGIC)
-        judge_answer(try);
+        handle_answer(try);
     else
         give_up(try, UCS_ERR_UNREACHABLE, "what answers there is not Ferrule");
 }
@@ -345,7 +345,7 @@ static void attempt_ready(fr_watch *watch, uint32_t events)
     if (try->stage == CONNECTING)
         connected(try);
     else if (try->stage == ASKED)
-        hear_answer(try);
+        read_answer(try);
     else if (try->stage == CHECKING_HOST)
         host_checked(try);
     else if (fr_tcp_unacknowledged(watch->fd))

@@ -30,14 +30,14 @@ static void retire(fr_tcp_link *link)
     cool(link);
     fr_list_detach(&link->stalled_node);
     fr_list_detach(&link->flight_node);
-    fr_list_detach(&link->holding_node);
+    fr_list_detach(&link->ack_node);
     fr_list_detach(&link->evicted_node);
 }
 
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
 {
     retire(link);
-    fr_tcp_settle_delivered(link, status);
+    fr_tcp_freeze_delivered(link, status);
     fr_poller_close(fr_tcp_poller(link), &link->watch);
     fr_fd_refill_reserve(); /* which may have paid for the socket */
     link->link.events->ended(link->link.owner, status, cause);
@@ -108,9 +108,9 @@ static void tcp_close(fr_link *base)
     fr_tcp_link *link = (fr_tcp_link *)base;
     fr_tcp_dial_cancel(link);
     if (link->watch.fd >= 0 && !link->link.written)
-        fr_tcp_say_goodbye(link->watch.fd);
+        fr_tcp_send_goodbye(link->watch.fd);
     retire(link);
-    free(link->held);
+    free(link->unread);
     link->tcp->transports->sockets.count--;
     fr_tcp_linger(link);
 }
@@ -162,7 +162,7 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
     fr_list_init(&link->hot_node);
     fr_list_init(&link->stalled_node);
     fr_list_init(&link->flight_node);
-    fr_list_init(&link->holding_node);
+    fr_list_init(&link->ack_node);
     fr_list_init(&link->evicted_node);
     tcp->transports->sockets.count++;
     return link;

@@ -84,7 +84,7 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
  * A peer that reads its last message and leaves may never acknowledge it. But a reset without a
  * goodbye can also come from a firewall on the way, which has dropped the message.
  */
-void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status)
+void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status)
 {
     size_t lost =
         status == UCS_ERR_CONNECTION_RESET && (link->link.caps.local || link->link.peer_left)
@@ -130,7 +130,7 @@ static void check_liveness(fr_timer *timer)
         check_soon(tcp);
 }
 
-void fr_tcp_note_in_flight(fr_tcp_link *link)
+void fr_tcp_watch_in_flight(fr_tcp_link *link)
 {
     if (!interval_of(link->tcp))
         return;

@@ -18,13 +18,13 @@ typedef struct fr_tcp_port {
 /* Greetings */
 
 /* A socket that has sent nothing yet takes a greeting whole. */
-bool fr_tcp_say(int fd, const fr_greeting *greeting)
+bool fr_tcp_send_greeting(int fd, const fr_greeting *greeting)
 {
     return send(fd, greeting, sizeof *greeting, MSG_NOSIGNAL) == sizeof *greeting;
 }
 
 /* A socket closes alike whether its process meant that or was killed, so the peer is told. */
-void fr_tcp_say_goodbye(int fd)
+void fr_tcp_send_goodbye(int fd)
 {
     fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
     send(fd, &goodbye, sizeof(uint64_t), MSG_NOSIGNAL);
@@ -36,7 +36,7 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
     fr_greeting answer =
         fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transports->self);
-    if (fr_tcp_say(fd, &answer))
+    if (fr_tcp_send_greeting(fd, &answer))
         return;
     if (fr_errno_is_shortage(errno))
         fr_system_failure("answer a connection");
@@ -65,7 +65,7 @@ static void refuse_version(fr_tcp *tcp, fr_incoming *incoming)
     fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_REFUSE);
 }
 
-fr_greet_result fr_tcp_hear(fr_tcp *tcp, fr_incoming *incoming)
+fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming)
 {
     fr_greeting *greeting = &incoming->greeting;
     if (incoming->received == sizeof *greeting)
@@ -107,7 +107,7 @@ void fr_tcp_review_evicted(fr_timer *timer)
     fr_list_each_safe (at, &tcp->evicted) {
         fr_tcp_link *link = fr_container_of(at, fr_tcp_link, evicted_node);
         fr_tcp_link_read(link);
-        if (link->received == link->received_at_review && !link->held && !link->ended &&
+        if (link->received == link->received_at_review && !link->unread && !link->ended &&
             !fr_tcp_unacknowledged(link->watch.fd))
             fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, fr_errno_text(EMFILE));
         link->received_at_review = link->received;
@@ -136,14 +136,14 @@ static fr_greet_result admit(fr_tcp *tcp, fr_incoming *incoming)
 static fr_greet_result greet(fr_incoming *incoming)
 {
     fr_tcp *tcp = fr_container_of(incoming->queue, tcp_port, queue)->tcp;
-    fr_greet_result result = fr_tcp_hear(tcp, incoming);
+    fr_greet_result result = fr_tcp_read_greeting(tcp, incoming);
     if (result != FR_INCOMING_KNOWN)
         return result;
 
     const fr_greeting *greeting = &incoming->greeting;
     bool trusted = fr_transports_trust(tcp->transports, greeting);
-    bool is_tether = fr_both_offer_fabric(tcp->transports, &greeting->from);
-    if (incoming->over_limit && (!trusted || is_tether)) { /* it has sent nothing else yet */
+    bool is_control = fr_both_have_fabric(tcp->transports, &greeting->from);
+    if (incoming->over_limit && (!trusted || is_control)) { /* it has sent nothing else yet */
         fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_FULL);
         return FR_INCOMING_LEAVES;
     }
@@ -271,12 +271,12 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp)
     return UCS_OK;
 }
 
-static fr_greet_result say_goodbye(fr_incoming *incoming)
+static fr_greet_result send_goodbye(fr_incoming *incoming)
 {
     fr_tcp *tcp = fr_container_of(incoming->queue, struct fr_tcp_port, queue)->tcp;
-    if (fr_tcp_hear(tcp, incoming) == FR_INCOMING_KNOWN &&
+    if (fr_tcp_read_greeting(tcp, incoming) == FR_INCOMING_KNOWN &&
         fr_transports_trust(tcp->transports, &incoming->greeting))
-        fr_tcp_say_goodbye(incoming->watch.fd);
+        fr_tcp_send_goodbye(incoming->watch.fd);
     return FR_INCOMING_LEAVES;
 }
 
@@ -284,7 +284,7 @@ void fr_tcp_close(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
     for (unsigned i = 0; i < tcp->port_count; i++) {
-        fr_accept_queue_drain(&tcp->ports[i].queue, say_goodbye);
+        fr_accept_queue_drain(&tcp->ports[i].queue, send_goodbye);
         fr_accept_queue_close(&tcp->ports[i].queue);
     }
     fr_tcp_liveness_fini(tcp);

@@ -28,9 +28,9 @@ enum {
 
 static void acknowledge(fr_timer *timer)
 {
-    fr_tcp *tcp = fr_container_of(timer, fr_tcp, holding_timer);
-    while (!fr_list_empty(&tcp->holding)) {
-        const fr_tcp_link *link = fr_list_pop(&tcp->holding, fr_tcp_link, holding_node);
+    fr_tcp *tcp = fr_container_of(timer, fr_tcp, ack_timer);
+    while (!fr_list_empty(&tcp->ack_due)) {
+        const fr_tcp_link *link = fr_list_pop(&tcp->ack_due, fr_tcp_link, ack_node);
         fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, ACK_ONCE);
     }
 }
@@ -40,15 +40,15 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;
     fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
-    fr_list_append(&tcp->holding, &link->holding_node);
-    if (!fr_timer_running(&tcp->holding_timer))
-        fr_timer_start(&tcp->transports->poller, &tcp->holding_timer, ACKNOWLEDGE_AFTER);
+    fr_list_append(&tcp->ack_due, &link->ack_node);
+    if (!fr_timer_running(&tcp->ack_timer))
+        fr_timer_start(&tcp->transports->poller, &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
 
 void fr_tcp_read_init(fr_tcp *tcp)
 {
-    fr_list_init(&tcp->holding);
-    fr_timer_init(&tcp->holding_timer, acknowledge);
+    fr_list_init(&tcp->ack_due);
+    fr_timer_init(&tcp->ack_timer, acknowledge);
 }
 
 /* What has just been read may answer frames that the owner has yet to learn are written. */
@@ -73,7 +73,7 @@ static void report_end(fr_tcp_link *link, int error)
 }
 
 /* In place of a prefix, a peer may say that it has closed the link, or turned it away. */
-static FR_NOINLINE void take_notice(fr_tcp_link *link, const char *bytes)
+static FR_NOINLINE void handle_notice(fr_tcp_link *link, const char *bytes)
 {
     char cause[FR_VERSION_TEXT];
     uint64_t notice;
@@ -100,12 +100,12 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
 {
     uint64_t prefixes = 0;
     fr_stream_stop stop = fr_framing_deliver(&link->link, bytes, &from, to, &prefixes);
-    if ((prefixes & FR_TCP_MORE_IS_HELD) && !fr_list_linked(&link->holding_node))
+    if ((prefixes & FR_TCP_ACK_SOON) && !fr_list_linked(&link->ack_node))
         acknowledge_soon(link);
     if (fr_unlikely(stop == FR_STREAM_REFUSED))
         return from;
     if (fr_unlikely(stop == FR_STREAM_FOREIGN)) {
-        take_notice(link, bytes + from);
+        handle_notice(link, bytes + from);
     } else if (from < to) {
         link->carried = to - from;
         memcpy(link->carry, bytes + from, link->carried);
@@ -115,22 +115,22 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
 
 static void stall(fr_tcp_link *link, size_t from, size_t to)
 {
-    link->held = link->tcp->buffer;
+    link->unread = link->tcp->buffer;
     link->tcp->buffer = NULL;
-    link->held_from = from;
-    link->held_to = to;
+    link->unread_from = from;
+    link->unread_to = to;
     fr_list_append(&link->tcp->stalled, &link->stalled_node);
 }
 
 bool fr_tcp_link_resume(fr_tcp_link *link)
 {
-    size_t from = link->held_from;
-    link->held_from = deliver(link, link->held, from, link->held_to);
-    if (link->held_from < link->held_to)
-        return link->held_from != from;
+    size_t from = link->unread_from;
+    link->unread_from = deliver(link, link->unread, from, link->unread_to);
+    if (link->unread_from < link->unread_to)
+        return link->unread_from != from;
     fr_list_detach(&link->stalled_node);
-    free(link->held);
-    link->held = NULL;
+    free(link->unread);
+    link->unread = NULL;
     return true;
 }
 
@@ -171,7 +171,7 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
 
     fr_tcp_link_heat(link);
     link->received++;
-    link->unheard = false;
+    link->peer_may_be_full = false;
     fr_copy(buffer, link->carry, carried);
     link->carried = 0;
     size_t end = carried + (size_t)got - placed;
@@ -186,7 +186,7 @@ unsigned fr_tcp_link_read(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;
     unsigned reads = 0;
-    while (reads < READS_PER_TURN && !link->held && !link->ended &&
+    while (reads < READS_PER_TURN && !link->unread && !link->ended &&
            (tcp->buffer || (tcp->buffer = malloc(BUFFER_SIZE)))) {
         read_outcome outcome = read_once(link, tcp->buffer);
         reads += outcome != READ_NOTHING;

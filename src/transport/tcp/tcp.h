@@ -17,7 +17,7 @@
 #include "transport/transport.h"
 
 /* In a prefix: the sender's kernel may be holding more, until this frame is acknowledged. */
-#define FR_TCP_MORE_IS_HELD FR_PREFIX_MARK
+#define FR_TCP_ACK_SOON FR_PREFIX_MARK
 
 /* What may stand in place of a prefix: the first eight bytes of a greeting of this kind. */
 static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
@@ -32,8 +32,8 @@ typedef struct fr_tcp {
     char *buffer; /* every link reads into this one, unless it has stalled and kept it */
     uint64_t last_review;
 
-    fr_list holding; /* links whose peers' kernels may be holding frames back */
-    fr_timer holding_timer;
+    fr_list ack_due; /* links whose peers' kernels may be holding frames back */
+    fr_timer ack_timer;
     fr_list evicted; /* links that were accepted on the reserve of descriptors */
     fr_timer eviction_timer;
 
@@ -55,7 +55,7 @@ typedef struct {
     fr_link link;
     fr_watch watch;
     fr_tcp *tcp;
-    fr_list hot_node, stalled_node, holding_node, evicted_node;
+    fr_list hot_node, stalled_node, ack_node, evicted_node;
     fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
     bool active;         /* since the last review */
     bool ended;
@@ -68,15 +68,15 @@ typedef struct {
     bool gathering;   /* Nagle's algorithm is on, for the frames that the link has `taken` */
     uint64_t counted; /* such frames that have since been pushed and counted, ever */
 
-    bool unheard;       /* this end dialled, and the peer may yet say that it is full */
-    uint64_t heeded_at; /* the tick at which that was last looked for */
+    bool peer_may_be_full; /* this end dialled, and the peer may yet say that it is full */
+    uint64_t checked_at;   /* the tick at which that was last looked for */
     uint64_t received, received_at_review; /* reads that brought something */
     uint64_t delivered; /* so many of the bytes `sent` are known to be with the peer's kernel */
 
     size_t carried; /* too little of a frame to offer yet */
     char carry[sizeof(uint64_t) + FR_MOST_PADDING + FR_FIRST_PIECE];
-    char *held; /* while stalled: the buffer, of which these bytes remain */
-    size_t held_from, held_to;
+    char *unread; /* while stalled: the buffer, of which these bytes remain */
+    size_t unread_from, unread_to;
 
     uint64_t silent_since;
     struct fr_tcp_dial *dial;
@@ -90,7 +90,7 @@ static inline fr_tcp *fr_tcp_of(const fr_transports *transports)
 }
 
 /* If so, a TCP link between them is only the control connection of a link over the fabric. */
-static inline bool fr_both_offer_fabric(const fr_transports *transports, const fr_identity *peer)
+static inline bool fr_both_have_fabric(const fr_transports *transports, const fr_identity *peer)
 {
     return transports->self.flags & peer->flags & FR_WORKER_OFI;
 }
@@ -111,12 +111,12 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_close(fr_transport *transport);
 void fr_tcp_review_evicted(fr_timer *timer);
 /* Reads on. FR_INCOMING_KNOWN means that a whole greeting of this version has arrived. */
-fr_greet_result fr_tcp_hear(fr_tcp *tcp, fr_incoming *incoming);
+fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming);
 #define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
 #define FR_VERSION_TEXT 128
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
-bool fr_tcp_say(int fd, const fr_greeting *greeting);
-void fr_tcp_say_goodbye(int fd);
+bool fr_tcp_send_greeting(int fd, const fr_greeting *greeting);
+void fr_tcp_send_goodbye(int fd);
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind);
 
 /* link.c */
@@ -153,12 +153,12 @@ bool fr_tcp_link_resume(fr_tcp_link *link);
 /* liveness.c */
 void fr_tcp_liveness_init(fr_tcp *tcp);
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
-void fr_tcp_note_in_flight(fr_tcp_link *link);
+void fr_tcp_watch_in_flight(fr_tcp_link *link);
 /* Bytes that the peer's kernel has yet to acknowledge. */
 size_t fr_tcp_unacknowledged(int fd);
 /* The link's operation; and what keeps that true once a link with this `status` has ended. */
 bool fr_tcp_has_delivered(fr_link *base, uint64_t sent);
-void fr_tcp_settle_delivered(fr_tcp_link *link, ucs_status_t status);
+void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status);
 /* Closes the socket and frees the link, once that can lose nothing. */
 void fr_tcp_linger(fr_tcp_link *link);
 void fr_tcp_liveness_fini(fr_tcp *tcp);

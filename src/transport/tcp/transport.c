@@ -92,7 +92,7 @@ const char *fr_tcp_route_obstacle(const fr_transports *transports, const fr_cont
 static const char *obstacle(const fr_transport *transport, const fr_contact *peer)
 {
     const fr_transports *transports = transport->transports;
-    bool fabric = fr_both_offer_fabric(transports, &peer->who);
+    bool fabric = fr_both_have_fabric(transports, &peer->who);
     if (!fabric && transport->finding->obstacle)
         return transport->finding->obstacle;
     if (!fabric && !fr_both_allow_tcp(transports, &peer->who))

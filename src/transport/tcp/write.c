@@ -121,14 +121,14 @@ static size_t batch_send(fr_tcp_link *link, batch *out)
  * A worker that is out of descriptors says so, reads what has been sent, and hangs up. A sender
  * that makes no progress would not hear that, and would go on completing sends in vain.
  */
-static void heed_peer(fr_tcp_link *link)
+static void check_if_peer_is_full(fr_tcp_link *link)
 {
     uint64_t tick = fr_now_coarse(), prefix;
-    if (tick == link->heeded_at)
+    if (tick == link->checked_at)
         return;
-    link->heeded_at = tick;
+    link->checked_at = tick;
     if (recv(link->watch.fd, &prefix, sizeof prefix, MSG_PEEK) == sizeof prefix) {
-        link->unheard = false;
+        link->peer_may_be_full = false;
         link->link.blocked |= fr_tcp_is_notice(prefix, FR_GREET_FULL);
     }
 }
@@ -136,8 +136,8 @@ static void heed_peer(fr_tcp_link *link)
 static unsigned write_now(fr_tcp_link *link, const fr_frame *frames, unsigned count, uint64_t mark)
 {
     unsigned done = 0;
-    if (fr_unlikely(link->unheard))
-        heed_peer(link);
+    if (fr_unlikely(link->peer_may_be_full))
+        check_if_peer_is_full(link);
     while (done < count && !link->link.blocked) {
         batch out;
         unsigned end =
@@ -153,7 +153,7 @@ static unsigned write_now(fr_tcp_link *link, const fr_frame *frames, unsigned co
     }
     fr_tcp_link_heat(link);
     if (!link->link.caps.local && !fr_list_linked(&link->flight_node))
-        fr_tcp_note_in_flight(link);
+        fr_tcp_watch_in_flight(link);
     return done;
 }
 
@@ -167,7 +167,7 @@ static void set_gathering(fr_tcp_link *link, bool on)
 
 void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame)
 {
-    base->taken += write_now((fr_tcp_link *)base, frame, 1, FR_TCP_MORE_IS_HELD);
+    base->taken += write_now((fr_tcp_link *)base, frame, 1, FR_TCP_ACK_SOON);
 }
 
 /*
@@ -187,8 +187,7 @@ static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
         return 0;
     }
     link->burst++;
-    unsigned done =
-        write_now(link, frame, 1, link->burst == BURST_WRITES ? FR_TCP_MORE_IS_HELD : 0);
+    unsigned done = write_now(link, frame, 1, link->burst == BURST_WRITES ? FR_TCP_ACK_SOON : 0);
     link->burst_pass = link->tcp->transports->pass;
     link->burst_end = fr_now();
     return done;
