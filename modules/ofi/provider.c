@@ -143,8 +143,8 @@ static struct fi_info *first_usable(const search *wanted, struct fi_info *list, 
 
 static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool software)
 {
-    struct fi_info *hints = make_hints(extra_capabilities, wanted->criteria->strict), *list,
-                   *chosen = NULL;
+    struct fi_info *hints = make_hints(extra_capabilities, wanted->criteria->strict);
+    struct fi_info *list, *chosen = NULL;
     int error = hints ? fi_getinfo(OFI_API, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
     if (!error) {
         chosen = first_usable(wanted, list, true);

@@ -45,8 +45,7 @@ static void drop(fr_incoming *incoming)
     fr_list_remove(&incoming->node);
     fr_poller_close(incoming->queue->poller, &incoming->watch);
     free(incoming);
-    fr_fd_refill_reserve(); /* before the application can take a descriptor that was the reserve's
-                             */
+    fr_fd_refill_reserve(); /* before the application can take the freed descriptor */
 }
 
 static void review_soon(fr_accept_queue *queue)
@@ -117,7 +116,7 @@ static void pause_accepting(fr_accept_queue *queue)
 /* True peers may be queued behind a crowd, and would pay for every delay in turning it out. */
 static void review_when_grace_ends(fr_accept_queue *queue)
 {
-    const fr_incoming *oldest = fr_container_of(queue->strangers.next, fr_incoming, node);
+    const fr_incoming *oldest = fr_list_first(&queue->strangers, fr_incoming, node);
     uint64_t age = fr_min(fr_now() - oldest->arrived, FR_ACCEPT_GRACE);
     fr_timer_start(queue->poller, &queue->timer, fr_min(FR_ACCEPT_GRACE - age, REVIEW_PERIOD));
 }
@@ -226,9 +225,7 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
                                .greet = greet,
                                .stranger_limit = stranger_limit(),
                                .reserve_after = LONGEST_WAIT};
-    fr_list_init(&queue->strangers);
-    fr_list_init(&queue->known);
-    fr_list_init(&queue->postponed);
+    FR_LISTS_INIT(&queue->strangers, &queue->known, &queue->postponed);
     fr_timer_init(&queue->timer, review);
     if (listen(fd, INT_MAX) == 0 && fr_poller_watch(poller, &queue->watch, EPOLLIN))
         return true;

@@ -10,14 +10,14 @@
 static fr_greet_result greet(fr_incoming *incoming)
 {
     fr_server_port *port = fr_container_of(incoming->queue, fr_server_port, queue);
-    fr_greet_result result = fr_tcp_read_greeting(fr_tcp_of(port->transports), incoming);
+    fr_tcp *tcp = fr_tcp_of(port->transports);
+    fr_greet_result result = fr_tcp_read_greeting(tcp, incoming);
     if (result != FR_INCOMING_KNOWN)
         return result;
 
     int fd = incoming->watch.fd;
     if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit) {
-        fr_tcp_answer(fr_tcp_of(port->transports), fd,
-                      incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
+        fr_tcp_answer(tcp, fd, incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
         return FR_INCOMING_LEAVES;
     }
     fr_caller caller = {fd, incoming->greeting, fr_route_of_socket(fd, false),
@@ -78,9 +78,8 @@ static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr
     }
     fr_tcp_answer(tcp, caller->fd, FR_GREET_WELCOME); /* if the client has gone, the link ends */
     *link_p = &link->link;
-    return fr_both_have_fabric(transports, &caller->greeting.from)
-               ? fr_ofi_accept(transports, link_p)
-               : UCS_OK;
+    bool fabric = fr_both_have_fabric(transports, &caller->greeting.from);
+    return fabric ? fr_ofi_wrap(transports, link_p, true, true) : UCS_OK;
 }
 
 /* A client gives no routes, so only the transports within a host can dial it back. */
@@ -111,9 +110,8 @@ ucs_status_t fr_transports_call(fr_transports *transports, const fr_sockaddr *se
                                 fr_sockaddr *local, const fr_greeting *call, fr_link **link_p)
 {
     ucs_status_t status = fr_tcp_call(fr_tcp_of(transports), server, local, call, link_p);
-    return status == UCS_OK && (transports->self.flags & FR_WORKER_OFI)
-               ? fr_ofi_connect(transports, link_p, true)
-               : status;
+    bool fabric = status == UCS_OK && (transports->self.flags & FR_WORKER_OFI);
+    return fabric ? fr_ofi_wrap(transports, link_p, false, true) : status;
 }
 
 void fr_transports_log_answer(const fr_link *link, const fr_identity *server)

@@ -48,8 +48,7 @@ fr_route fr_route_of_socket(int fd, bool peer)
     fr_route route = {0};
     fr_sockaddr address = {.v6 = {0}};
     socklen_t length = sizeof address;
-    if ((peer ? getpeername(fd, &address.any, &length) : getsockname(fd, &address.any, &length)) ==
-        0)
+    if (peer ? !getpeername(fd, &address.any, &length) : !getsockname(fd, &address.any, &length))
         fr_route_from(&route, &address.any);
     return route;
 }

@@ -3,7 +3,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/compiler.h"
 #include "base/footprint.h"
 #include "base/log.h"
 #include "transport/ofi/ofi.h"
@@ -103,10 +102,10 @@ static void close_endpoint(fr_ofi *ofi)
 {
     if (!ofi->fabric)
         return;
-    fr_poller_watch(&ofi->transports->poller, &ofi->watch, 0);
+    fr_poller_watch(&ofi->transport.transports->poller, &ofi->watch, 0);
     ofi->ops->stop(ofi->fabric);
     fr_list_each_safe (at, &ofi->abandoned)
-        fr_ofi_free_copy(ofi, fr_container_of(at, fr_ofi_work, node));
+        fr_ofi_free_copy(fr_container_of(at, fr_ofi_work, node));
     for (slab *next; ofi->slabs; ofi->slabs = next) {
         next = ofi->slabs->next;
         ofi->ops->deregister_mr(ofi->fabric, &ofi->slabs->mr);
@@ -116,8 +115,7 @@ static void close_endpoint(fr_ofi *ofi)
     ofi->ops->close(ofi->fabric);
     ofi->fabric = NULL;
     ofi->watch.fd = -1;
-    fr_list_init(&ofi->spare_packets);
-    fr_list_init(&ofi->idle_receives);
+    FR_LISTS_INIT(&ofi->spare_packets, &ofi->idle_receives);
 }
 
 static int post_receives(fr_ofi *ofi)
@@ -138,15 +136,17 @@ static int open_endpoint(fr_ofi *ofi)
     fr_footprint *before = fr_footprint_take();
     if (!before)
         return -ENOMEM;
-    bool sleeps = ofi->transports->self.flags & FR_WORKER_SLEEPS;
-    int error = ofi->ops->open(ofi->choice->provider, sleeps, &ofi->fabric);
+    bool sleeps = ofi->transport.transports->self.flags & FR_WORKER_SLEEPS;
+    const fr_ofi_choice *choice = ofi->transport.finding->details;
+    int error = ofi->ops->open(choice->provider, sleeps, &ofi->fabric);
     fr_footprint_restore(before);
     if (!error)
         error = ofi->ops->name(ofi->fabric, ofi->name);
     if (error)
         return error;
     ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
-    if (ofi->watch.fd >= 0 && !fr_poller_watch(&ofi->transports->poller, &ofi->watch, EPOLLIN))
+    if (ofi->watch.fd >= 0 &&
+        !fr_poller_watch(&ofi->transport.transports->poller, &ofi->watch, EPOLLIN))
         return -errno;
     return post_receives(ofi);
 }
@@ -175,6 +175,6 @@ void fr_ofi_close(fr_transport *transport)
     fr_list_each_safe (at, &ofi->peers)
         free(fr_container_of(at, fr_ofi_peer, node));
     close_endpoint(ofi);
-    fr_timer_stop(&ofi->transports->poller, &ofi->timer);
+    fr_timer_stop(&ofi->transport.transports->poller, &ofi->timer);
     fr_id_table_fini(&ofi->ids);
 }

@@ -8,7 +8,6 @@
  */
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/log.h"
 #include "transport/ofi/ofi.h"
 
@@ -18,57 +17,45 @@ enum {
     MOST_ROUNDS = 100
 };
 
-bool fr_ofi_send_control(fr_ofi_link *link, const fr_ofi_message *message)
+bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
 {
-    fr_link *control = link->control ? &link->control->link : NULL;
-    if (control && control->ops->send(control, message, sizeof *message, NULL, 0))
+    fr_ofi_message message = {.kind = kind};
+    if (kind == FR_OFI_ADDRESS) {
+        message = (fr_ofi_message){kind, 0, link->id, link->key, link->ofi->traits->protocol, ""};
+        memcpy(message.name, link->ofi->name, sizeof message.name);
+    } else if (kind == FR_OFI_GOODBYE || kind == FR_OFI_FAILURE || kind == FR_OFI_COUNT) {
+        message.packets = link->packets_committed;
+    }
+    if (link->control && fr_tcp_send(&link->control->link, &message, sizeof message, NULL, 0))
         return true;
-    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
+    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
     return false;
 }
 
-static bool send_kind(fr_ofi_link *link, fr_ofi_message_kind kind)
-{
-    return fr_ofi_send_control(link, &(fr_ofi_message){.kind = kind});
-}
-
-static void send_address(fr_ofi_link *link)
-{
-    fr_ofi_message address = {
-        FR_OFI_ADDRESS, 0, link->id, link->key, link->ofi->traits->protocol, ""};
-    memcpy(address.name, link->ofi->name, sizeof address.name);
-    fr_ofi_send_control(link, &address);
-}
-
 /* Acting on the verdict */
-
-static void open_for_frames(fr_ofi_link *link)
-{
-    const fr_fabric_traits *traits = link->ofi->traits;
-    link->link.connecting = link->link.blocked = false;
-    link->link.caps.local = link->control->link.caps.local;
-    link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
-    memcpy(link->link.peer_name, link->control->link.peer_name, sizeof link->link.peer_name);
-}
 
 /* Returns the link that carries the frames from now on. */
 static fr_link *apply_decision(fr_ofi_link *link)
 {
     if (link->decision == FR_OFI_USE_TCP)
         return &link->control->link;
-    open_for_frames(link);
+    const fr_fabric_traits *traits = link->ofi->traits;
+    link->link.connecting = link->link.blocked = false;
+    link->link.caps.local = link->control->link.caps.local;
+    link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
+    memcpy(link->link.peer_name, link->control->link.peer_name, sizeof link->link.peer_name);
     return &link->link;
 }
 
 static void hand_over_control(fr_ofi_link *link)
 {
-    link->control->link.events = &link->ofi->transports->events;
+    link->control->link.events = &link->ofi->transport.transports->events;
     link->control = NULL;
 }
 
 static void seek_admission(fr_ofi_link *link)
 {
-    fr_transports *transports = link->ofi->transports;
+    fr_transports *transports = link->ofi->transport.transports;
     fr_admission admission = transports->admit(transports, apply_decision(link), &link->hello);
     if (admission == FR_LINK_LATER) {
         fr_ofi_retry_later(link);
@@ -96,7 +83,7 @@ static void decide(fr_ofi_link *link, fr_ofi_message_kind decision)
 
 static void fall_back(fr_ofi_link *link, const char *why, bool tell)
 {
-    if (tell && !send_kind(link, FR_OFI_USE_TCP))
+    if (tell && !fr_ofi_send_control(link, FR_OFI_USE_TCP))
         return;
     if (link->may_use_tcp) {
         fr_log(link->rounds == MOST_ROUNDS ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_INFO,
@@ -124,7 +111,7 @@ static void on_address(fr_ofi_link *link, const fr_ofi_message *address)
         link->ping_due = fr_time_after(PING_PERIOD);
         link->probing |= !link->passive;
         if (!link->passive)
-            send_address(link);
+            fr_ofi_send_control(link, FR_OFI_ADDRESS);
     }
 }
 
@@ -135,7 +122,7 @@ static void on_ping(fr_ofi_link *link)
         link->ping_due = fr_time_after(PING_PERIOD);
     } else { /* the last knock may have gone down a connection that the provider had dropped */
         link->probing = true;
-        send_kind(link, FR_OFI_PING);
+        fr_ofi_send_control(link, FR_OFI_PING);
     }
 }
 
@@ -159,28 +146,33 @@ static bool on_handshake_message(fr_ofi_link *link, const fr_ofi_message *messag
     return true;
 }
 
-/* The packet in question may be one whose completion has yet to be collected. */
-static void send_count(fr_ofi_link *link)
+static void on_goodbye(fr_ofi_link *link, const fr_ofi_message *message)
 {
-    fr_ofi_collect_sent(link->ofi);
-    fr_ofi_send_control(
-        link, &(fr_ofi_message){.kind = FR_OFI_COUNT, .packets = link->packets_committed});
+    link->got_goodbye = true;
+    link->link.peer_left = message->kind == FR_OFI_GOODBYE;
+    link->packets_due = message->packets;
+    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET,
+                link->link.peer_left ? FR_CLOSED_TEXT : "the connection has failed at its end");
 }
 
 static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
 {
-    bool opening = !link->decision && link->status == UCS_OK && !link->withdrawn;
     fr_ofi_schedule(link);
-    if (message->kind == FR_OFI_GOODBYE || message->kind == FR_OFI_FAILURE)
-        fr_ofi_on_goodbye(link, message->packets, message->kind == FR_OFI_GOODBYE);
-    else if (message->kind == FR_OFI_QUIESCED && link->got_goodbye)
-        fr_ofi_on_quiesced(link);
-    else if (message->kind == FR_OFI_ASK_COUNT && !link->withdrawn)
-        send_count(link);
-    else if (message->kind == FR_OFI_COUNT && !link->got_goodbye)
-        fr_ofi_on_count(link, message->packets);
-    else if (opening && !on_handshake_message(link, message))
+    if (message->kind == FR_OFI_GOODBYE || message->kind == FR_OFI_FAILURE) {
+        on_goodbye(link, message);
+    } else if (message->kind == FR_OFI_QUIESCED && link->got_goodbye) {
+        link->got_quiesced = true;
+        link->quiet_since = 0;
+    } else if (message->kind == FR_OFI_ASK_COUNT && !link->withdrawn) {
+        fr_ofi_collect_sent(link->ofi); /* the lost packet's completion may be waiting there */
+        fr_ofi_send_control(link, FR_OFI_COUNT);
+    } else if (message->kind == FR_OFI_COUNT && !link->got_goodbye) {
+        link->checking_count = true;
+        link->packets_due = message->packets;
+        link->quiet_since = 0;
+    } else if (!link->decision && !fr_ofi_is_ending(link) && !on_handshake_message(link, message)) {
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
+    }
 }
 
 /* The tether's events. The link outlives them all, since it is freed only when attended to. */
@@ -229,7 +221,10 @@ static void control_answered(void *owner, const fr_identity *server)
 
 static void control_ended(void *owner, ucs_status_t status, const char *cause)
 {
-    fr_ofi_lose_control(owner, status, cause);
+    fr_ofi_link *link = owner;
+    link->control_lost = true;
+    link->quiet_since = 0;
+    fr_ofi_fail(link, status, "%s", cause);
 }
 
 static const fr_link_events control_events = {.frame = control_frame,
@@ -245,13 +240,13 @@ static void service_passive_end(fr_ofi_link *link)
     if (!link->started) {
         link->started = true;
         if (fr_ofi_open(link->ofi))
-            send_address(link);
+            fr_ofi_send_control(link, FR_OFI_ADDRESS);
         else
             fall_back(link, "the fabric would not open here", true);
     } else if (!link->peer || !link->ping_due) {
         return;
     } else if (link->probing) {
-        if (send_kind(link, FR_OFI_USE_FABRIC))
+        if (fr_ofi_send_control(link, FR_OFI_USE_FABRIC))
             decide(link, FR_OFI_USE_FABRIC);
     } else if (link->rounds == MOST_ROUNDS) {
         fall_back(link, "the fabric does not reach it", true);
@@ -259,7 +254,7 @@ static void service_passive_end(fr_ofi_link *link)
         fr_ofi_retry_later(link);
     } else {
         link->ping_due = 0;
-        send_kind(link, FR_OFI_PING);
+        fr_ofi_send_control(link, FR_OFI_PING);
     }
 }
 
@@ -283,7 +278,7 @@ static fr_ofi_link *wrap(fr_transports *transports, fr_link *control, bool passi
     if (!link)
         return NULL;
     link->control = (fr_tcp_link *)control;
-    link->control->link.events = &control_events;
+    control->events = &control_events;
     control->owner = link;
     link->passive = passive;
     link->may_use_tcp = may_use_tcp;
@@ -293,8 +288,8 @@ static fr_ofi_link *wrap(fr_transports *transports, fr_link *control, bool passi
     return link;
 }
 
-static ucs_status_t wrap_for_owner(fr_transports *transports, fr_link **link_p, bool passive,
-                                   bool may_use_tcp)
+ucs_status_t fr_ofi_wrap(fr_transports *transports, fr_link **link_p, bool passive,
+                         bool may_use_tcp)
 {
     fr_ofi_link *link = wrap(transports, *link_p, passive, may_use_tcp);
     if (!link) {
@@ -304,16 +299,6 @@ static ucs_status_t wrap_for_owner(fr_transports *transports, fr_link **link_p, 
     link->owned = true;
     *link_p = &link->link;
     return UCS_OK;
-}
-
-ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool may_use_tcp)
-{
-    return wrap_for_owner(transports, link_p, false, may_use_tcp);
-}
-
-ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p)
-{
-    return wrap_for_owner(transports, link_p, true, true);
 }
 
 fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello)

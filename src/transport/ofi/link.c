@@ -6,8 +6,6 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "base/clock.h"
-#include "base/compiler.h"
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
@@ -24,7 +22,7 @@ void fr_ofi_retry_later(fr_ofi_link *link)
     if (!fr_list_linked(&link->pending_node))
         fr_list_append(&link->ofi->pending, &link->pending_node);
     if (link->ofi->armed && !fr_timer_running(&link->ofi->timer))
-        fr_transports_write_wakeup(link->ofi->transports);
+        fr_transports_write_wakeup(link->ofi->transport.transports);
 }
 
 void fr_ofi_schedule(fr_ofi_link *link)
@@ -47,29 +45,6 @@ void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...
     va_end(values);
 }
 
-void fr_ofi_on_goodbye(fr_ofi_link *link, uint32_t packets_due, bool orderly)
-{
-    link->got_goodbye = true;
-    link->link.peer_left = orderly;
-    link->packets_due = packets_due;
-    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET,
-                orderly ? "it has closed the connection or exited"
-                        : "the connection has failed at its end");
-}
-
-void fr_ofi_on_quiesced(fr_ofi_link *link)
-{
-    link->got_quiesced = true;
-    link->quiet_since = 0;
-}
-
-void fr_ofi_lose_control(fr_ofi_link *link, ucs_status_t status, const char *cause)
-{
-    link->control_lost = true;
-    link->quiet_since = 0;
-    fr_ofi_fail(link, status, "%s", cause);
-}
-
 static bool quiet_for(const fr_ofi_link *link, uint64_t time)
 {
     return link->quiet_since && link->quiet_passes >= DRAIN_PASSES &&
@@ -86,14 +61,16 @@ static void count_quiet_pass(fr_ofi_link *link)
 }
 
 /* What the peer has finished writing may still be on its way. */
-bool fr_ofi_peer_is_quiesced(const fr_ofi_link *link)
+static bool is_copying(fr_link *base)
 {
-    return (link->got_quiesced || link->control_lost) && quiet_for(link, DRAIN_TIME);
+    const fr_ofi_link *link = (fr_ofi_link *)base;
+    bool quiesced = (link->got_quiesced || link->control_lost) && quiet_for(link, DRAIN_TIME);
+    return !link->ofi->stopped && (!fr_list_empty(&link->copies) || (link->grants && !quiesced));
 }
 
 static bool has_all_packets(const fr_ofi_link *link)
 {
-    return link->got_goodbye && (int32_t)(link->packets_received - link->packets_due) >= 0;
+    return (int32_t)(link->packets_received - link->packets_due) >= 0;
 }
 
 /* Packets that did arrive complete their frames first, so that no send fails needlessly. */
@@ -105,8 +82,9 @@ static bool is_end_due(const fr_ofi_link *link)
         return false;
     if (!link->got_goodbye)
         return quiet_for(link, DRAIN_TIME);
+    uint64_t linger = link->ofi->transport.transports->settings->linger;
     if (!has_all_packets(link))
-        return quiet_for(link, fr_max(link->ofi->transports->settings->linger, FR_SECOND));
+        return quiet_for(link, fr_max(linger, FR_SECOND));
     return (!link->packets_in_flight && !link->frames_done && fr_list_empty(&link->copies)) ||
            quiet_for(link, DRAIN_TIME);
 }
@@ -129,16 +107,9 @@ void fr_ofi_ask_for_counts(fr_ofi *ofi)
 {
     fr_list_each (at, &ofi->links) {
         fr_ofi_link *link = fr_container_of(at, fr_ofi_link, node);
-        if (link->decision == FR_OFI_USE_FABRIC && link->status == UCS_OK && !link->withdrawn)
-            fr_ofi_send_control(link, &(fr_ofi_message){.kind = FR_OFI_ASK_COUNT});
+        if (link->decision == FR_OFI_USE_FABRIC && !fr_ofi_is_ending(link))
+            fr_ofi_send_control(link, FR_OFI_ASK_COUNT);
     }
-}
-
-void fr_ofi_on_count(fr_ofi_link *link, uint32_t packets_due)
-{
-    link->checking_count = true;
-    link->packets_due = packets_due;
-    link->quiet_since = 0;
 }
 
 static void check_count(fr_ofi_link *link)
@@ -156,22 +127,15 @@ static void check_count(fr_ofi_link *link)
 
 /* Leaving */
 
-static void send_goodbye(fr_ofi_link *link)
-{
-    if (link->sent_goodbye || !link->decision || !link->control)
-        return;
-    link->sent_goodbye = true;
-    bool failed = link->status != UCS_OK && !link->got_goodbye;
-    fr_ofi_send_control(link, &(fr_ofi_message){.kind = failed ? FR_OFI_FAILURE : FR_OFI_GOODBYE,
-                                                .packets = link->packets_committed});
-}
-
 void fr_ofi_withdraw(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->withdrawn = link->link.blocked = true;
-    if (link->decision == FR_OFI_USE_FABRIC)
-        send_goodbye(link);
+    if (link->decision == FR_OFI_USE_FABRIC && link->control && !link->sent_goodbye) {
+        link->sent_goodbye = true;
+        bool failed = link->status != UCS_OK && !link->got_goodbye;
+        fr_ofi_send_control(link, failed ? FR_OFI_FAILURE : FR_OFI_GOODBYE);
+    }
     fr_ofi_schedule(link);
 }
 
@@ -180,11 +144,6 @@ static void close_control(fr_ofi_link *link)
     if (link->control)
         link->control->link.ops->close(&link->control->link);
     link->control = NULL;
-}
-
-static bool peer_has_left(const fr_ofi_link *link)
-{
-    return link->got_goodbye || link->control_lost;
 }
 
 static bool has_delivered(fr_link *base, uint64_t sent)
@@ -197,7 +156,8 @@ static bool has_delivered(fr_link *base, uint64_t sent)
 
 bool fr_ofi_may_lose_frames(fr_ofi_link *link)
 {
-    return link->control && !peer_has_left(link) && !has_delivered(&link->link, link->link.sent);
+    return link->control && !link->got_goodbye && !link->control_lost &&
+           !has_delivered(&link->link, link->link.sent);
 }
 
 void fr_ofi_link_free(fr_ofi_link *link)
@@ -217,13 +177,6 @@ void fr_ofi_link_free(fr_ofi_link *link)
     free(link);
 }
 
-static void send_quiesced(fr_ofi_link *link)
-{
-    if (!link->sent_quiesced)
-        fr_ofi_send_control(link, &(fr_ofi_message){.kind = FR_OFI_QUIESCED});
-    link->sent_quiesced = true;
-}
-
 /* The tether stays while either end could be copying, so that its loss always means a death. */
 static void service_withdrawn(fr_ofi_link *link)
 {
@@ -233,10 +186,12 @@ static void service_withdrawn(fr_ofi_link *link)
         provider_is_busy = false;
     }
     if (fr_list_empty(&link->copies) && link->control) {
-        if (link->control_lost || !(link->grants || fr_ofi_may_lose_frames(link)))
+        if (link->control_lost || !(link->grants || fr_ofi_may_lose_frames(link))) {
             close_control(link);
-        else
-            send_quiesced(link);
+        } else if (!link->sent_quiesced) {
+            link->sent_quiesced = true;
+            fr_ofi_send_control(link, FR_OFI_QUIESCED);
+        }
     }
     if (!link->owned && !link->control && !provider_is_busy)
         fr_ofi_link_free(link);
@@ -246,7 +201,7 @@ static void service_withdrawn(fr_ofi_link *link)
 
 unsigned fr_ofi_service(fr_ofi_link *link)
 {
-    if (link->status == UCS_OK && !link->withdrawn)
+    if (!fr_ofi_is_ending(link))
         fr_ofi_service_handshake(link);
     unsigned count = fr_ofi_service_packets(link);
     fr_ofi_service_copies(link);
@@ -295,7 +250,7 @@ static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .get = fr_ofi_get,
                                     .grant = fr_ofi_grant,
                                     .withdraw = fr_ofi_withdraw,
-                                    .is_copying = fr_ofi_is_copying};
+                                    .is_copying = is_copying};
 
 static const fr_link_caps ofi_caps = {.ucx_name = "ofi",
                                       .latency = 2e-6F,
@@ -311,7 +266,7 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
         return NULL;
     }
     link->link = (fr_link){.ops = &ofi_ops,
-                           .events = &ofi->transports->events,
+                           .events = &ofi->transport.transports->events,
                            .caps = ofi_caps,
                            .transport = &ofi->transport,
                            .blocked = true,
@@ -320,9 +275,7 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
     link->link.caps.registers_devices = ofi->traits->device_memory;
     link->ofi = ofi;
     link->key = fr_random();
-    fr_list *lists[] = {&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node};
-    for (size_t i = 0; i < fr_count_of(lists); i++)
-        fr_list_init(lists[i]);
+    FR_LISTS_INIT(&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node);
     fr_list_append(&ofi->links, &link->node);
     fr_transport_want_polling(&ofi->transport, ++ofi->link_count);
     return link;

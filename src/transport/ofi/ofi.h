@@ -77,8 +77,6 @@ typedef struct {
     fr_fabric *fabric;  /* opened for the first link */
     const fr_fabric_ops *ops;
     const fr_fabric_traits *traits;
-    const fr_ofi_choice *choice;
-    fr_transports *transports;
 
     fr_list links;
     fr_list pending; /* links that wait for something that no event will announce */
@@ -149,6 +147,11 @@ struct fr_ofi_link {
     fr_list node, pending_node;
 };
 
+static inline bool fr_ofi_is_ending(const fr_ofi_link *link)
+{
+    return link->withdrawn || link->status != UCS_OK;
+}
+
 /* The transport's operations of the same names. */
 void fr_ofi_stop(fr_transport *transport);
 void fr_ofi_close(fr_transport *transport);
@@ -160,8 +163,8 @@ bool fr_ofi_arm(fr_transport *transport);
  * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `connected`. The
  * second is for a listener's server, which may always use TCP.
  */
-ucs_status_t fr_ofi_connect(fr_transports *transports, fr_link **link_p, bool may_use_tcp);
-ucs_status_t fr_ofi_accept(fr_transports *transports, fr_link **link_p);
+ucs_status_t fr_ofi_wrap(fr_transports *transports, fr_link **link_p, bool passive,
+                         bool may_use_tcp);
 
 /* For each TCP link that a peer opens. One for the fabric is admitted only once that is open. */
 fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello);
@@ -178,7 +181,7 @@ void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer);
 void fr_ofi_collect_sent(fr_ofi *ofi);
 
 /* handshake.c */
-bool fr_ofi_send_control(fr_ofi_link *link, const fr_ofi_message *message);
+bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind);
 void fr_ofi_service_handshake(fr_ofi_link *link);
 
 /* packets.c */
@@ -199,11 +202,10 @@ fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer);
 fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer);
 fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer_writes,
                               fr_grant *grant);
-bool fr_ofi_is_copying(fr_link *base);
-void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error);
+void fr_ofi_copied(fr_ofi_work *work, int error);
 void fr_ofi_service_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);
-void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work);
+void fr_ofi_free_copy(fr_ofi_work *work);
 
 /* link.c */
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi);
@@ -215,15 +217,9 @@ void fr_ofi_retry_later(fr_ofi_link *link);
 /* Begins to end the link. The first cause stands. Calls nobody. */
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-void fr_ofi_on_goodbye(fr_ofi_link *link, uint32_t packets_due, bool orderly);
 /* A receive has failed. If that has cost a link a packet, the link ends rather than waits. */
 void fr_ofi_ask_for_counts(fr_ofi *ofi);
-void fr_ofi_on_count(fr_ofi_link *link, uint32_t packets_due);
-void fr_ofi_on_quiesced(fr_ofi_link *link);
-void fr_ofi_lose_control(fr_ofi_link *link, ucs_status_t status, const char *cause);
 void fr_ofi_withdraw(fr_link *base);
-/* Whether the peer has stopped copying for good. */
-bool fr_ofi_peer_is_quiesced(const fr_ofi_link *link);
 /* Whether closing the endpoint now could lose frames that were reported as written. */
 bool fr_ofi_may_lose_frames(fr_ofi_link *link);
 unsigned fr_ofi_service(fr_ofi_link *link);

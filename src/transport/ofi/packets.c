@@ -27,7 +27,7 @@ static fr_ofi_header header_of(const fr_ofi_packet *packet)
 
 static bool is_open(const fr_ofi_link *link)
 {
-    return !link->link.connecting && !link->withdrawn && link->status == UCS_OK;
+    return !link->link.connecting && !fr_ofi_is_ending(link);
 }
 
 /*
@@ -42,13 +42,6 @@ static bool owes_confirmation(const fr_ofi_link *link)
 }
 
 /* Sending */
-
-static void put_header(const fr_ofi_link *link, char *bytes)
-{
-    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_begun,
-                            link->bytes_begun};
-    memcpy(bytes, &header, HEADER);
-}
 
 static void count_sent(fr_ofi_link *link, size_t length)
 {
@@ -93,9 +86,8 @@ static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
 /* Only the last packet can be one that the provider had no room for. */
 static fr_ofi_packet *unposted_packet(fr_ofi_link *link)
 {
-    return link->packets_in_flight && !packet_at(link->in_flight.prev)->posted
-               ? packet_at(link->in_flight.prev)
-               : NULL;
+    fr_ofi_packet *last = link->packets_in_flight ? packet_at(link->in_flight.prev) : NULL;
+    return last && !last->posted ? last : NULL;
 }
 
 /* A stopped peer can hold only so many, and cannot be sent more than its backlog has room for. */
@@ -114,7 +106,9 @@ static fr_ofi_packet *begin_packet(fr_ofi_link *link)
     packet->length = HEADER;
     packet->frames = 0;
     packet->posted = packet->complete = false;
-    put_header(link, packet->bytes);
+    fr_ofi_header header = {link->peer_id, link->peer_key, link->packets_sent, link->packets_begun,
+                            link->bytes_begun};
+    memcpy(packet->bytes, &header, HEADER);
     fr_list_append(&link->in_flight, &packet->work.node);
     link->packets_in_flight++;
     return packet;
@@ -181,10 +175,10 @@ static unsigned post_frames(fr_ofi_link *link, const fr_frame *frames, unsigned 
  */
 static bool is_worth_asking(fr_ofi_link *link, bool in_burst)
 {
-    if (link->burst_pass != link->ofi->transports->pass) {
-        link->burst_pass = link->ofi->transports->pass;
+    unsigned pass = link->ofi->transport.transports->pass;
+    if (link->burst_pass != pass)
         link->burst = 0;
-    }
+    link->burst_pass = pass;
     return !link->ofi->traits->autonomous && (!in_burst || link->burst++ < BURST_WRITES);
 }
 

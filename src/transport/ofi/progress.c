@@ -1,8 +1,6 @@
 #include <string.h>
 #include <time.h>
 
-#include "base/clock.h"
-#include "base/compiler.h"
 #include "base/log.h"
 #include "transport/ofi/ofi.h"
 
@@ -13,7 +11,7 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
 {
     fr_ofi_work *work = fr_container_of(completion->context, fr_ofi_work, context);
     if (work->kind == FR_OFI_COPY) {
-        fr_ofi_copied(ofi, work, completion->error);
+        fr_ofi_copied(work, completion->error);
         return;
     }
     fr_ofi_packet *packet = fr_container_of(work, fr_ofi_packet, work);
@@ -42,16 +40,15 @@ void fr_ofi_collect_sent(fr_ofi *ofi)
             ofi->set_aside[ofi->set_aside_count++] = found[i];
     }
     if (ofi->armed && !ofi->sleeper_woken) /* that may have been the sleeper's wake-up */
-        fr_transports_write_wakeup(ofi->transports);
+        fr_transports_write_wakeup(ofi->transport.transports);
     ofi->sleeper_woken = ofi->armed;
 }
 
 static unsigned take_completions(fr_ofi *ofi, fr_fabric_completion *completions)
 {
     unsigned count = ofi->set_aside_count;
-    if (!count)
-        return ofi->fabric ? ofi->ops->poll(ofi->fabric, completions, FR_FABRIC_MOST_COMPLETIONS)
-                           : 0;
+    if (!count && ofi->fabric)
+        return ofi->ops->poll(ofi->fabric, completions, FR_FABRIC_MOST_COMPLETIONS);
     memcpy(completions, ofi->set_aside, count * sizeof *completions);
     ofi->set_aside_count = 0;
     return count;
@@ -111,7 +108,7 @@ bool fr_ofi_arm(fr_transport *transport)
         return false;
     bool cannot_wake = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
     if ((pending || cannot_wake) && !fr_timer_running(&ofi->timer))
-        fr_timer_start(&ofi->transports->poller, &ofi->timer, RETRY_PERIOD);
+        fr_timer_start(&transport->transports->poller, &ofi->timer, RETRY_PERIOD);
     ofi->armed = true;
     ofi->sleeper_woken = false;
     return true;
@@ -139,7 +136,7 @@ void fr_ofi_stop(fr_transport *transport)
     fr_list_each (at, &ofi->links)
         fr_ofi_withdraw(&fr_container_of(at, fr_ofi_link, node)->link);
     /* A kernel's buffers cannot be seen through a provider, and an idle peer never answers. */
-    uint64_t linger = ofi->transports->settings->linger;
+    uint64_t linger = transport->transports->settings->linger;
     uint64_t deadline =
         fr_time_after(ofi->traits->autonomous ? linger : fr_min(linger, SHORT_LINGER));
     for (const fr_ofi_link *link; (link = link_with_frames_at_risk(ofi));) {
@@ -152,7 +149,7 @@ void fr_ofi_stop(fr_transport *transport)
         if (!fr_ofi_poll(transport, true))
             nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
     }
-    fr_poller_watch(&ofi->transports->poller, &ofi->watch, 0);
+    fr_poller_watch(&transport->transports->poller, &ofi->watch, 0);
     ofi->ops->stop(ofi->fabric);
     ofi->stopped = true;
 }

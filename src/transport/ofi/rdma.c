@@ -7,12 +7,11 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "base/compiler.h"
 #include "base/log.h"
 #include "transport/ofi/ofi.h"
 
 typedef struct {
-    fr_registration registration;
+    fr_registration base;
     fr_ofi_work work; /* a copy is in its link's `copies` until it has finished */
     fr_ofi *ofi;
     fr_fabric_mr mr;
@@ -38,7 +37,7 @@ static void release(fr_registration *base)
     if (reg->is_grant)
         reg->work.link->grants--;
     if (!reg->posted)
-        fr_ofi_free_copy(reg->ofi, &reg->work);
+        fr_ofi_free_copy(&reg->work);
 }
 
 static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local,
@@ -48,7 +47,7 @@ static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local
     registration *reg = link->withdrawn || !local->length ? NULL : malloc(sizeof *reg);
     if (!reg)
         return NULL;
-    *reg = (registration){.registration.release = release,
+    *reg = (registration){.base.release = release,
                           .work = {.kind = FR_OFI_COPY, .link = link},
                           .ofi = ofi,
                           .wanted = true,
@@ -78,7 +77,7 @@ fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer
     reg->is_grant = true;
     link->grants++;
     *grant = (fr_grant){.address = reg->mr.place.address, .key = reg->mr.place.key};
-    return &reg->registration;
+    return &reg->base;
 }
 
 static size_t next_length(const registration *copy)
@@ -97,7 +96,7 @@ static void post_copy(registration *copy)
 {
     fr_ofi *ofi = copy->ofi;
     fr_ofi_link *link = copy->work.link;
-    if (link->withdrawn || link->status != UCS_OK) {
+    if (fr_ofi_is_ending(link)) {
         fr_list_detach(&copy->work.node);
         return;
     }
@@ -126,7 +125,7 @@ static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool 
         fr_list_append(&link->copies, &copy->work.node);
         post_copy(copy);
     }
-    transfer->registration = &copy->registration;
+    transfer->registration = &copy->base;
     return FR_TRANSFER_STARTED;
 }
 
@@ -148,25 +147,25 @@ void fr_ofi_service_copies(fr_ofi_link *link)
     }
 }
 
-void fr_ofi_free_copy(fr_ofi *ofi, fr_ofi_work *work)
+void fr_ofi_free_copy(fr_ofi_work *work)
 {
     registration *reg = fr_container_of(work, registration, work);
     fr_list_detach(&work->node);
-    ofi->ops->deregister_mr(ofi->fabric, &reg->mr);
+    reg->ofi->ops->deregister_mr(reg->ofi->fabric, &reg->mr);
     free(reg);
 }
 
-void fr_ofi_copied(fr_ofi *ofi, fr_ofi_work *work, int error)
+void fr_ofi_copied(fr_ofi_work *work, int error)
 {
     registration *copy = fr_container_of(work, registration, work);
     fr_ofi_link *link = work->link;
     copy->posted = false;
     if (!link) {
         if (!copy->wanted)
-            fr_ofi_free_copy(ofi, work);
+            fr_ofi_free_copy(work);
         return;
     }
-    if (link->withdrawn || link->status != UCS_OK)
+    if (fr_ofi_is_ending(link))
         fr_ofi_schedule(link);
     size_t length = next_length(copy);
     if (error) {
@@ -189,11 +188,4 @@ void fr_ofi_abandon_copies(fr_ofi_link *link)
         copy_at(link->copies.next)->work.link = NULL;
         fr_list_move(&link->ofi->abandoned, link->copies.next);
     }
-}
-
-bool fr_ofi_is_copying(fr_link *base)
-{
-    const fr_ofi_link *link = (fr_ofi_link *)base;
-    return !link->ofi->stopped &&
-           (!fr_list_empty(&link->copies) || (link->grants && !fr_ofi_peer_is_quiesced(link)));
 }

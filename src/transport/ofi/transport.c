@@ -131,19 +131,17 @@ static void timer_expired(fr_timer *timer)
 static ucs_status_t open_transport(fr_transport *transport)
 {
     fr_ofi *ofi = (fr_ofi *)transport;
-    fr_transports *transports = ofi->transports = transport->transports;
-    fr_list *lists[] = {&ofi->links,         &ofi->pending,       &ofi->peers,
-                        &ofi->spare_packets, &ofi->idle_receives, &ofi->abandoned};
-    for (size_t i = 0; i < fr_count_of(lists); i++)
-        fr_list_init(lists[i]);
+    fr_transports *transports = transport->transports;
+    FR_LISTS_INIT(&ofi->links, &ofi->pending, &ofi->peers, &ofi->spare_packets, &ofi->idle_receives,
+                  &ofi->abandoned);
     ofi->watch.fd = -1;
     fr_timer_init(&ofi->timer, timer_expired);
     if (transport->finding->obstacle)
         return UCS_OK;
 
-    ofi->choice = transport->finding->details;
-    ofi->ops = ofi->choice->ops;
-    ofi->traits = &ofi->choice->traits;
+    const fr_ofi_choice *choice = transport->finding->details;
+    ofi->ops = choice->ops;
+    ofi->traits = &choice->traits;
     fr_tcp *tcp = fr_tcp_of(transports);
     tcp->admit = fr_ofi_admit;
     bool tcp_is_off = tcp->transport.finding->obstacle;
@@ -166,9 +164,8 @@ static ucs_status_t dial(fr_transport *transport, const fr_contact *peer, const 
     (void)why;
     fr_transports *transports = transport->transports;
     ucs_status_t status = fr_tcp_dial(fr_tcp_of(transports), peer, hello, link_p);
-    return status == UCS_OK
-               ? fr_ofi_connect(transports, link_p, fr_both_allow_tcp(transports, &peer->who))
-               : status;
+    bool may_use_tcp = fr_both_allow_tcp(transports, &peer->who);
+    return status == UCS_OK ? fr_ofi_wrap(transports, link_p, false, may_use_tcp) : status;
 }
 
 /* Without links the provider is not polled, but may still have connections to tidy up. */

@@ -61,11 +61,6 @@ typedef struct fr_tcp_dial {
     attempt attempts[];
 } tcp_dial;
 
-static fr_poller *poller_of(const tcp_dial *dial)
-{
-    return &dial->link->tcp->transports->poller;
-}
-
 static bool is_call(const tcp_dial *dial)
 {
     return dial->greeting.kind == FR_GREET_CALL;
@@ -80,10 +75,10 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
         attempt *try = &dial->attempts[i];
         if (try->stage == GREETED && try->watch.fd >= 0)
             fr_tcp_send_goodbye(try->watch.fd);
-        fr_poller_close(poller_of(dial), &try->watch);
+        fr_poller_close(fr_tcp_poller(link), &try->watch);
     }
-    fr_timer_stop(poller_of(dial), &dial->timer);
-    fr_timer_stop(poller_of(dial), &dial->ack_timer.timer);
+    fr_timer_stop(fr_tcp_poller(link), &dial->timer);
+    fr_timer_stop(fr_tcp_poller(link), &dial->ack_timer.timer);
     free(dial);
     link->dial = NULL;
 }
@@ -92,14 +87,14 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
 static void give_up(attempt *try, ucs_status_t status, const char *cause)
 {
     tcp_dial *dial = try->dial;
-    fr_poller_close(poller_of(dial), &try->watch);
+    fr_poller_close(fr_tcp_poller(dial->link), &try->watch);
     if (!dial->status || status != UCS_ERR_UNREACHABLE) {
         dial->status = status;
         snprintf(dial->cause, sizeof dial->cause, "%s%s", cause,
                  dial->count > 1 ? ", and its other addresses failed too" : "");
     }
     if (--dial->alive == 0)
-        fr_timer_start(poller_of(dial), &dial->timer, 0);
+        fr_timer_start(fr_tcp_poller(dial->link), &dial->timer, 0);
 }
 
 static void give_up_on_errno(attempt *try, int error)
@@ -124,7 +119,7 @@ static int open_socket(attempt *try, attempt_stage stage)
     else if (bind(fd, &dial->local.any, fr_sockaddr_length(&dial->local)) != 0)
         return errno;
 
-    uint64_t timeout = tcp->transports->settings->connect_timeout;
+    uint64_t timeout = tcp->transport.transports->settings->connect_timeout;
     if (stage == CHECKING_HOST) {
         timeout = fr_min(timeout / 4 + FR_MILLISECOND, LONGEST_HOST_CHECK);
         route.port = 0;
@@ -138,12 +133,12 @@ static int open_socket(attempt *try, attempt_stage stage)
     if (connect(fd, &address.any, fr_sockaddr_length(&address)) != 0 && errno != EINPROGRESS &&
         errno != EINTR)
         return errno;
-    return fr_poller_watch(poller_of(dial), &try->watch, EPOLLOUT) ? 0 : errno;
+    return fr_poller_watch(fr_tcp_poller(dial->link), &try->watch, EPOLLOUT) ? 0 : errno;
 }
 
 static void reopen(attempt *try, attempt_stage stage)
 {
-    fr_poller_close(poller_of(try->dial), &try->watch);
+    fr_poller_close(fr_tcp_poller(try->dial->link), &try->watch);
     int error = open_socket(try, stage);
     if (error)
         give_up_on_errno(try, stage == CHECKING_HOST ? ETIMEDOUT : error);
@@ -206,7 +201,7 @@ static void commit(attempt *try)
     bool call = is_call(try->dial);
     fr_identity peer = try->answer.from;
     int fd = try->watch.fd;
-    fr_poller_watch(poller_of(try->dial), &try->watch, 0);
+    fr_poller_watch(fr_tcp_poller(link), &try->watch, 0);
     if (!fr_tcp_link_start(link, fd)) {
         give_up_on_errno(try, errno);
         return;
@@ -243,7 +238,7 @@ static void check_ack(fr_timer *timer)
     if (try->stage != GREETED || try->watch.fd < 0)
         return;
     if (fr_tcp_unacknowledged(try->watch.fd))
-        fr_backoff_repeat(poller_of(dial), &dial->ack_timer, RAREST_ACK_CHECK);
+        fr_backoff_repeat(fr_tcp_poller(dial->link), &dial->ack_timer, RAREST_ACK_CHECK);
     else
         commit(try);
 }
@@ -263,8 +258,9 @@ static void greet(attempt *try)
     }
     for (uint64_t until = fr_time_after(FIRST_ACK_CHECK); fr_tcp_unacknowledged(fd);) {
         if (fr_now() > until) {
-            fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
-            fr_backoff_start(poller_of(dial), &dial->ack_timer, FIRST_ACK_CHECK, check_ack);
+            fr_poller_watch(fr_tcp_poller(dial->link), &try->watch, EPOLLIN);
+            fr_backoff_start(fr_tcp_poller(dial->link), &dial->ack_timer, FIRST_ACK_CHECK,
+                             check_ack);
             return;
         }
     }
@@ -291,7 +287,7 @@ static void connected(attempt *try)
     }
     fr_tcp_keep_alive(dial->link->tcp, fd);
     try->stage = ASKED;
-    fr_poller_watch(poller_of(dial), &try->watch, EPOLLIN);
+    fr_poller_watch(fr_tcp_poller(dial->link), &try->watch, EPOLLIN);
     if (!fr_tcp_send_greeting(fd, &question))
         redial(try);
 }
@@ -359,7 +355,7 @@ static void start_wave(tcp_dial *dial)
 {
     unsigned end = (unsigned)fr_min(2 * dial->started + 1, dial->count);
     if (end < dial->count)
-        fr_timer_start(poller_of(dial), &dial->timer, WAVE_PERIOD);
+        fr_timer_start(fr_tcp_poller(dial->link), &dial->timer, WAVE_PERIOD);
     dial->alive += end - dial->started;
     while (dial->started < end) {
         attempt *try = &dial->attempts[dial->started++];
@@ -447,7 +443,7 @@ ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_contact *peer, const fr_greeting 
 {
     fr_route routes[FR_MAX_ROUTES];
     unsigned count = fr_network_choose(tcp->network, peer, routes);
-    fr_transports_look_everywhere(tcp->transports);
+    fr_transports_look_everywhere(tcp->transport.transports);
     tcp_dial *dial = create_dial(tcp, count, hello);
     if (!dial)
         return fr_system_failure("connect over TCP");

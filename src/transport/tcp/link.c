@@ -10,17 +10,17 @@
 
 void fr_tcp_link_heat(fr_tcp_link *link)
 {
-    link->active = link->tcp->transports->sockets.had_traffic = true;
+    link->active = link->tcp->transport.transports->sockets.had_traffic = true;
     if (!fr_list_linked(&link->hot_node) && !link->ended) {
         fr_list_append(&link->tcp->hot, &link->hot_node);
-        link->tcp->transports->sockets.hot++;
+        link->tcp->transport.transports->sockets.hot++;
         fr_transport_want_polling(&link->tcp->transport, true);
     }
 }
 
 static void cool(fr_tcp_link *link)
 {
-    link->tcp->transports->sockets.hot -= fr_list_linked(&link->hot_node);
+    link->tcp->transport.transports->sockets.hot -= fr_list_linked(&link->hot_node);
     fr_list_detach(&link->hot_node);
 }
 
@@ -63,7 +63,7 @@ unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
     unsigned count = 0;
     if (!sockets_due)
         return 0;
-    if (tcp->transports->sockets.hot <= FR_SOCKETS_READ_DIRECTLY) {
+    if (transport->transports->sockets.hot <= FR_SOCKETS_READ_DIRECTLY) {
         fr_list_each_safe (at, &tcp->hot)
             count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
     }
@@ -75,7 +75,7 @@ unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
 bool fr_tcp_peek(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
-    if (tcp->transports->sockets.hot > FR_SOCKETS_READ_DIRECTLY)
+    if (transport->transports->sockets.hot > FR_SOCKETS_READ_DIRECTLY)
         return false;
     fr_list_each (at, &tcp->hot) {
         if (fr_fd_poll(fr_container_of(at, fr_tcp_link, hot_node)->watch.fd, POLLIN, 0))
@@ -111,7 +111,7 @@ static void tcp_close(fr_link *base)
         fr_tcp_send_goodbye(link->watch.fd);
     retire(link);
     free(link->unread);
-    link->tcp->transports->sockets.count--;
+    link->tcp->transport.transports->sockets.count--;
     fr_tcp_linger(link);
 }
 
@@ -132,7 +132,7 @@ static const fr_link_caps tcp_caps = {
 
 int fr_tcp_socket(const fr_tcp *tcp, int family)
 {
-    const fr_settings *settings = tcp->transports->settings;
+    const fr_settings *settings = tcp->transport.transports->settings;
     int fd = fr_socket(family, SOCK_STREAM);
     if (fd < 0)
         return fd;
@@ -151,6 +151,7 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
     if (!link)
         return NULL;
     link->link = (fr_link){.ops = &tcp_ops,
+                           .events = &tcp->transport.transports->events,
                            .caps = tcp_caps,
                            .transport = &tcp->transport,
                            .blocked = true,
@@ -158,13 +159,9 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
                            .device = ""};
     link->watch = (fr_watch){.fd = -1, .ready = socket_ready};
     link->tcp = tcp;
-    link->link.events = &tcp->transports->events;
-    fr_list_init(&link->hot_node);
-    fr_list_init(&link->stalled_node);
-    fr_list_init(&link->flight_node);
-    fr_list_init(&link->ack_node);
-    fr_list_init(&link->evicted_node);
-    tcp->transports->sockets.count++;
+    FR_LISTS_INIT(&link->hot_node, &link->stalled_node, &link->flight_node, &link->ack_node,
+                  &link->evicted_node);
+    tcp->transport.transports->sockets.count++;
     return link;
 }
 

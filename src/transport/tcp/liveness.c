@@ -36,7 +36,7 @@ static fr_tcp_link *link_at(fr_list *node)
 /* In the kernel's whole seconds. Zero if liveness is not checked. */
 static int interval_of(const fr_tcp *tcp)
 {
-    uint64_t interval = tcp->transports->settings->keepalive_interval;
+    uint64_t interval = tcp->transport.transports->settings->keepalive_interval;
     if (interval == FR_INF)
         return 0;
     return (int)fr_max(1, fr_min(interval / FR_SECOND, LONGEST_INTERVAL));
@@ -86,10 +86,9 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
  */
 void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status)
 {
+    bool sent_is_safe = status == UCS_ERR_CONNECTION_RESET && link->link.peer_left;
     size_t lost =
-        status == UCS_ERR_CONNECTION_RESET && (link->link.caps.local || link->link.peer_left)
-            ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD)
-            : bytes_at_risk(link);
+        sent_is_safe ? (size_t)queued_bytes(link->watch.fd, SIOCOUTQNSD) : bytes_at_risk(link);
     link->delivered = link->link.sent - fr_min(link->link.sent, lost);
 }
 
@@ -103,24 +102,24 @@ static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
     uint64_t since_answer = info.tcpi_last_ack_recv * FR_MILLISECOND;
     if (!asking || !link->silent_since || since_answer < now - link->silent_since)
         link->silent_since = asking ? now : 0;
-    return link->silent_since && now - link->silent_since >=
-                                     MISSED_ANSWERS * FR_SECOND * (uint64_t)interval_of(link->tcp);
+    uint64_t limit = MISSED_ANSWERS * FR_SECOND * (uint64_t)interval_of(link->tcp);
+    return link->silent_since && now - link->silent_since >= limit;
 }
 
 static void check_soon(fr_tcp *tcp)
 {
     if (!fr_timer_running(&tcp->liveness_timer))
-        fr_timer_start(&tcp->transports->poller, &tcp->liveness_timer,
+        fr_timer_start(&tcp->transport.transports->poller, &tcp->liveness_timer,
                        interval_of(tcp) * FR_SECOND / 2);
 }
 
-static void check_liveness(fr_timer *timer)
+void fr_tcp_check_liveness(fr_timer *timer)
 {
     fr_tcp *tcp = fr_container_of(timer, fr_tcp, liveness_timer);
     uint64_t now = fr_now();
     fr_list_each_safe (at, &tcp->in_flight) {
         fr_tcp_link *link = link_at(at);
-        if (!queued_bytes(link->watch.fd, SIOCOUTQ))
+        if (!fr_tcp_unacknowledged(link->watch.fd))
             fr_list_detach(at);
         else if (has_fallen_silent(link, now))
             fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT,
@@ -147,7 +146,7 @@ void fr_tcp_watch_in_flight(fr_tcp_link *link)
 static void release(fr_tcp_link *link)
 {
     fr_list_remove(&link->flight_node);
-    fr_poller_close(&link->tcp->transports->poller, &link->watch);
+    fr_poller_close(fr_tcp_poller(link), &link->watch);
     free(link);
 }
 
@@ -169,14 +168,14 @@ static void lingering_socket_ready(fr_watch *watch, uint32_t events)
         release(link);
 }
 
-static void check_lingering(fr_timer *timer)
+void fr_tcp_check_lingering(fr_timer *timer)
 {
     fr_tcp *tcp = fr_container_of(timer, fr_tcp, linger_timer);
     fr_list_each_safe (at, &tcp->lingering)
         lingering_socket_ready(&link_at(at)->watch, 0);
     tcp->linger_period = fr_min(2 * tcp->linger_period, LONGEST_LINGER_PERIOD);
     if (!fr_list_empty(&tcp->lingering))
-        fr_timer_start(&tcp->transports->poller, timer, tcp->linger_period);
+        fr_timer_start(&tcp->transport.transports->poller, timer, tcp->linger_period);
 }
 
 void fr_tcp_linger(fr_tcp_link *link)
@@ -187,24 +186,16 @@ void fr_tcp_linger(fr_tcp_link *link)
         return;
     }
     link->watch.ready = lingering_socket_ready;
-    fr_poller_watch(&tcp->transports->poller, &link->watch, EPOLLIN);
+    fr_poller_watch(fr_tcp_poller(link), &link->watch, EPOLLIN);
     fr_list_append(&tcp->lingering, &link->flight_node);
     tcp->linger_period = SHORTEST_LINGER_PERIOD;
-    fr_timer_start(&tcp->transports->poller, &tcp->linger_timer, tcp->linger_period);
-}
-
-void fr_tcp_liveness_init(fr_tcp *tcp)
-{
-    fr_list_init(&tcp->in_flight);
-    fr_list_init(&tcp->lingering);
-    fr_timer_init(&tcp->liveness_timer, check_liveness);
-    fr_timer_init(&tcp->linger_timer, check_lingering);
+    fr_timer_start(fr_tcp_poller(link), &tcp->linger_timer, tcp->linger_period);
 }
 
 void fr_tcp_liveness_fini(fr_tcp *tcp)
 {
-    fr_poller *poller = &tcp->transports->poller;
-    uint64_t deadline = fr_time_after(tcp->transports->settings->linger);
+    fr_poller *poller = &tcp->transport.transports->poller;
+    uint64_t deadline = fr_time_after(tcp->transport.transports->settings->linger);
     while (!fr_list_empty(&tcp->lingering) && fr_now() < deadline)
         fr_poller_dispatch(poller, 10);
 

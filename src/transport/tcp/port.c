@@ -35,7 +35,7 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     /* A stranger learns nothing from being turned away. */
     bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
     fr_greeting answer =
-        fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transports->self);
+        fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transport.transports->self);
     if (fr_tcp_send_greeting(fd, &answer))
         return;
     if (fr_errno_is_shortage(errno))
@@ -98,7 +98,7 @@ static void evict(fr_tcp_link *link)
     link->received_at_review = UINT64_MAX;
     fr_list_append(&tcp->evicted, &link->evicted_node);
     if (!fr_timer_running(&tcp->eviction_timer))
-        fr_timer_start(&tcp->transports->poller, &tcp->eviction_timer, EVICTION_PERIOD);
+        fr_timer_start(fr_tcp_poller(link), &tcp->eviction_timer, EVICTION_PERIOD);
 }
 
 void fr_tcp_review_evicted(fr_timer *timer)
@@ -114,15 +114,15 @@ void fr_tcp_review_evicted(fr_timer *timer)
     }
     fr_fd_refill_reserve();
     if (!fr_list_empty(&tcp->evicted))
-        fr_timer_start(&tcp->transports->poller, timer, EVICTION_PERIOD);
+        fr_timer_start(&tcp->transport.transports->poller, timer, EVICTION_PERIOD);
 }
 
 static fr_greet_result admit(fr_tcp *tcp, fr_incoming *incoming)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
-    fr_admission admission = link && fr_tcp_link_start(link, fr_incoming_unwatch(incoming))
-                                 ? tcp->admit(tcp->transports, &link->link, &incoming->greeting)
-                                 : FR_LINK_LATER;
+    fr_admission admission = FR_LINK_LATER;
+    if (link && fr_tcp_link_start(link, fr_incoming_unwatch(incoming)))
+        admission = tcp->admit(link->link.transport->transports, &link->link, &incoming->greeting);
     if (admission == FR_LINK_TAKEN && incoming->over_limit)
         evict(link);
     if (admission == FR_LINK_TAKEN)
@@ -136,22 +136,22 @@ static fr_greet_result admit(fr_tcp *tcp, fr_incoming *incoming)
 static fr_greet_result greet(fr_incoming *incoming)
 {
     fr_tcp *tcp = fr_container_of(incoming->queue, tcp_port, queue)->tcp;
+    fr_transports *transports = tcp->transport.transports;
     fr_greet_result result = fr_tcp_read_greeting(tcp, incoming);
     if (result != FR_INCOMING_KNOWN)
         return result;
 
     const fr_greeting *greeting = &incoming->greeting;
-    bool trusted = fr_transports_trust(tcp->transports, greeting);
-    bool is_control = fr_both_have_fabric(tcp->transports, &greeting->from);
+    bool trusted = fr_transports_trust(transports, greeting);
+    bool is_control = fr_both_have_fabric(transports, &greeting->from);
     if (incoming->over_limit && (!trusted || is_control)) { /* it has sent nothing else yet */
         fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_FULL);
         return FR_INCOMING_LEAVES;
     }
     if (trusted)
         return admit(tcp, incoming);
-    bool wanted = greeting->kind == FR_GREET_PROBE &&
-                  greeting->target == tcp->transports->self.id &&
-                  greeting->secret == tcp->transports->probe_secret;
+    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == transports->self.id &&
+                  greeting->secret == transports->probe_secret;
     fr_tcp_answer(tcp, incoming->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
     if (!wanted)
         return FR_INCOMING_LEAVES;
@@ -179,7 +179,7 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
     }
     tcp_port *port = &tcp->ports[tcp->port_count];
     port->tcp = tcp;
-    if (!fr_accept_queue_open(&port->queue, &tcp->transports->poller, fd, greet))
+    if (!fr_accept_queue_open(&port->queue, &tcp->transport.transports->poller, fd, greet))
         return errno;
     tcp->port_count++;
     return 0;
@@ -188,11 +188,11 @@ static int listen_at(fr_tcp *tcp, const fr_route *route, bool v6_only)
 /* Sets the route's port. Starting anywhere in the range spares many workers the same search. */
 static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
 {
-    fr_port_range range = tcp->transports->settings->tcp_port_range;
+    fr_port_range range = tcp->transport.transports->settings->tcp_port_range;
     unsigned size = range.last - range.first + 1U;
     int error = EADDRINUSE;
     for (unsigned i = 0; i < size && (error == EADDRINUSE || error == EACCES); i++) {
-        route->port = (uint16_t)(range.first + (tcp->transports->self.id + i) % size);
+        route->port = (uint16_t)(range.first + (tcp->transport.transports->self.id + i) % size);
         error = listen_at(tcp, route, v6_only);
     }
     if (!error && !route->port) {
@@ -205,28 +205,30 @@ static int listen_in_range(fr_tcp *tcp, fr_route *route, bool v6_only)
 
 static int listen_everywhere(fr_tcp *tcp)
 {
+    fr_transports *transports = tcp->transport.transports;
     bool v4 = false, v6 = false;
-    for (unsigned i = 0; i < tcp->transports->route_count; i++)
-        *(fr_route_family(&tcp->transports->routes[i]) == AF_INET ? &v4 : &v6) = true;
+    for (unsigned i = 0; i < transports->route_count; i++)
+        *(fr_route_family(&transports->routes[i]) == AF_INET ? &v4 : &v6) = true;
 
     fr_route any = {0};
     if (!v6)
         fr_route_from(&any, &(fr_sockaddr){.v4.sin_family = AF_INET}.any);
     int error = listen_in_range(tcp, &any, !v4);
-    for (unsigned i = 0; i < tcp->transports->route_count; i++)
-        tcp->transports->routes[i].port = any.port;
+    for (unsigned i = 0; i < transports->route_count; i++)
+        transports->routes[i].port = any.port;
     return error;
 }
 
 static int listen_on_each(fr_tcp *tcp)
 {
-    unsigned count = tcp->transports->route_count;
-    tcp->transports->route_count = 0;
+    fr_transports *transports = tcp->transport.transports;
+    unsigned count = transports->route_count;
+    transports->route_count = 0;
     for (unsigned i = 0; i < count; i++) {
-        fr_route route = tcp->transports->routes[i];
+        fr_route route = transports->routes[i];
         int error = listen_in_range(tcp, &route, true);
         if (!error)
-            tcp->transports->routes[tcp->transports->route_count++] = route;
+            transports->routes[transports->route_count++] = route;
         else if (error != EADDRNOTAVAIL) /* a new IPv6 address is unusable for a moment */
             return error;
     }
@@ -236,46 +238,48 @@ static int listen_on_each(fr_tcp *tcp)
 /* The last are left out of an address that grows too long, so loopback's come first. */
 static void collect_routes(fr_tcp *tcp)
 {
+    fr_transports *transports = tcp->transport.transports;
     for (int loopback = 1; loopback >= 0; loopback--) {
-        for (unsigned i = 0;
-             i < tcp->network->count && tcp->transports->route_count < FR_MAX_ROUTES; i++) {
+        for (unsigned i = 0; i < tcp->network->count && transports->route_count < FR_MAX_ROUTES;
+             i++) {
             const fr_interface *interface = &tcp->network->interfaces[i];
             if (!interface->obstacle && fr_route_is_loopback(&interface->address) == loopback)
-                tcp->transports->routes[tcp->transports->route_count++] = interface->address;
+                transports->routes[transports->route_count++] = interface->address;
         }
     }
 }
 
 ucs_status_t fr_tcp_listen(fr_tcp *tcp)
 {
+    fr_transports *transports = tcp->transport.transports;
     const fr_network *network = tcp->network;
-    tcp->transports->routes = calloc(network->count + 1, sizeof *tcp->transports->routes);
+    transports->routes = calloc(network->count + 1, sizeof *transports->routes);
     tcp->ports = calloc(network->restricted ? network->count : 1, sizeof *tcp->ports);
-    if (!tcp->transports->routes || !tcp->ports)
+    if (!transports->routes || !tcp->ports)
         return fr_system_failure("listen for TCP connections");
     collect_routes(tcp);
-    if (!tcp->transports->route_count)
+    if (!transports->route_count)
         return UCS_OK;
 
     errno = network->restricted ? listen_on_each(tcp) : listen_everywhere(tcp);
     if (!errno)
         return UCS_OK;
-    fr_port_range range = tcp->transports->settings->tcp_port_range;
+    fr_port_range range = transports->settings->tcp_port_range;
     if (range.first && (errno == EADDRINUSE || errno == EACCES))
         return fr_fail(UCS_ERR_BUSY, "no port in UCX_TCP_PORT_RANGE=%u-%u can be had: %s",
                        range.first, range.last, fr_errno_text(errno));
-    if (fr_errno_is_shortage(errno) || !(tcp->transports->self.flags & FR_WORKER_SHM))
+    if (fr_errno_is_shortage(errno) || !(transports->self.flags & FR_WORKER_SHM))
         return fr_system_failure("listen for TCP connections");
     fr_diag("carrying on without TCP: %s", fr_errno_text(errno));
-    tcp->transports->route_count = 0;
+    transports->route_count = 0;
     return UCS_OK;
 }
 
 static fr_greet_result send_goodbye(fr_incoming *incoming)
 {
-    fr_tcp *tcp = fr_container_of(incoming->queue, struct fr_tcp_port, queue)->tcp;
+    fr_tcp *tcp = fr_container_of(incoming->queue, tcp_port, queue)->tcp;
     if (fr_tcp_read_greeting(tcp, incoming) == FR_INCOMING_KNOWN &&
-        fr_transports_trust(tcp->transports, &incoming->greeting))
+        fr_transports_trust(tcp->transport.transports, &incoming->greeting))
         fr_tcp_send_goodbye(incoming->watch.fd);
     return FR_INCOMING_LEAVES;
 }
@@ -289,6 +293,6 @@ void fr_tcp_close(fr_transport *transport)
     }
     fr_tcp_liveness_fini(tcp);
     free(tcp->ports);
-    free(tcp->transports->routes);
+    free(tcp->transport.transports->routes);
     free(tcp->buffer);
 }

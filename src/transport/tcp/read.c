@@ -26,7 +26,7 @@ enum {
 
 /* Frames that the peer's kernel is holding: see write.c */
 
-static void acknowledge(fr_timer *timer)
+void fr_tcp_send_acks(fr_timer *timer)
 {
     fr_tcp *tcp = fr_container_of(timer, fr_tcp, ack_timer);
     while (!fr_list_empty(&tcp->ack_due)) {
@@ -42,13 +42,7 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
     fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
     fr_list_append(&tcp->ack_due, &link->ack_node);
     if (!fr_timer_running(&tcp->ack_timer))
-        fr_timer_start(&tcp->transports->poller, &tcp->ack_timer, ACKNOWLEDGE_AFTER);
-}
-
-void fr_tcp_read_init(fr_tcp *tcp)
-{
-    fr_list_init(&tcp->ack_due);
-    fr_timer_init(&tcp->ack_timer, acknowledge);
+        fr_timer_start(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
 
 /* What has just been read may answer frames that the owner has yet to learn are written. */
@@ -67,7 +61,7 @@ static void report_end(fr_tcp_link *link, int error)
 {
     error = error ? error : link->write_error;
     if (!error || error == ECONNRESET || error == EPIPE)
-        fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, "it has closed the connection or exited");
+        fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
     else
         fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT, fr_errno_text(error));
 }

@@ -43,7 +43,6 @@ typedef struct fr_tcp {
     fr_timer linger_timer;
     uint64_t linger_period;
 
-    fr_transports *transports;
     fr_admission (*admit)(fr_transports *transports, fr_link *link, const fr_greeting *hello);
     const fr_network *network;
     struct fr_tcp_port *ports;
@@ -112,6 +111,7 @@ void fr_tcp_close(fr_transport *transport);
 void fr_tcp_review_evicted(fr_timer *timer);
 /* Reads on. FR_INCOMING_KNOWN means that a whole greeting of this version has arrived. */
 fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming);
+#define FR_CLOSED_TEXT "it has closed the connection or exited"
 #define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
 #define FR_VERSION_TEXT 128
 const char *fr_tcp_version_text(uint16_t theirs, char text[FR_VERSION_TEXT]);
@@ -135,7 +135,7 @@ bool fr_tcp_peek(fr_transport *transport);
 
 static inline fr_poller *fr_tcp_poller(const fr_tcp_link *link)
 {
-    return &link->tcp->transports->poller;
+    return &link->tcp->transport.transports->poller;
 }
 
 /* write.c: the link's operations of the same names. */
@@ -145,13 +145,12 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame);
 
 /* read.c */
-void fr_tcp_read_init(fr_tcp *tcp);
+void fr_tcp_send_acks(fr_timer *timer);
 unsigned fr_tcp_link_read(fr_tcp_link *link);
 /* Offers a stalled link's frames again, and says whether any was taken. */
 bool fr_tcp_link_resume(fr_tcp_link *link);
 
 /* liveness.c */
-void fr_tcp_liveness_init(fr_tcp *tcp);
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
 void fr_tcp_watch_in_flight(fr_tcp_link *link);
 /* Bytes that the peer's kernel has yet to acknowledge. */
@@ -161,6 +160,8 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent);
 void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status);
 /* Closes the socket and frees the link, once that can lose nothing. */
 void fr_tcp_linger(fr_tcp_link *link);
+void fr_tcp_check_liveness(fr_timer *timer);
+void fr_tcp_check_lingering(fr_timer *timer);
 void fr_tcp_liveness_fini(fr_tcp *tcp);
 
 /* dial.c. A link that cannot connect ends, later, with UCS_ERR_UNREACHABLE or REJECTED. */

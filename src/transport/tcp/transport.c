@@ -66,16 +66,15 @@ static void list_devices(const fr_resources *resources, const fr_finding *findin
 static ucs_status_t open_transport(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
-    tcp->transports = transport->transports;
-    tcp->admit = tcp->transports->admit;
-    tcp->network = &tcp->transports->resources->network;
+    tcp->admit = transport->transports->admit;
+    tcp->network = &transport->transports->resources->network;
     tcp->last_foreign_version = FR_WIRE_VERSION;
-    fr_list_init(&tcp->hot);
-    fr_list_init(&tcp->stalled);
-    fr_list_init(&tcp->evicted);
+    FR_LISTS_INIT(&tcp->hot, &tcp->stalled, &tcp->ack_due, &tcp->evicted, &tcp->in_flight,
+                  &tcp->lingering);
+    fr_timer_init(&tcp->ack_timer, fr_tcp_send_acks);
     fr_timer_init(&tcp->eviction_timer, fr_tcp_review_evicted);
-    fr_tcp_read_init(tcp);
-    fr_tcp_liveness_init(tcp);
+    fr_timer_init(&tcp->liveness_timer, fr_tcp_check_liveness);
+    fr_timer_init(&tcp->linger_timer, fr_tcp_check_lingering);
     return transport->finding->obstacle ? UCS_OK : fr_tcp_listen(tcp);
 }
 

@@ -177,7 +177,7 @@ void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame)
 static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
 {
     uint64_t gap = link->flowing ? FLOW_GAP : BURST_GAP;
-    if ((!link->flowing && link->burst_pass != link->tcp->transports->pass) ||
+    if ((!link->flowing && link->burst_pass != link->tcp->transport.transports->pass) ||
         fr_now() - link->burst_end > gap)
         link->burst = 0;
     link->flowing = false;
@@ -188,7 +188,7 @@ static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
     }
     link->burst++;
     unsigned done = write_now(link, frame, 1, link->burst == BURST_WRITES ? FR_TCP_ACK_SOON : 0);
-    link->burst_pass = link->tcp->transports->pass;
+    link->burst_pass = link->tcp->transport.transports->pass;
     link->burst_end = fr_now();
     return done;
 }
@@ -197,7 +197,7 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     if (in_burst && !base->blocked && wire_length(frames) < GATHER_BELOW &&
-        link->tcp->transports->settings->tcp_nodelay)
+        link->tcp->transport.transports->settings->tcp_nodelay)
         return write_in_burst(link, frames);
 
     set_gathering(link, false);
