@@ -64,7 +64,7 @@ static void report_shortage(fr_accept_queue *queue)
     queue->last_shortage = now;
 }
 
-/* Returns whether the visitor is still a stranger in the lobby. */
+/* Returns whether the connection is still in the queue, and still a stranger. */
 static bool service(fr_incoming *incoming)
 {
     fr_accept_queue *queue = incoming->queue;
@@ -93,7 +93,7 @@ static void incoming_ready(fr_watch *watch, uint32_t events)
     service(fr_container_of(watch, fr_incoming, watch));
 }
 
-/* Each gets a last hearing, since this worker may be the one that was slow. */
+/* Drops old strangers down to `keep`. Each is read first: this worker may have been busy. */
 static void drop_strangers(fr_accept_queue *queue, uint64_t age, unsigned keep)
 {
     uint64_t now = fr_now();
@@ -113,9 +113,10 @@ static void pause_accepting(fr_accept_queue *queue)
     review_soon(queue);
 }
 
-/* True peers may be queued behind a crowd, and would pay for every delay in turning it out. */
+/* Real peers may be queued behind the strangers, so the oldest goes as soon as it may. */
 static void review_when_grace_ends(fr_accept_queue *queue)
 {
+    fr_assert(!fr_list_empty(&queue->strangers));
     const fr_incoming *oldest = fr_list_first(&queue->strangers, fr_incoming, node);
     uint64_t age = fr_min(fr_now() - oldest->arrived, FR_ACCEPT_GRACE);
     fr_timer_start(queue->poller, &queue->timer, fr_min(FR_ACCEPT_GRACE - age, REVIEW_PERIOD));
@@ -126,7 +127,7 @@ static int accept_socket(const fr_accept_queue *queue)
     return fr_fd_own(accept4(queue->watch.fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
 }
 
-/* Only a whole reserve may be spent, since a visitor can need a second descriptor to get in. */
+/* Only a full reserve may be spent, since a connection can need a second descriptor. */
 static bool may_spend_reserve(const fr_accept_queue *queue)
 {
     uint64_t now = fr_now();
@@ -252,6 +253,7 @@ void fr_accept_queue_close(fr_accept_queue *queue)
         while (!fr_list_empty(lists[i]))
             drop(fr_list_pop(lists[i], fr_incoming, node));
     }
+    fr_assert(!queue->stranger_count);
     fr_timer_stop(queue->poller, &queue->timer);
     fr_poller_close(queue->poller, &queue->watch);
 }

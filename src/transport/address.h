@@ -35,7 +35,7 @@ typedef struct {
 /* Writes at most FR_ADDRESS_ROOM bytes, leaving out the last routes if it must, and counts them. */
 size_t fr_address_pack(const fr_contact *contact, fr_address_header *address);
 
-/* Makes the checks agree with the rest. */
+/* Computes both checksums. */
 void fr_address_seal(fr_address_header *address);
 
 /* `address` may have any alignment. The caller frees the contact. Failures are logged. */

@@ -13,16 +13,16 @@
 enum {
     FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
     FR_WORKER_SHM = 1 << 1,    /* it accepts shared memory */
-    FR_WORKER_OFI = 1 << 2,    /* with another such worker, a TCP link is only a tether */
-    FR_WORKER_NO_TCP = 1 << 3, /* and its port is for nothing else */
+    FR_WORKER_OFI = 1 << 2,    /* it has a fabric: to another such, TCP is only for control */
+    FR_WORKER_NO_TCP = 1 << 3, /* its TCP port takes only such control connections */
 };
 
 typedef struct {
     uint64_t id;
-    uint64_t budget; /* for messages that it has not asked for yet */
+    uint64_t budget; /* the memory that it allows for unreceived messages */
     uint32_t flags;
-    uint32_t pid;           /* for messages only */
-    int32_t doorbell_memfd; /* in its process, for peers on its host to borrow; or negative */
+    uint32_t pid;           /* for the log */
+    int32_t doorbell_memfd; /* for peers on its host to open (base/memfd.h); or negative */
     uint32_t unused;
 } fr_identity;
 
@@ -40,20 +40,20 @@ typedef struct {
     uint64_t secret;
     uint64_t network; /* fr_network_identity() */
     uint32_t route_count;
-    uint32_t probe_secret; /* a lesser secret, safe to show to a stranger who may be at a route */
+    uint32_t probe_secret; /* opens no link, so may be sent to whoever is at a route */
     fr_route routes[];
 } fr_contact;
 
 typedef enum {
     FR_GREET_HELLO = 1, /* opens a link; frames may follow at once */
-    FR_GREET_PROBE,   /* asks whether this is worker `target`; `secret` is only its probe_secret */
-    FR_GREET_WELCOME, /* yes to a probe or a call */
-    FR_GREET_REFUSE,  /* no to anything */
-    FR_GREET_CALL,    /* asks a listener for a link; `secret` lets it call back on `pair` */
-    FR_GREET_MOVED,   /* yes to a call, but the link is coming through shared memory */
-    FR_GREET_FULL,    /* no to anything more: the worker is out of descriptors */
-    FR_GREET_RESEND,  /* the worker cannot borrow the hello's descriptor, and must be sent it */
-    FR_GREET_GOODBYE, /* its first eight bytes end a TCP link that has been closed on purpose */
+    FR_GREET_PROBE,     /* is this worker `target`? `secret` is its probe_secret */
+    FR_GREET_WELCOME,   /* yes to a probe or a call */
+    FR_GREET_REFUSE,    /* no to anything */
+    FR_GREET_CALL,      /* asks a listener for a link; `secret` lets it call back on `pair` */
+    FR_GREET_MOVED,     /* yes to a call, but the link is coming through shared memory */
+    FR_GREET_FULL,      /* no to anything more: the worker is out of descriptors */
+    FR_GREET_RESEND,    /* the worker cannot open the hello's memfd, and must be sent it */
+    FR_GREET_GOODBYE,   /* its first eight bytes end a TCP link that has been closed on purpose */
 } fr_greeting_kind;
 
 /* Set in the pair of a call to a listener. The other bits are random. */

@@ -1,6 +1,7 @@
 /*
- * Links between a client and a server. The client calls an IP address and port. Once the server has
- * accepted, the link takes the best transport between the two workers.
+ * Links between a client and a server. The client calls the server's IP address and port over TCP.
+ * If the server can dial the client within their host, it does, and the TCP connection ends.
+ * Otherwise that becomes the link, or its control connection, so no other port is needed.
  */
 #ifndef FR_TRANSPORT_LISTENER_H
 #define FR_TRANSPORT_LISTENER_H

@@ -183,7 +183,7 @@ unsigned fr_network_choose(const fr_network *network, const fr_contact *peer,
         for (unsigned i = 0; i < peer->route_count; i++) {
             const fr_route *route = &peer->routes[i];
             const fr_interface *source = source_for(network, route);
-            /* An address that both have, such as a container bridge's, leads only back here. */
+            /* An address that both hosts have, like a container bridge's, leads back here. */
             bool ours = fr_route_is_loopback(route) || fr_network_owner(network, route);
             if (source && same_subnet(source, route) == direct && !(ours && comparable))
                 routes[count++] = *route;

@@ -1,4 +1,4 @@
-/* IP addresses, in the one form that the engine keeps and the two that the kernel wants. */
+/* IP addresses: the engine keeps them as fr_route, and the kernel takes them as fr_sockaddr. */
 #ifndef FR_TRANSPORT_ROUTE_H
 #define FR_TRANSPORT_ROUTE_H
 

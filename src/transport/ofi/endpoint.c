@@ -51,7 +51,7 @@ fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi)
     return fr_list_pop(&ofi->spare_packets, fr_ofi_packet, work.node);
 }
 
-/* The last to come back is the first to go again, while it is still in the cache. */
+/* Last in, first out, so that a packet is used again while it is in the cache. */
 void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet)
 {
     fr_list_insert_after(&ofi->spare_packets, &packet->work.node);
@@ -89,6 +89,7 @@ fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZ
 
 void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer)
 {
+    fr_assert(peer->links);
     if (--peer->links || ofi->stopped || !ofi->traits->may_remove_peers)
         return;
     ofi->ops->remove_peer(ofi->fabric, peer->address);
@@ -136,7 +137,8 @@ static int open_endpoint(fr_ofi *ofi)
     fr_footprint *before = fr_footprint_take();
     if (!before)
         return -ENOMEM;
-    bool sleeps = ofi->transport.transports->self.flags & FR_WORKER_SLEEPS;
+    fr_transports *transports = ofi->transport.transports;
+    bool sleeps = transports->self.flags & FR_WORKER_SLEEPS;
     const fr_ofi_choice *choice = ofi->transport.finding->details;
     int error = ofi->ops->open(choice->provider, sleeps, &ofi->fabric);
     fr_footprint_restore(before);
@@ -145,8 +147,7 @@ static int open_endpoint(fr_ofi *ofi)
     if (error)
         return error;
     ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
-    if (ofi->watch.fd >= 0 &&
-        !fr_poller_watch(&ofi->transport.transports->poller, &ofi->watch, EPOLLIN))
+    if (ofi->watch.fd >= 0 && !fr_poller_watch(&transports->poller, &ofi->watch, EPOLLIN))
         return -errno;
     return post_receives(ofi);
 }

@@ -36,11 +36,11 @@ typedef struct {
     size_t longest_copy; /* by one read or write */
     unsigned receive_depth;
     bool autonomous;       /* a posted message needs nothing more from this process */
-    bool may_remove_peers; /* EFA, for one, must be told at both ends or at neither */
+    bool may_remove_peers; /* on EFA, for one, both ends must remove each other or neither */
     bool device_memory;
 } fr_fabric_traits;
 
-/* Begins whatever describes an operation, and belongs to the provider until that completes. */
+/* The first member of an operation's state. It is the provider's until that completes. */
 typedef struct {
     void *reserved[8];
 } fr_fabric_context;
@@ -59,7 +59,7 @@ typedef enum {
     FR_MR_PEER_WRITES,
 } fr_mr_purpose;
 
-/* How a peer names the start of some pinned memory. */
+/* How a peer names the start of some registered memory. */
 typedef struct {
     uint64_t address, key;
 } fr_fabric_place;
@@ -86,7 +86,7 @@ typedef struct {
     const char *(*error_text)(int error);
 
     int (*open)(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
-    /* Stops all use of memory. Only unpin() and close() may follow. */
+    /* Stops all use of memory. Only deregister_mr() and close() may follow. */
     void (*stop)(fr_fabric *fabric);
     void (*close)(fr_fabric *fabric);
 

@@ -1,10 +1,10 @@
 /*
- * The end that accepted the tether is the host, and the other its guest. They exchange offers, the
- * guest knocks through the fabric, and the host gives the verdict.
+ * The end that accepted the control connection is passive, and the other active. They exchange
+ * addresses, the active end sends a probe through the fabric, and the passive end decides.
  *
- * A provider connects only while both ends make progress, so no clock can tell a fabric that does
- * not reach from a peer that is busy. The host gives up only after many rounds of nudges, each of
- * which shows that both ends have had their chance.
+ * A provider connects only while both ends make progress, so no timeout can tell a fabric that does
+ * not reach from a peer that is busy. The passive end gives up only after many pings have been
+ * answered, each of which shows that both ends have made progress.
  */
 #include <string.h>
 
@@ -32,7 +32,7 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
     return false;
 }
 
-/* Acting on the verdict */
+/* Acting on the decision */
 
 /* Returns the link that carries the frames from now on. */
 static fr_link *apply_decision(fr_ofi_link *link)
@@ -71,8 +71,9 @@ static void seek_admission(fr_ofi_link *link)
 
 static void decide(fr_ofi_link *link, fr_ofi_message_kind decision)
 {
+    fr_assert(!link->decision);
     link->decision = decision;
-    fr_ofi_schedule(link); /* packets may have overtaken the verdict */
+    fr_ofi_schedule(link); /* packets may have overtaken the decision */
     if (link->awaits_admission)
         return;
     fr_link *carrier = apply_decision(link);
@@ -94,7 +95,7 @@ static void fall_back(fr_ofi_link *link, const char *why, bool tell)
     }
 }
 
-/* Notes */
+/* Control messages */
 
 static void on_address(fr_ofi_link *link, const fr_ofi_message *address)
 {
@@ -109,7 +110,7 @@ static void on_address(fr_ofi_link *link, const fr_ofi_message *address)
         link->peer_id = address->link;
         link->peer_key = address->key;
         link->ping_due = fr_time_after(PING_PERIOD);
-        link->probing |= !link->passive;
+        link->probe_due = !link->passive;
         if (!link->passive)
             fr_ofi_send_control(link, FR_OFI_ADDRESS);
     }
@@ -120,15 +121,15 @@ static void on_ping(fr_ofi_link *link)
     if (link->passive) {
         link->rounds++;
         link->ping_due = fr_time_after(PING_PERIOD);
-    } else { /* the last knock may have gone down a connection that the provider had dropped */
-        link->probing = true;
+    } else { /* the provider may have dropped the connection that took the last probe */
+        link->probe_due = true;
         fr_ofi_send_control(link, FR_OFI_PING);
     }
 }
 
 /*
- * The host is silent from its verdict on, and may give it only when no nudge is unanswered, so
- * after a verdict for TCP nothing but frames is on its way in either direction.
+ * The passive end decides only while no ping is unanswered, and sends nothing after that. So once
+ * it has chosen TCP, only the owner's frames are on their way in either direction.
  */
 static bool on_handshake_message(fr_ofi_link *link, const fr_ofi_message *message)
 {
@@ -175,7 +176,7 @@ static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
     }
 }
 
-/* The tether's events. The link outlives them all, since it is freed only when attended to. */
+/* The control connection's events. None of them frees the link: that waits for servicing. */
 
 static void control_more(void *owner, const void *data, size_t length)
 {
@@ -233,7 +234,7 @@ static const fr_link_events control_events = {.frame = control_frame,
                                               .answered = control_answered,
                                               .ended = control_ended};
 
-/* Between passes */
+/* Servicing */
 
 static void service_passive_end(fr_ofi_link *link)
 {
@@ -245,7 +246,7 @@ static void service_passive_end(fr_ofi_link *link)
             fall_back(link, "the fabric would not open here", true);
     } else if (!link->peer || !link->ping_due) {
         return;
-    } else if (link->probing) {
+    } else if (link->probe_arrived) {
         if (fr_ofi_send_control(link, FR_OFI_USE_FABRIC))
             decide(link, FR_OFI_USE_FABRIC);
     } else if (link->rounds == MOST_ROUNDS) {
@@ -262,8 +263,8 @@ void fr_ofi_service_handshake(fr_ofi_link *link)
 {
     if (!link->decision && link->passive)
         service_passive_end(link);
-    else if (!link->decision && link->probing && fr_ofi_send_header(link))
-        link->probing = false;
+    else if (!link->decision && link->probe_due && fr_ofi_send_header(link))
+        link->probe_due = false;
     if (link->decision && link->awaits_admission)
         seek_admission(link);
 }

@@ -1,7 +1,7 @@
 /*
- * The tether and the fabric are separate paths, so news of an end can overtake the last packets. A
- * farewell says how many to wait for. A death says nothing, and is reported once the fabric has
- * been quiet for a moment.
+ * The control connection and the fabric are separate paths, so news of an end can overtake the last
+ * packets. A goodbye says how many to wait for. A death is reported once the fabric has been quiet
+ * for DRAIN_TIME.
  */
 #include <stdarg.h>
 #include <stdlib.h>
@@ -14,7 +14,7 @@
 #define PROVIDER_TIMEOUT (10 * FR_SECOND)
 
 enum {
-    DRAIN_PASSES = 16 /* for a program that calls seldom */
+    DRAIN_PASSES = 16 /* time alone proves nothing if the program seldom makes progress */
 };
 
 void fr_ofi_retry_later(fr_ofi_link *link)
@@ -31,7 +31,7 @@ void fr_ofi_schedule(fr_ofi_link *link)
     fr_ofi_retry_later(link);
 }
 
-/* News of an end */
+/* Reporting the end */
 
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
 {
@@ -60,7 +60,7 @@ static void count_quiet_pass(fr_ofi_link *link)
     link->quiet_passes += link->quiet_passes < DRAIN_PASSES;
 }
 
-/* What the peer has finished writing may still be on its way. */
+/* Even once the peer has stopped copying, what it has written may still be on its way. */
 static bool is_copying(fr_link *base)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
@@ -101,7 +101,7 @@ static void report_end(fr_ofi_link *link)
         link->link.events->ended(link->link.owner, link->status, link->cause);
 }
 
-/* Audits */
+/* Finding a lost packet */
 
 void fr_ofi_ask_for_counts(fr_ofi *ofi)
 {
@@ -125,7 +125,7 @@ static void check_count(fr_ofi_link *link)
     fr_ofi_retry_later(link);
 }
 
-/* Leaving */
+/* Withdrawing */
 
 void fr_ofi_withdraw(fr_link *base)
 {
@@ -177,7 +177,7 @@ void fr_ofi_link_free(fr_ofi_link *link)
     free(link);
 }
 
-/* The tether stays while either end could be copying, so that its loss always means a death. */
+/* The control connection stays while either end may be copying, so its loss then means a death. */
 static void service_withdrawn(fr_ofi_link *link)
 {
     bool provider_is_busy = link->packets_in_flight || !fr_list_empty(&link->copies);
@@ -223,7 +223,7 @@ unsigned fr_ofi_service(fr_ofi_link *link)
 
 /* Life cycle */
 
-/* The peer hears at once, even if this worker makes no more progress. */
+/* The goodbye leaves at once, since this worker may make no more progress. */
 static void ofi_close(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;

@@ -1,17 +1,16 @@
 /*
  * Links over libfabric. Frames travel in packets, through one endpoint for the whole worker.
  *
- * Each link starts as a TCP link, its tether. The two ends use that to exchange their fabric
- * addresses and to try the fabric, and fall back to it if the fabric does not connect them. After
- * that it only tells of the link's end: a datagram provider cannot tell a dead peer from a busy
- * one, but the kernel can.
+ * Each link starts as a TCP link, its control connection. The two ends exchange their fabric
+ * addresses over it, and fall back to it if the fabric does not connect them. After that it tells
+ * of the link's end: the kernel can tell a dead peer from a busy one, but a provider cannot.
  *
  *   transport.c  the transport's table, and choosing a provider
  *   endpoint.c   the worker's endpoint, its buffers and its peers
- *   handshake.c  from a TCP link to an open one
+ *   handshake.c  control messages, and opening a link with them
  *   packets.c    moving frames
  *   rdma.c       copying straight to and from the peer's memory
- *   link.c       what a link does between passes, and how it ends
+ *   link.c       servicing a link, and ending it
  *   progress.c   polling and sleeping
  */
 #ifndef FR_TRANSPORT_OFI_OFI_H
@@ -22,7 +21,7 @@
 #include "transport/ofi/wire.h"
 #include "transport/tcp/tcp.h"
 
-/* The peer's kernel takes this much without its program's help. */
+/* With a software provider, the peer's kernel takes this much without its program's help. */
 #define FR_OFI_SURELY_BUFFERED (32 * FR_KIB)
 
 typedef struct fr_ofi_link fr_ofi_link;
@@ -69,9 +68,9 @@ typedef struct {
 typedef struct {
     fr_transport transport;
     unsigned link_count;
-    bool urgent;        /* some restless link has news, and must be seen before a sleep */
+    bool urgent;        /* a pending link must be serviced before the worker sleeps */
     bool armed;         /* no completion has come since the worker prepared to sleep */
-    bool sleeper_woken; /* but a writer has driven the provider */
+    bool sleeper_woken; /* since then, a writer has polled the provider and woken the worker */
     bool broken;        /* the endpoint would not open, and is not tried again */
     bool stopped;       /* the worker is being destroyed, and the provider touches no memory */
     fr_fabric *fabric;  /* opened for the first link */
@@ -79,12 +78,12 @@ typedef struct {
     const fr_fabric_traits *traits;
 
     fr_list links;
-    fr_list pending; /* links that wait for something that no event will announce */
+    fr_list pending; /* links to service in the next pass */
     fr_id_table ids;
     fr_list peers;
     fr_list spare_packets, idle_receives, abandoned;
     struct fr_ofi_slab *slabs;
-    unsigned set_aside_count; /* completions that a writer came upon, for the next pass */
+    unsigned set_aside_count; /* completions that a writer has polled, kept for the next pass */
     fr_fabric_completion set_aside[FR_FABRIC_MOST_COMPLETIONS];
     fr_watch watch;
     fr_timer timer;
@@ -98,36 +97,36 @@ struct fr_ofi_link {
     uint64_t id, key;           /* what the peer's packets must carry */
     uint64_t peer_id, peer_key; /* and ours */
 
-    /* Sending. Frames are counted from the front of the owner's queue. */
+    /* Sending. A packet is committed once it needs nothing more from this process. */
     fr_list in_flight; /* packets, in order */
     unsigned packets_in_flight;
-    unsigned frames_done; /* of those that are wholly in packets, how many need nothing more */
-    uint32_t packets_sent, packets_committed; /* the second: those that hold finished frames */
+    unsigned frames_done; /* in committed packets, and not yet counted by `write` */
+    uint32_t packets_sent, packets_committed;
     uint64_t bytes_confirmed; /* by the peer's program, or by an autonomous provider */
     bool short_of_packets;
-    unsigned burst, burst_pass; /* so many writes within this pass */
+    unsigned burst, burst_pass; /* the number of writes within that pass */
 
     /* Receiving */
-    fr_list reorder_queue; /* packets that came early, or hold a frame that was refused */
+    fr_list reorder_queue; /* packets that came early, or hold a refused frame */
     unsigned reorder_length;
-    uint32_t packets_begun, packets_received; /* begun, and wholly delivered */
-    uint64_t bytes_begun, bytes_reported;     /* of the first; and as the peer was last told */
-    bool corrupt; /* the stream is broken, and nothing more of it is delivered */
+    uint32_t packets_begun, packets_received; /* whose delivery has begun, and has ended */
+    uint64_t bytes_begun, bytes_reported;     /* in the former; and as last told to the peer */
+    bool corrupt;                             /* nothing more of the stream is delivered */
 
-    fr_list copies;  /* under way from here */
-    unsigned grants; /* of memory that the peer may be copying */
+    fr_list copies;  /* RDMA reads and writes that this end has started */
+    unsigned grants; /* buffers that the peer may be copying */
 
     /* Opening */
     fr_tcp_link *control;
     fr_greeting hello; /* for a link that is yet to be admitted */
-    bool passive;      /* it accepted the tether, speaks first and decides */
-    bool started;
+    bool passive;      /* it accepted the connection, and leads the handshake */
+    bool started;      /* the passive end has sent its first message */
     bool may_use_tcp;
-    bool probing; /* the host has heard a knock; the guest has one to send */
+    bool probe_due, probe_arrived; /* at the active end, and at the passive one */
     bool awaits_admission;
-    fr_ofi_message_kind decision;
-    unsigned rounds;        /* of nudges that both ends have lived through */
-    fr_ofi_message message; /* the one being read */
+    fr_ofi_message_kind decision; /* USE_FABRIC or USE_TCP; zero until then */
+    unsigned rounds;              /* of pings that have been answered */
+    fr_ofi_message message;       /* the one being read */
     size_t message_length;
     uint64_t ping_due; /* zero while one is unanswered */
 
@@ -137,9 +136,9 @@ struct fr_ofi_link {
     bool sent_goodbye, got_goodbye;
     bool sent_quiesced, got_quiesced;
     bool control_lost;
-    uint32_t packets_due; /* as the peer's farewell or count said */
+    uint32_t packets_due; /* from the peer's goodbye or count */
     bool checking_count;  /* a count has come, and not yet all of its packets */
-    uint64_t quiet_since; /* since it began to end, or since the last sign of life after that */
+    uint64_t quiet_since; /* the last sign of life while it waits; zero restarts the wait */
     unsigned quiet_passes;
     ucs_status_t status; /* why it is ending; UCS_OK until then */
     char cause[160];
@@ -159,9 +158,8 @@ unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due);
 bool fr_ofi_arm(fr_transport *transport);
 
 /*
- * Each takes over a TCP link that has no owner, even on failure, and gives a link that is
- * `connecting`. With `may_use_tcp`, the TCP link may take its place when it is `connected`. The
- * second is for a listener's server, which may always use TCP.
+ * Makes a TCP link that has no owner the control connection of a new link, which is `connecting`.
+ * Failure closes it. With `may_use_tcp`, the event `connected` may hand the TCP link back.
  */
 ucs_status_t fr_ofi_wrap(fr_transports *transports, fr_link **link_p, bool passive,
                          bool may_use_tcp);
@@ -177,7 +175,7 @@ void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet);
 fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
 void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer);
 
-/* progress.c. Takes in what the provider has finished sending. Calls nobody. */
+/* progress.c. Handles the completions of sends, and sets others aside. Raises no event. */
 void fr_ofi_collect_sent(fr_ofi *ofi);
 
 /* handshake.c */
@@ -210,14 +208,14 @@ void fr_ofi_free_copy(fr_ofi_work *work);
 /* link.c */
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi);
 void fr_ofi_link_free(fr_ofi_link *link);
-/* Has the link attended to in the next pass. */
+/* Has the link serviced in the next pass, before the worker may sleep. */
 void fr_ofi_schedule(fr_ofi_link *link);
-/* The same, for a link that only has something to try again. */
+/* The same, but the worker may sleep for a millisecond first. */
 void fr_ofi_retry_later(fr_ofi_link *link);
-/* Begins to end the link. The first cause stands. Calls nobody. */
+/* Begins to end the link. The first cause stands. Raises no event. */
 void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
-/* A receive has failed. If that has cost a link a packet, the link ends rather than waits. */
+/* After a failed receive: a link that has lost a packet by it must end, rather than wait. */
 void fr_ofi_ask_for_counts(fr_ofi *ofi);
 void fr_ofi_withdraw(fr_link *base);
 /* Whether closing the endpoint now could lose frames that were reported as written. */

@@ -31,9 +31,9 @@ static bool is_open(const fr_ofi_link *link)
 }
 
 /*
- * The sender cannot see through a software provider into the kernel's buffers, so a flush or a
- * close waits for our word. It goes unasked, since this program may make no more progress once it
- * has received all that it wants.
+ * With a software provider the sender cannot see the kernel's buffers, so its flush or close waits
+ * for this end to confirm what has arrived. That is done unasked, since this program may make no
+ * more progress once it has received all that it wants.
  */
 static bool owes_confirmation(const fr_ofi_link *link)
 {
@@ -49,7 +49,7 @@ static void count_sent(fr_ofi_link *link, size_t length)
     link->link.sent += length;
 }
 
-/* Packets are promised in order, each once. Knocks have no place in that order. */
+/* Packets are committed in order, each once. A bare header has no place in that order. */
 static void commit(fr_ofi_link *link, const fr_ofi_packet *packet)
 {
     if (packet->length == HEADER || header_of(packet).sequence != link->packets_committed)
@@ -60,7 +60,7 @@ static void commit(fr_ofi_link *link, const fr_ofi_packet *packet)
 
 static void lose_packet(fr_ofi_link *link, int error)
 {
-    if (!link->link.connecting) /* a knock is sent again */
+    if (!link->link.connecting) /* a probe is sent again */
         fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, "the fabric has failed: %s",
                     link->ofi->ops->error_text(error));
 }
@@ -70,6 +70,7 @@ static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
     fr_ofi *ofi = link->ofi;
     fr_fabric_operation send = {link->peer->address, packet->bytes, packet->length, packet->mr,
                                 &packet->work.context};
+    fr_assert(!packet->posted);
     int error = ofi->ops->send(ofi->fabric, &send);
     packet->posted = !error;
     if (!error)
@@ -90,7 +91,7 @@ static fr_ofi_packet *unposted_packet(fr_ofi_link *link)
     return last && !last->posted ? last : NULL;
 }
 
-/* A stopped peer can hold only so many, and cannot be sent more than its backlog has room for. */
+/* The limit bounds the packets that a stopped peer holds, and fits its reorder queue. */
 static fr_ofi_packet *begin_packet(fr_ofi_link *link)
 {
     if (link->packets_in_flight > link->ofi->traits->receive_depth / 4 || unposted_packet(link))
@@ -131,7 +132,7 @@ static size_t pack(char *to, size_t room, const fr_frame *frame, size_t offset)
     return length;
 }
 
-/* Goes on from what the link has `written` of the first frame. Returns how many it has finished. */
+/* Skips what the link has `written` of the first frame. Returns how many frames it ends. */
 static unsigned fill(fr_ofi_link *link, fr_ofi_packet *packet, const fr_frame *frames,
                      unsigned count)
 {
@@ -170,7 +171,7 @@ static unsigned post_frames(fr_ofi_link *link, const fr_frame *frames, unsigned 
 }
 
 /*
- * A software provider has usually finished by the time a send returns, so asking it at once lets
+ * A software provider has usually finished by the time a send returns, so polling it at once lets
  * the frame complete at once. In a burst that is left to the next progress call.
  */
 static bool is_worth_asking(fr_ofi_link *link, bool in_burst)
@@ -204,6 +205,7 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
         post_frames(link, frames + base->taken, count - base->taken);
     if (link->packets_sent != sent_before && is_worth_asking(link, in_burst))
         fr_ofi_collect_sent(link->ofi);
+    fr_assert(link->frames_done <= base->taken);
     unsigned done = (unsigned)fr_min(link->frames_done, count);
     link->frames_done -= done;
     base->taken -= done;
@@ -213,8 +215,8 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 }
 
 /*
- * Nothing is injected, since a provider need not report that an injected message was lost. One that
- * is not autonomous may need progress to send it, which will do only for the engine's own frames.
+ * fi_inject() is not used, since a provider need not report the loss of such a message. One that is
+ * not autonomous may need progress to send a packet, so it takes only frames with no body here.
  */
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length)
@@ -230,6 +232,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     if (!packet)
         return false;
     fill(link, packet, &frame, 1);
+    fr_assert(packet->frames == 1);
     packet->frames = 0; /* it is not in the owner's queue */
     if (post(link, packet))
         count_sent(link, length);
@@ -238,7 +241,7 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     return packet->posted;
 }
 
-/* Returns false if it is to be tried again. */
+/* Sends a probe or a confirmation. Returns false if it is to be tried again. */
 bool fr_ofi_send_header(fr_ofi_link *link)
 {
     fr_ofi_packet *packet = begin_packet(link);
@@ -256,7 +259,7 @@ void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
     }
     if (error && packet->length > HEADER) {
         lose_packet(link, error);
-        packet->length = HEADER; /* so that neither it nor any after it is promised */
+        packet->length = HEADER; /* so that neither it nor any later one is committed */
     }
     packet->complete = true;
     while (link->packets_in_flight && (packet = packet_at(link->in_flight.next))->complete) {
@@ -279,7 +282,7 @@ static bool reject(fr_ofi_link *link, const char *cause)
     return true;
 }
 
-/* A reply can come before its question's completion, but the owner must see them in order. */
+/* A reply can arrive before its request's completion, but the owner must see them in order. */
 static void catch_up(fr_ofi_link *link, uint32_t packets_begun)
 {
     for (fr_list *at = link->in_flight.next;
@@ -343,11 +346,11 @@ void fr_ofi_packet_received(fr_ofi *ofi, fr_ofi_packet *packet)
     if (genuine && !ofi->traits->autonomous)
         link->bytes_confirmed = fr_max(link->bytes_confirmed, header.bytes_begun);
     if (!genuine || link->corrupt) {
-        /* It is late, or a stranger's. */
+        /* It is for a link that has gone or is corrupt, or has the wrong key. */
     } else if (link->withdrawn) {
-        fr_ofi_schedule(link); /* which may have been waiting for that word */
+        fr_ofi_schedule(link); /* it may have been waiting for this confirmation */
     } else if (packet->length == HEADER) {
-        link->probing |= link->passive;
+        link->probe_arrived = true;
         fr_ofi_schedule(link);
     } else {
         packet->taken = HEADER;
@@ -373,7 +376,7 @@ bool fr_ofi_is_stalled(const fr_ofi_link *link)
            header_of(packet_at(link->reorder_queue.next)).sequence == link->packets_received;
 }
 
-/* Between passes */
+/* Servicing */
 
 static unsigned drain_reorder_queue(fr_ofi_link *link)
 {

@@ -39,7 +39,7 @@ void fr_ofi_collect_sent(fr_ofi *ofi)
         else
             ofi->set_aside[ofi->set_aside_count++] = found[i];
     }
-    if (ofi->armed && !ofi->sleeper_woken) /* that may have been the sleeper's wake-up */
+    if (ofi->armed && !ofi->sleeper_woken) /* polling may have consumed the wake-up event */
         fr_transports_write_wakeup(ofi->transport.transports);
     ofi->sleeper_woken = ofi->armed;
 }
@@ -68,8 +68,8 @@ static FR_NOINLINE unsigned service_pending(fr_ofi *ofi)
 }
 
 /*
- * A provider has work of its own, which may use up the wake-up and complete nothing. Reporting
- * progress then makes the worker prepare to sleep anew.
+ * The provider's own work can consume a wake-up event and complete nothing. Reporting progress then
+ * makes the application arm the worker again.
  */
 static bool is_disarmed(fr_ofi *ofi, unsigned count)
 {
@@ -114,7 +114,7 @@ bool fr_ofi_arm(fr_transport *transport)
     return true;
 }
 
-/* The tethers are read directly, since the poller would let new peers in. */
+/* The control connections are read directly, since the poller would accept new peers. */
 static fr_ofi_link *link_with_frames_at_risk(fr_ofi *ofi)
 {
     fr_ofi_link *found = NULL;
@@ -135,7 +135,7 @@ void fr_ofi_stop(fr_transport *transport)
         return;
     fr_list_each (at, &ofi->links)
         fr_ofi_withdraw(&fr_container_of(at, fr_ofi_link, node)->link);
-    /* A kernel's buffers cannot be seen through a provider, and an idle peer never answers. */
+    /* A software provider needs the peer's confirmation, which an idle peer never gives. */
     uint64_t linger = transport->transports->settings->linger;
     uint64_t deadline =
         fr_time_after(ofi->traits->autonomous ? linger : fr_min(linger, SHORT_LINGER));

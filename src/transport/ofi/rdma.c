@@ -2,7 +2,7 @@
  * Transfers by the fabric's own reads and writes. Each end registers its buffer for one transfer.
  *
  * Neither a provider nor a peer can be stopped in mid-copy. So registered memory may be handed back
- * only when its copy has finished, or when fr_ofi_is_copying() says so of a withdrawn link.
+ * only when its copy has finished, or when a withdrawn link's `is_copying` has become false.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -18,7 +18,7 @@ typedef struct {
     bool is_grant;
     bool writes;
     bool posted;
-    bool wanted; /* until it is unpinned; an abandoned copy may be the provider's for longer */
+    bool wanted; /* not yet released; the provider may keep an abandoned copy for longer */
     char *data;  /* what is left to copy */
     size_t length;
     fr_fabric_place place;
@@ -33,6 +33,7 @@ static registration *copy_at(fr_list *node)
 static void release(fr_registration *base)
 {
     registration *reg = (registration *)base;
+    fr_assert(!reg->is_grant || reg->work.link->grants);
     reg->wanted = false;
     if (reg->is_grant)
         reg->work.link->grants--;
@@ -120,7 +121,7 @@ static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool 
     fr_debug("the fabric %s %zu bytes", writes ? "writes" : "reads", copy->length);
     copy->writes = writes;
     copy->place = (fr_fabric_place){transfer->address, transfer->grant->key};
-    /* This process may have been away for so long that the peer has taken its memory back. */
+    /* A peer that has gone may have given the granted memory back to its application. */
     if (!base->ops->peer_has_gone(base)) {
         fr_list_append(&link->copies, &copy->work.node);
         post_copy(copy);

@@ -122,7 +122,7 @@ static void release(fr_finding *finding)
 
 /* For a worker */
 
-/* Its only purpose is to end a sleep. */
+/* The timer only wakes the worker if it is blocked on its event descriptor. */
 static void timer_expired(fr_timer *timer)
 {
     (void)timer;

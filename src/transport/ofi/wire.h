@@ -8,33 +8,32 @@
 
 /*
  * Begins a packet. The rest continues a stream as in framing.h, in which each frame starts in a
- * packet that holds its first piece. A bare header is a knock while
- * the link is opening, and afterwards only brings `bytes_begun`.
+ * packet that holds its first piece. A bare header is a probe while the link is opening, and
+ * afterwards only reports `bytes_begun`.
  */
 typedef struct {
-    uint64_t link, key; /* as the receiver's offer gave them */
+    uint64_t link, key; /* from the receiver's FR_OFI_ADDRESS */
     uint32_t sequence;
-    uint32_t
-        packets_begun;    /* how many of the other direction's packets have begun to be delivered */
-    uint64_t bytes_begun; /* and how long they are together */
+    uint32_t packets_begun; /* of the other direction, whose delivery has begun */
+    uint64_t bytes_begun;   /* their total length */
 } fr_ofi_header;
 
 typedef enum {
-    FR_OFI_ADDRESS = 1, /* the host's comes first; the guest answers with its own, and knocks */
-    FR_OFI_PING,        /* the host is still waiting for the knock; answered in kind */
-    FR_OFI_USE_FABRIC,  /* the host has heard the knock */
-    FR_OFI_USE_TCP,     /* from the host, or from a guest that cannot use the fabric */
+    FR_OFI_ADDRESS = 1, /* from the passive end; the active one answers, and sends a probe */
+    FR_OFI_PING,        /* the passive end has had no probe yet; answered in kind */
+    FR_OFI_USE_FABRIC,  /* the passive end has had the probe */
+    FR_OFI_USE_TCP,     /* from the passive end, or an active one that cannot use the fabric */
     FR_OFI_GOODBYE,     /* the sender has closed the link */
-    FR_OFI_FAILURE,     /* in its place, if the link has failed and may have lost packets */
-    FR_OFI_QUIESCED,    /* and its copies are over; closing the tether says the same */
+    FR_OFI_FAILURE,     /* in place of a goodbye, if the link may have lost packets */
+    FR_OFI_QUIESCED,    /* after either: its copies are over. Closing says the same. */
     FR_OFI_ASK_COUNT,   /* a receive has failed, which may have been for this link */
     FR_OFI_COUNT,       /* the answer */
 } fr_ofi_message_kind;
 
-/* A frame on the tether. */
+/* A control message: a frame on the control connection. */
 typedef struct {
     uint32_t kind;
-    uint32_t packets; /* a farewell or a count: so many must arrive */
+    uint32_t packets; /* in a goodbye, a failure or a count: how many must arrive */
     uint64_t link, key, protocol;
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_message;

@@ -1,14 +1,14 @@
 /*
  * Opening a TCP link without ever blocking.
  *
- * With one route there is nothing to decide: the greeting and the first frames go out at once,
- * and need nothing from the peer's program. With several, some may drop packets or lead to a
- * stranger. They are tried in waves, best first; each asks who is there, and the first right answer
- * wins.
+ * With one route there is nothing to decide: the greeting and the first frames go out at once, and
+ * need nothing from the peer's program. With several, some may drop packets or lead to another
+ * process. They are tried in waves, best first. Each attempt sends a probe, and the first that the
+ * right worker answers wins.
  *
- * A busy worker's accept queue fills up, and its kernel then ignores us just as a dead host would.
- * So when an attempt times out, the host is asked for port zero, at which nothing can listen. If it
- * refuses that, it is alive, and the attempt is made again.
+ * When a busy worker's accept queue is full, its kernel ignores us just as a dead host would. So
+ * after a timeout the attempt connects to port zero, at which nothing can listen. A refusal shows
+ * that the host is alive, and the attempt is made again.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -21,7 +21,7 @@
 #include "transport/tcp/tcp.h"
 
 #define WAVE_PERIOD (50 * FR_MILLISECOND)
-#define LONGEST_HOST_CHECK (4 * FR_SECOND) /* time for three tries */
+#define LONGEST_HOST_CHECK (4 * FR_SECOND) /* time for three SYNs */
 #define FIRST_ACK_CHECK (100 * FR_MICROSECOND)
 #define RAREST_ACK_CHECK (50 * FR_MILLISECOND)
 
@@ -55,7 +55,7 @@ typedef struct fr_tcp_dial {
     fr_timer timer;
     fr_backoff ack_timer; /* no event announces an acknowledgement */
     bool warned;
-    ucs_status_t status; /* of the most telling failure so far, which `cause` explains */
+    ucs_status_t status; /* of the most specific failure so far, which `cause` explains */
     char cause[160];
     unsigned count, started, alive;
     attempt attempts[];
@@ -93,6 +93,7 @@ static void give_up(attempt *try, ucs_status_t status, const char *cause)
         snprintf(dial->cause, sizeof dial->cause, "%s%s", cause,
                  dial->count > 1 ? ", and its other addresses failed too" : "");
     }
+    fr_assert(dial->alive);
     if (--dial->alive == 0)
         fr_timer_start(fr_tcp_poller(dial->link), &dial->timer, 0);
 }
@@ -144,7 +145,7 @@ static void reopen(attempt *try, attempt_stage stage)
         give_up_on_errno(try, stage == CHECKING_HOST ? ETIMEDOUT : error);
 }
 
-/* A worker turns out connections that stay silent, as ours did if this process was busy. */
+/* A worker drops connections that stay silent, as ours did if this process was busy. */
 static void redial(attempt *try)
 {
     if (try->redials++ < REDIALS)
@@ -154,8 +155,8 @@ static void redial(attempt *try)
 }
 
 /*
- * If the queue fills up in the middle of a handshake, the connection exists at this end only. What
- * is sent on it goes unacknowledged, until it times out or the other end gives up and resets it.
+ * If the peer's accept queue fills up during TCP's handshake, the connection exists at this end
+ * only. What is sent on it goes unacknowledged, until it times out or the peer resets it.
  */
 static void connection_failed(attempt *try, int error)
 {
@@ -225,7 +226,7 @@ static bool needs_no_answer(const tcp_dial *dial)
     return !is_call(dial) && dial->count == 1;
 }
 
-/* The peer may have turned out an older connection, and a hello cannot be said twice. */
+/* The peer may have dropped an older connection, and a hello must not be sent twice. */
 static bool is_fresh(const attempt *try)
 {
     return fr_now() - try->started < FR_ACCEPT_GRACE / 3;
@@ -251,6 +252,7 @@ static void greet(attempt *try)
 {
     tcp_dial *dial = try->dial;
     int fd = try->watch.fd;
+    fr_assert(try == dial->attempts);
     try->stage = GREETED;
     if (!fr_tcp_send_greeting(fd, &dial->greeting)) {
         redial(try);
@@ -397,8 +399,8 @@ static tcp_dial *create_dial(fr_tcp *tcp, unsigned count, const fr_greeting *gre
 }
 
 /*
- * On one host a connection is made at once, and is stale only if this thread lost the processor.
- * Making another is then quicker than asking a peer that may be idle.
+ * Within a host connect() finishes at once, and the connection is stale only if this thread was
+ * descheduled. Making another is then quicker than probing a peer that may be idle.
  */
 static void carry_on_if_connected(attempt *try)
 {

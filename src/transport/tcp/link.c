@@ -39,7 +39,7 @@ void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
     retire(link);
     fr_tcp_freeze_delivered(link, status);
     fr_poller_close(fr_tcp_poller(link), &link->watch);
-    fr_fd_refill_reserve(); /* which may have paid for the socket */
+    fr_fd_refill_reserve(); /* the socket may have come from the reserve */
     link->link.events->ended(link->link.owner, status, cause);
 }
 
@@ -56,7 +56,7 @@ static void socket_ready(fr_watch *watch, uint32_t events)
         fr_tcp_link_read(link);
 }
 
-/* Reads the hot links if they are few, and retries the stalled ones. */
+/* With one or two hot sockets, recv() on each is quicker than asking epoll first. */
 unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
@@ -167,6 +167,7 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
 
 bool fr_tcp_link_start(fr_tcp_link *link, int fd)
 {
+    fr_assert(link->link.connecting && link->watch.fd < 0);
     link->watch.fd = fd;
     if (!fr_poller_watch(fr_tcp_poller(link), &link->watch, EPOLLIN)) {
         link->watch.fd = -1;
@@ -179,7 +180,7 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd)
     fr_route_text(&there, link->link.peer_name);
     if (!link->link.caps.local)
         fr_tcp_keep_alive(link->tcp, fd);
-    else /* nothing is congested within a host, but some algorithms would pace the packets */
+    else /* Reno does not pace its packets, and nothing is congested within a host */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->link.connecting = link->link.blocked = false;
     fr_tcp_link_heat(link);

@@ -81,8 +81,8 @@ bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
 }
 
 /*
- * A peer that reads its last message and leaves may never acknowledge it. But a reset without a
- * goodbye can also come from a firewall on the way, which has dropped the message.
+ * A peer that reads its last message and leaves may never acknowledge it, so after a goodbye all
+ * that was sent counts as delivered. A reset without one may come from a firewall that dropped it.
  */
 void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status)
 {
@@ -152,7 +152,7 @@ static void release(fr_tcp_link *link)
 
 static bool nothing_to_lose(fr_tcp_link *link)
 {
-    ssize_t got = recv(link->watch.fd, NULL, 16 * FR_MIB, MSG_TRUNC); /* reads into nowhere */
+    ssize_t got = recv(link->watch.fd, NULL, 16 * FR_MIB, MSG_TRUNC); /* discards the bytes */
     if (got == 0 || (got < 0 && !fr_errno_is_transient(errno)))
         return true;
     /* The goodbye and the FIN are not worth waiting for: their acknowledgement may be delayed. */

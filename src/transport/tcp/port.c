@@ -7,7 +7,7 @@
 #include "base/system.h"
 #include "transport/tcp/tcp.h"
 
-/* Far longer than a sender can take to heed that this worker is full: see write.c. */
+/* Far longer than a sender can take to notice FR_GREET_FULL: see write.c. */
 #define EVICTION_PERIOD (50 * FR_MILLISECOND)
 
 typedef struct fr_tcp_port {
@@ -23,7 +23,7 @@ bool fr_tcp_send_greeting(int fd, const fr_greeting *greeting)
     return send(fd, greeting, sizeof *greeting, MSG_NOSIGNAL) == sizeof *greeting;
 }
 
-/* A socket closes alike whether its process meant that or was killed, so the peer is told. */
+/* Lets the peer tell an orderly close from a death: the socket ends in the same way for both. */
 void fr_tcp_send_goodbye(int fd)
 {
     fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
@@ -32,7 +32,7 @@ void fr_tcp_send_goodbye(int fd)
 
 void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
 {
-    /* A stranger learns nothing from being turned away. */
+    /* A refusal does not reveal who this worker is. */
     bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
     fr_greeting answer =
         fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transport.transports->self);
@@ -87,8 +87,8 @@ fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming)
 }
 
 /*
- * A visitor on the reserve of descriptors cannot stay, but may have sends that it holds complete.
- * So it is told to stop, and its link ends once it has fallen quiet.
+ * A link that was accepted on the reserve of descriptors cannot stay, but its peer may already have
+ * completed sends on it. So the peer is told to stop, and the link ends once it is quiet.
  */
 static void evict(fr_tcp_link *link)
 {
@@ -235,7 +235,7 @@ static int listen_on_each(fr_tcp *tcp)
     return 0;
 }
 
-/* The last are left out of an address that grows too long, so loopback's come first. */
+/* Loopback comes first, since an address that grows too long loses its last routes. */
 static void collect_routes(fr_tcp *tcp)
 {
     fr_transports *transports = tcp->transport.transports;

@@ -1,4 +1,4 @@
-/* Receiving frames. */
+/* Receiving frames. A long body is read straight into its destination, the owner's window. */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -24,7 +24,7 @@ enum {
     ACK_ONCE = 2,
 };
 
-/* Frames that the peer's kernel is holding: see write.c */
+/* Acknowledging frames, so that the peer's kernel sends those that it has gathered: see write.c */
 
 void fr_tcp_send_acks(fr_timer *timer)
 {
@@ -45,7 +45,7 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
         fr_timer_start(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
 
-/* What has just been read may answer frames that the owner has yet to learn are written. */
+/* A reply must not reach the owner before it has learnt that its request was written. */
 static void count_taken_frames(fr_tcp_link *link)
 {
     uint64_t goal = link->counted + link->link.taken, before;
@@ -102,6 +102,7 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
         handle_notice(link, bytes + from);
     } else if (from < to) {
         link->carried = to - from;
+        fr_assert(link->carried <= sizeof link->carry);
         memcpy(link->carry, bytes + from, link->carried);
     }
     return to;
@@ -109,6 +110,7 @@ static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t 
 
 static void stall(fr_tcp_link *link, size_t from, size_t to)
 {
+    fr_assert(!link->unread);
     link->unread = link->tcp->buffer;
     link->tcp->buffer = NULL;
     link->unread_from = from;
@@ -141,7 +143,8 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
     if (!window || room < DIRECT_FROM)
         room = 0;
 
-    size_t carried = link->carried; /* zero in the middle of a frame */
+    size_t carried = link->carried;
+    fr_assert(!carried || !link->link.frame_left);
     size_t spare = room && room == link->link.frame_left ? READ_AHEAD : BUFFER_SIZE - carried;
     ssize_t got;
     if (room) {
@@ -175,7 +178,7 @@ static read_outcome read_once(fr_tcp_link *link, char *buffer)
     return (size_t)got == room + spare ? READ_SOME : READ_ALL;
 }
 
-/* The turn is bounded, so that one fast peer starves neither the others nor the application. */
+/* The reads are limited, so that one fast peer starves neither the others nor the application. */
 unsigned fr_tcp_link_read(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;

@@ -2,12 +2,12 @@
  * Links over TCP. After the greeting, each frame is preceded by the prefix of framing.h.
  *
  *   transport.c the transport's table
- *   link.c      a link's life, and which are polled
+ *   link.c      creating, polling and closing links
  *   write.c     sending frames
  *   read.c      receiving them
- *   liveness.c  noticing a dead path, and seeing the last bytes off
- *   dial.c      finding a path to a worker, or calling a listener
- *   port.c      the worker's own port
+ *   liveness.c  noticing a dead host, and delivering the last bytes after a close
+ *   dial.c      connecting to a worker or a listener
+ *   port.c      greetings, and the worker's listening sockets
  */
 #ifndef FR_TRANSPORT_TCP_TCP_H
 #define FR_TRANSPORT_TCP_TCP_H
@@ -16,10 +16,10 @@
 #include "transport/framing.h"
 #include "transport/transport.h"
 
-/* In a prefix: the sender's kernel may be holding more, until this frame is acknowledged. */
+/* In a prefix: Nagle's algorithm may hold later frames back until this one is acknowledged. */
 #define FR_TCP_ACK_SOON FR_PREFIX_MARK
 
-/* What may stand in place of a prefix: the first eight bytes of a greeting of this kind. */
+/* A notice stands in place of a prefix, and is the first eight bytes of a greeting. */
 static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
 {
     return (uint32_t)prefix == FR_MAGIC && prefix >> 48 == kind;
@@ -27,17 +27,17 @@ static inline bool fr_tcp_is_notice(uint64_t prefix, fr_greeting_kind kind)
 
 typedef struct fr_tcp {
     fr_transport transport;
-    fr_list hot; /* links with recent traffic */
-    fr_list stalled;
-    char *buffer; /* every link reads into this one, unless it has stalled and kept it */
+    fr_list hot;     /* links with recent traffic */
+    fr_list stalled; /* links whose owners have refused a frame for now */
+    char *buffer;    /* shared by all links; one that stalls takes it away */
     uint64_t last_review;
 
-    fr_list ack_due; /* links whose peers' kernels may be holding frames back */
+    fr_list ack_due; /* links that have read FR_TCP_ACK_SOON */
     fr_timer ack_timer;
     fr_list evicted; /* links that were accepted on the reserve of descriptors */
     fr_timer eviction_timer;
 
-    fr_list in_flight; /* links whose peers' kernels may not have acknowledged everything */
+    fr_list in_flight; /* links that may have unacknowledged bytes */
     fr_timer liveness_timer;
     fr_list lingering; /* closed, with bytes still to deliver */
     fr_timer linger_timer;
@@ -56,7 +56,7 @@ typedef struct {
     fr_tcp *tcp;
     fr_list hot_node, stalled_node, ack_node, evicted_node;
     fr_list flight_node; /* in `in_flight`, or after the close in `lingering` */
-    bool active;         /* since the last review */
+    bool active;         /* it has had traffic since the last review */
     bool ended;
     int write_error;
 
@@ -67,14 +67,14 @@ typedef struct {
     bool gathering;   /* Nagle's algorithm is on, for the frames that the link has `taken` */
     uint64_t counted; /* such frames that have since been pushed and counted, ever */
 
-    bool peer_may_be_full; /* this end dialled, and the peer may yet say that it is full */
-    uint64_t checked_at;   /* the tick at which that was last looked for */
+    bool peer_may_be_full;                 /* this end dialled, and may yet get FR_GREET_FULL */
+    uint64_t checked_at;                   /* when that was last looked for, by the coarse clock */
     uint64_t received, received_at_review; /* reads that brought something */
-    uint64_t delivered; /* so many of the bytes `sent` are known to be with the peer's kernel */
+    uint64_t delivered; /* how many of the bytes `sent` have reached the peer's kernel */
 
-    size_t carried; /* too little of a frame to offer yet */
+    size_t carried; /* bytes in `carry`: too few to begin a frame */
     char carry[sizeof(uint64_t) + FR_MOST_PADDING + FR_FIRST_PIECE];
-    char *unread; /* while stalled: the buffer, of which these bytes remain */
+    char *unread; /* while stalled: the buffer, and what is left in it */
     size_t unread_from, unread_to;
 
     uint64_t silent_since;
@@ -109,7 +109,7 @@ const char *fr_tcp_route_obstacle(const fr_transports *transports, const fr_cont
 ucs_status_t fr_tcp_listen(fr_tcp *tcp);
 void fr_tcp_close(fr_transport *transport);
 void fr_tcp_review_evicted(fr_timer *timer);
-/* Reads on. FR_INCOMING_KNOWN means that a whole greeting of this version has arrived. */
+/* FR_INCOMING_KNOWN means that a whole greeting of this version has arrived. */
 fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming);
 #define FR_CLOSED_TEXT "it has closed the connection or exited"
 #define FR_FULL_TEXT "it has run out of descriptors; raise `ulimit -n` there"
@@ -147,7 +147,7 @@ void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame);
 /* read.c */
 void fr_tcp_send_acks(fr_timer *timer);
 unsigned fr_tcp_link_read(fr_tcp_link *link);
-/* Offers a stalled link's frames again, and says whether any was taken. */
+/* Delivers a stalled link's frames again, and says whether any was taken. */
 bool fr_tcp_link_resume(fr_tcp_link *link);
 
 /* liveness.c */
@@ -155,7 +155,7 @@ void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
 void fr_tcp_watch_in_flight(fr_tcp_link *link);
 /* Bytes that the peer's kernel has yet to acknowledge. */
 size_t fr_tcp_unacknowledged(int fd);
-/* The link's operation; and what keeps that true once a link with this `status` has ended. */
+/* The link's operation. The second fixes its answer for good, before the socket is closed. */
 bool fr_tcp_has_delivered(fr_link *base, uint64_t sent);
 void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status);
 /* Closes the socket and frees the link, once that can lose nothing. */

@@ -3,8 +3,9 @@
  *
  * A packet costs as much as ten writes that only add to one. So from the third send of a burst on,
  * Nagle's algorithm is turned on, and the kernel gathers them. The next progress call pushes them
- * out. If none comes, they leave when the peer acknowledges the packet before, which their mark
- * asks it to do soon. They count as written only once pushed, since an exit could still lose them.
+ * out. If none comes, they leave when the peer acknowledges the packet before: within 0.5 ms if it
+ * is making progress and sees FR_TCP_ACK_SOON, and otherwise within 40 ms. They count as written
+ * only once pushed, since an exit could still lose them.
  */
 #include <errno.h>
 #include <netinet/tcp.h>
@@ -15,12 +16,12 @@
 #include "base/system.h"
 #include "transport/tcp/tcp.h"
 
-#define COPY_BELOW ((size_t)512) /* the kernel takes longer over a vector entry than we to copy */
-#define GATHER_BELOW (128 * FR_KIB) /* a longer frame gains little from company */
+#define COPY_BELOW ((size_t)512)    /* copying less is quicker than another iovec */
+#define GATHER_BELOW (128 * FR_KIB) /* a longer frame gains little from sharing packets */
 #define PAD_FROM (2 * FR_KIB)
 #define WHOLE_LIMIT (4 * FR_KIB)
 #define BURST_GAP (5 * FR_MICROSECOND)
-#define FLOW_GAP (20 * FR_MICROSECOND) /* allows for the callbacks of a whole window */
+#define FLOW_GAP (20 * FR_MICROSECOND) /* time for the callbacks of a whole burst */
 
 enum {
     BURST_WRITES = 2, /* sent at once before a burst is gathered */
@@ -75,7 +76,7 @@ static size_t wire_length(const fr_frame *frame)
     return FR_PREFIX_SIZE + padding_for(frame) + frame->head_length + frame->body_length;
 }
 
-/* Returns how many of the frames it holds. */
+/* Returns how many of the frames fit in the batch. */
 static unsigned batch_fill(batch *out, const fr_frame *frames, unsigned count, size_t skip,
                            uint64_t mark)
 {
@@ -109,7 +110,7 @@ static size_t batch_send(fr_tcp_link *link, batch *out)
         link->link.sent += (size_t)sent;
         return (size_t)sent;
     }
-    /* What the peer sent before it went is still to be read, so the reader reports the end. */
+    /* What the peer sent before it left must still be read, so read.c reports the end. */
     if (!fr_errno_is_transient(errno)) {
         link->write_error = errno;
         shutdown(link->watch.fd, SHUT_RDWR);
@@ -118,8 +119,8 @@ static size_t batch_send(fr_tcp_link *link, batch *out)
 }
 
 /*
- * A worker that is out of descriptors says so, reads what has been sent, and hangs up. A sender
- * that makes no progress would not hear that, and would go on completing sends in vain.
+ * A worker that is out of descriptors sends FR_GREET_FULL, reads what has been sent, and closes. A
+ * sender that makes no progress would miss that, and go on completing sends that are then lost.
  */
 static void check_if_peer_is_full(fr_tcp_link *link)
 {
@@ -171,14 +172,15 @@ void fr_tcp_write_ahead(fr_link *base, const fr_frame *frame)
 }
 
 /*
- * A burst is a run of sends with no progress call and no pause between them. A long one that ends
- * with a push is taken for a flow with a window, whose next burst is gathered from its first send.
+ * A burst is a run of sends with no progress call and no pause between them. One that follows the
+ * push of a long one within FLOW_GAP is taken for a windowed flow, and gathered from its first
+ * send.
  */
 static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
 {
+    unsigned pass = link->tcp->transport.transports->pass;
     uint64_t gap = link->flowing ? FLOW_GAP : BURST_GAP;
-    if ((!link->flowing && link->burst_pass != link->tcp->transport.transports->pass) ||
-        fr_now() - link->burst_end > gap)
+    if ((!link->flowing && link->burst_pass != pass) || fr_now() - link->burst_end > gap)
         link->burst = 0;
     link->flowing = false;
     if (link->burst == BURST_WRITES) {
@@ -188,7 +190,7 @@ static unsigned write_in_burst(fr_tcp_link *link, const fr_frame *frame)
     }
     link->burst++;
     unsigned done = write_now(link, frame, 1, link->burst == BURST_WRITES ? FR_TCP_ACK_SOON : 0);
-    link->burst_pass = link->tcp->transport.transports->pass;
+    link->burst_pass = pass;
     link->burst_end = fr_now();
     return done;
 }
@@ -197,7 +199,7 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     if (in_burst && !base->blocked && wire_length(frames) < GATHER_BELOW &&
-        link->tcp->transport.transports->settings->tcp_nodelay)
+        base->transport->transports->settings->tcp_nodelay)
         return write_in_burst(link, frames);
 
     set_gathering(link, false);
