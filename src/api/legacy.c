@@ -3,27 +3,20 @@
 
 static const ucp_request_param_t no_param;
 
-static ucp_request_param_t with_callback(ucp_datatype_t datatype, void (*callback)(void),
-                                         unsigned flags)
-{
-    return (ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE |
-                                                 UCP_OP_ATTR_FIELD_CALLBACK |
-                                                 UCP_OP_ATTR_FIELD_FLAGS | FR_OP_ATTR_LEGACY,
-                                 .flags = flags,
-                                 .cb.send = (ucp_send_nbx_callback_t)callback,
-                                 .datatype = datatype};
-}
-
-static ucp_request_param_t for_send(ucp_datatype_t datatype, ucp_send_callback_t callback)
-{
-    return with_callback(datatype, (void (*)(void))callback, 0);
-}
+/* Points at parameters that last until the end of the enclosing block. */
+#define WITH_CALLBACK(type, callback, call_flags)                                                  \
+    (&(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE |                           \
+                                            UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_FLAGS | \
+                                            FR_OP_ATTR_LEGACY,                                     \
+                            .flags = (call_flags),                                                 \
+                            .cb.send = (ucp_send_nbx_callback_t)(void (*)(void))(callback),        \
+                            .datatype = (type)})
 
 /* These receives always return a request, since only its callback can say what arrived. */
 static ucp_request_param_t for_tag_receive(ucp_datatype_t datatype,
                                            ucp_tag_recv_callback_t callback)
 {
-    ucp_request_param_t param = with_callback(datatype, (void (*)(void))callback, 0);
+    ucp_request_param_t param = *WITH_CALLBACK(datatype, callback, 0);
     param.op_attr_mask |= UCP_OP_ATTR_FLAG_NO_IMM_CMPL;
     return param;
 }
@@ -70,8 +63,7 @@ ucs_status_t ucp_worker_get_address(ucp_worker_h worker, ucp_address_t **address
 
 ucs_status_ptr_t ucp_worker_flush_nb(ucp_worker_h worker, unsigned flags, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = with_callback(0, (void (*)(void))cb, flags);
-    return ucp_worker_flush_nbx(worker, &param);
+    return ucp_worker_flush_nbx(worker, WITH_CALLBACK(0, cb, flags));
 }
 
 ucs_status_t ucp_worker_flush(ucp_worker_h worker)
@@ -81,8 +73,7 @@ ucs_status_t ucp_worker_flush(ucp_worker_h worker)
 
 ucs_status_ptr_t ucp_ep_flush_nb(ucp_ep_h ep, unsigned flags, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = with_callback(0, (void (*)(void))cb, flags);
-    return ucp_ep_flush_nbx(ep, &param);
+    return ucp_ep_flush_nbx(ep, WITH_CALLBACK(0, cb, flags));
 }
 
 ucs_status_t ucp_ep_flush(ucp_ep_h ep)
@@ -92,9 +83,8 @@ ucs_status_t ucp_ep_flush(ucp_ep_h ep)
 
 ucs_status_ptr_t ucp_ep_close_nb(ucp_ep_h ep, unsigned mode)
 {
-    ucp_request_param_t param =
-        with_callback(0, NULL, mode == UCP_EP_CLOSE_MODE_FORCE ? UCP_EP_CLOSE_FLAG_FORCE : 0);
-    return ucp_ep_close_nbx(ep, &param);
+    unsigned flags = mode == UCP_EP_CLOSE_MODE_FORCE ? UCP_EP_CLOSE_FLAG_FORCE : 0;
+    return ucp_ep_close_nbx(ep, WITH_CALLBACK(0, NULL, flags));
 }
 
 ucs_status_ptr_t ucp_disconnect_nb(ucp_ep_h ep)
@@ -113,8 +103,7 @@ void ucp_ep_destroy(ucp_ep_h ep)
 ucs_status_ptr_t ucp_tag_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                  ucp_datatype_t datatype, ucp_tag_t tag, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = for_send(datatype, cb);
-    return ucp_tag_send_nbx(ep, buffer, count, tag, &param);
+    return ucp_tag_send_nbx(ep, buffer, count, tag, WITH_CALLBACK(datatype, cb, 0));
 }
 
 ucs_status_t ucp_tag_send_nbr(ucp_ep_h ep, const void *buffer, size_t count,
@@ -129,8 +118,7 @@ ucs_status_ptr_t ucp_tag_send_sync_nb(ucp_ep_h ep, const void *buffer, size_t co
                                       ucp_datatype_t datatype, ucp_tag_t tag,
                                       ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = for_send(datatype, cb);
-    return ucp_tag_send_sync_nbx(ep, buffer, count, tag, &param);
+    return ucp_tag_send_sync_nbx(ep, buffer, count, tag, WITH_CALLBACK(datatype, cb, 0));
 }
 
 ucs_status_ptr_t ucp_tag_recv_nb(ucp_worker_h worker, void *buffer, size_t count,
@@ -164,23 +152,21 @@ ucs_status_ptr_t ucp_am_send_nb(ucp_ep_h ep, uint16_t id, const void *buffer, si
                                 ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
 {
     unsigned protocol = flags & UCP_AM_SEND_FLAG_RNDV ? 0 : UCP_AM_SEND_FLAG_EAGER;
-    ucp_request_param_t param = with_callback(datatype, (void (*)(void))cb, flags | protocol);
-    return ucp_am_send_nbx(ep, id, NULL, 0, buffer, count, &param);
+    return ucp_am_send_nbx(ep, id, NULL, 0, buffer, count,
+                           WITH_CALLBACK(datatype, cb, flags | protocol));
 }
 
 ucs_status_ptr_t ucp_stream_send_nb(ucp_ep_h ep, const void *buffer, size_t count,
                                     ucp_datatype_t datatype, ucp_send_callback_t cb, unsigned flags)
 {
-    ucp_request_param_t param = with_callback(datatype, (void (*)(void))cb, flags);
-    return ucp_stream_send_nbx(ep, buffer, count, &param);
+    return ucp_stream_send_nbx(ep, buffer, count, WITH_CALLBACK(datatype, cb, flags));
 }
 
 ucs_status_ptr_t ucp_stream_recv_nb(ucp_ep_h ep, void *buffer, size_t count,
                                     ucp_datatype_t datatype, ucp_stream_recv_callback_t cb,
                                     size_t *length, unsigned flags)
 {
-    ucp_request_param_t param = with_callback(datatype, (void (*)(void))cb, flags);
-    return ucp_stream_recv_nbx(ep, buffer, count, length, &param);
+    return ucp_stream_recv_nbx(ep, buffer, count, length, WITH_CALLBACK(datatype, cb, flags));
 }
 
 /* Remote memory */
@@ -200,8 +186,8 @@ void ucp_rkey_buffer_release(void *rkey_buffer)
 ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                             ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = for_send(ucp_dt_make_contig(1), cb);
-    return ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &param);
+    return ucp_put_nbx(ep, buffer, length, remote_addr, rkey,
+                       WITH_CALLBACK(ucp_dt_make_contig(1), cb, 0));
 }
 
 ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
@@ -221,8 +207,8 @@ ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t re
 ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                             ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = for_send(ucp_dt_make_contig(1), cb);
-    return ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &param);
+    return ucp_get_nbx(ep, buffer, length, remote_addr, rkey,
+                       WITH_CALLBACK(ucp_dt_make_contig(1), cb, 0));
 }
 
 ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
@@ -248,7 +234,7 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t 
                                                  UCP_ATOMIC_OP_OR, UCP_ATOMIC_OP_XOR};
     FR_REQUIRE((unsigned)opcode < fr_count_of(operations), "there is no atomic operation %d",
                opcode);
-    ucp_request_param_t param = for_send(ucp_dt_make_contig(op_size), NULL);
+    ucp_request_param_t param = *WITH_CALLBACK(ucp_dt_make_contig(op_size), NULL, 0);
     ucs_status_t status =
         let_run(ucp_atomic_op_nbx(ep, operations[opcode], &value, 1, remote_addr, rkey, &param));
     return status == UCS_INPROGRESS ? UCS_OK : status;
@@ -259,7 +245,7 @@ ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, 
                                      void *result, size_t op_size, uint64_t remote_addr,
                                      ucp_rkey_h rkey, ucp_send_callback_t cb)
 {
-    ucp_request_param_t param = for_send(ucp_dt_make_contig(op_size), cb);
+    ucp_request_param_t param = *WITH_CALLBACK(ucp_dt_make_contig(op_size), cb, 0);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER;
     param.reply_buffer = result;
     return ucp_atomic_op_nbx(ep, (ucp_atomic_op_t)opcode, &value, 1, remote_addr, rkey, &param);
@@ -281,7 +267,7 @@ static ucs_status_t compare_swap(ucp_ep_h ep, uint64_t compare, uint64_t swap, v
     if (fr_call_check_may_wait(ep->worker) != UCS_OK)
         return UCS_ERR_BUSY;
     const uint64_t operands[] = {compare, swap};
-    ucp_request_param_t param = for_send(ucp_dt_make_contig(size), NULL);
+    ucp_request_param_t param = *WITH_CALLBACK(ucp_dt_make_contig(size), NULL, 0);
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_REPLY_BUFFER | FR_OP_ATTR_OPERAND_PAIR;
     param.reply_buffer = result;
     return fr_call_wait(

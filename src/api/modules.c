@@ -14,28 +14,20 @@ static void try_module(const char *name, const char *interface, const fr_setting
     visit(&(ferrule_module_t){name, loaded, loaded ? path : reason}, arg);
 }
 
-static void try_each(const fr_settings *settings, ferrule_module_visitor_t visit, void *arg)
+ucs_status_t ferrule_try_modules(const ucp_config_t *config, ferrule_module_visitor_t visit,
+                                 void *arg)
 {
+    FR_REQUIRE(visit, "ferrule_try_modules needs a visitor");
+    fr_settings own = {0};
+    ucs_status_t status = config ? UCS_OK : fr_settings_read(&own, NULL, NULL);
+    if (status != UCS_OK)
+        return status;
+    const fr_settings *settings = config ? &config->settings : &own;
     try_module("ofi", FR_FABRIC_INTERFACE, settings, visit, arg);
     for (unsigned i = 0; i < FR_MEMORY_KINDS; i++)
         try_module(fr_memory_kinds[i]->name, fr_memory_kinds[i]->interface, settings, visit, arg);
     try_module("pmix", FR_BOOTSTRAP_MODULE_INTERFACE, settings, visit, arg);
     try_module("mpi", FR_BOOTSTRAP_MODULE_INTERFACE, settings, visit, arg);
-}
-
-ucs_status_t ferrule_try_modules(const ucp_config_t *config, ferrule_module_visitor_t visit,
-                                 void *arg)
-{
-    FR_REQUIRE(visit, "ferrule_try_modules needs a visitor");
-    if (config) {
-        try_each(&config->settings, visit, arg);
-        return UCS_OK;
-    }
-    fr_settings settings;
-    ucs_status_t status = fr_settings_read(&settings, NULL, NULL);
-    if (status == UCS_OK) {
-        try_each(&settings, visit, arg);
-        fr_settings_release(&settings);
-    }
-    return status;
+    fr_settings_release(&own);
+    return UCS_OK;
 }

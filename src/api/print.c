@@ -67,16 +67,12 @@ void ucp_ep_print_info(ucp_ep_h ep, FILE *stream)
 }
 
 /* A size as in the settings, then perhaps a comma and a memory type. */
-static bool parse_memory(const char *spec, size_t *size)
+static bool parse_memory(const char *spec, uint64_t *size)
 {
     const char *comma = strchrnul(spec, ',');
     char text[32];
-    uint64_t bytes;
     snprintf(text, sizeof text, "%.*s", (int)(comma - spec), spec);
-    if (!fr_type_size_limit.parse(text, &bytes) || (*comma && strcasecmp(comma + 1, "host") != 0))
-        return false;
-    *size = bytes;
-    return true;
+    return fr_type_size_limit.parse(text, size) && (!*comma || strcasecmp(comma + 1, "host") == 0);
 }
 
 void ucp_mem_print_info(const char *mem_spec, ucp_context_h context, FILE *stream)

@@ -1,9 +1,7 @@
 #include "base/footprint.h"
 
 #include <pthread.h>
-#include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #include "base/signals.h"
@@ -17,6 +15,14 @@ struct fr_footprint {
 /* A record taken while another is out would capture the changes that are about to be undone. */
 static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
 
+static size_t count_variables(void)
+{
+    size_t count = 0;
+    while (environ && environ[count])
+        count++;
+    return count;
+}
+
 fr_footprint *fr_footprint_take(void)
 {
     pthread_mutex_lock(&turn);
@@ -24,9 +30,7 @@ fr_footprint *fr_footprint_take(void)
     fr_signals_record(&signals);
 
     /* Nothing tells a library's change to the environment from another thread's. */
-    size_t count = 0;
-    while (signals.alone && environ && environ[count])
-        count++;
+    size_t count = signals.alone ? count_variables() : 0;
     fr_footprint *footprint = calloc(1, sizeof *footprint + count * sizeof(char *));
     if (!footprint) {
         pthread_mutex_unlock(&turn);
@@ -55,10 +59,7 @@ static bool holds(char *const *variables, size_t count, const char *variable)
  */
 static void restore_environment(const fr_footprint *footprint)
 {
-    size_t count = 0;
-    while (environ && environ[count])
-        count++;
-    size_t wanted = footprint->variable_count;
+    size_t count = count_variables(), wanted = footprint->variable_count;
     if (count >= wanted) {
         for (size_t i = 0; i < count; i++) {
             char *before = i < wanted ? footprint->variables[i] : NULL;

@@ -2,15 +2,6 @@
 
 #include <stdlib.h>
 
-uint64_t fr_checksum(const void *data, size_t length)
-{
-    const unsigned char *bytes = data;
-    uint64_t sum = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
-    for (size_t i = 0; i < length; i++)
-        sum = (sum ^ bytes[i]) * UINT64_C(0x100000001b3);
-    return fr_mix(sum);
-}
-
 bool fr_hash_reset(fr_hash *hash, size_t entries)
 {
     size_t size = 16;

@@ -13,7 +13,14 @@ static inline uint64_t fr_mix(uint64_t value)
 }
 
 /* Detects accidents. It is no defence against forgery. */
-uint64_t fr_checksum(const void *data, size_t length);
+static inline uint64_t fr_checksum(const void *data, size_t length)
+{
+    const unsigned char *bytes = data;
+    uint64_t sum = UINT64_C(0xcbf29ce484222325); /* FNV-1a */
+    for (size_t i = 0; i < length; i++)
+        sum = (sum ^ bytes[i]) * UINT64_C(0x100000001b3);
+    return fr_mix(sum);
+}
 
 /*
  * The table only holds the chains. Its user links nodes into them, compares keys, and after a

@@ -3,6 +3,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
+#include "base/compiler.h"
+
 struct fr_id_slot {
     void *object;
     uint32_t generation; /* never zero */

@@ -10,22 +10,17 @@ enum {
     YIELDS = 1000,
 };
 
-/* Each look takes the lock's line from its owner, and each handover takes all that it guards. */
-static void pause_for(size_t pauses)
-{
-    while (pauses--)
-        fr_relax();
-}
-
 static bool take_if_free(fr_lock *lock, uintptr_t self)
 {
     return !atomic_load_explicit(&lock->owner, memory_order_relaxed) && fr_lock_try(lock, self);
 }
 
+/* Backs off, as each poll takes the lock's cache line and each handover moves what it guards. */
 static bool spin(fr_lock *lock, uintptr_t self)
 {
     for (size_t tries = 0, pauses = 4; tries < SPINS; tries++, pauses *= 4) {
-        pause_for(fr_min(pauses, LONGEST_PAUSE));
+        for (size_t i = 0; i < fr_min(pauses, LONGEST_PAUSE); i++)
+            fr_relax();
         if (take_if_free(lock, self))
             return true;
     }

@@ -86,8 +86,8 @@ const char *fr_errno_text(int error)
     if (error == EMFILE)
         return "Too many open files (each peer over TCP takes one; raise `ulimit -n`)";
     if (error == ETOOMANYREFS)
-        return "this user has too many descriptors on their way to busy processes; raise `ulimit "
-               "-n`";
+        return "this user has too many descriptors on their way to busy processes; "
+               "raise `ulimit -n`";
     return strerror(error);
 }
 

@@ -1,27 +1,13 @@
-#include "bootstrap/choice.h"
-
+/* Choosing the bootstrap method that suits the settings and the launcher, and loading it. */
 #include <dlfcn.h>
-#include <ferrule/bootstrap_plugin.h>
 #include <string.h>
 
-#include "base/compiler.h"
 #include "base/log.h"
 #include "base/module.h"
 #include "base/module_stamps.h"
 #include "base/settings/text.h"
 #include "bootstrap/launcher.h"
 #include "bootstrap/tcp.h"
-
-void fr_launcher_place(const fr_settings *settings, uint64_t *rank, uint64_t *ranks)
-{
-    fr_launcher launcher = fr_launcher_find();
-    *rank = settings->bootstrap_rank;
-    *ranks = settings->bootstrap_size;
-    if (*rank == FR_AUTO && launcher.rank >= 0)
-        *rank = (uint64_t)launcher.rank;
-    if (*ranks == FR_AUTO && launcher.size >= 0)
-        *ranks = (uint64_t)launcher.size;
-}
 
 /* These two functions are the same in every MPI's binary interface, and may be called any time. */
 static bool mpi_says(const char *question)
@@ -87,20 +73,19 @@ static const ferrule_bootstrap_method_t *find(const fr_settings *settings, const
 }
 
 /* There is no falling back on another method: ranks that chose differently would never meet. */
-ucs_status_t fr_method_choose(const fr_settings *settings,
-                              const ferrule_bootstrap_method_t **method, const char **name)
+ucs_status_t fr_job_choose_method(fr_job *job)
 {
-    /* A plug-in's table may be longer than this release knows, but never shorter than the first. */
-    const size_t first_size = offsetof(ferrule_bootstrap_method_t, leave) + sizeof(*method)->leave;
     char reason[FR_REASON_SIZE];
-    *name = name_of(settings);
-    *method = find(settings, *name, reason);
-    if (!*method)
+    const char *name = job->method_name = name_of(&job->settings);
+    const ferrule_bootstrap_method_t *method = job->method = find(&job->settings, name, reason);
+    if (!method)
         return fr_fail(UCS_ERR_UNSUPPORTED,
                        "bootstrap: cannot use the method %s: %s; FERRULE_BOOTSTRAP chooses another",
-                       *name, reason);
-    if ((*method)->size < first_size || !(*method)->join || !(*method)->allgather)
+                       name, reason);
+    /* A plug-in's table from a later release may go on past `leave`, but never ends before it. */
+    if (method->size < offsetof(ferrule_bootstrap_method_t, leave) + sizeof method->leave ||
+        !method->join || !method->allgather)
         return fr_fail(UCS_ERR_UNSUPPORTED,
-                       "bootstrap: the table of %s lacks its size, join or allgather", *name);
+                       "bootstrap: the table of %s lacks its size, join or allgather", name);
     return UCS_OK;
 }

@@ -8,7 +8,6 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/log.h"
-#include "bootstrap/choice.h"
 
 /* A method's look at its launcher costs a system call, so workers get many turns for each. */
 #define TURNS_PER_IDLE 256
@@ -66,7 +65,7 @@ static void leave(fr_job *job)
 
 static ucs_status_t join(fr_job *job)
 {
-    ucs_status_t status = fr_method_choose(&job->settings, &job->method, &job->method_name);
+    ucs_status_t status = fr_job_choose_method(job);
     if (status != UCS_OK)
         return status;
 

@@ -26,6 +26,9 @@ static inline fr_job *fr_job_of(ferrule_bootstrap_session_t *session)
     return fr_container_of(session, fr_job, session);
 }
 
+/* Sets `method` and `method_name`, loading a module if need be. Failures are logged. */
+ucs_status_t fr_job_choose_method(fr_job *job);
+
 /* Whether collective calls can be made. */
 ucs_status_t fr_job_check(const fr_job *job);
 

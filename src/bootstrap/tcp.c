@@ -14,7 +14,7 @@
 #include "base/log.h"
 #include "base/settings/types.h"
 #include "base/system.h"
-#include "bootstrap/choice.h"
+#include "bootstrap/launcher.h"
 
 /* "HOST:PORT", where an IPv6 address is in brackets. */
 static bool parse_root(fr_star *star)
@@ -38,8 +38,12 @@ static bool parse_root(fr_star *star)
 static ucs_status_t read_settings(fr_star *star)
 {
     const fr_settings *settings = &star->job->settings;
-    uint64_t rank, ranks;
-    fr_launcher_place(settings, &rank, &ranks);
+    fr_launcher launcher = fr_launcher_find();
+    uint64_t rank = settings->bootstrap_rank, ranks = settings->bootstrap_size;
+    if (rank == FR_AUTO && launcher.rank >= 0)
+        rank = (uint64_t)launcher.rank;
+    if (ranks == FR_AUTO && launcher.size >= 0)
+        ranks = (uint64_t)launcher.size;
     if (rank == FR_AUTO || ranks == FR_AUTO)
         return fr_fail(UCS_ERR_INVALID_PARAM,
                        "bootstrap: the method tcp needs FERRULE_BOOTSTRAP_%s",

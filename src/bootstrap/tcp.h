@@ -7,7 +7,6 @@
 #ifndef FR_BOOTSTRAP_TCP_H
 #define FR_BOOTSTRAP_TCP_H
 
-#include <assert.h>
 #include <netdb.h>
 #include <poll.h>
 

@@ -1,7 +1,6 @@
 /* How a rank other than 0 joins: it calls the root until that answers, since either may be first.
  */
 #include <errno.h>
-#include <netinet/in.h>
 #include <string.h>
 
 #include "base/clock.h"

@@ -51,12 +51,10 @@ ucs_status_t ucm_test_external_events(int events)
 
 void ucm_vm_mmap(void *address, size_t length)
 {
-    (void)address;
-    (void)length;
+    (void)address, (void)length;
 }
 
 void ucm_vm_munmap(void *address, size_t length)
 {
-    (void)address;
-    (void)length;
+    (void)address, (void)length;
 }

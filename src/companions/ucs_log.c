@@ -4,9 +4,6 @@
 #include "base/log.h"
 #include "companions/report.h"
 
-#include <stdio.h>
-#include <string.h>
-
 void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs_log_level_t level,
                       ucs_log_component_config_t *component, const char *format, ...)
 {

@@ -130,19 +130,9 @@ static bool parse_transports(const char *text, void *field)
     return true;
 }
 
-static bool parse_devices(const char *text, void *field)
-{
-    *(const char **)field = text;
-    return true;
-}
-
 const fr_setting_type fr_type_transports = {
     parse_transports, "all, or a list of self, shm, posix, cma, tcp, ofi, cuda and UCX's other "
                       "transport names; a leading ^ excludes the whole list"};
-const fr_setting_type fr_type_devices = {
-    parse_devices,
-    "all, or a list of names, which may hold * or a range such as [0-3]; a leading ^ excludes the "
-    "whole list; empty for none"};
 
 /* As in UCX, [2-11] is any number from 2 to 11, which a shell pattern cannot say. */
 static bool fits(fr_text pattern, const char *device) // NOLINT(misc-no-recursion)

@@ -1,13 +1,13 @@
 #include "base/settings/names.h"
 
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/settings/table.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <stdatomic.h>
-#include <stdint.h>
 #include <stdio.h>
+#include <string.h>
 
 /* UCX's settings that mean nothing here, without their "UCX_". */
 static const char ignored_names[] =
@@ -35,8 +35,8 @@ static const char ignored_families[] =
 /* What module files, build systems, bindings and Ferrule's launcher put in the environment. */
 static const char unrelated_names[] =
     "FERRULE_PYTHON FERRULE_RUN_* UCX_PY_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR *_*FLAGS *_HOME "
-    "*_INC *_INCLUDE* "
-    "*_INSTALL* *_LIB *_LIBDIR *_LIBRAR* *_LIBS *_PATH *_PREFIX *_ROOT *_VER *_VERSION";
+    "*_INC *_INCLUDE* *_INSTALL* *_LIB *_LIBDIR *_LIBRAR* *_LIBS *_PATH *_PREFIX *_ROOT *_VER "
+    "*_VERSION";
 
 /* A name this close to one in the table is a typo, even if it falls in one of the families. */
 enum {
@@ -49,17 +49,17 @@ typedef struct {
     unsigned distance;
 } suggestion;
 
-/* Names are compared without their prefix, so that FERRULE_TLS suggests UCX_TLS. */
-static fr_text key_of(fr_text name)
+fr_text fr_name_key(fr_text name)
 {
     if (!fr_text_skip(&name, "UCX_"))
         fr_text_skip(&name, "FERRULE_");
     return name;
 }
 
+/* Names are compared without their prefix, so that FERRULE_TLS suggests UCX_TLS. */
 static void consider(suggestion *best, fr_text name, const char *prefix, fr_text key)
 {
-    unsigned distance = fr_text_distance(key_of(name), key);
+    unsigned distance = fr_text_distance(fr_name_key(name), key);
     if (distance < best->distance)
         *best = (suggestion){prefix, key, distance};
 }
@@ -69,7 +69,8 @@ static suggestion nearest_in_table(fr_text name)
     suggestion best = {"", {"", 0}, UINT_MAX};
     for (size_t row = 0; row < fr_setting_count; row++) {
         const char *known = fr_setting_table[row].name;
-        consider(&best, name, known[0] == 'U' ? "UCX_" : "FERRULE_", key_of(fr_text_of(known)));
+        consider(&best, name, known[0] == 'U' ? "UCX_" : "FERRULE_",
+                 fr_name_key(fr_text_of(known)));
     }
     return best;
 }
@@ -77,7 +78,7 @@ static suggestion nearest_in_table(fr_text name)
 static bool looks_like_typo(fr_text name)
 {
     /* Two changes would turn any three letters with one in common into "TLS". */
-    unsigned limit = key_of(name).length > 4 ? TYPO_DISTANCE : 1;
+    unsigned limit = fr_name_key(name).length > 4 ? TYPO_DISTANCE : 1;
     return nearest_in_table(name).distance <= limit;
 }
 
@@ -108,10 +109,8 @@ static bool is_new(const char *message)
 {
     static _Atomic uint64_t seen[128];
 
-    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
-    for (const char *at = message; *at; at++)
-        hash = (hash ^ (unsigned char)*at) * 0x100000001b3;
-    for (size_t i = 0; i < sizeof seen / sizeof *seen; i++) {
+    uint64_t hash = fr_checksum(message, strlen(message));
+    for (size_t i = 0; i < fr_count_of(seen); i++) {
         uint64_t held = 0;
         if (atomic_compare_exchange_strong(&seen[i], &held, hash))
             return true;

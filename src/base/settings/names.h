@@ -10,6 +10,9 @@ typedef enum {
     FR_NAME_UNKNOWN,
 } fr_name_kind;
 
+/* The name without its "UCX_" or "FERRULE_", if it has one. */
+fr_text fr_name_key(fr_text name);
+
 /* `name` is a full name that the table lacks. */
 fr_name_kind fr_name_classify(fr_text name);
 

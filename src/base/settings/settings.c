@@ -153,8 +153,8 @@ enum {
 /* Supplies the "UCX_" that ucp_config_modify() leaves out. */
 static fr_text full_name(const char *name, char buffer[NAME_SIZE])
 {
-    fr_text given = fr_text_unquote(fr_text_of(name)), key = given;
-    if (fr_text_skip(&key, "UCX_") || fr_text_skip(&key, "FERRULE_"))
+    fr_text given = fr_text_unquote(fr_text_of(name));
+    if (fr_name_key(given).length < given.length)
         return given;
     snprintf(buffer, NAME_SIZE, "UCX_%.*s", FR_TEXT_ARGS(given));
     return fr_text_of(buffer);

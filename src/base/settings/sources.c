@@ -1,6 +1,7 @@
 #include "base/settings/sources.h"
 
 #include "base/settings/machine.h"
+#include "base/settings/names.h"
 #include "base/settings/table.h"
 
 #include <dlfcn.h>
@@ -168,9 +169,7 @@ static void read_environment(const reader *to, const char *prefix, bool capitals
         fr_text text = {*variable, strcspn(*variable, "=")}, name = text;
         if (prefix && !(fr_text_skip(&name, prefix) && fr_text_skip(&name, "_")))
             continue;
-        fr_text key = name;
-        if (!(fr_text_skip(&key, "UCX_") || fr_text_skip(&key, "FERRULE_")) ||
-            !text.at[text.length])
+        if (fr_name_key(name).length == name.length || !text.at[text.length])
             continue;
         bool is_capital = name.at[0] == 'U' || name.at[0] == 'F';
         if (is_capital != capitals || !(capitals || fr_setting_find(name)))

@@ -1,5 +1,7 @@
 #include "base/settings/text.h"
 
+#include "base/compiler.h"
+
 #include <fnmatch.h>
 #include <string.h>
 
@@ -150,11 +152,6 @@ bool fr_text_matches_any(const char *patterns, fr_text text)
     return false;
 }
 
-static unsigned smaller(unsigned a, unsigned b)
-{
-    return a < b ? a : b;
-}
-
 unsigned fr_text_distance(fr_text a, fr_text b)
 {
     enum {
@@ -164,19 +161,19 @@ unsigned fr_text_distance(fr_text a, fr_text b)
         return LONGEST;
 
     /* Row i holds the distances from a's first i characters; a swap looks back two rows. */
-    unsigned rows[3][LONGEST + 1] = {{0}};
+    size_t rows[3][LONGEST + 1] = {{0}};
     for (unsigned j = 0; j <= b.length; j++)
         rows[0][j] = j;
     for (unsigned i = 1; i <= a.length; i++) {
-        unsigned *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
+        size_t *row = rows[i % 3], *above = rows[(i + 2) % 3], *two_above = rows[(i + 1) % 3];
         row[0] = i;
         for (unsigned j = 1; j <= b.length; j++) {
-            unsigned change = above[j - 1] + !same_letter(a.at[i - 1], b.at[j - 1]);
-            row[j] = smaller(change, smaller(above[j], row[j - 1]) + 1);
+            size_t change = above[j - 1] + !same_letter(a.at[i - 1], b.at[j - 1]);
+            row[j] = fr_min(change, fr_min(above[j], row[j - 1]) + 1);
             if (i > 1 && j > 1 && same_letter(a.at[i - 1], b.at[j - 2]) &&
                 same_letter(a.at[i - 2], b.at[j - 1]))
-                row[j] = smaller(row[j], two_above[j - 2] + 1);
+                row[j] = fr_min(row[j], two_above[j - 2] + 1);
         }
     }
-    return rows[a.length % 3][b.length];
+    return (unsigned)rows[a.length % 3][b.length];
 }

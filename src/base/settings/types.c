@@ -1,5 +1,6 @@
 #include "base/settings/types.h"
 
+#include "base/compiler.h"
 #include "base/settings/names.h"
 #include "base/settings/settings.h"
 #include "base/settings/text.h"
@@ -7,24 +8,6 @@
 #include <limits.h>
 #include <string.h>
 #include <sys/socket.h>
-
-#define COUNT(array) (sizeof(array) / sizeof *(array))
-
-typedef struct {
-    const char *word;
-    int64_t value;
-} meaning;
-
-static bool look_up(fr_text text, const meaning *meanings, size_t count, int64_t *value)
-{
-    for (size_t i = 0; i < count; i++) {
-        if (fr_text_is(text, meanings[i].word)) {
-            *value = meanings[i].value;
-            return true;
-        }
-    }
-    return false;
-}
 
 static bool parse_string(const char *text, void *field)
 {
@@ -54,13 +37,9 @@ static bool parse_count(const char *text, void *field)
 
 static bool parse_bool(const char *text, void *field)
 {
-    static const meaning words[] = {{"y", 1}, {"yes", 1}, {"on", 1},  {"true", 1},  {"1", 1},
-                                    {"n", 0}, {"no", 0},  {"off", 0}, {"false", 0}, {"0", 0}};
-    int64_t value;
-    if (!look_up(fr_text_of(text), words, COUNT(words), &value))
-        return false;
-    *(bool *)field = value;
-    return true;
+    bool yes = fr_text_matches_any("y yes on true 1", fr_text_of(text));
+    *(bool *)field = yes;
+    return yes || fr_text_matches_any("n no off false 0", fr_text_of(text));
 }
 
 static bool parse_switch(const char *text, void *field)
@@ -74,19 +53,17 @@ static bool parse_switch(const char *text, void *field)
 
 static bool parse_log_level(const char *text, void *field)
 {
-    static const meaning levels[] = {
-        {"fatal", UCS_LOG_LEVEL_FATAL},       {"error", UCS_LOG_LEVEL_ERROR},
-        {"warn", UCS_LOG_LEVEL_WARN},         {"warning", UCS_LOG_LEVEL_WARN},
-        {"diag", UCS_LOG_LEVEL_DIAG},         {"info", UCS_LOG_LEVEL_INFO},
-        {"debug", UCS_LOG_LEVEL_DEBUG},       {"trace", UCS_LOG_LEVEL_TRACE},
-        {"req", UCS_LOG_LEVEL_TRACE_REQ},     {"data", UCS_LOG_LEVEL_TRACE_DATA},
-        {"async", UCS_LOG_LEVEL_TRACE_ASYNC}, {"func", UCS_LOG_LEVEL_TRACE_FUNC},
-        {"poll", UCS_LOG_LEVEL_TRACE_POLL}};
-    int64_t level;
-    if (!look_up(fr_text_of(text), levels, COUNT(levels), &level))
-        return false;
-    *(ucs_log_level_t *)field = (ucs_log_level_t)level;
-    return true;
+    /* In the order of ucs_log_level_t. */
+    static const char *const levels[UCS_LOG_LEVEL_LAST] = {
+        "fatal", "error", "warn warning", "diag",  "info", "debug",
+        "trace", "req",   "data",         "async", "func", "poll"};
+    for (size_t level = 0; level < fr_count_of(levels); level++) {
+        if (fr_text_matches_any(levels[level], fr_text_of(text))) {
+            *(ucs_log_level_t *)field = (ucs_log_level_t)level;
+            return true;
+        }
+    }
+    return false;
 }
 
 static bool take_port(fr_text *text, double *port)
@@ -120,17 +97,15 @@ static bool parse_ports(const char *text, void *field)
 
 static bool parse_families(const char *text, void *field)
 {
-    static const meaning names[] = {
-        {"inet", AF_INET}, {"ipv4", AF_INET}, {"inet6", AF_INET6}, {"ipv6", AF_INET6}};
     int *families = field;
     families[0] = families[1] = AF_UNSPEC;
     for (fr_text list = fr_text_of(text), item; fr_text_next_item(&list, &item);) {
-        int64_t family;
-        if (!look_up(item, names, COUNT(names), &family))
+        int family = fr_text_matches_any("inet ipv4", item) ? AF_INET : AF_INET6;
+        if (family == AF_INET6 && !fr_text_matches_any("inet6 ipv6", item))
             fr_warn_once("UCX_TCP_AF_PRIO names the unknown family '%.*s'; expected inet or inet6",
                          FR_TEXT_ARGS(item));
         else if (family != families[0])
-            families[families[0] != AF_UNSPEC] = (int)family;
+            families[families[0] != AF_UNSPEC] = family;
     }
     return true;
 }
@@ -138,6 +113,10 @@ static bool parse_families(const char *text, void *field)
 const fr_setting_type fr_type_string = {parse_string, "a path"};
 const fr_setting_type fr_type_name = {parse_string, "any text"};
 const fr_setting_type fr_type_host_port = {parse_string, "HOST:PORT or [IPV6]:PORT"};
+const fr_setting_type fr_type_devices = {
+    parse_string,
+    "all, or a list of names, which may hold * or a range such as [0-3]; a leading ^ excludes the "
+    "whole list; empty for none"};
 const fr_setting_type fr_type_method = {
     parse_method, "auto, single, tcp, pmix or mpi; the path of a plug-in, with a slash in it"};
 const fr_setting_type fr_type_count = {parse_count, "a whole number; auto"};
