@@ -53,18 +53,18 @@ uint64_t driver_allocation_at(const void *address)
 }
 
 /* In any mode but the relaxed one, our calls would spoil a graph that a thread is capturing. */
-cuda_result driver_enter(driver_visit *visit, cuda_context context)
+cuda_result driver_enter(driver_scope *scope, cuda_context context)
 {
     cuda_result result = driver.cuCtxPushCurrent_v2(context);
-    visit->capture_mode = CUDA_CAPTURE_RELAXED;
+    scope->capture_mode = CUDA_CAPTURE_RELAXED;
     if (result == CUDA_OK)
-        driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+        driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
     return result;
 }
 
-void driver_leave(driver_visit *visit)
+void driver_leave(driver_scope *scope)
 {
     cuda_context left;
-    driver.cuThreadExchangeStreamCaptureMode(&visit->capture_mode);
+    driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
     driver.cuCtxPopCurrent_v2(&left);
 }

@@ -96,12 +96,12 @@ ucs_status_t driver_check(cuda_result result, const char *action);
 /* The identity of the allocation at an address, or zero. */
 uint64_t driver_allocation_at(const void *address);
 
-/* A time during which a context is current in this thread. Only a success needs to be left. */
+/* Makes a context current in this thread. Call driver_leave() only if driver_enter() succeeded. */
 typedef struct {
     unsigned capture_mode;
-} driver_visit;
+} driver_scope;
 
-cuda_result driver_enter(driver_visit *visit, cuda_context context);
-void driver_leave(driver_visit *visit);
+cuda_result driver_enter(driver_scope *scope, cuda_context context);
+void driver_leave(driver_scope *scope);
 
 #endif

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 enum {
-    MOST_IDLE = 64, /* per lane: each keeps its memory from being reused, even once it is freed */
+    MOST_IDLE = 64, /* per context: each keeps memory from being reused, even once freed */
 };
 
 typedef struct import {
@@ -28,7 +28,7 @@ static void choose_nonce(void)
 }
 
 /* Process ids alone are reused, and shared between containers; a nonce alone survives fork(). */
-static uint64_t own_name(void)
+static uint64_t own_exporter_id(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, choose_nonce);
@@ -43,8 +43,8 @@ static bool lies_within(uint64_t address, size_t length, uint64_t base, size_t s
 bool imports_export(const fr_location *location, const void *address, size_t length,
                     fr_export *exported)
 {
-    driver_visit visit;
-    if (driver_enter(&visit, location->context) != CUDA_OK)
+    driver_scope scope;
+    if (driver_enter(&scope, location->context) != CUDA_OK)
         return false;
     cuda_pointer base = 0;
     size_t size = 0;
@@ -52,14 +52,16 @@ bool imports_export(const fr_location *location, const void *address, size_t len
     cuda_result result = driver.cuMemGetAddressRange_v2(&base, &size, (uintptr_t)address);
     if (result == CUDA_OK)
         result = driver.cuIpcGetMemHandle(&handle, base);
-    driver_leave(&visit);
+    driver_leave(&scope);
     if (result != CUDA_OK) {
         engine->log(UCS_LOG_LEVEL_DEBUG, "device memory at %p is staged: exporting it gives %s",
                     address, driver_error_name(result));
         return false;
     }
-    *exported = (fr_export){
-        .exporter = own_name(), .allocation = location->allocation, .base = base, .size = size};
+    *exported = (fr_export){.exporter = own_exporter_id(),
+                            .allocation = location->allocation,
+                            .base = base,
+                            .size = size};
     memcpy(exported->handle, &handle, sizeof handle);
     return lies_within((uintptr_t)address, length, base, size);
 }
@@ -69,7 +71,7 @@ static import *import_at(fr_list *node)
     return fr_container_of(node, import, node);
 }
 
-static void close_import(const lane *owner, import *old)
+static void close_import(const context_state *owner, import *old)
 {
     if (!owner->lost)
         driver.cuIpcCloseMemHandle(old->mapped);
@@ -77,7 +79,7 @@ static void close_import(const lane *owner, import *old)
     free(old);
 }
 
-void imports_close_idle(lane *owner, uint64_t exporter)
+void imports_close_idle(context_state *owner, uint64_t exporter)
 {
     fr_list_each_safe (at, &owner->imports) {
         import *each = import_at(at);
@@ -86,8 +88,8 @@ void imports_close_idle(lane *owner, uint64_t exporter)
     }
 }
 
-/* An allocation whose location has been taken by another is gone. Beyond that, the oldest go. */
-static void make_room(lane *owner, const fr_export *coming)
+/* Closes idle imports whose addresses the exporter has reused, and the oldest beyond MOST_IDLE. */
+static void make_room(context_state *owner, const fr_export *coming)
 {
     unsigned idle = 0;
     for (fr_list *at = owner->imports.prev, *before; at != &owner->imports; at = before) {
@@ -101,7 +103,7 @@ static void make_room(lane *owner, const fr_export *coming)
     }
 }
 
-static cuda_result map(lane *owner, import *fresh)
+static cuda_result map(context_state *owner, import *fresh)
 {
     cuda_handle handle;
     memcpy(&handle, fresh->exported.handle, sizeof handle);
@@ -124,17 +126,17 @@ static cuda_result map(lane *owner, import *fresh)
     return result;
 }
 
-static import *open_import(lane *owner, const fr_export *exported)
+static import *open_import(context_state *owner, const fr_export *exported)
 {
     import *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return NULL;
     fresh->exported = *exported;
-    driver_visit visit;
-    cuda_result result = driver_enter(&visit, owner->context);
+    driver_scope scope;
+    cuda_result result = driver_enter(&scope, owner->context);
     if (result == CUDA_OK) {
         result = map(owner, fresh);
-        driver_leave(&visit);
+        driver_leave(&scope);
     }
     if (result != CUDA_OK) {
         engine->log(UCS_LOG_LEVEL_DIAG, "a peer's device memory is staged: importing it gives %s",
@@ -146,7 +148,7 @@ static import *open_import(lane *owner, const fr_export *exported)
     return fresh;
 }
 
-static import *find_import(lane *owner, const fr_export *exported)
+static import *find_import(context_state *owner, const fr_export *exported)
 {
     for (fr_list *at = owner->imports.prev; at != &owner->imports; at = at->prev) {
         const fr_export *known = &import_at(at)->exported;
@@ -156,18 +158,19 @@ static import *find_import(lane *owner, const fr_export *exported)
     return open_import(owner, exported);
 }
 
-void *imports_hold(slot *holder, const fr_export *exported, uint64_t address, size_t length)
+void *imports_acquire(staging_buffer *holder, const fr_export *exported, uint64_t address,
+                      size_t length)
 {
-    import *found = exported->size ? find_import(holder->lane, exported) : NULL;
+    import *found = exported->size ? find_import(holder->owner, exported) : NULL;
     if (!found || !lies_within(address, length, found->exported.base, found->size))
         return NULL;
-    fr_list_move(&holder->lane->imports, &found->node);
+    fr_list_move(&holder->owner->imports, &found->node);
     found->holders++;
     holder->import = found;
     return (void *)(found->mapped + (address - found->exported.base));
 }
 
-void imports_let_go(slot *holder)
+void imports_release(staging_buffer *holder)
 {
     if (holder->import)
         holder->import->holders--;

@@ -5,7 +5,7 @@
 #ifndef FR_CUDA_IMPORTS_H
 #define FR_CUDA_IMPORTS_H
 
-#include "lanes.h"
+#include "contexts.h"
 
 #define ANY_EXPORTER 0
 
@@ -13,11 +13,12 @@
 bool imports_export(const fr_location *location, const void *address, size_t length,
                     fr_export *exported);
 
-/* The rest need the module's lock. A slot holds at most one import. */
-void *imports_hold(slot *holder, const fr_export *exported, uint64_t address, size_t length);
-void imports_let_go(slot *holder);
+/* The rest need the module's lock. A staging buffer holds at most one import. */
+void *imports_acquire(staging_buffer *holder, const fr_export *exported, uint64_t address,
+                      size_t length);
+void imports_release(staging_buffer *holder);
 
-/* The lane's context must be current, unless the lane is lost. */
-void imports_close_idle(lane *owner, uint64_t exporter);
+/* The owner's context must be current, unless it is lost. */
+void imports_close_idle(context_state *owner, uint64_t exporter);
 
 #endif

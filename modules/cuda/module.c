@@ -8,13 +8,13 @@ FERRULE_MODULE_STAMP(FR_CUDA_INTERFACE);
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static unsigned users;
 
-static slot *slot_of(fr_staging *buffer)
+static staging_buffer *buffer_of(fr_staging *buffer)
 {
-    return fr_container_of(buffer, slot, buffer);
+    return fr_container_of(buffer, staging_buffer, buffer);
 }
 
 /*
- * cudaMemcpy() and cudaMemset() may return before they are over, and our streams wait for nobody.
+ * cudaMemcpy() and cudaMemset() may return before they are over, and our streams are non-blocking.
  * With this flag the current context finishes them first, whatever kind of memory they touch.
  */
 static void order_context(void)
@@ -43,14 +43,14 @@ static void detach(void)
 {
     pthread_mutex_lock(&lock);
     if (--users == 0)
-        lanes_close();
+        contexts_close();
     pthread_mutex_unlock(&lock);
 }
 
 static cuda_context context_for(const fr_location *location)
 {
     pthread_mutex_lock(&lock);
-    cuda_context context = lanes_context_for(location);
+    cuda_context context = contexts_choose(location);
     pthread_mutex_unlock(&lock);
     return context;
 }
@@ -61,69 +61,69 @@ static cuda_context context_for(const fr_location *location)
  */
 static void order(const fr_location *location, const void *address)
 {
-    driver_visit visit;
+    driver_scope scope;
     cuda_context context = context_for(location);
-    if (!context || driver_enter(&visit, context) != CUDA_OK)
+    if (!context || driver_enter(&scope, context) != CUDA_OK)
         return;
     order_context();
     if (location->context)
         driver.cuPointerSetAttribute(&(unsigned){1}, FR_CUDA_POINTER_SYNC_MEMOPS,
                                      (uintptr_t)address);
-    driver_leave(&visit);
+    driver_leave(&scope);
 }
 
 static fr_staging *take(const fr_location *location)
 {
     pthread_mutex_lock(&lock);
-    cuda_context context = lanes_context_for(location);
-    slot *taken = context ? lanes_take_slot(context) : NULL;
+    cuda_context context = contexts_choose(location);
+    staging_buffer *taken = context ? staging_take(context) : NULL;
     pthread_mutex_unlock(&lock);
     return taken ? &taken->buffer : NULL;
 }
 
 static void give(fr_staging *buffer)
 {
-    slot_finish(slot_of(buffer), true);
+    staging_finish(buffer_of(buffer), true);
     pthread_mutex_lock(&lock);
-    imports_let_go(slot_of(buffer));
-    lanes_give_slot(slot_of(buffer));
+    imports_release(buffer_of(buffer));
+    staging_give(buffer_of(buffer));
     pthread_mutex_unlock(&lock);
 }
 
 static ucs_status_t copy(fr_staging *buffer, void *to, const void *from, size_t length)
 {
-    return slot_copy(slot_of(buffer), to, from, length);
+    return staging_copy(buffer_of(buffer), to, from, length);
 }
 
 static ucs_status_t finish(fr_staging *buffer, bool wait)
 {
-    return slot_finish(slot_of(buffer), wait);
+    return staging_finish(buffer_of(buffer), wait);
 }
 
 static void drain(void)
 {
     pthread_mutex_lock(&lock);
-    lanes_wait_for_all();
+    contexts_synchronize();
     pthread_mutex_unlock(&lock);
 }
 
 static ucs_status_t allocate(size_t length, bool managed, void **address_p)
 {
     pthread_mutex_lock(&lock);
-    cuda_context context = lanes_default_context();
+    cuda_context context = contexts_default();
     pthread_mutex_unlock(&lock);
     if (!context) {
         engine->log(UCS_LOG_LEVEL_ERROR, "cannot allocate CUDA memory: the program has no CUDA "
                                          "context yet; it must choose a device first");
         return UCS_ERR_NO_DEVICE;
     }
-    driver_visit visit;
+    driver_scope scope;
     cuda_pointer address = 0;
-    cuda_result result = driver_enter(&visit, context);
+    cuda_result result = driver_enter(&scope, context);
     if (result == CUDA_OK) {
         result = managed ? driver.cuMemAllocManaged(&address, length, CUDA_ATTACH_GLOBAL)
                          : driver.cuMemAlloc_v2(&address, length);
-        driver_leave(&visit);
+        driver_leave(&scope);
     }
     *address_p = (void *)address;
     return driver_check(result, "allocate device memory");
@@ -132,12 +132,12 @@ static ucs_status_t allocate(size_t length, bool managed, void **address_p)
 /* If its context has been reset, the memory has gone already and its address may be another's. */
 static void release(const fr_location *location, void *address)
 {
-    driver_visit visit;
+    driver_scope scope;
     if (driver_allocation_at(address) != location->allocation ||
-        driver_enter(&visit, context_for(location)) != CUDA_OK)
+        driver_enter(&scope, context_for(location)) != CUDA_OK)
         return;
     driver_check(driver.cuMemFree_v2((uintptr_t)address), "free device memory");
-    driver_leave(&visit);
+    driver_leave(&scope);
 }
 
 /* Only memory from cuMemAlloc() has such a handle. A region may have outlived its allocation. */
@@ -153,7 +153,7 @@ static void *import_range(fr_staging *buffer, const fr_export *exported, uint64_
                           size_t length)
 {
     pthread_mutex_lock(&lock);
-    void *mapped = imports_hold(slot_of(buffer), exported, address, length);
+    void *mapped = imports_acquire(buffer_of(buffer), exported, address, length);
     pthread_mutex_unlock(&lock);
     return mapped;
 }
@@ -161,7 +161,7 @@ static void *import_range(fr_staging *buffer, const fr_export *exported, uint64_
 static void forget(uint64_t exporter)
 {
     pthread_mutex_lock(&lock);
-    lanes_each(imports_close_idle, exporter);
+    contexts_each(imports_close_idle, exporter);
     pthread_mutex_unlock(&lock);
 }
 

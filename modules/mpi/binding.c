@@ -1,6 +1,5 @@
 #include "binding.h"
 
-#include <assert.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>

@@ -1,5 +1,4 @@
-/* Bootstrap through MPI: the program's own if it is running, or else one started for the purpose.
- */
+/* Bootstrap through MPI: the program's own if it is running, or else one started for this. */
 #include <ferrule/bootstrap_plugin.h>
 #include <limits.h>
 #include <pthread.h>
@@ -61,8 +60,7 @@ static ucs_status_t start(ferrule_bootstrap_session_t *session)
         return fail(UCS_ERR_UNSUPPORTED, "MPI has been finalised, and cannot start again");
     if (says(mpi.initialized))
         return UCS_OK;
-    /* MPICH 5 aborts if it sees an outer launcher's PMIx as well, unless it is told which to use.
-     */
+    /* MPICH 5 aborts if it also sees an outer launcher's PMIx, unless told which to use. */
     if (getenv("PMIX_NAMESPACE") && fr_launcher_find().service == FR_SERVES_PMI)
         setenv("MPIR_CVAR_PMI_VERSION", "1", 0);
     int error = mpi.init_thread(NULL, NULL, MPI_ALL_THREADS, &(int){0});
@@ -72,8 +70,8 @@ static ucs_status_t start(ferrule_bootstrap_session_t *session)
     return UCS_OK;
 }
 
-/* MPI libraries and their dependencies take signals, which the program never asked for. */
-static ucs_status_t start_discreetly(ferrule_bootstrap_session_t *session)
+/* MPI libraries and their dependencies install signal handlers that the program never asked for. */
+static ucs_status_t start_keeping_signals(ferrule_bootstrap_session_t *session)
 {
     static const char *const suspects[] = {"*/libmpi.so*", "*/libmpich.so*", "*/mca_*.so", NULL};
     fr_signals before;
@@ -102,7 +100,7 @@ static ucs_status_t open_communicator(ferrule_bootstrap_session_t *session)
 static ucs_status_t join(ferrule_bootstrap_session_t *session)
 {
     pthread_mutex_lock(&lock);
-    ucs_status_t status = start_discreetly(session);
+    ucs_status_t status = start_keeping_signals(session);
     if (status == UCS_OK)
         status = check_launcher();
     if (status == UCS_OK)
@@ -138,8 +136,8 @@ static ucs_status_t finish(ferrule_bootstrap_session_t *session, int error, mpi_
     return check(error, "bring the ranks together");
 }
 
-/* MPI would end the process. */
-static ucs_status_t too_late(void)
+/* A call after MPI_Finalize would abort the process. */
+static ucs_status_t fail_finalized(void)
 {
     return fail(UCS_ERR_NOT_CONNECTED, "the program has finalised MPI, which this job uses");
 }
@@ -147,7 +145,7 @@ static ucs_status_t too_late(void)
 static ucs_status_t allgather(ferrule_bootstrap_session_t *session, void *all, size_t length)
 {
     if (says(mpi.finalized))
-        return too_late();
+        return fail_finalized();
     if (length > INT_MAX)
         return fail(UCS_ERR_EXCEEDS_LIMIT, "MPI cannot gather %zu bytes from a rank", length);
     mpi_handle request = 0;
@@ -159,7 +157,7 @@ static ucs_status_t allgather(ferrule_bootstrap_session_t *session, void *all, s
 static ucs_status_t barrier(ferrule_bootstrap_session_t *session)
 {
     if (says(mpi.finalized))
-        return too_late();
+        return fail_finalized();
     mpi_handle request = 0;
     return finish(session, mpi.ibarrier((mpi_handle)session->state, &request), &request);
 }

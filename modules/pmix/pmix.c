@@ -17,8 +17,8 @@ static const ferrule_host_t *ferrule;
 /* PMIx's store belongs to the process and forgets nothing, so no key is ever used twice. */
 static atomic_ullong rounds;
 
-/* The process that has stay_until_exit()'s reference, which a forked child must not give back. */
-static _Atomic pid_t resident;
+/* The process that holds stay_connected()'s reference, which a forked child must not release. */
+static _Atomic pid_t connected_pid;
 
 typedef struct {
     atomic_bool over;
@@ -124,24 +124,24 @@ static void leave(ferrule_bootstrap_session_t *session)
     free(session->state);
 }
 
-static void move_out(void)
+static void finalize_at_exit(void)
 {
-    if (resident == getpid())
+    if (connected_pid == getpid())
         PMIx_Finalize(NULL, 0);
 }
 
 /*
- * A rank that hangs up on the launcher breaks any fence that the others have begun, even if it
- * calls again at once. So the connection outlasts the job, for the next one or for MPI. A job that
+ * A rank that disconnects from the launcher breaks any fence that the others have begun, even if it
+ * reconnects at once. So the connection outlasts the job, for the next one or for MPI. A job that
  * is never destroyed keeps its own reference, and the launcher still sees an unclean end.
  */
-static void stay_until_exit(void)
+static void stay_connected(void)
 {
     pid_t nobody = 0;
     pmix_proc_t unused;
-    if (atomic_compare_exchange_strong(&resident, &nobody, getpid()) &&
-        (atexit(move_out) != 0 || PMIx_Init(&unused, NULL, 0) != PMIX_SUCCESS))
-        resident = -1;
+    if (atomic_compare_exchange_strong(&connected_pid, &nobody, getpid()) &&
+        (atexit(finalize_at_exit) != 0 || PMIx_Init(&unused, NULL, 0) != PMIX_SUCCESS))
+        connected_pid = -1;
 }
 
 static ucs_status_t join(ferrule_bootstrap_session_t *session)
@@ -158,7 +158,7 @@ static ucs_status_t join(ferrule_bootstrap_session_t *session)
         free(everyone);
         return fail("reach the launcher", result);
     }
-    stay_until_exit();
+    stay_connected();
     session->rank = everyone->rank;
     everyone->rank = PMIX_RANK_WILDCARD;
 

@@ -9,7 +9,7 @@
     (UCP_FEATURE_TAG | UCP_FEATURE_RMA | UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64 | \
      UCP_FEATURE_WAKEUP | UCP_FEATURE_STREAM | UCP_FEATURE_AM)
 
-/* These may be asked for, as clients do on the off chance. Their own calls then refuse. */
+/* Accepted, since clients request them in case they exist. The calls that need them then fail. */
 #define HARDWARE_FEATURES (UCP_FEATURE_EXPORTED_MEMH | UCP_FEATURE_DEVICE)
 
 #define LARGEST_REQUEST (16 * FR_MIB)
@@ -19,16 +19,16 @@ static ucs_status_t check_version(unsigned major, unsigned minor, uint64_t featu
     uint64_t unknown = features & ~(uint64_t)(SUPPORTED_FEATURES | HARDWARE_FEATURES);
     if (major == UCP_API_MAJOR && !unknown)
         return UCS_OK;
-    char wish[64] = "";
+    char detail[64] = "";
     if (major == UCP_API_MAJOR)
-        snprintf(wish, sizeof wish, " and asks for unknown features (0x%" PRIx64 ")", unknown);
+        snprintf(detail, sizeof detail, " and asks for unknown features (0x%" PRIx64 ")", unknown);
     return fr_fail(UCS_ERR_UNSUPPORTED,
                    "the program was built for UCP %u.%u%s, but %s (Ferrule %s) offers UCP %d.%d",
-                   major, minor, wish, ferrule_library_path(), ferrule_version(), UCP_API_MAJOR,
+                   major, minor, detail, ferrule_library_path(), ferrule_version(), UCP_API_MAJOR,
                    UCP_API_MINOR);
 }
 
-static ucs_status_t survey(fr_context *context, const ucp_config_t *config)
+static ucs_status_t open_resources(fr_context *context, const ucp_config_t *config)
 {
     ucs_status_t status = config ? fr_settings_copy(&context->settings, &config->settings)
                                  : fr_settings_read(&context->settings, NULL, NULL);
@@ -43,7 +43,7 @@ static ucs_status_t survey(fr_context *context, const ucp_config_t *config)
     return status;
 }
 
-static void end_survey(fr_context *context)
+static void close_resources(fr_context *context)
 {
     fr_memory_fini(&context->memory);
     fr_resources_fini(&context->resources);
@@ -86,11 +86,11 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     fr_context *context = calloc(1, sizeof *context);
     if (!context)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a context");
-    status = survey(context, config);
+    status = open_resources(context, config);
     if (status == UCS_OK) {
         status = fr_resources_check(&context->resources, &context->settings);
         if (status != UCS_OK)
-            end_survey(context);
+            close_resources(context);
     }
     if (status != UCS_OK) {
         free(context);
@@ -110,12 +110,12 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
 void fr_call_release_context(fr_context *context)
 {
     if (--context->holders == 0) {
-        end_survey(context);
+        close_resources(context);
         free(context);
     }
 }
 
-/* In a forked child, tidying up would take the shared regions from under the parent. */
+/* Does nothing in a forked child, where it would release regions that the parent still shares. */
 void ucp_cleanup(ucp_context_h context)
 {
     if (!context || context->generation != fr_fork_generation)
@@ -146,11 +146,11 @@ ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_vis
 {
     FR_REQUIRE(visit, "ferrule_list_devices needs a visitor");
     fr_context context;
-    ucs_status_t status = survey(&context, config);
+    ucs_status_t status = open_resources(&context, config);
     if (status == UCS_OK) {
         fr_resources_list(&context.resources, visit, arg);
         fr_memory_list_devices(&context.memory, visit, arg);
-        end_survey(&context);
+        close_resources(&context);
     }
     return status;
 }

@@ -30,7 +30,7 @@ static ucp_request_param_t with_request(ucp_datatype_t datatype, void *request, 
 }
 
 /* For operations whose completion only a flush will show. */
-static ucs_status_t let_run(ucs_status_ptr_t result)
+static ucs_status_t detach_request(ucs_status_ptr_t result)
 {
     ucp_request_free(result);
     return UCS_PTR_STATUS(result);
@@ -193,7 +193,7 @@ ucs_status_ptr_t ucp_put_nb(ucp_ep_h ep, const void *buffer, size_t length, uint
 ucs_status_t ucp_put_nbi(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
                          ucp_rkey_h rkey)
 {
-    return let_run(ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
+    return detach_request(ucp_put_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
 ucs_status_t ucp_put(ucp_ep_h ep, const void *buffer, size_t length, uint64_t remote_addr,
@@ -214,7 +214,7 @@ ucs_status_ptr_t ucp_get_nb(ucp_ep_h ep, void *buffer, size_t length, uint64_t r
 ucs_status_t ucp_get_nbi(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
                          ucp_rkey_h rkey)
 {
-    return let_run(ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
+    return detach_request(ucp_get_nbx(ep, buffer, length, remote_addr, rkey, &no_param));
 }
 
 ucs_status_t ucp_get(ucp_ep_h ep, void *buffer, size_t length, uint64_t remote_addr,
@@ -235,12 +235,12 @@ ucs_status_t ucp_atomic_post(ucp_ep_h ep, ucp_atomic_post_op_t opcode, uint64_t 
     FR_REQUIRE((unsigned)opcode < fr_count_of(operations), "there is no atomic operation %d",
                opcode);
     ucp_request_param_t param = *WITH_CALLBACK(ucp_dt_make_contig(op_size), NULL, 0);
-    ucs_status_t status =
-        let_run(ucp_atomic_op_nbx(ep, operations[opcode], &value, 1, remote_addr, rkey, &param));
+    ucs_status_t status = detach_request(
+        ucp_atomic_op_nbx(ep, operations[opcode], &value, 1, remote_addr, rkey, &param));
     return status == UCS_INPROGRESS ? UCS_OK : status;
 }
 
-/* The two lists of operations are in the same order. */
+/* ucp_atomic_fetch_op_t and ucp_atomic_op_t list the operations in the same order. */
 ucs_status_ptr_t ucp_atomic_fetch_nb(ucp_ep_h ep, ucp_atomic_fetch_op_t opcode, uint64_t value,
                                      void *result, size_t op_size, uint64_t remote_addr,
                                      ucp_rkey_h rkey, ucp_send_callback_t cb)

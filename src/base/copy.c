@@ -9,8 +9,9 @@
 
 /*
  * `rep movsb` is slow to start, and on AMD's Zen it runs at a twentieth of its speed if the target
- * lies just past the source, modulo a page; as when malloc's memory is filled from the start of a
- * page. So those copies, and short ones, are cut into pieces that go by vectors.
+ * lies just past the source, modulo a page, as when a malloc'd buffer is filled from a page-aligned
+ * one. Those copies, and short ones, are cut into pieces that memmove does with vector
+ * instructions.
  */
 FR_NOINLINE void fr_copy_long(void *to, const void *from, size_t length)
 {

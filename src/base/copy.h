@@ -1,4 +1,4 @@
-/* memcpy for the application's data: without a call if it is short, and with no slow alignments. */
+/* memcpy for the application's data: inline if it is short, and avoiding slow alignments. */
 #ifndef FR_BASE_COPY_H
 #define FR_BASE_COPY_H
 
@@ -9,9 +9,10 @@
 /* The most that is copied without a call. A path with no calls needs to save no registers. */
 #define FR_SHORT ((size_t)32)
 
-/* Moves between `width` and twice `width` bytes. Both ends are loaded before either is stored. */
+/* Copies the first and last `width` bytes. Both are loaded first, so the buffers may overlap. */
 FR_INLINE void fr_copy_ends(char *to, const char *from, size_t length, size_t width)
 {
+    fr_assert(width <= length && length <= 2 * width);
     char first[FR_SHORT], last[FR_SHORT];
     memcpy(first, from, width);
     memcpy(last, from + length - width, width);

@@ -21,7 +21,7 @@ static _Atomic uint64_t owned[TRACKED / 64];
 static atomic_int words_used;
 
 enum {
-    RESERVE = 2 /* a socket, and the shared memory that comes by it */
+    RESERVE = 2 /* an accepted socket, and the memfd that the peer passes over it */
 };
 
 static struct reserve {

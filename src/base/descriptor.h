@@ -12,7 +12,7 @@
 /* Grows in each forked child. An object made in an earlier generation belongs to an ancestor. */
 extern unsigned fr_fork_generation __attribute__((visibility("hidden")));
 
-/* Must come before anything that a forked child should not inherit. Harmless to repeat. */
+/* Installs the fork handler, once. Call it before making anything that a child must not inherit. */
 void fr_fd_watch_forks(void);
 
 /* Registers a new descriptor and returns it. Passes a failure through, with its errno. */
@@ -26,9 +26,9 @@ bool fr_fd_is_scarce(int fd);
 
 /*
  * A peer's sends can complete before its connection is accepted, so a worker must be able to accept
- * even when the process has run out. For that, the process's workers keep two descriptors between
- * them. Spending closes one, and says whether there was one. Refilling says whether both are back.
- * Neither changes errno.
+ * even when the process is out of descriptors. For that, the process's workers share two spare
+ * ones. Spending closes one, and says whether there was one. Refilling says whether both are open
+ * again. Neither changes errno.
  */
 void fr_fd_hold_reserve(void);
 void fr_fd_release_reserve(void);

@@ -12,8 +12,8 @@ struct fr_footprint {
     char *variables[]; /* the C library never frees these strings, even when they are unset */
 };
 
-/* A record taken while another is out would capture the changes that are about to be undone. */
-static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+/* Held from take to restore. A second snapshot would capture the changes about to be undone. */
+static pthread_mutex_t snapshot_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static size_t count_variables(void)
 {
@@ -25,15 +25,15 @@ static size_t count_variables(void)
 
 fr_footprint *fr_footprint_take(void)
 {
-    pthread_mutex_lock(&turn);
+    pthread_mutex_lock(&snapshot_lock);
     fr_signals signals;
     fr_signals_record(&signals);
 
-    /* Nothing tells a library's change to the environment from another thread's. */
+    /* With other threads, a library's change to the environment cannot be told from theirs. */
     size_t count = signals.alone ? count_variables() : 0;
     fr_footprint *footprint = calloc(1, sizeof *footprint + count * sizeof(char *));
     if (!footprint) {
-        pthread_mutex_unlock(&turn);
+        pthread_mutex_unlock(&snapshot_lock);
         return NULL;
     }
     footprint->signals = signals;
@@ -43,7 +43,7 @@ fr_footprint *fr_footprint_take(void)
     return footprint;
 }
 
-static bool holds(char *const *variables, size_t count, const char *variable)
+static bool contains(char *const *variables, size_t count, const char *variable)
 {
     for (size_t i = 0; i < count; i++) {
         if (variables[i] == variable)
@@ -70,13 +70,13 @@ static void restore_environment(const fr_footprint *footprint)
     }
     size_t kept = 0;
     for (size_t i = 0; i < count; i++) {
-        if (holds(footprint->variables, wanted, environ[i]))
+        if (contains(footprint->variables, wanted, environ[i]))
             environ[kept++] = environ[i];
     }
     if (environ)
         environ[kept] = NULL;
     for (size_t i = 0; i < wanted; i++) {
-        if (!holds(environ, kept, footprint->variables[i]))
+        if (!contains(environ, kept, footprint->variables[i]))
             putenv(footprint->variables[i]);
     }
 }
@@ -89,7 +89,7 @@ void fr_footprint_restore_after(fr_footprint *footprint, const char *module)
     if (footprint->signals.alone)
         restore_environment(footprint);
     free(footprint);
-    pthread_mutex_unlock(&turn);
+    pthread_mutex_unlock(&snapshot_lock);
 }
 
 void fr_footprint_restore(fr_footprint *footprint)

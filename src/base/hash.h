@@ -29,7 +29,7 @@ static inline uint64_t fr_checksum(const void *data, size_t length)
 typedef struct {
     fr_list *chains;
     size_t size;
-    unsigned counter_shift; /* where in a key the field lies that counts up */
+    unsigned counter_shift; /* the lowest bit of the part of a key that counts up, as tags do */
 } fr_hash;
 
 /* Replaces the chains by enough empty ones for `entries`. Without memory, changes nothing. */
@@ -37,7 +37,7 @@ bool fr_hash_reset(fr_hash *hash, size_t entries);
 
 void fr_hash_fini(fr_hash *hash);
 
-/* Only while the table is empty. Two successive keys show where a counter is, if there is one. */
+/* Guesses from two successive keys where a counter is in them. The table must be empty. */
 static inline void fr_hash_find_counter(fr_hash *hash, uint64_t key, uint64_t next_key)
 {
     hash->counter_shift = key == next_key ? 0 : (unsigned)__builtin_ctzll(key ^ next_key);
@@ -50,6 +50,7 @@ static inline void fr_hash_find_counter(fr_hash *hash, uint64_t key, uint64_t ne
  */
 static inline fr_list *fr_hash_chain(const fr_hash *hash, uint64_t key)
 {
+    fr_assert(hash->size > 0);
     uint64_t last = hash->size - 1, count = key >> hash->counter_shift & last;
     return &hash->chains[(fr_mix(key ^ count << hash->counter_shift) + count) & last];
 }

@@ -45,6 +45,7 @@ void *fr_id_find(const fr_id_table *table, uint64_t id)
 
 void fr_id_remove(fr_id_table *table, uint64_t id)
 {
+    fr_assert(fr_id_find(table, id));
     struct fr_id_slot *slot = &table->slots[(uint32_t)id];
     slot->object = NULL;
     slot->generation = slot->generation == UINT32_MAX ? 1 : slot->generation + 1;

@@ -1,7 +1,7 @@
 /*
- * Names for objects that a peer refers to, so that no pointer travels on the wire.
+ * Ids for objects that a peer refers to, so that no pointer travels on the wire.
  *
- * An id holds a slot and that slot's generation: a late or invented one finds nothing.
+ * An id holds a slot's index and generation, so a stale or forged one finds nothing.
  */
 #ifndef FR_BASE_ID_TABLE_H
 #define FR_BASE_ID_TABLE_H

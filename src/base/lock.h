@@ -1,7 +1,7 @@
 /*
  * A recursive lock for short critical sections that may call back into the library.
  *
- * Releasing it is a plain store. The price is that waiters poll: they spin, yield, then nap.
+ * Releasing it is a plain store. The price is that waiters poll: they spin, yield, then sleep.
  */
 #ifndef FR_BASE_LOCK_H
 #define FR_BASE_LOCK_H
@@ -15,9 +15,9 @@
 /* All zeros is an unlocked lock. */
 typedef struct {
     atomic_uintptr_t owner;
-    unsigned depth; /* entries beyond the first */
+    unsigned depth; /* recursive acquisitions, beyond the first */
     atomic_uint waiters;
-    atomic_uint starving; /* those of them that have given up spinning */
+    atomic_uint starving; /* the waiters that have given up spinning */
 } fr_lock;
 
 /* Never zero. */
@@ -46,6 +46,7 @@ static inline void fr_lock_acquire(fr_lock *lock)
 
 static inline void fr_lock_release(fr_lock *lock)
 {
+    fr_assert(atomic_load_explicit(&lock->owner, memory_order_relaxed) == fr_thread_id());
     if (lock->depth)
         lock->depth--;
     else
@@ -60,8 +61,8 @@ static inline bool fr_lock_contended(const fr_lock *lock)
 void fr_lock_await_handover(fr_lock *lock);
 
 /*
- * A release by a thread that would retake the lock before anyone else. If it has nothing to do, it
- * lets any waiter in. Otherwise only a starving one, since a handover is slow.
+ * For a thread that polls, and so would retake the lock before any waiter saw it free. If `idle`,
+ * it waits until some waiter has the lock. Otherwise only if one is starving: a handover is slow.
  */
 static inline void fr_lock_release_fairly(fr_lock *lock, bool idle)
 {

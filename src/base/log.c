@@ -19,7 +19,7 @@ static atomic_int threshold = UCS_LOG_LEVEL_WARN;
 static pthread_mutex_t pattern_lock = PTHREAD_MUTEX_INITIALIZER;
 static char file_pattern[PATH_MAX];
 
-/* These are taken once, so that all the lines of a process go to one file. */
+/* For %t and %c. They are sampled once, so that all the lines of a process go to one file. */
 static time_t start_time;
 static int first_cpu;
 
@@ -91,7 +91,7 @@ static void expand_pattern(char path[PATH_MAX], const char *host)
     path[used] = '\0';
 }
 
-/* A closed pipe must not kill the program. The signal is held back, and taken if it was ours. */
+/* A closed pipe must not kill the program: SIGPIPE is blocked, and consumed if this raised it. */
 static void write_line(int fd, const char *line, size_t length)
 {
     sigset_t pipe_signal, saved, pending;

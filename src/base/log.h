@@ -6,10 +6,7 @@
 #include <stdbool.h>
 #include <ucs/config/types.h>
 
-/*
- * Sets the process-wide level and destination. An empty `file` means standard error; otherwise
- * %p and %h in it stand for the process id and the host name.
- */
+/* For the whole process. `file` is a value of UCX_LOG_FILE, which settings/table.c describes. */
 void fr_log_configure(ucs_log_level_t level, const char *file);
 
 bool fr_log_enabled(ucs_log_level_t level);

@@ -28,7 +28,7 @@ int fr_memfd_create(const char *name, size_t size)
     return fd;
 }
 
-/* Stricter about permission than /proc, but there when that is hidden. Linux 5.6. */
+/* Needs Linux 5.6 and more permission than /proc/PID/fd does, but works where that is hidden. */
 static int borrow_by_pidfd(pid_t owner, int number)
 {
     enum {
@@ -49,7 +49,7 @@ int fr_memfd_borrow(pid_t owner, int number)
     char path[48], target[sizeof ours - 1];
     snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)owner, number);
 
-    /* The number comes from a key, and merely opening a device or a pipe can have effects. */
+    /* The number comes from a peer's rkey, and merely opening a device or pipe can have effects. */
     if (readlink(path, target, sizeof target) != sizeof target)
         return borrow_by_pidfd(owner, number);
     if (memcmp(target, ours, sizeof target) != 0)

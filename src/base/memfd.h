@@ -9,11 +9,10 @@
 /* Returns a descriptor for zeroed memory whose size is sealed, or -1 with errno. */
 int fr_memfd_create(const char *name, size_t size);
 
-/* A descriptor for another process's memfd, got without its help; or -1. */
+/* Opens the memfd that is descriptor `number` in another process, without its help; or -1. */
 int fr_memfd_borrow(pid_t owner, int number);
 
-/* Whether a peer's descriptor is safe to map: a file that could shrink would raise SIGBUS. Sets
- * errno. */
+/* Whether a peer's memfd has `size` bytes and cannot shrink to cause SIGBUS. Sets errno. */
 bool fr_memfd_holds(int fd, size_t size);
 
 /* Maps the first `size` bytes, over what is at `fixed` if that is not null. Null on failure. */

@@ -78,8 +78,8 @@ static bool find_stamp(int fd, const ElfW(Phdr) * notes, char stamp[STAMP_SIZE])
     return false;
 }
 
-/* Null if the file is sound. dlopen() maps a cut file without complaint, and dies of SIGBUS. */
-static const char *examine(int fd, char stamp[STAMP_SIZE])
+/* Null, or what is wrong. dlopen() maps a truncated file without complaint, and dies of SIGBUS. */
+static const char *check_elf(int fd, char stamp[STAMP_SIZE])
 {
     ElfW(Ehdr) file;
     if (!read_at(fd, &file, sizeof file, 0) || memcmp(file.e_ident, ELFMAG, SELFMAG) != 0 ||
@@ -105,7 +105,7 @@ static bool check_stamp(const char *path, const char *interface, char *reason)
     if (fd < 0)
         return refuse(reason, "cannot open %s: %s", path, strerror(errno));
     char stamp[STAMP_SIZE] = "";
-    const char *fault = examine(fd, stamp);
+    const char *fault = check_elf(fd, stamp);
     close(fd);
     if (fault)
         return refuse(reason, "%s %s", path, fault);
@@ -115,7 +115,7 @@ static bool check_stamp(const char *path, const char *interface, char *reason)
 }
 
 /* A module's dependencies may have started threads or left callbacks, so nothing is unloaded. */
-static const void *enter(const char *path, char *reason)
+static const void *load_and_start(const char *path, char *reason)
 {
     void *handle = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     if (!handle) {
@@ -141,7 +141,7 @@ const void *fr_module_open(const char *path, const char *interface, char reason[
         refuse(reason, "no memory to load %s", file);
         return NULL;
     }
-    const void *table = enter(file, reason);
+    const void *table = load_and_start(file, reason);
     fr_footprint_restore_after(before, file);
     return table;
 }

@@ -1,4 +1,4 @@
-/* Loading modules, in such a way that a bad one costs only its own service. */
+/* Loading modules. A damaged or mismatched one is refused, and the rest of the library works on. */
 #ifndef FR_BASE_MODULE_H
 #define FR_BASE_MODULE_H
 
@@ -22,7 +22,7 @@ bool fr_module_locate(const char *name, const char *folder, char path[PATH_MAX],
  */
 const void *fr_module_open(const char *path, const char *interface, char reason[FR_REASON_SIZE]);
 
-/* Both of the above. */
+/* fr_module_locate(), then fr_module_open(). */
 const void *fr_module_load(const char *name, const char *folder, const char *interface,
                            char reason[FR_REASON_SIZE]);
 

@@ -1,4 +1,4 @@
-/* The stamps of Ferrule's own modules. Unlike a user's plug-in, each is tied to one release. */
+/* The ABI versions in Ferrule's own modules. Unlike a plug-in, each is tied to one release. */
 #ifndef FR_BASE_MODULE_STAMPS_H
 #define FR_BASE_MODULE_STAMPS_H
 

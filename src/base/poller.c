@@ -12,14 +12,14 @@ static fr_timer *timer_at(fr_list *node)
 }
 
 /* Setting a timerfd also clears its expiry count, so it never needs reading. */
-static void set_alarm(fr_poller *poller)
+static void arm_timerfd(fr_poller *poller)
 {
     uint64_t due = fr_list_empty(&poller->timers) ? 0 : timer_at(poller->timers.next)->due;
     struct itimerspec when = {.it_value = {(time_t)(due / FR_SECOND), (long)(due % FR_SECOND)}};
     timerfd_settime(poller->alarm.fd, TFD_TIMER_ABSTIME, &when, NULL);
 }
 
-static void alarm_rang(fr_watch *alarm, uint32_t events)
+static void run_timers(fr_watch *alarm, uint32_t events)
 {
     (void)events;
     fr_poller *poller = fr_container_of(alarm, fr_poller, alarm);
@@ -28,7 +28,7 @@ static void alarm_rang(fr_watch *alarm, uint32_t events)
         fr_timer *timer = fr_list_pop(&poller->timers, fr_timer, node);
         timer->expired(timer);
     }
-    set_alarm(poller);
+    arm_timerfd(poller);
 }
 
 void fr_timer_init(fr_timer *timer, void (*expired)(fr_timer *timer))
@@ -42,7 +42,7 @@ void fr_timer_stop(fr_poller *poller, fr_timer *timer)
     bool was_first = poller->timers.next == &timer->node;
     fr_list_detach(&timer->node);
     if (was_first)
-        set_alarm(poller);
+        arm_timerfd(poller);
 }
 
 void fr_timer_start(fr_poller *poller, fr_timer *timer, uint64_t delay)
@@ -50,12 +50,12 @@ void fr_timer_start(fr_poller *poller, fr_timer *timer, uint64_t delay)
     fr_timer_stop(poller, timer);
     timer->due = fr_time_after(delay);
 
-    fr_list *place = poller->timers.prev;
-    while (place != &poller->timers && timer_at(place)->due > timer->due)
-        place = place->prev;
-    fr_list_insert_after(place, &timer->node);
-    if (place == &poller->timers)
-        set_alarm(poller);
+    fr_list *before = poller->timers.prev;
+    while (before != &poller->timers && timer_at(before)->due > timer->due)
+        before = before->prev;
+    fr_list_insert_after(before, &timer->node);
+    if (before == &poller->timers)
+        arm_timerfd(poller);
 }
 
 void fr_backoff_start(fr_poller *poller, fr_backoff *backoff, uint64_t first,
@@ -87,7 +87,7 @@ bool fr_poller_watch(fr_poller *poller, fr_watch *watch, uint32_t events)
         return false;
     watch->events = events;
 
-    /* The batch being dispatched may still name a watch whose memory is about to go. */
+    /* The events being dispatched may still point at this watch, which may now be freed. */
     for (int i = 0; !events && i < poller->batch_size; i++) {
         if (poller->batch[i].data.ptr == watch)
             poller->batch[i].data.ptr = NULL;
@@ -127,7 +127,7 @@ ucs_status_t fr_poller_init(fr_poller *poller)
         return fr_system_failure("create an epoll descriptor");
 
     int fd = fr_fd_own(timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC));
-    poller->alarm = (fr_watch){.fd = fd, .ready = alarm_rang};
+    poller->alarm = (fr_watch){.fd = fd, .ready = run_timers};
     if (fd < 0 || !fr_poller_watch(poller, &poller->alarm, EPOLLIN)) {
         fr_poller_fini(poller);
         return fr_system_failure("create a timer");

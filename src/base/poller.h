@@ -13,8 +13,8 @@
 
 typedef struct fr_watch {
     int fd;
-    uint32_t events; /* zero while the poller does not know of it */
-    void (*ready)(struct fr_watch *watch, uint32_t events); /* null: only ends a sleep */
+    uint32_t events; /* zero while it is not in the epoll set */
+    void (*ready)(struct fr_watch *watch, uint32_t events); /* null: only wakes the worker */
 } fr_watch;
 
 typedef struct fr_timer {
@@ -40,7 +40,7 @@ bool fr_poller_watch(fr_poller *poller, fr_watch *watch, uint32_t events);
 /* Removes a watch and closes its descriptor, if it has one. */
 void fr_poller_close(fr_poller *poller, fr_watch *watch);
 
-/* Runs the callbacks of what is ready, waiting that long for something, and counts them. */
+/* Waits up to `milliseconds` for an event, runs the callbacks, and returns how many ran. */
 unsigned fr_poller_dispatch(fr_poller *poller, int milliseconds);
 
 void fr_timer_init(fr_timer *timer, void (*expired)(fr_timer *timer));
@@ -54,10 +54,10 @@ static inline bool fr_timer_running(const fr_timer *timer)
     return fr_list_linked(&timer->node);
 }
 
-/* A timer for looking at something that no event announces: soon at first, then less often. */
+/* A timer with exponential backoff, for polling a condition that raises no event. */
 typedef struct {
     fr_timer timer;
-    uint64_t period; /* that ended when it last fired */
+    uint64_t period; /* the latest delay */
 } fr_backoff;
 
 /* Has `expired` called after `first`. Costs no system call if it is due about then anyway. */

@@ -22,7 +22,7 @@ typedef struct {
 
 void fr_signals_record(fr_signals *before)
 {
-    /* A folder has two links, and one more for each folder in it. */
+    /* A directory's link count is two plus its subdirectories, here one for each thread. */
     struct stat threads;
     *before =
         (fr_signals){.alone = stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 3};
@@ -84,8 +84,8 @@ static bool leads_to_target(search *walk)
     return has_reached(walk, walk->target);
 }
 
-/* Called once by dl_iterate_phdr(), whose lock keeps the list of libraries still. */
-static int judge(struct dl_phdr_info *first, size_t size, void *arg)
+/* Positive if only suspects need the target. dl_iterate_phdr() calls it, for the loader's lock. */
+static int only_suspects_need(struct dl_phdr_info *first, size_t size, void *arg)
 {
     (void)first, (void)size;
     search *walk = arg;
@@ -107,7 +107,7 @@ static bool is_suspects_code(void *address, const char *const *suspects)
     Dl_info unused;
     search walk = {.suspects = suspects};
     return dladdr1(address, &unused, (void **)&walk.target, RTLD_DL_LINKMAP) &&
-           dl_iterate_phdr(judge, &walk) > 0;
+           dl_iterate_phdr(only_suspects_need, &walk) > 0;
 }
 
 void fr_signals_restore(const fr_signals *before, const char *const *suspects)

@@ -1,14 +1,11 @@
-/*
- * The words for each status. Programs match on them, so they are the ones that UCX gives. Both
- * libucp and libucs contain this file.
- */
+/* The same texts as UCX gives, since programs match on them. Built into libucp and libucs. */
 #include <ucs/type/status.h>
 
 #include <pthread.h>
 #include <stdio.h>
 
 /* Indexed by the negated status. */
-static const char *const error_words[] = {
+static const char *const error_texts[] = {
     [-UCS_ERR_NO_MESSAGE] = "No pending message",
     [-UCS_ERR_NO_RESOURCE] = "No resources are available to initiate the operation",
     [-UCS_ERR_IO_ERROR] = "Input/output error",
@@ -38,12 +35,12 @@ static const char *const error_words[] = {
 };
 
 /* A status is one byte, so every unknown value can have a string that no thread overwrites. */
-static char unknown_words[UINT8_MAX + 1][sizeof "Unknown error -128"];
+static char unknown_texts[UINT8_MAX + 1][sizeof "Unknown error -128"];
 
-static void write_unknown_words(void)
+static void write_unknown_texts(void)
 {
     for (int status = INT8_MIN; status <= INT8_MAX; status++)
-        snprintf(unknown_words[(uint8_t)status], sizeof *unknown_words, "Unknown error %d", status);
+        snprintf(unknown_texts[(uint8_t)status], sizeof *unknown_texts, "Unknown error %d", status);
 }
 
 const char *ucs_status_string(ucs_status_t status)
@@ -54,9 +51,9 @@ const char *ucs_status_string(ucs_status_t status)
         return "Success";
     if (status == UCS_INPROGRESS)
         return "Operation in progress";
-    if (status < 0 && -status < (int)ucs_static_array_size(error_words) && error_words[-status])
-        return error_words[-status];
+    if (status < 0 && -status < (int)ucs_static_array_size(error_texts) && error_texts[-status])
+        return error_texts[-status];
 
-    pthread_once(&once, write_unknown_words);
-    return unknown_words[(uint8_t)status];
+    pthread_once(&once, write_unknown_texts);
+    return unknown_texts[(uint8_t)status];
 }

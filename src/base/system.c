@@ -16,7 +16,7 @@
 #include "base/log.h"
 
 /* For sandboxes that forbid getrandom: the kernel gives every process sixteen random bytes. */
-static uint64_t improvise_random(void)
+static uint64_t fallback_random(void)
 {
     static atomic_uint_fast64_t calls;
     uint64_t seed = fr_checksum((const void *)getauxval(AT_RANDOM), 16);
@@ -27,7 +27,7 @@ uint64_t fr_random(void)
 {
     uint64_t value;
     if (getrandom(&value, sizeof value, GRND_NONBLOCK) != sizeof value)
-        value = improvise_random();
+        value = fallback_random();
     return value ? value : 1;
 }
 
@@ -52,7 +52,7 @@ uint64_t fr_network_identity(void)
     return fr_checksum(boot, strlen(boot)) ^ fr_mix(namespace.st_ino);
 }
 
-/* This requeues nobody. It only makes the kernel compare the word, which no sandbox forbids. */
+/* Requeues no waiter, but makes the kernel read the word. No sandbox forbids futex(). */
 bool fr_is_readable(const void *address)
 {
     uintptr_t word = (uintptr_t)address & ~(sizeof(uint32_t) - 1);

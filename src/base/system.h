@@ -18,7 +18,7 @@ bool fr_read_text(const char *path, char *text, size_t size);
 /* Whether the processor could read the byte at an address. It takes a system call. */
 bool fr_is_readable(const void *address);
 
-/* Whether an errno says that descriptors or memory ran out, which may pass. */
+/* Whether an errno says that descriptors or memory ran out, so that a later try may succeed. */
 bool fr_errno_is_shortage(int error);
 
 /* Whether a failed read or write of a socket is simply to be tried again. */

@@ -8,7 +8,7 @@
 /* Addresses are at most a few kilobytes. The limit only keeps nonsense from sizing a buffer. */
 #define LONGEST_ADDRESS (64 * FR_KIB)
 
-/* What each rank says after a step, so that none goes on to wait for one that has given up. */
+/* All-gathered after each step, so that no rank goes on to wait for one that has failed. */
 typedef struct {
     int32_t status;
     uint32_t address_length;
@@ -84,7 +84,7 @@ static ucs_status_t close_all(fr_job *job, ucp_ep_h *endpoints, uint32_t flags)
 {
     const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS, .flags = flags};
     for (unsigned rank = 0; rank < job->session.ranks; rank++) {
-        if (endpoints[rank]) /* the entry holds the request for a while */
+        if (endpoints[rank]) /* the entry holds the request until the loop below */
             endpoints[rank] = ucp_ep_close_nbx(endpoints[rank], &param);
     }
 
@@ -123,7 +123,7 @@ ucs_status_t ferrule_bootstrap_connect(ferrule_bootstrap_h job, ucp_worker_h wor
     if (!outcomes)
         return job->session.status = fr_fail(UCS_ERR_NO_MEMORY, "out of memory for addresses");
 
-    fr_job_serve(job, &worker, 1);
+    fr_job_set_workers(job, &worker, 1);
     ucp_address_t *own = NULL;
     size_t length = 0;
     status = ucp_worker_get_address(worker, &own, &length);
@@ -146,7 +146,7 @@ ucs_status_t ferrule_bootstrap_disconnect(ferrule_bootstrap_h job, ucp_worker_h 
                        "ferrule_bootstrap_disconnect was given a null pointer");
     /* In a job that has failed, nothing says that the other ranks will make progress. */
     ucs_status_t status = fr_job_check(job);
-    fr_job_serve(job, &worker, 1);
+    fr_job_set_workers(job, &worker, 1);
     ucs_status_t closed = close_all(job, endpoints, status == UCS_OK ? 0 : UCP_EP_CLOSE_FLAG_FORCE);
     if (status == UCS_OK)
         status = ferrule_bootstrap_barrier(job, &worker, 1);

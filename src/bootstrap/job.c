@@ -9,26 +9,26 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 
-/* A method's look at its launcher costs a system call, so workers get many turns for each. */
-#define TURNS_PER_IDLE 256
+/* Each poll by a method costs a system call, so the workers are progressed many times for each. */
+#define PROGRESS_PER_IDLE 256
 
-/* A wait that has been quiet for so long is for a rank that is computing. */
+/* After so long without an event, another rank is probably computing: sleep between polls. */
 #define SPIN_TIME (20 * FR_MILLISECOND)
-#define NAP_TIME (200 * FR_MICROSECOND)
+#define SLEEP_TIME (200 * FR_MICROSECOND)
 
 static void idle(ferrule_bootstrap_session_t *session)
 {
     fr_job *job = fr_job_of(session);
-    bool drowsy = fr_now() - job->last_activity > SPIN_TIME;
+    bool quiet = fr_now() - job->last_activity > SPIN_TIME;
     unsigned events = 0;
-    for (unsigned turn = 0; turn < (drowsy ? 1 : TURNS_PER_IDLE); turn++) {
+    for (unsigned turn = 0; turn < (quiet ? 1 : PROGRESS_PER_IDLE); turn++) {
         for (size_t i = 0; i < job->worker_count; i++)
             events |= ucp_worker_progress(job->workers[i]);
     }
     if (events)
         job->last_activity = fr_now();
-    else if (drowsy)
-        nanosleep(&(struct timespec){.tv_nsec = NAP_TIME}, NULL);
+    else if (quiet)
+        nanosleep(&(struct timespec){.tv_nsec = SLEEP_TIME}, NULL);
     else
         sched_yield();
 }
@@ -38,14 +38,14 @@ static const char *setting(ferrule_bootstrap_session_t *session, const char *nam
     return fr_settings_text(&fr_job_of(session)->settings, name);
 }
 
-void fr_job_serve(fr_job *job, const ucp_worker_h *workers, size_t count)
+void fr_job_set_workers(fr_job *job, const ucp_worker_h *workers, size_t count)
 {
     job->workers = workers;
     job->worker_count = count;
     job->last_activity = fr_now();
 }
 
-/* A plug-in may fail in silence, so its failures get a line of Ferrule's too. */
+/* Stores a step's status in the session. A plug-in's failure is logged, in case it logged none. */
 static ucs_status_t record(fr_job *job, const char *step, ucs_status_t status)
 {
     if (status != UCS_OK && !UCS_STATUS_IS_ERR(status))
@@ -58,7 +58,7 @@ static ucs_status_t record(fr_job *job, const char *step, ucs_status_t status)
 
 static void leave(fr_job *job)
 {
-    fr_job_serve(job, NULL, 0);
+    fr_job_set_workers(job, NULL, 0);
     if (job->method->leave)
         job->method->leave(&job->session);
 }
@@ -76,7 +76,7 @@ static ucs_status_t join(fr_job *job)
                                              .timeout = job->settings.bootstrap_timeout,
                                              .setting = setting,
                                              .idle = idle};
-    fr_job_serve(job, NULL, 0);
+    fr_job_set_workers(job, NULL, 0);
     if (record(job, "join", job->method->join(session)) != UCS_OK)
         return session->status;
     if (session->rank >= session->ranks) {
@@ -178,7 +178,7 @@ ucs_status_t ferrule_bootstrap_barrier(ferrule_bootstrap_h job, const ucp_worker
             return fr_fail(UCS_ERR_INVALID_PARAM,
                            "ferrule_bootstrap_barrier was given a null worker");
     }
-    fr_job_serve(job, workers, count);
+    fr_job_set_workers(job, workers, count);
     return barrier(job);
 }
 
@@ -188,7 +188,7 @@ ucs_status_t ferrule_bootstrap_allgather(ferrule_bootstrap_h job, const void *mi
     ucs_status_t status = fr_job_check(job);
     if (status != UCS_OK)
         return status;
-    fr_job_serve(job, NULL, 0);
+    fr_job_set_workers(job, NULL, 0);
     if (length == 0)
         return barrier(job);
     if (!mine || !all || length > PTRDIFF_MAX / job->session.ranks)

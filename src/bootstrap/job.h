@@ -15,7 +15,7 @@ typedef struct ferrule_bootstrap {
     fr_settings settings;
     unsigned fork_generation;
 
-    /* The wait in hand. */
+    /* The workers to progress while the current collective waits. */
     const ucp_worker_h *workers;
     size_t worker_count;
     uint64_t last_activity;
@@ -32,8 +32,8 @@ ucs_status_t fr_job_choose_method(fr_job *job);
 /* Whether collective calls can be made. */
 ucs_status_t fr_job_check(const fr_job *job);
 
-/* Names the workers that the session's idle() serves, until the next call of this. */
-void fr_job_serve(fr_job *job, const ucp_worker_h *workers, size_t count);
+/* Sets the workers that the session's idle() progresses, until the next call of this. */
+void fr_job_set_workers(fr_job *job, const ucp_worker_h *workers, size_t count);
 
 /* An all-gather in place. If it fails, so has the job. */
 ucs_status_t fr_job_gather(fr_job *job, void *all, size_t length);

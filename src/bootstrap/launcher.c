@@ -27,8 +27,8 @@ typedef struct {
 } kind;
 
 /*
- * The order decides where the ancestors cannot. MPICH's launcher comes before Open MPI's because it
- * carries the whole environment, an outer launcher's included, to hosts where no ancestor has it.
+ * The order breaks ties between equal distances. MPICH's launcher comes before Open MPI's because
+ * it carries the whole environment, an outer launcher's too, to hosts where no ancestor has it.
  */
 static const kind kinds[] = {
     {{"RANK", "WORLD_SIZE"}, FR_SERVES_NOTHING, false},
@@ -135,7 +135,7 @@ static void measure_distances(int distances[KINDS])
     }
 }
 
-/* A rank's script may copy its place into RANK and WORLD_SIZE, and that starts no new job. */
+/* A rank's script may copy its rank and size to RANK and WORLD_SIZE, which starts no new job. */
 static bool restates(const fr_launcher *inner, const kind *outer)
 {
     int rank = number_in(outer->variables[RANK]), size = number_in(outer->variables[SIZE]);

@@ -8,7 +8,7 @@
 
 #include <stdbool.h>
 
-/* The protocol in which a launcher answers its ranks. */
+/* The process management interface that a launcher offers to its ranks. */
 typedef enum {
     FR_SERVES_NOTHING,
     FR_SERVES_PMIX,

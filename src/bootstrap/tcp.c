@@ -1,5 +1,4 @@
-/* The TCP method's settings, and its collectives: rank 0 hears every rank, then answers them all.
- */
+/* The TCP method's settings and collectives: rank 0 receives from all, then replies to all. */
 #include "bootstrap/tcp.h"
 
 #include <errno.h>
@@ -68,25 +67,25 @@ static ucs_status_t read_settings(fr_star *star)
 static void leave(ferrule_bootstrap_session_t *session)
 {
     fr_star *star = session->state;
-    for (unsigned i = 0; i < star->spoke_count; i++)
-        fr_fd_close(star->spokes[i].fd);
-    free(star->spokes);
-    free(star->watched);
+    for (unsigned i = 0; i < star->peer_count; i++)
+        fr_fd_close(star->peers[i].fd);
+    free(star->peers);
+    free(star->pollfds);
     free(star);
 }
 
-static ucs_status_t form(fr_star *star)
+static ucs_status_t connect_ranks(fr_star *star)
 {
     unsigned count = star->rank == 0 ? star->ranks : 1;
-    star->spokes = calloc(count, sizeof *star->spokes);
-    star->watched = calloc(count, sizeof *star->watched);
-    if (!star->spokes || !star->watched)
+    star->peers = calloc(count, sizeof *star->peers);
+    star->pollfds = calloc(count, sizeof *star->pollfds);
+    if (!star->peers || !star->pollfds)
         return fr_fail(UCS_ERR_NO_MEMORY, "out of memory for the ranks of a job");
-    for (; star->spoke_count < count; star->spoke_count++)
-        star->spokes[star->spoke_count].fd = -1;
+    for (; star->peer_count < count; star->peer_count++)
+        star->peers[star->peer_count].fd = -1;
     if (star->ranks == 1)
         return UCS_OK;
-    return star->rank == 0 ? fr_star_host(star) : fr_star_dial(star);
+    return star->rank == 0 ? fr_star_accept(star) : fr_star_dial(star);
 }
 
 static ucs_status_t join(ferrule_bootstrap_session_t *session)
@@ -97,7 +96,7 @@ static ucs_status_t join(ferrule_bootstrap_session_t *session)
     star->job = fr_job_of(session);
     ucs_status_t status = read_settings(star);
     if (status == UCS_OK)
-        status = form(star);
+        status = connect_ranks(star);
     if (status != UCS_OK) {
         leave(session);
         return status;
@@ -112,52 +111,52 @@ enum {
     CALL_TEXT = 64
 };
 
-static const char *describe(const fr_note *note, char text[CALL_TEXT])
+static const char *describe(const fr_star_header *header, char text[CALL_TEXT])
 {
-    if (note->kind != FR_NOTE_GATHER)
-        return note->kind == FR_NOTE_BARRIER ? "a barrier" : "an unknown call";
-    snprintf(text, CALL_TEXT, "an all-gather of %" PRIu64 " bytes", note->length);
+    if (header->kind != FR_STAR_GATHER)
+        return header->kind == FR_STAR_BARRIER ? "a barrier" : "an unknown call";
+    snprintf(text, CALL_TEXT, "an all-gather of %" PRIu64 " bytes", header->length);
     return text;
 }
 
 /* Gives UCS_INPROGRESS until the rank's whole message has come. */
-static ucs_status_t hear(fr_star *star, unsigned rank, const fr_note *own, char *all)
+static ucs_status_t receive_from(fr_star *star, unsigned rank, const fr_star_header *own, char *all)
 {
-    fr_spoke *spoke = &star->spokes[rank];
-    if (spoke->done == sizeof *own + own->length) /* it has no more to say until it is answered */
-        return fr_star_lose(star, rank, ECONNRESET);
+    fr_star_peer *peer = &star->peers[rank];
+    if (peer->done == sizeof *own + own->length) /* a rank sends no more until the reply */
+        return fr_star_lost(star, rank, ECONNRESET);
 
-    int error = fr_spoke_read(spoke->fd, &spoke->note, sizeof spoke->note, &spoke->done);
-    if (!error && (spoke->note.kind != own->kind || spoke->note.length != own->length)) {
+    int error = fr_star_read(peer->fd, &peer->header, sizeof peer->header, &peer->done);
+    if (!error && (peer->header.kind != own->kind || peer->header.length != own->length)) {
         char theirs[CALL_TEXT], ours[CALL_TEXT];
         return fr_star_fail(star, UCS_ERR_INVALID_PARAM, "rank %u is in %s, but rank 0 is in %s",
-                            rank, describe(&spoke->note, theirs), describe(own, ours));
+                            rank, describe(&peer->header, theirs), describe(own, ours));
     }
     if (!error && all) {
-        size_t done = spoke->done - sizeof *own;
-        error = fr_spoke_read(spoke->fd, all + rank * own->length, own->length, &done);
-        spoke->done = done + sizeof *own;
+        size_t done = peer->done - sizeof *own;
+        error = fr_star_read(peer->fd, all + rank * own->length, own->length, &done);
+        peer->done = done + sizeof *own;
     }
     if (error == EAGAIN)
         return UCS_INPROGRESS;
-    return error ? fr_star_lose(star, rank, error) : UCS_OK;
+    return error ? fr_star_lost(star, rank, error) : UCS_OK;
 }
 
-static ucs_status_t hear_all(fr_star *star, const fr_note *own, char *all)
+static ucs_status_t receive_all(fr_star *star, const fr_star_header *own, char *all)
 {
     for (unsigned rank = 0; rank < star->ranks; rank++) {
-        star->spokes[rank].done = 0;
-        star->watched[rank] = (struct pollfd){.fd = star->spokes[rank].fd, .events = POLLIN};
+        star->peers[rank].done = 0;
+        star->pollfds[rank] = (struct pollfd){.fd = star->peers[rank].fd, .events = POLLIN};
     }
     for (unsigned missing = star->ranks - 1; missing > 0;) {
-        int error = fr_star_wait(star, star->watched, star->ranks, FR_INF);
+        int error = fr_star_wait(star, star->pollfds, star->ranks, FR_INF);
         if (error)
             return fr_star_fail(star, fr_errno_status(error),
                                 "rank 0 cannot wait for the others: %s", fr_errno_text(error));
         for (unsigned rank = 1; rank < star->ranks; rank++) {
-            if (!star->watched[rank].revents)
+            if (!star->pollfds[rank].revents)
                 continue;
-            ucs_status_t status = hear(star, rank, own, all);
+            ucs_status_t status = receive_from(star, rank, own, all);
             if (UCS_STATUS_IS_ERR(status))
                 return status;
             missing -= status == UCS_OK;
@@ -166,24 +165,24 @@ static ucs_status_t hear_all(fr_star *star, const fr_note *own, char *all)
     return UCS_OK;
 }
 
-static ucs_status_t collect(fr_star *star, fr_note_kind kind, char *all, size_t length)
+static ucs_status_t collective(fr_star *star, fr_star_kind kind, char *all, size_t length)
 {
-    const fr_note note = fr_note_make(kind, length);
+    const fr_star_header header = fr_star_header_make(kind, length);
     if (star->rank != 0)
-        return fr_star_ask(star, &note, all ? all + star->rank * length : NULL, all,
-                           star->ranks * length);
-    ucs_status_t status = hear_all(star, &note, all);
-    return status == UCS_OK ? fr_star_answer(star, &note, all, star->ranks * length) : status;
+        return fr_star_request(star, &header, all ? all + star->rank * length : NULL, all,
+                               star->ranks * length);
+    ucs_status_t status = receive_all(star, &header, all);
+    return status == UCS_OK ? fr_star_reply(star, &header, all, star->ranks * length) : status;
 }
 
 static ucs_status_t allgather(ferrule_bootstrap_session_t *session, void *all, size_t length)
 {
-    return collect(session->state, FR_NOTE_GATHER, all, length);
+    return collective(session->state, FR_STAR_GATHER, all, length);
 }
 
 static ucs_status_t barrier(ferrule_bootstrap_session_t *session)
 {
-    return collect(session->state, FR_NOTE_BARRIER, NULL, 0);
+    return collective(session->state, FR_STAR_BARRIER, NULL, 0);
 }
 
 const ferrule_bootstrap_method_t fr_tcp_bootstrap = {sizeof fr_tcp_bootstrap, join, allgather,

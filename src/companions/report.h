@@ -11,7 +11,7 @@
  */
 void fr_report_prepare(void);
 
-/* Says what is missing and what to do about it, the first time that it is given `reported`. */
+/* Logs that `function` is unsupported and what to do about it, once for each `reported` flag. */
 void fr_report_refusal(const char *function, atomic_flag *reported);
 
 /* Exports a function that no public header declares. */

@@ -8,7 +8,7 @@
 FR_EXPORT void *void_class[5];
 FR_EXPORT void *ucs_config_array_string[8];
 
-/* The settings parser, where UCC starts and therefore stops */
+/* The settings parser, which UCC calls first, so that it gives up here */
 FR_REFUSE_STATUS(ucs_config_parser_fill_opts);
 FR_REFUSE_VOID(ucs_config_parser_print_opts);
 FR_REFUSE_VOID(ucs_config_parser_release_opts);

@@ -4,7 +4,7 @@
 FR_EXPORT ucs_status_t uct_query_components(void ***components, unsigned *count);
 FR_EXPORT void uct_release_component_list(void **components);
 
-/* Given an empty list Open MPI's btl/uct steps aside quietly; given an error it complains. */
+/* Given an empty list Open MPI's btl/uct disables itself quietly; given an error it complains. */
 ucs_status_t uct_query_components(void ***components, unsigned *count)
 {
     static void *none[1];

@@ -11,7 +11,7 @@ enum {
     DEVICE = FR_TLS_CUDA | FR_TLS_CUDA_IPC,
     EVERYTHING = FR_TLS_SELF | SAME_HOST | FR_TLS_TCP | FR_TLS_FABRIC | DEVICE,
 
-    /* UCX has several transports for shared memory and for RDMA. These bits follow FR_TLS_'s. */
+    /* UCX's several transports for shared memory and RDMA, in bits above the FR_TLS_ ones. */
     POSIX = 1 << 16,
     SYSV = 1 << 17,
     RC_VERBS = 1 << 18,
@@ -71,8 +71,7 @@ static bool is_negated(const char *list)
     return list[0] == '^';
 }
 
-/* A ^ at the start of the list excludes every name. Further on, it excludes the one that follows.
- */
+/* A ^ at the start of the list excludes every name; further on, only the name that follows. */
 static bool next_name(const char *whole, fr_text *rest, fr_text *name, bool *excluded)
 {
     *excluded = is_negated(whole);

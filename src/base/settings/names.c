@@ -84,6 +84,7 @@ static bool looks_like_typo(fr_text name)
 
 fr_name_kind fr_name_classify(fr_text name)
 {
+    fr_assert(!fr_setting_find(name));
     fr_text key = name;
     bool is_ucx = fr_text_skip(&key, "UCX_");
     if (is_ucx && fr_text_matches_any(ignored_names, key))
@@ -95,12 +96,12 @@ fr_name_kind fr_name_classify(fr_text name)
     return fr_text_matches_any(unrelated_names, name) ? FR_NAME_UNRELATED : FR_NAME_UNKNOWN;
 }
 
-void fr_name_warn_unknown(fr_text name, const char *place)
+void fr_name_warn_unknown(fr_text name, const char *origin)
 {
     suggestion best = nearest_in_table(name);
     for (fr_text list = fr_text_of(ignored_names), key; fr_text_next_item(&list, &key);)
         consider(&best, name, "UCX_", key);
-    fr_warn_once("unknown setting %.*s in %s; did you mean %s%.*s?", FR_TEXT_ARGS(name), place,
+    fr_warn_once("unknown setting %.*s in %s; did you mean %s%.*s?", FR_TEXT_ARGS(name), origin,
                  best.prefix, FR_TEXT_ARGS(best.key));
 }
 

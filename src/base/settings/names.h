@@ -16,8 +16,8 @@ fr_text fr_name_key(fr_text name);
 /* `name` is a full name that the table lacks. */
 fr_name_kind fr_name_classify(fr_text name);
 
-/* Warns that `name`, found in `place`, is unknown, and offers the nearest known one. */
-void fr_name_warn_unknown(fr_text name, const char *place);
+/* Warns that `name`, found in `origin`, is unknown, and offers the nearest known one. */
+void fr_name_warn_unknown(fr_text name, const char *origin);
 
 /* Logs a warning unless this process has logged the same one: settings are read many times. */
 void fr_warn_once(const char *format, ...) __attribute__((format(printf, 1, 2)));

@@ -8,21 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A warning that waits until the settings say where warnings go. */
-typedef struct remark {
-    struct remark *next;
+/* A warning, deferred until the log's own settings have been parsed. */
+typedef struct warning {
+    struct warning *next;
     char *name; /* an unknown name, or else null and `problem` says what is wrong */
     const char *problem;
-    char place[];
-} remark;
+    char origin[];
+} warning;
 
-/* What the sources have said so far. Only the last word on each setting gets parsed. */
+/* The values as text. Only the last assignment to each setting gets parsed. */
 typedef struct {
     char **texts;
-    char *places[FR_MAX_SETTINGS];
-    remark *remarks, **remarks_end;
+    char *origins[FR_MAX_SETTINGS];
+    warning *warnings, **warnings_end;
     bool out_of_memory;
-} gathering;
+} raw_settings;
 
 static size_t row_of(const fr_setting *setting)
 {
@@ -34,8 +34,7 @@ static const char *text_of(const fr_settings *settings, size_t row)
     return settings->texts[row] ? settings->texts[row] : fr_setting_table[row].default_text;
 }
 
-/* Copies a value without its quotes. An empty one yields null, which stands for the default. The
- * exception is an empty list of devices, which is how UCX is told to use none. */
+/* Unquotes and copies. Empty gives null, the default; but for devices it means none. */
 static bool copy_value(size_t row, fr_text value, char **text)
 {
     value = fr_text_unquote(value);
@@ -44,18 +43,18 @@ static bool copy_value(size_t row, fr_text value, char **text)
     return *text || is_default;
 }
 
-static ucs_status_t parse_row(fr_settings *settings, size_t row, const char *place)
+static ucs_status_t parse_row(fr_settings *settings, size_t row, const char *origin)
 {
     const fr_setting *setting = &fr_setting_table[row];
     const char *text = text_of(settings, row);
     if (fr_text_has_curly_quotes(fr_text_of(text)))
         return fr_fail(UCS_ERR_INVALID_PARAM,
                        "invalid value '%.200s' for %s in %s: " FR_CURLY_QUOTES, text, setting->name,
-                       place);
+                       origin);
     if (setting->type->parse(text, (char *)settings + setting->offset))
         return UCS_OK;
     return fr_fail(UCS_ERR_INVALID_PARAM, "invalid value '%.200s' for %s in %s: expected %s", text,
-                   setting->name, place, setting->type->allowed);
+                   setting->name, origin, setting->type->allowed);
 }
 
 static ucs_status_t no_memory(void)
@@ -63,72 +62,72 @@ static ucs_status_t no_memory(void)
     return fr_fail(UCS_ERR_NO_MEMORY, "out of memory for the settings");
 }
 
-static bool add_remark(gathering *gathered, const fr_assignment *assignment)
+static bool defer_warning(raw_settings *raw, const fr_assignment *assignment)
 {
-    size_t place_size = strlen(assignment->place) + 1;
-    remark *added = calloc(1, sizeof *added + place_size + assignment->name.length + 1);
+    size_t origin_size = strlen(assignment->origin) + 1;
+    warning *added = calloc(1, sizeof *added + origin_size + assignment->name.length + 1);
     if (!added)
         return false;
-    memcpy(added->place, assignment->place, place_size);
+    memcpy(added->origin, assignment->origin, origin_size);
     added->problem = assignment->problem;
     if (!added->problem)
         added->name =
-            memcpy(added->place + place_size, assignment->name.at, assignment->name.length);
-    *gathered->remarks_end = added;
-    gathered->remarks_end = &added->next;
+            memcpy(added->origin + origin_size, assignment->name.at, assignment->name.length);
+    *raw->warnings_end = added;
+    raw->warnings_end = &added->next;
     return true;
 }
 
-static bool keep_value(gathering *gathered, size_t row, const fr_assignment *assignment)
+static bool keep_value(raw_settings *raw, size_t row, const fr_assignment *assignment)
 {
-    free(gathered->texts[row]);
-    free(gathered->places[row]);
-    gathered->places[row] = strdup(assignment->place);
-    return copy_value(row, assignment->value, &gathered->texts[row]) && gathered->places[row];
+    free(raw->texts[row]);
+    free(raw->origins[row]);
+    raw->origins[row] = strdup(assignment->origin);
+    return copy_value(row, assignment->value, &raw->texts[row]) && raw->origins[row];
 }
 
-static void gather(const fr_assignment *assignment, void *arg)
+static void collect(const fr_assignment *assignment, void *arg)
 {
-    gathering *gathered = arg;
+    raw_settings *raw = arg;
     const fr_setting *setting = assignment->problem ? NULL : fr_setting_find(assignment->name);
     if (setting)
-        gathered->out_of_memory |= !keep_value(gathered, row_of(setting), assignment);
+        raw->out_of_memory |= !keep_value(raw, row_of(setting), assignment);
     else if (assignment->problem || fr_name_classify(assignment->name) == FR_NAME_UNKNOWN)
-        gathered->out_of_memory |= !add_remark(gathered, assignment);
+        raw->out_of_memory |= !defer_warning(raw, assignment);
 }
 
-static void release_gathering(gathering *gathered)
+static void release_raw(raw_settings *raw)
 {
     for (size_t row = 0; row < fr_setting_count; row++)
-        free(gathered->places[row]);
-    for (remark *at = gathered->remarks, *next; at; at = next) {
+        free(raw->origins[row]);
+    for (warning *at = raw->warnings, *next; at; at = next) {
         next = at->next;
         free(at);
     }
 }
 
 /* Goes on after an error, so that one run shows every malformed value. */
-static bool parse_rows(fr_settings *settings, const gathering *gathered, size_t first, size_t end)
+static bool parse_rows(fr_settings *settings, const raw_settings *raw, size_t first, size_t end)
 {
     bool valid = true;
     for (size_t row = first; row < end; row++)
-        valid &= parse_row(settings, row, gathered->places[row]) == UCS_OK;
+        valid &= parse_row(settings, row, raw->origins[row]) == UCS_OK;
     return valid;
 }
 
-static ucs_status_t interpret(fr_settings *settings, const gathering *gathered)
+static ucs_status_t interpret(fr_settings *settings, const raw_settings *raw)
 {
-    if (!parse_rows(settings, gathered, 0, FR_REPORTING_SETTINGS))
+    if (!parse_rows(settings, raw, 0, FR_REPORTING_SETTINGS))
         return UCS_ERR_INVALID_PARAM;
     fr_log_configure(settings->log_level, settings->log_file);
 
-    for (const remark *at = gathered->remarks; at; at = at->next) {
+    for (const warning *at = raw->warnings; at; at = at->next) {
         if (at->problem)
-            fr_warn_once("ignoring %s: %s", at->place, at->problem);
+            fr_warn_once("ignoring %s: %s", at->origin, at->problem);
         else if (settings->warn_unused)
-            fr_name_warn_unknown(fr_text_of(at->name), at->place);
+            fr_name_warn_unknown(fr_text_of(at->name), at->origin);
     }
-    return parse_rows(settings, gathered, FR_REPORTING_SETTINGS, fr_setting_count)
+    return parse_rows(settings, raw, FR_REPORTING_SETTINGS, fr_setting_count)
                ? UCS_OK
                : UCS_ERR_INVALID_PARAM;
 }
@@ -136,11 +135,11 @@ static ucs_status_t interpret(fr_settings *settings, const gathering *gathered)
 ucs_status_t fr_settings_read(fr_settings *settings, const char *prefix, const char *filename)
 {
     *settings = (fr_settings){0};
-    gathering gathered = {.texts = settings->texts, .remarks_end = &gathered.remarks};
-    fr_sources_visit(prefix, filename, gather, &gathered);
+    raw_settings raw = {.texts = settings->texts, .warnings_end = &raw.warnings};
+    fr_sources_visit(prefix, filename, collect, &raw);
 
-    ucs_status_t status = gathered.out_of_memory ? no_memory() : interpret(settings, &gathered);
-    release_gathering(&gathered);
+    ucs_status_t status = raw.out_of_memory ? no_memory() : interpret(settings, &raw);
+    release_raw(&raw);
     if (status != UCS_OK)
         fr_settings_release(settings);
     return status;

@@ -8,7 +8,7 @@
 #include <ucs/config/types.h>
 #include <ucs/type/status.h>
 
-/* What UCX_TLS can allow. */
+/* The transports that UCX_TLS can allow. */
 enum {
     FR_TLS_SELF = 1 << 0,
     FR_TLS_SHM = 1 << 1,

@@ -23,9 +23,9 @@ typedef struct {
     void *arg;
 } reader;
 
-static void report(const reader *to, const char *place, const char *problem)
+static void report(const reader *to, const char *origin, const char *problem)
 {
-    to->visit(&(fr_assignment){.place = place, .problem = problem}, to->arg);
+    to->visit(&(fr_assignment){.origin = origin, .problem = problem}, to->arg);
 }
 
 /* A comment starts a line or follows white space, outside quotes. */
@@ -46,7 +46,7 @@ static fr_text strip_comment(fr_text line)
 }
 
 /* `applies` says whether the conditions of the current section hold on this machine. */
-static void read_line(const reader *to, fr_text line, const char *place, bool *applies)
+static void read_line(const reader *to, fr_text line, const char *origin, bool *applies)
 {
     if (line.at[0] == '[') {
         *applies = true;
@@ -61,13 +61,13 @@ static void read_line(const reader *to, fr_text line, const char *place, bool *a
 
     bool matches;
     if (!assigns || name.length == 0) {
-        report(to, place, "expected NAME=value, a [section] or a comment");
+        report(to, origin, "expected NAME=value, a [section] or a comment");
     } else if (fr_machine_test(name, fr_text_unquote(value), &matches)) {
         *applies &= matches;
         if (fr_text_has_curly_quotes(value))
-            report(to, place, FR_CURLY_QUOTES);
+            report(to, origin, FR_CURLY_QUOTES);
     } else if (*applies) {
-        to->visit(&(fr_assignment){fr_text_unquote(name), value, place, NULL}, to->arg);
+        to->visit(&(fr_assignment){fr_text_unquote(name), value, origin, NULL}, to->arg);
     }
 }
 
@@ -93,9 +93,9 @@ static void read_lines(const reader *to, fr_text text, const char *path)
         fr_text line = strip_comment(take_line(&text));
         if (line.length == 0)
             continue;
-        char place[PATH_MAX + 32];
-        snprintf(place, sizeof place, "%s line %u", path, number);
-        read_line(to, line, place, &applies);
+        char origin[PATH_MAX + 32];
+        snprintf(origin, sizeof origin, "%s line %u", path, number);
+        read_line(to, line, origin, &applies);
     }
 }
 
@@ -160,8 +160,8 @@ static void read_installation_folder(const reader *to)
 }
 
 /*
- * Visits the variables named `prefix`, an underscore and a setting, or with a null prefix just a
- * setting. A name in capitals beats the same one in other letters, which is never taken for a typo.
+ * Visits the variables named PREFIX_SETTING, or just SETTING if `prefix` is null: those that start
+ * with a capital, or else the rest. The rest count only if they name a setting, so get no warning.
  */
 static void read_environment(const reader *to, const char *prefix, bool capitals)
 {

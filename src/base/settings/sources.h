@@ -4,16 +4,16 @@
 
 #include "base/settings/text.h"
 
-/* Something that a source says. It lasts until the visitor returns. */
+/* One line or variable of a source. It lasts until the visitor returns. */
 typedef struct {
     fr_text name, value;
-    const char *place;   /* "the environment", or a file and a line */
-    const char *problem; /* if set, this is no assignment but the reason why `place` was skipped */
+    const char *origin;  /* "the environment", or a file and a line */
+    const char *problem; /* if set, this is no assignment but the reason why `origin` was skipped */
 } fr_assignment;
 
 typedef void (*fr_assignment_visitor)(const fr_assignment *assignment, void *arg);
 
-/* Visits every source, the weakest first. `prefix` and `filename` may be null. */
+/* Visits every source, lowest precedence first. `prefix` and `filename` may be null. */
 void fr_sources_visit(const char *prefix, const char *filename, fr_assignment_visitor visit,
                       void *arg);
 

@@ -13,7 +13,7 @@ typedef struct {
     const char *explanation;
 } fr_setting;
 
-/* The table opens with the rows that say how to report trouble with the others. */
+/* The first rows configure logging. They are parsed first, to report errors in the others. */
 enum {
     FR_REPORTING_SETTINGS = 3
 };

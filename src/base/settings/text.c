@@ -11,8 +11,7 @@ enum {
     PATTERN_SIZE = 512
 };
 
-/* The C library folds case by the program's locale, and in Turkish "I" is not the capital of "i".
- */
+/* Not tolower(), which goes by the locale: in Turkish, "I" is not the capital of "i". */
 static char lower(char c)
 {
     return (char)(c >= 'A' && c <= 'Z' ? c | 0x20 : c);
@@ -124,7 +123,7 @@ bool fr_text_take_digits(fr_text *text, double *value)
 }
 
 /* Writes as much of the text as fits, in lower case, with a backslash before any of `escaped`. */
-static const char *spell(fr_text text, const char *escaped, char out[PATTERN_SIZE])
+static const char *to_lower_string(fr_text text, const char *escaped, char out[PATTERN_SIZE])
 {
     size_t used = 0;
     for (size_t i = 0; i < text.length && used + 2 < PATTERN_SIZE; i++) {
@@ -140,7 +139,7 @@ static const char *spell(fr_text text, const char *escaped, char out[PATTERN_SIZ
 bool fr_text_matches(fr_text pattern, fr_text text)
 {
     char glob[PATTERN_SIZE], name[PATTERN_SIZE];
-    return fnmatch(spell(pattern, "[\\", glob), spell(text, "", name), 0) == 0;
+    return fnmatch(to_lower_string(pattern, "[\\", glob), to_lower_string(text, "", name), 0) == 0;
 }
 
 bool fr_text_matches_any(const char *patterns, fr_text text)

@@ -22,7 +22,7 @@ fr_text fr_text_trim(fr_text text);
 /* Drops surrounding white space, then a pair of quotes and the white space inside them. */
 fr_text fr_text_unquote(fr_text text);
 
-/* Text pasted from a document has them. An absolute path may really hold any character. */
+/* Text pasted from a document has them. False for an absolute path, which may hold anything. */
 bool fr_text_has_curly_quotes(fr_text text);
 #define FR_CURLY_QUOTES "it has curly quotes; use straight ones or none"
 

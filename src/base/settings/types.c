@@ -72,8 +72,7 @@ static bool take_port(fr_text *text, double *port)
     return fr_text_take_digits(text, port);
 }
 
-/* UCX takes any text with a number at its start, and another after its first dash, if it has one.
- */
+/* UCX takes any text that starts with a number, and has another after its first dash, if any. */
 static bool parse_ports(const char *text, void *field)
 {
     fr_text first, last;

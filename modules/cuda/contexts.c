@@ -1,4 +1,4 @@
-#include "lanes.h"
+#include "contexts.h"
 
 #include <stdlib.h>
 
@@ -8,12 +8,12 @@
 #define EXTRA_SIZE (64 * FR_KIB)
 
 enum {
-    MOST_POOLED = 128, /* in the process; further slots have ordinary memory, and are slower */
+    MOST_POOLED = 128, /* in the process; further buffers are not pinned, and are slower */
     MOST_DEVICES = 64,
     PIN_ALIGNMENT = 65536, /* no page, of any size, may be pinned twice */
 };
 
-static fr_list lanes = {&lanes, &lanes};
+static fr_list states = {&states, &states};
 static unsigned pooled_count;
 static cuda_context primaries[MOST_DEVICES]; /* retained */
 
@@ -43,7 +43,7 @@ static cuda_context current_context(void)
     return driver.cuCtxGetCurrent(&context) == CUDA_OK ? context : NULL;
 }
 
-cuda_context lanes_context_for(const fr_location *location)
+cuda_context contexts_choose(const fr_location *location)
 {
     if (location->context)
         return location->context;
@@ -54,7 +54,7 @@ cuda_context lanes_context_for(const fr_location *location)
     return primary_context(location->ordinal);
 }
 
-cuda_context lanes_default_context(void)
+cuda_context contexts_default(void)
 {
     int count = 0;
     if (current_context() || driver.cuDeviceGetCount(&count) != CUDA_OK)
@@ -69,13 +69,13 @@ cuda_context lanes_default_context(void)
     return NULL;
 }
 
-/* Slots. Making one, and destroying one of a lane that is not lost, needs its context current. */
+/* Staging buffers. Making or destroying one needs its context current, unless that is lost. */
 
-static void destroy_slot(slot *old)
+static void destroy_buffer(staging_buffer *old)
 {
-    if (old->pinned && !old->lane->lost)
+    if (old->pinned && !old->owner->lost)
         driver.cuMemHostUnregister(old->buffer.bytes);
-    if (old->pooled && !old->lane->lost)
+    if (old->pooled && !old->owner->lost)
         driver.cuStreamDestroy_v2(old->stream);
     pooled_count -= old->pooled;
     free(old->buffer.bytes);
@@ -83,12 +83,12 @@ static void destroy_slot(slot *old)
 }
 
 /* The buffer is ours rather than the driver's, so that it outlives a context that is reset. */
-static slot *create_slot(lane *owner)
+static staging_buffer *create_buffer(context_state *owner)
 {
-    slot *fresh = calloc(1, sizeof *fresh);
+    staging_buffer *fresh = calloc(1, sizeof *fresh);
     if (!fresh)
         return NULL;
-    fresh->lane = owner;
+    fresh->owner = owner;
     fresh->pooled = pooled_count < MOST_POOLED &&
                     driver.cuStreamCreate(&fresh->stream, CUDA_STREAM_NON_BLOCKING) == CUDA_OK;
     pooled_count += fresh->pooled;
@@ -103,44 +103,45 @@ static slot *create_slot(lane *owner)
     }
     if (fresh->buffer.bytes)
         return fresh;
-    destroy_slot(fresh);
+    destroy_buffer(fresh);
     return NULL;
 }
 
-/* Lanes */
+/* The state of each context */
 
-static bool still_stands(const lane *which)
+static bool is_alive(const context_state *which)
 {
     return driver_allocation_at(which->canary) == which->canary_id;
 }
 
-static void free_if_unused(lane *lost)
+static void free_if_unused(context_state *lost)
 {
+    fr_assert(lost->lost);
     if (!fr_list_empty(&lost->busy))
         return;
     imports_close_idle(lost, ANY_EXPORTER);
     free(lost);
 }
 
-static void destroy_idle_slots(lane *owner)
+static void destroy_idle_buffers(context_state *owner)
 {
     while (!fr_list_empty(&owner->idle))
-        destroy_slot(fr_list_pop(&owner->idle, slot, node));
+        destroy_buffer(fr_list_pop(&owner->idle, staging_buffer, node));
 }
 
 /* Makes no call to the driver. */
-static void lose(lane *which)
+static void mark_lost(context_state *which)
 {
     which->lost = true;
     fr_list_remove(&which->node);
-    destroy_idle_slots(which);
+    destroy_idle_buffers(which);
     free_if_unused(which);
 }
 
-static cuda_result furnish(lane *fresh)
+static cuda_result init_state(context_state *fresh)
 {
-    driver_visit visit;
-    cuda_result result = driver_enter(&visit, fresh->context);
+    driver_scope scope;
+    cuda_result result = driver_enter(&scope, fresh->context);
     if (result != CUDA_OK)
         return result;
     result = driver.cuMemHostAlloc(&fresh->canary, 1, 0);
@@ -150,52 +151,52 @@ static cuda_result furnish(lane *fresh)
         if (result != CUDA_OK)
             driver.cuMemFreeHost(fresh->canary);
     }
-    driver_leave(&visit);
+    driver_leave(&scope);
     return result;
 }
 
-static lane *lane_for(cuda_context context)
+static context_state *state_for(cuda_context context)
 {
-    fr_list_each (at, &lanes) {
-        lane *known = fr_container_of(at, lane, node);
+    fr_list_each (at, &states) {
+        context_state *known = fr_container_of(at, context_state, node);
         if (known->context != context)
             continue;
-        if (still_stands(known))
+        if (is_alive(known))
             return known;
-        lose(known);
+        mark_lost(known);
         break;
     }
-    lane *fresh = calloc(1, sizeof *fresh);
+    context_state *fresh = calloc(1, sizeof *fresh);
     if (!fresh) {
         engine->log(UCS_LOG_LEVEL_ERROR, "no memory to prepare a CUDA context for transfers");
         return NULL;
     }
     fresh->context = context;
-    if (driver_check(furnish(fresh), "prepare a context for transfers") != UCS_OK) {
+    if (driver_check(init_state(fresh), "prepare a context for transfers") != UCS_OK) {
         free(fresh);
         return NULL;
     }
     fr_list_init(&fresh->idle);
     fr_list_init(&fresh->busy);
     fr_list_init(&fresh->imports);
-    fr_list_append(&lanes, &fresh->node);
+    fr_list_append(&states, &fresh->node);
     return fresh;
 }
 
-slot *lanes_take_slot(cuda_context context)
+staging_buffer *staging_take(cuda_context context)
 {
-    lane *owner = lane_for(context);
+    context_state *owner = state_for(context);
     if (!owner)
         return NULL;
-    slot *taken;
+    staging_buffer *taken;
     if (!fr_list_empty(&owner->idle)) {
-        taken = fr_list_pop(&owner->idle, slot, node);
+        taken = fr_list_pop(&owner->idle, staging_buffer, node);
     } else {
-        driver_visit visit;
-        if (driver_check(driver_enter(&visit, context), "enter a context") != UCS_OK)
+        driver_scope scope;
+        if (driver_check(driver_enter(&scope, context), "enter a context") != UCS_OK)
             return NULL;
-        taken = create_slot(owner);
-        driver_leave(&visit);
+        taken = create_buffer(owner);
+        driver_leave(&scope);
     }
     if (taken)
         fr_list_append(&owner->busy, &taken->node);
@@ -204,59 +205,60 @@ slot *lanes_take_slot(cuda_context context)
     return taken;
 }
 
-void lanes_give_slot(slot *given)
+void staging_give(staging_buffer *given)
 {
-    lane *owner = given->lane;
+    fr_assert(!given->copying && !given->import);
+    context_state *owner = given->owner;
     fr_list_remove(&given->node);
     if (given->pooled && !owner->lost) {
-        fr_list_insert_after(&owner->idle, &given->node); /* its buffer may still be in the cache */
+        fr_list_insert_after(&owner->idle, &given->node); /* to be reused while it is cached */
         return;
     }
-    destroy_slot(given);
+    destroy_buffer(given);
     if (owner->lost)
         free_if_unused(owner);
 }
 
-void lanes_each(void (*visit)(lane *each, uint64_t arg), uint64_t arg)
+void contexts_each(void (*visit)(context_state *each, uint64_t arg), uint64_t arg)
 {
-    fr_list_each_safe (at, &lanes) {
-        lane *each = fr_container_of(at, lane, node);
-        driver_visit stay;
-        if (!still_stands(each)) {
-            lose(each);
-        } else if (driver_enter(&stay, each->context) == CUDA_OK) {
+    fr_list_each_safe (at, &states) {
+        context_state *each = fr_container_of(at, context_state, node);
+        driver_scope scope;
+        if (!is_alive(each)) {
+            mark_lost(each);
+        } else if (driver_enter(&scope, each->context) == CUDA_OK) {
             visit(each, arg);
-            driver_leave(&stay);
+            driver_leave(&scope);
         }
     }
 }
 
-static void wait_for_lane(lane *each, uint64_t unused)
+static void synchronize(context_state *each, uint64_t unused)
 {
     (void)unused;
     fr_list_each (at, &each->busy)
-        driver.cuStreamSynchronize(fr_container_of(at, slot, node)->stream);
+        driver.cuStreamSynchronize(fr_container_of(at, staging_buffer, node)->stream);
 }
 
-void lanes_wait_for_all(void)
+void contexts_synchronize(void)
 {
-    lanes_each(wait_for_lane, 0);
+    contexts_each(synchronize, 0);
 }
 
-static void empty_lane(lane *each, uint64_t unused)
+static void release_resources(context_state *each, uint64_t unused)
 {
     (void)unused;
-    destroy_idle_slots(each);
+    destroy_idle_buffers(each);
     imports_close_idle(each, ANY_EXPORTER);
     driver.cuStreamDestroy_v2(each->shared_stream);
     driver.cuMemFreeHost(each->canary);
 }
 
-void lanes_close(void)
+void contexts_close(void)
 {
-    lanes_each(empty_lane, 0);
-    fr_list_each_safe (at, &lanes)
-        lose(fr_container_of(at, lane, node));
+    contexts_each(release_resources, 0);
+    fr_list_each_safe (at, &states)
+        mark_lost(fr_container_of(at, context_state, node));
     for (int ordinal = 0, device; ordinal < MOST_DEVICES; ordinal++) {
         if (primaries[ordinal] && driver.cuDeviceGet(&device, ordinal) == CUDA_OK)
             driver.cuDevicePrimaryCtxRelease_v2(device);
@@ -266,28 +268,28 @@ void lanes_close(void)
 
 /* Copies */
 
-ucs_status_t slot_copy(slot *held, void *to, const void *from, size_t length)
+ucs_status_t staging_copy(staging_buffer *held, void *to, const void *from, size_t length)
 {
-    driver_visit visit;
-    cuda_result result = driver_enter(&visit, held->lane->context);
+    driver_scope scope;
+    cuda_result result = driver_enter(&scope, held->owner->context);
     if (result == CUDA_OK) {
         result = driver.cuMemcpyAsync((uintptr_t)to, (uintptr_t)from, length, held->stream);
-        driver_leave(&visit);
+        driver_leave(&scope);
     }
     held->copying |= result == CUDA_OK;
     return driver_check(result, "copy device memory");
 }
 
-ucs_status_t slot_finish(slot *held, bool wait)
+ucs_status_t staging_finish(staging_buffer *held, bool wait)
 {
     if (!held->copying)
         return UCS_OK;
-    driver_visit visit;
-    cuda_result result = driver_enter(&visit, held->lane->context);
+    driver_scope scope;
+    cuda_result result = driver_enter(&scope, held->owner->context);
     if (result == CUDA_OK) {
         result =
             wait ? driver.cuStreamSynchronize(held->stream) : driver.cuStreamQuery(held->stream);
-        driver_leave(&visit);
+        driver_leave(&scope);
     }
     held->copying = result == CUDA_NOT_READY;
     return held->copying ? UCS_INPROGRESS : driver_check(result, "finish a copy of device memory");
