@@ -1,7 +1,6 @@
 #include "base/system.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/futex.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -9,7 +8,6 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/hash.h"
@@ -29,17 +27,6 @@ uint64_t fr_random(void)
     if (getrandom(&value, sizeof value, GRND_NONBLOCK) != sizeof value)
         value = fallback_random();
     return value ? value : 1;
-}
-
-bool fr_read_text(const char *path, char *text, size_t size)
-{
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return false;
-    ssize_t length = read(fd, text, size - 1);
-    close(fd);
-    text[length > 0 ? length : 0] = '\0';
-    return length > 0;
 }
 
 uint64_t fr_network_identity(void)

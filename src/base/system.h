@@ -2,9 +2,11 @@
 #ifndef FR_BASE_SYSTEM_H
 #define FR_BASE_SYSTEM_H
 
+#include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <ucs/type/status.h>
+#include <unistd.h>
 
 /* An unpredictable number, never zero. */
 uint64_t fr_random(void);
@@ -13,7 +15,16 @@ uint64_t fr_random(void);
 uint64_t fr_network_identity(void);
 
 /* Reads the start of a small file as a string. */
-bool fr_read_text(const char *path, char *text, size_t size);
+static inline bool fr_read_text(const char *path, char *text, size_t size)
+{
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    ssize_t length = read(fd, text, size - 1);
+    close(fd);
+    text[length > 0 ? length : 0] = '\0';
+    return length > 0;
+}
 
 /* Whether the processor could read the byte at an address. It takes a system call. */
 bool fr_is_readable(const void *address);

@@ -1,10 +1,10 @@
 #include "base/settings/machine.h"
 
-#include <fcntl.h>
+#include "base/system.h"
+
 #include <fnmatch.h>
 #include <pthread.h>
 #include <stdio.h>
-#include <unistd.h>
 
 /*
  * UCX's names for processors. An identity is "vendor family model" on x86 and "implementer
@@ -45,12 +45,7 @@ static struct {
 /* One short read: the kernel takes long to describe every processor of a large machine. */
 static fr_text read_start(const char *path, char *buffer, size_t size)
 {
-    int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0)
-        return (fr_text){buffer, 0};
-    ssize_t length = read(fd, buffer, size);
-    close(fd);
-    return fr_text_trim((fr_text){buffer, length > 0 ? (size_t)length : 0});
+    return fr_text_trim(fr_text_of(fr_read_text(path, buffer, size) ? buffer : ""));
 }
 
 static fr_text find_field(fr_text cpuinfo, const char *x86_name, const char *arm_name)

@@ -71,13 +71,10 @@ static void read_line(const reader *to, fr_text line, const char *origin, bool *
     }
 }
 
-/* Lines end in LF, CR LF or CR. */
+/* Lines end in LF, CR LF or CR. `text` runs to the end of a C string. */
 static fr_text take_line(fr_text *text)
 {
-    fr_text line = {text->at, 0};
-    while (line.length < text->length && line.at[line.length] != '\n' &&
-           line.at[line.length] != '\r')
-        line.length++;
+    fr_text line = {text->at, strcspn(text->at, "\r\n")};
     *text = (fr_text){text->at + line.length, text->length - line.length};
     fr_text_skip(text, "\r");
     fr_text_skip(text, "\n");
@@ -99,7 +96,7 @@ static void read_lines(const reader *to, fr_text text, const char *path)
     }
 }
 
-/* Fills `bytes`, which holds LARGEST_FILE, and returns null or what went wrong. */
+/* Reads a C string into `bytes`, which holds LARGEST_FILE. Returns null or what went wrong. */
 static const char *load(int fd, char *bytes, size_t *length)
 {
     for (*length = 0; *length < LARGEST_FILE;) {
@@ -107,9 +104,9 @@ static const char *load(int fd, char *bytes, size_t *length)
         if (count > 0) {
             *length += (size_t)count;
         } else if (count == 0) {
-            return memchr(bytes, '\0', *length)
-                       ? "it is UTF-16 or not a text file; save it as UTF-8"
-                       : NULL;
+            bytes[*length] = '\0';
+            return strlen(bytes) < *length ? "it is UTF-16 or not a text file; save it as UTF-8"
+                                           : NULL;
         } else if (errno != EINTR) {
             return strerror(errno);
         }
