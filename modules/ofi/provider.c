@@ -94,7 +94,8 @@ static void describe(const struct fi_info *info, fr_fabric_traits *traits)
         /* rxm must be driven to connect and to receive, but hands sends straight to the card. */
         .autonomous = rxm && is_built_on(info, "verbs") && eager_limit() >= EAGER_PACKET,
         .may_remove_peers = rxm || sockets,
-        .device_memory = info->caps & FI_HMEM,
+        /* Not managed memory, whose pages move. */
+        .device_types = info->caps & FI_HMEM ? 1U << UCS_MEMORY_TYPE_CUDA : 0,
     };
     snprintf(traits->provider, sizeof traits->provider, "%s", info->fabric_attr->prov_name);
     name_device(info, traits->device, sizeof traits->device);

@@ -72,3 +72,22 @@ void *fr_memfd_map(int fd, void *fixed, size_t size)
     void *memory = mmap(fixed, size, PROT_READ | PROT_WRITE, flags, fd, 0);
     return memory == MAP_FAILED ? NULL : memory;
 }
+
+void *fr_memfd_map_new(const char *name, size_t size, int *fd)
+{
+    *fd = fr_memfd_create(name, size);
+    void *memory = *fd >= 0 ? fr_memfd_map(*fd, NULL, size) : NULL;
+    if (!memory) {
+        fr_fd_close(*fd);
+        *fd = -1;
+    }
+    return memory;
+}
+
+void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size)
+{
+    int fd = owner && number >= 0 ? fr_memfd_borrow(owner, number) : -1;
+    void *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
+    fr_fd_close(fd);
+    return memory;
+}

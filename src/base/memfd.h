@@ -18,4 +18,10 @@ bool fr_memfd_holds(int fd, size_t size);
 /* Maps the first `size` bytes, over what is at `fixed` if that is not null. Null on failure. */
 void *fr_memfd_map(int fd, void *fixed, size_t size);
 
+/* Creates and maps in one. On failure it returns null, and `*fd` is -1. */
+void *fr_memfd_map_new(const char *name, size_t size, int *fd);
+
+/* Borrows, checks and maps in one, keeping no descriptor. Null on failure, or with no `owner`. */
+void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size);
+
 #endif

@@ -31,12 +31,17 @@ static __attribute__((format(printf, 2, 3))) bool refuse(char *reason, const cha
 static bool find_own_folder(char folder[PATH_MAX])
 {
     Dl_info info;
-    struct link_map *self;
-    char origin[PATH_MAX], file[2 * PATH_MAX];
-    if (!dladdr1(&host, &info, (void **)&self, RTLD_DL_LINKMAP) || !self->l_name[0] ||
-        dlinfo(self, RTLD_DI_ORIGIN, origin) != 0)
+    char file[2 * PATH_MAX];
+    void *self = dladdr(&host, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+    if (!self)
         return false;
-    snprintf(file, sizeof file, "%s/%s", origin, basename(self->l_name));
+    snprintf(file, sizeof file, "%s", info.dli_fname);
+#ifdef __GLIBC__ /* which alone remembers the folder */
+    char origin[PATH_MAX];
+    if (dlinfo(self, RTLD_DI_ORIGIN, origin) == 0)
+        snprintf(file, sizeof file, "%s/%s", origin, basename(info.dli_fname));
+#endif
+    dlclose(self);
     if (!realpath(file, folder))
         return false;
     *strrchr(folder, '/') = '\0';

@@ -54,6 +54,13 @@ static inline bool fr_timer_running(const fr_timer *timer)
     return fr_list_linked(&timer->node);
 }
 
+/* Starts a timer, unless it is running already. */
+static inline void fr_timer_ensure(fr_poller *poller, fr_timer *timer, uint64_t delay)
+{
+    if (!fr_timer_running(timer))
+        fr_timer_start(poller, timer, delay);
+}
+
 /* A timer with exponential backoff, for polling a condition that raises no event. */
 typedef struct {
     fr_timer timer;

@@ -15,6 +15,7 @@ typedef const struct link_map library;
 /* A search for `target` among the libraries that others need, directly or not. */
 typedef struct {
     const char *const *suspects;
+    const char *target_name;
     library *program, *target;
     library *reached[MOST_LIBRARIES];
     size_t count;
@@ -89,8 +90,9 @@ static int only_suspects_need(struct dl_phdr_info *first, size_t size, void *arg
 {
     (void)first, (void)size;
     search *walk = arg;
-    for (walk->program = walk->target; walk->program->l_prev;)
-        walk->program = walk->program->l_prev;
+    walk->target = walk->program;
+    while (walk->target && strcmp(walk->target->l_name, walk->target_name) != 0)
+        walk->target = walk->target->l_next;
     reach(walk, walk->program);
     if (leads_to_target(walk))
         return -1;
@@ -104,10 +106,13 @@ static int only_suspects_need(struct dl_phdr_info *first, size_t size, void *arg
 
 static bool is_suspects_code(void *address, const char *const *suspects)
 {
-    Dl_info unused;
+    Dl_info owner;
     search walk = {.suspects = suspects};
-    return dladdr1(address, &unused, (void **)&walk.target, RTLD_DL_LINKMAP) &&
-           dl_iterate_phdr(only_suspects_need, &walk) > 0;
+    if (!dladdr(address, &owner) ||
+        dlinfo(dlopen(NULL, RTLD_LAZY), RTLD_DI_LINKMAP, (void *)&walk.program) != 0)
+        return false;
+    walk.target_name = owner.dli_fname;
+    return dl_iterate_phdr(only_suspects_need, &walk) > 0;
 }
 
 void fr_signals_restore(const fr_signals *before, const char *const *suspects)

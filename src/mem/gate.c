@@ -5,19 +5,14 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/descriptor.h"
 #include "base/memfd.h"
 #include "base/system.h"
 
 fr_gate *fr_gate_create(int *memfd)
 {
-    *memfd = fr_memfd_create("ferrule-gate", sizeof(fr_gate));
-    fr_gate *gate = *memfd >= 0 ? fr_memfd_map(*memfd, NULL, sizeof *gate) : NULL;
-    if (!gate) {
-        fr_fd_close(*memfd);
-        *memfd = -1;
+    fr_gate *gate = fr_memfd_map_new("ferrule-gate", sizeof *gate, memfd);
+    if (!gate)
         return NULL;
-    }
     pthread_mutexattr_t kind;
     pthread_mutexattr_init(&kind);
     pthread_mutexattr_setpshared(&kind, PTHREAD_PROCESS_SHARED);
@@ -31,9 +26,7 @@ fr_gate *fr_gate_create(int *memfd)
 
 fr_gate *fr_gate_map(pid_t owner, int memfd, uint64_t identity)
 {
-    int fd = memfd >= 0 ? fr_memfd_borrow(owner, memfd) : -1;
-    fr_gate *gate = fr_memfd_holds(fd, sizeof *gate) ? fr_memfd_map(fd, NULL, sizeof *gate) : NULL;
-    fr_fd_close(fd);
+    fr_gate *gate = fr_memfd_map_borrowed(owner, memfd, sizeof *gate);
     if (gate && gate->identity == identity)
         return gate;
     fr_gate_unmap(gate);

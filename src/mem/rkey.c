@@ -60,12 +60,9 @@ void fr_rkey_map_own(fr_rkey *key, fr_region_table *table, bool single_threaded)
 void fr_rkey_map_peer(fr_rkey *key, pid_t owner)
 {
     size_t size = key->allocated + sizeof(uint64_t);
-    if (!owner || key->memfd < 0 || key->length > key->allocated ||
-        key->allocated % sizeof(uint64_t) || size < key->allocated)
+    if (key->length > key->allocated || key->allocated % sizeof(uint64_t) || size < key->allocated)
         return;
-    int fd = fr_memfd_borrow(owner, key->memfd);
-    char *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
-    fr_fd_close(fd);
+    char *memory = fr_memfd_map_borrowed(owner, key->memfd, size);
     if (!memory)
         return;
 

@@ -50,8 +50,7 @@ static void drop(fr_incoming *incoming)
 
 static void review_soon(fr_accept_queue *queue)
 {
-    if (!fr_timer_running(&queue->timer))
-        fr_timer_start(queue->poller, &queue->timer, REVIEW_PERIOD);
+    fr_timer_ensure(queue->poller, &queue->timer, REVIEW_PERIOD);
 }
 
 static void report_shortage(fr_accept_queue *queue)

@@ -56,7 +56,7 @@ typedef struct {
     bool writes_in_place;   /* see channel/short_path.h */
     bool one_sided;         /* `put` and `get` take a region's key, and need nothing of its owner */
     bool needs_registration;  /* they take only what `grant` gave, and finish in the background */
-    bool registers_devices;   /* device memory too */
+    uint32_t device_types;    /* a bit for each type of device memory that it registers too */
     const char *ucx_name;     /* of the transport, as UCX's clients expect it */
     float latency, bandwidth; /* an order of magnitude, in seconds and in bytes per second */
 } fr_link_caps;
@@ -201,12 +201,12 @@ static inline bool fr_link_is_copying(fr_link *link)
     return link->ops->is_copying && link->ops->is_copying(link);
 }
 
-/* The data must lie in one piece, and stay there: the pages of managed memory move. */
+/* The data must lie in one piece. */
 static inline bool fr_link_can_register(const fr_link *link, const fr_cursor *data)
 {
     const fr_location *device = fr_cursor_device(data);
     return link->caps.needs_registration && !link->connecting &&
-           (device ? link->caps.registers_devices && !device->managed
+           (device ? link->caps.device_types & UCS_BIT(device->type)
                    : data->layout == FR_CONTIGUOUS);
 }
 

@@ -80,9 +80,10 @@ peer_link peer_dial_unix(void)
     peer_link link = {.fd = socket(AF_UNIX, SOCK_STREAM, 0)};
     struct sockaddr_un name;
     socklen_t length = sizeof name;
-    int door = ((fr_shm *)fr_transport_find(&victim.worker->channels.transports, &fr_shm_transport))
-                   ->abstract.queue.watch.fd;
-    require(getsockname(door, (struct sockaddr *)&name, &length) == 0);
+    int listener =
+        ((fr_shm *)fr_transport_find(&victim.worker->channels.transports, &fr_shm_transport))
+            ->abstract.queue.watch.fd;
+    require(getsockname(listener, (struct sockaddr *)&name, &length) == 0);
     require(connect(link.fd, (struct sockaddr *)&name, length) == 0);
     return link;
 }

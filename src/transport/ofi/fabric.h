@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <ucs/memory/memory_type.h>
 
 #include "base/module_stamps.h"
 
@@ -37,7 +38,7 @@ typedef struct {
     unsigned receive_depth;
     bool autonomous;       /* a posted message needs nothing more from this process */
     bool may_remove_peers; /* on EFA, for one, both ends must remove each other or neither */
-    bool device_memory;
+    uint32_t device_types; /* a bit for each type of device memory that it can register */
 } fr_fabric_traits;
 
 /* The first member of an operation's state. It is the provider's until that completes. */

@@ -272,7 +272,7 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
                            .blocked = true,
                            .connecting = true,
                            .device = ofi->traits->device};
-    link->link.caps.registers_devices = ofi->traits->device_memory;
+    link->link.caps.device_types = ofi->traits->device_types;
     link->ofi = ofi;
     link->key = fr_random();
     FR_LISTS_INIT(&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node);

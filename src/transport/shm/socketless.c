@@ -115,6 +115,5 @@ void fr_socketless_begin(fr_shm_link *link)
     link->ring.mine->socketless = true; /* before the peer can see the socket close */
     fr_poller_close(fr_shm_poller(shm), &link->socket);
     fr_list_append(&shm->socketless, &link->socketless_node);
-    if (!fr_timer_running(&shm->socketless_timer))
-        fr_timer_start(fr_shm_poller(shm), &shm->socketless_timer, CHECK_PERIOD);
+    fr_timer_ensure(fr_shm_poller(shm), &shm->socketless_timer, CHECK_PERIOD);
 }

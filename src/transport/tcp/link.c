@@ -57,19 +57,27 @@ static void socket_ready(fr_watch *watch, uint32_t events)
 }
 
 /* With one or two hot sockets, recv() on each is quicker than asking epoll first. */
-unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
+static FR_NOINLINE unsigned poll_all(fr_tcp *tcp)
 {
-    fr_tcp *tcp = (fr_tcp *)transport;
     unsigned count = 0;
-    if (!sockets_due)
-        return 0;
-    if (transport->transports->sockets.hot <= FR_SOCKETS_READ_DIRECTLY) {
+    if (tcp->transport.transports->sockets.hot <= FR_SOCKETS_READ_DIRECTLY) {
         fr_list_each_safe (at, &tcp->hot)
             count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
     }
     fr_list_each_safe (at, &tcp->stalled)
         count += fr_tcp_link_resume(fr_container_of(at, fr_tcp_link, stalled_node));
     return count;
+}
+
+unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
+{
+    fr_tcp *tcp = (fr_tcp *)transport;
+    if (!sockets_due)
+        return 0;
+    bool has_one = transport->transports->sockets.hot == 1 && !fr_list_empty(&tcp->hot);
+    return has_one && fr_list_empty(&tcp->stalled)
+               ? fr_tcp_link_read(fr_list_first(&tcp->hot, fr_tcp_link, hot_node))
+               : poll_all(tcp);
 }
 
 bool fr_tcp_peek(fr_transport *transport)

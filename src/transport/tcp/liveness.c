@@ -108,9 +108,8 @@ static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
 
 static void check_soon(fr_tcp *tcp)
 {
-    if (!fr_timer_running(&tcp->liveness_timer))
-        fr_timer_start(&tcp->transport.transports->poller, &tcp->liveness_timer,
-                       interval_of(tcp) * FR_SECOND / 2);
+    fr_timer_ensure(&tcp->transport.transports->poller, &tcp->liveness_timer,
+                    interval_of(tcp) * FR_SECOND / 2);
 }
 
 void fr_tcp_check_liveness(fr_timer *timer)

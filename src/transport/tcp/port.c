@@ -97,8 +97,7 @@ static void evict(fr_tcp_link *link)
     link->link.blocked = link->link.peer_left = true;
     link->received_at_review = UINT64_MAX;
     fr_list_append(&tcp->evicted, &link->evicted_node);
-    if (!fr_timer_running(&tcp->eviction_timer))
-        fr_timer_start(fr_tcp_poller(link), &tcp->eviction_timer, EVICTION_PERIOD);
+    fr_timer_ensure(fr_tcp_poller(link), &tcp->eviction_timer, EVICTION_PERIOD);
 }
 
 void fr_tcp_review_evicted(fr_timer *timer)

@@ -41,8 +41,7 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
     fr_tcp *tcp = link->tcp;
     fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
     fr_list_append(&tcp->ack_due, &link->ack_node);
-    if (!fr_timer_running(&tcp->ack_timer))
-        fr_timer_start(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
+    fr_timer_ensure(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
 
 /* A reply must not reach the owner before it has learnt that its request was written. */
