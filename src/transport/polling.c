@@ -81,11 +81,12 @@ static bool sockets_are_due(fr_transports *transports)
 
 static unsigned poll_transports(fr_transports *transports)
 {
-    bool due = !transports->sockets.hot || sockets_are_due(transports);
-    unsigned count = 0;
-    for (unsigned i = 0; i < FR_TRANSPORT_COUNT; i++) {
-        if (fr_transport_table[i]->poll && (transports->polled & 1U << i))
-            count += fr_transport_table[i]->poll(transports->each[i], due);
+    unsigned count = 0, left = transports->polled;
+    if (transports->sockets.hot && !sockets_are_due(transports))
+        left &= ~transports->sockets.readers;
+    for (; left; left &= left - 1) {
+        fr_transport *transport = transports->each[__builtin_ctz(left)];
+        count += transport->ops->poll(transport);
     }
     return count;
 }

@@ -62,8 +62,8 @@ typedef struct fr_transport_ops {
      * anyway. The first two return how much they have done.
      */
 
-    /* See fr_transport_want_polling(). Sockets are to be read only if they are due. */
-    unsigned (*poll)(fr_transport *transport, bool sockets_due);
+    /* See fr_transport_want_polling(). */
+    unsigned (*poll)(fr_transport *transport);
     /* Housekeeping, whenever epoll has been asked. `now` is the coarse clock. */
     unsigned (*review)(fr_transport *transport, uint64_t now);
     /* Whether `poll` would find something. */

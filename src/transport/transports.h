@@ -40,6 +40,7 @@ typedef struct fr_transports {
     struct fr_ring_set *rings;
     fr_poll_schedule schedule;
     struct { /* the links whose frames arrive on sockets, as their transports count them */
+        unsigned readers; /* as in `polled`: whose `poll` can wait while the sockets are quiet */
         unsigned count;
         unsigned hot;     /* with recent traffic */
         bool had_traffic; /* since polling.c last cleared this */

@@ -154,7 +154,7 @@ static inline bool fr_ofi_is_ending(const fr_ofi_link *link)
 /* The transport's operations of the same names. */
 void fr_ofi_stop(fr_transport *transport);
 void fr_ofi_close(fr_transport *transport);
-unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due);
+unsigned fr_ofi_poll(fr_transport *transport);
 bool fr_ofi_arm(fr_transport *transport);
 
 /*

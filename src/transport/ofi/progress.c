@@ -80,9 +80,8 @@ static bool is_disarmed(fr_ofi *ofi, unsigned count)
     return !ofi->armed;
 }
 
-unsigned fr_ofi_poll(fr_transport *transport, bool sockets_due)
+unsigned fr_ofi_poll(fr_transport *transport)
 {
-    (void)sockets_due;
     fr_ofi *ofi = (fr_ofi *)transport;
     fr_fabric_completion completions[FR_FABRIC_MOST_COMPLETIONS];
     unsigned count = take_completions(ofi, completions);
@@ -146,7 +145,7 @@ void fr_ofi_stop(fr_transport *transport)
                    link->link.peer_name);
             break;
         }
-        if (!fr_ofi_poll(transport, true))
+        if (!fr_ofi_poll(transport))
             nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
     }
     fr_poller_watch(&transport->transports->poller, &ofi->watch, 0);

@@ -173,7 +173,7 @@ static unsigned review(fr_transport *transport, uint64_t now)
 {
     (void)now;
     const fr_ofi *ofi = (fr_ofi *)transport;
-    return ofi->fabric && !ofi->link_count ? fr_ofi_poll(transport, true) : 0;
+    return ofi->fabric && !ofi->link_count ? fr_ofi_poll(transport) : 0;
 }
 
 const fr_transport_ops fr_ofi_transport = {.name = "ofi",

@@ -69,12 +69,10 @@ static FR_NOINLINE unsigned poll_all(fr_tcp *tcp)
     return count;
 }
 
-unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due)
+unsigned fr_tcp_poll(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
-    if (!sockets_due)
-        return 0;
-    bool has_one = transport->transports->sockets.hot == 1 && !fr_list_empty(&tcp->hot);
+    bool has_one = tcp->hot.next == tcp->hot.prev && !fr_list_empty(&tcp->hot);
     return has_one && fr_list_empty(&tcp->stalled)
                ? fr_tcp_link_read(fr_list_first(&tcp->hot, fr_tcp_link, hot_node))
                : poll_all(tcp);

@@ -129,7 +129,7 @@ void fr_tcp_link_discard(fr_tcp_link *link);
 void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause);
 void fr_tcp_link_heat(fr_tcp_link *link);
 /* The transport's operations of the same names. */
-unsigned fr_tcp_poll(fr_transport *transport, bool sockets_due);
+unsigned fr_tcp_poll(fr_transport *transport);
 unsigned fr_tcp_review(fr_transport *transport, uint64_t now);
 bool fr_tcp_peek(fr_transport *transport);
 

@@ -66,6 +66,7 @@ static void list_devices(const fr_resources *resources, const fr_finding *findin
 static ucs_status_t open_transport(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
+    transport->transports->sockets.readers |= 1U << transport->index;
     tcp->admit = transport->transports->admit;
     tcp->network = &transport->transports->resources->network;
     tcp->last_foreign_version = FR_WIRE_VERSION;
