@@ -202,12 +202,12 @@ typedef enum {
 void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr_request *),
                        fr_urgency urgency);
 
-/* The same for a request with an id, which then awaits a frame of the type `reply`. */
+/* Writes the frame of a request with an id, which then awaits a frame of the type `reply`. */
 void fr_channel_ask(fr_channel *channel, fr_request *request, uint8_t reply, fr_urgency urgency);
 
 /*
- * The same for an access that will not be made in frames, and so could be overtaken. Operations
- * that start after it wait until the barrier is lifted, while replies to the peer's go on.
+ * Like fr_channel_ask(), and raises a barrier: operations that start later are not sent until it is
+ * lifted, so they cannot overtake a transfer that follows. Replies to the peer still go.
  */
 void fr_channel_ask_alone(fr_channel *channel, fr_request *request, uint8_t reply);
 void fr_channel_lift_barrier(fr_channel *channel);
@@ -240,7 +240,7 @@ bool fr_channel_queue_is_blocked(const fr_channel *channel);
 
 /* Requests in flight: in_flight.c */
 
-/* Ties a request to the channel. Returns false, having completed it, if the channel has ended. */
+/* For this layer: ties a request to the channel, or fails it if the channel has ended. */
 bool fr_channel_adopt(fr_channel *channel, fr_request *request);
 
 /* Has a request with an id wait for a frame of the type `reply`, or for a FIN. */

@@ -197,7 +197,7 @@ static bool is_transferring(const fr_channel *channel)
 /* The peer's kernel delays its acknowledgement by 40 ms, unless it has an answer to send. */
 static void draw_acknowledgement(fr_channel *channel)
 {
-    const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, 0};
+    const fr_wire_id question = {{.type = FR_FRAME_FLUSH}, 0};
     fr_channel_post(channel, &question, sizeof question);
 }
 
@@ -331,7 +331,7 @@ static void start_flush(fr_request *request)
         marks_of(request)->confirms = channel->flush.accesses_sent;
         if (!has_sends && !ends_channel(channel, request))
             marks_of(request)->bytes = 0; /* the answer will show that all before it has arrived */
-        const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, request->id};
+        const fr_wire_id question = {{.type = FR_FRAME_FLUSH}, request->id};
         fr_request_set_frame(request, &question, sizeof question, NULL, 0);
         fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_NOW);
     }
@@ -396,6 +396,6 @@ void fr_flush_fence(fr_channel_set *set)
 
 fr_verdict fr_flush_on_flush(fr_channel *channel, const fr_arrival *frame)
 {
-    fr_channel_post_fin(channel, ((const fr_wire_reply *)frame->head)->id, UCS_OK);
+    fr_channel_post_fin(channel, ((const fr_wire_id *)frame->head)->id, UCS_OK);
     return FR_TAKEN;
 }

@@ -17,12 +17,13 @@
 #define FR_FIRST_REPLY 32
 #define FR_FRAME_TYPES 64
 
+/* The heads of FLUSH, DATA and FIN are an fr_wire_id. */
 enum {
-    FR_FRAME_FLUSH = 1, /* reply; answered by FIN. With id zero it only draws an acknowledgement */
-    FR_FRAME_WAITING = 2, /* common; the sender cannot go on until the receiver makes room */
-    FR_FRAME_DATA = 32,   /* reply; the body is the next bytes of what was asked for */
-    FR_FRAME_FIN = 33,    /* reply, with a status; for id zero, the refusal of a put or an atomic */
-    FR_FRAME_CREDIT = 34, /* credit; so many bytes of unexpected messages have been received */
+    FR_FRAME_FLUSH = 1,   /* answered by FIN. With id zero it only draws TCP's acknowledgement */
+    FR_FRAME_WAITING = 2, /* the sender cannot go on until the receiver makes room */
+    FR_FRAME_DATA = 32,   /* the body is the next bytes of what was asked for */
+    FR_FRAME_FIN = 33,    /* has a status; for id zero, the refusal of a put or an atomic */
+    FR_FRAME_CREDIT = 34, /* so many bytes of unexpected messages have been received */
 };
 
 /* The flags of DATA and of WAITING. */
@@ -45,7 +46,7 @@ typedef struct {
 typedef struct {
     fr_wire_common common;
     uint64_t id;
-} fr_wire_reply;
+} fr_wire_id;
 
 typedef struct {
     fr_wire_common common;

@@ -13,7 +13,7 @@ static void reply_written(fr_request *reply)
 
 static void set_piece(fr_request *reply, const void *data, size_t length, bool continues)
 {
-    fr_request_set_body(reply, sizeof(fr_wire_reply), data, length);
+    fr_request_set_body(reply, sizeof(fr_wire_id), data, length);
     reply->continues = continues;
 }
 
@@ -113,7 +113,7 @@ static bool next_staged_piece(fr_request *reply)
 void fr_region_reply_send(fr_channel *channel, fr_request *reply, uint64_t peer_id)
 {
     const fr_cursor *data = &reply->data;
-    const fr_wire_reply head = {{.type = FR_FRAME_DATA}, peer_id};
+    const fr_wire_id head = {{.type = FR_FRAME_DATA}, peer_id};
     fr_assert(reply->flags & FR_REQUEST_HAS_REGION);
     reply->flags |= FR_REQUEST_READS_REGION | FR_REQUEST_PASSES_BARRIER;
     channel->region_replies++;

@@ -28,7 +28,7 @@ static void data_received(fr_channel *channel, void *target, ucs_status_t status
 
 fr_verdict fr_channel_on_data(fr_channel *channel, const fr_arrival *frame)
 {
-    const fr_wire_reply *head = frame->head;
+    const fr_wire_id *head = frame->head;
     fr_request *request = fr_channel_find(channel, head->id, FR_FRAME_DATA);
     if (!request)
         return FR_MALFORMED;
@@ -52,7 +52,7 @@ fr_verdict fr_channel_on_data(fr_channel *channel, const fr_arrival *frame)
 
 fr_verdict fr_channel_on_fin(fr_channel *channel, const fr_arrival *frame)
 {
-    const fr_wire_reply *head = frame->head;
+    const fr_wire_id *head = frame->head;
     if (head->common.status > UCS_OK || head->common.status <= UCS_ERR_LAST)
         return FR_MALFORMED;
     ucs_status_t status = (ucs_status_t)head->common.status;

@@ -122,7 +122,7 @@ struct fr_request {
 #define FR_REQUEST_STATE(type, request) \
     ((void)sizeof(char[FR_REQUEST_STATE_SIZE + 1 - sizeof(type)]), (type *)(request)->state)
 
-static_assert(alignof(fr_request) == alignof(void *), "Realm aligns its requests no better");
+static_assert(alignof(fr_request) == alignof(void *), "callers may align theirs only so far");
 static_assert(offsetof(fr_request, data.entry) <= (size_t)2 * FR_CACHE_LINE, "see `tag`");
 
 /* The application's area follows, and in the pool it is aligned as malloc() would align it. */

@@ -149,14 +149,14 @@ void fr_channel_post(fr_channel *channel, const void *head, size_t head_length)
 
 void fr_channel_post_fin(fr_channel *channel, uint64_t peer_id, ucs_status_t status)
 {
-    fr_wire_reply fin = {{.type = FR_FRAME_FIN, .status = status}, peer_id};
+    fr_wire_id fin = {{.type = FR_FRAME_FIN, .status = status}, peer_id};
     fr_channel_post(channel, &fin, sizeof fin);
 }
 
 /* An application that sees its receive complete may never call progress again. */
 void fr_channel_answer(fr_channel *channel, fr_request *request, uint64_t peer_id)
 {
-    fr_wire_reply fin = {{.type = FR_FRAME_FIN}, peer_id};
+    fr_wire_id fin = {{.type = FR_FRAME_FIN}, peer_id};
     if (fr_channel_try_short(channel, &fin, sizeof fin, NULL, 0)) {
         fr_request_finish(request);
         return;

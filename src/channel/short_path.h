@@ -28,7 +28,7 @@ FR_INLINE void fr_channel_end_short(fr_channel *channel, size_t length)
     fr_ring_link_end_short(channel->link, length);
 }
 
-/* Both of those, for a body shorter than `short_limit`. */
+/* Both of those, for a body below `short_limit`. fr_channel_notify_short() must follow. */
 FR_INLINE bool fr_channel_send_short(fr_channel *channel, const void *head, size_t head_length,
                                      const void *body, size_t body_length)
 {

@@ -197,6 +197,9 @@ static void unpack(fr_cursor *cursor, size_t offset, const void *data, size_t le
 {
     if (cursor->status == UCS_OK)
         cursor->status = cursor->type->ops.unpack(cursor->state, offset, data, length);
+    if (cursor->status > UCS_OK) /* as a request's status, it would mean that it never ends */
+        cursor->status =
+            fr_fail(UCS_ERR_INVALID_PARAM, "a generic datatype's unpack returned UCS_INPROGRESS");
 }
 
 static char *generic_window(fr_cursor *cursor)

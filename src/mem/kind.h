@@ -27,7 +27,11 @@ typedef struct {
     const char *kernel_device;  /* exists where the driver is installed */
     const char *oldest_version; /* that the module works with */
 
-    /* `query` is the driver's function of this name. The call must not start the driver. */
+    /*
+     * `query` is the driver's function of this name. `locate` must not start the driver. It returns
+     * zeros for a pointer that the driver does not know, and leaves `kind` and `device` to its
+     * caller.
+     */
     const char *query_name;
     fr_location (*locate)(void *query, const void *pointer);
 } fr_memory_kind;

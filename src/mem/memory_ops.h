@@ -21,7 +21,7 @@ typedef struct {
     unsigned kind;            /* whose driver said so: an index into fr_memory_kinds */
     int ordinal;              /* of the device */
     void *context;            /* the driver's; null for memory from a pool, or mapped by hand */
-    uint64_t allocation;      /* never reused in a process, unlike the address */
+    uint64_t allocation;      /* for the module's use: CUDA's id for it, which is never reused */
     bool known;               /* to the driver, as pinned host memory also is */
     bool managed;             /* its pages migrate, so the processor can reach it too */
     bool ordered;             /* the driver's blocking calls on it are over when they return */

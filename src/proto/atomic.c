@@ -120,7 +120,7 @@ fr_verdict fr_atomic_on_atomic(fr_channel *channel, const fr_arrival *frame)
         fr_rma_admit(channel, &wire->place, wire->size, FR_WRITE | (wire->id ? FR_READ : 0));
     fr_atomic atomic = {wire->operation, wire->size, wire->operand, wire->replacement};
     struct {
-        fr_wire_reply head;
+        fr_wire_id head;
         uint64_t old;
     } reply = {{{.type = FR_FRAME_DATA}, wire->id}, 0};
     ucs_status_t status = region && fr_region_enter(region) ? UCS_OK : UCS_ERR_INVALID_ADDR;

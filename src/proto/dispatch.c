@@ -17,7 +17,7 @@ static const struct {
     uint8_t head_length;
     bool has_body;
 } frame_types[FR_FRAME_TYPES] = {
-    [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_reply), false},
+    [FR_FRAME_FLUSH] = {fr_flush_on_flush, sizeof(fr_wire_id), false},
     [FR_FRAME_WAITING] = {fr_backlog_on_waiting, sizeof(fr_wire_common), false},
     [FR_FRAME_RELEASE] = {fr_pairing_on_release, sizeof(fr_wire_common), false},
     [FR_FRAME_MERGE] = {fr_pairing_on_merge, sizeof(fr_wire_common), false},
@@ -35,13 +35,13 @@ static const struct {
     [FR_FRAME_ASK_GRANT] = {fr_rma_on_ask_grant, sizeof(fr_wire_get), false},
     [FR_FRAME_ATOMIC] = {fr_atomic_on_atomic, sizeof(fr_wire_atomic), false},
 
-    [FR_FRAME_DATA] = {fr_channel_on_data, sizeof(fr_wire_reply), true},
-    [FR_FRAME_FIN] = {fr_channel_on_fin, sizeof(fr_wire_reply), false},
+    [FR_FRAME_DATA] = {fr_channel_on_data, sizeof(fr_wire_id), true},
+    [FR_FRAME_FIN] = {fr_channel_on_fin, sizeof(fr_wire_id), false},
     [FR_FRAME_CREDIT] = {fr_credit_on_credit, sizeof(fr_wire_credit), false},
     [FR_FRAME_CTS] = {fr_rendezvous_on_cts, sizeof(fr_wire_cts), false},
     [FR_FRAME_EXPORT] = {fr_rendezvous_on_export, sizeof(fr_wire_export), true},
     [FR_FRAME_GRANT] = {fr_rma_on_grant, sizeof(fr_wire_grant), false},
-    [FR_FRAME_END_GRANT] = {fr_rma_on_end_grant, sizeof(fr_wire_reply), false},
+    [FR_FRAME_END_GRANT] = {fr_rma_on_end_grant, sizeof(fr_wire_id), false},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */

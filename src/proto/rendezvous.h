@@ -103,6 +103,7 @@ uint8_t fr_rendezvous_buffering(fr_channel *channel, size_t length, bool quickly
 void fr_rendezvous_send(fr_channel *channel, fr_request *request, fr_wire_common common,
                         uint64_t tag, const void *extra, size_t extra_length);
 
+/* Moves the data in the way that the receiver asks for, or else sends it as DATA. */
 fr_verdict fr_rendezvous_on_cts(fr_channel *channel, const fr_arrival *frame);
 
 /* The receiver: rendezvous_receive.c */
@@ -123,7 +124,7 @@ bool fr_rendezvous_prefetch(fr_message *message, size_t *bytes);
 void fr_rendezvous_take(fr_message *message, fr_request *request);
 void fr_rendezvous_decline(fr_message *message, ucs_status_t status);
 
-/* As that happens. Returns whether its data had been fetched. */
+/* Lets go of a kept RTS whose message is being discarded. True if its data had been fetched. */
 bool fr_rendezvous_forget(fr_message *message);
 
 fr_verdict fr_rendezvous_on_export(fr_channel *channel, const fr_arrival *frame);

@@ -46,10 +46,10 @@ void fr_rendezvous_send(fr_channel *channel, fr_request *request, fr_wire_common
     if (data->layout == FR_CONTIGUOUS && channel->link->ops->can_get) {
         rts.address = (uintptr_t)data->base;
         rts.common.flags |= fr_pipeline_note_rts(channel, request);
-        fr_rendezvous_of(request)->grant.asked_at = fr_now();
     } else {
         rts.common.flags &= (uint8_t)~FR_RTS_PATIENT;
     }
+    fr_rendezvous_of(request)->grant.asked_at = rts.address ? fr_now() : 0;
     if (data->length || !(common.flags & FR_RTS_SYNC)) /* or else the RTS is the whole message */
         fr_flush_note_send(channel, request);
     fr_request_set_frame(request, &rts, sizeof rts, extra, extra_length);
@@ -72,8 +72,8 @@ static void send_data(fr_request *request)
 {
     fr_channel *channel = request->channel;
     bool packed = request->data.layout == FR_GENERIC;
-    fr_wire_reply head = {{FR_FRAME_DATA, packed ? FR_DATA_PACKED : 0, 0, 0},
-                          fr_rendezvous_of(request)->peer_id};
+    fr_wire_id head = {{FR_FRAME_DATA, packed ? FR_DATA_PACKED : 0, 0, 0},
+                       fr_rendezvous_of(request)->peer_id};
     size_t piece_limit = packed ? channel->link->caps.piece_limit : 0;
     size_t length = piece_limit ? piece_limit : DATA_FRAME_SIZE;
     const void *data;
@@ -91,8 +91,7 @@ static void send_data(fr_request *request)
 /* Tells the receiver that the data is in its buffer. */
 static void confirm(fr_request *request)
 {
-    fr_wire_reply head = {{FR_FRAME_DATA, FR_DATA_PLACED, 0, 0},
-                          fr_rendezvous_of(request)->peer_id};
+    fr_wire_id head = {{FR_FRAME_DATA, FR_DATA_PLACED, 0, 0}, fr_rendezvous_of(request)->peer_id};
     fr_request_set_frame(request, &head, sizeof head, NULL, 0);
     fr_channel_submit(request->channel, request, fr_request_finish, FR_SEND_NOW);
 }

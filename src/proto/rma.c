@@ -68,6 +68,7 @@ FR_INLINE bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cu
     return !fr_flush_has_delegated(&channel->flush);
 }
 
+/* After a refusal, the key's later accesses do not try again. */
 FR_INLINE fr_transfer_result transfer(fr_channel *channel, fr_transfer access, bool is_get)
 {
     fr_transfer_result result =
@@ -132,20 +133,14 @@ FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *k
 
 /* Puts */
 
-FR_INLINE fr_transfer_result try_put(fr_channel *channel, const void *data, size_t length,
-                                     fr_rkey *key, uint64_t address)
-{
-    return may_transfer(channel, key, NULL)
-               ? transfer(channel, from_host(data, length, key, address), false)
-               : FR_TRANSFER_REFUSED;
-}
-
 bool fr_rma_put_now(fr_channel *channel, const void *data, size_t length, fr_rkey *key,
                     uint64_t address)
 {
     if (!fr_rkey_allows(key, address, length, FR_WRITE))
         return false;
-    fr_transfer_result result = try_put(channel, data, length, key, address);
+    fr_transfer put = from_host(data, length, key, address);
+    fr_transfer_result result =
+        may_transfer(channel, key, NULL) ? fr_link_put(channel->link, &put) : FR_TRANSFER_REFUSED;
     if (result == FR_TRANSFER_DONE || (result == FR_TRANSFER_STALE && key->memory))
         return result == FR_TRANSFER_DONE;
     fr_wire_put head = {{.type = FR_FRAME_PUT}, fr_rma_place(key, address)};
@@ -209,10 +204,11 @@ void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
             fr_request_complete(request, cursor->status);
             return;
         }
-        fr_transfer_result result =
-            !in_pieces && fr_rma_delegate(channel, data, length, key, address)
-                ? FR_TRANSFER_DONE
-                : try_put(channel, data, length, key, address);
+        fr_transfer_result result = FR_TRANSFER_REFUSED;
+        if (!in_pieces && fr_rma_delegate(channel, data, length, key, address))
+            result = FR_TRANSFER_DONE;
+        else if (may_transfer(channel, key, NULL))
+            result = transfer(channel, from_host(data, length, key, address), false);
         if (result == FR_TRANSFER_REFUSED)
             break;
         if (result != FR_TRANSFER_DONE || !fr_cursor_left(cursor)) {
@@ -230,13 +226,18 @@ void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
 
 bool fr_rma_get_now(fr_channel *channel, void *data, size_t length, fr_rkey *key, uint64_t address)
 {
+    fr_transfer get = from_host(data, length, key, address);
     return fr_rkey_allows(key, address, length, FR_READ) && may_transfer(channel, key, NULL) &&
-           transfer(channel, from_host(data, length, key, address), true) == FR_TRANSFER_DONE;
+           fr_link_get(channel->link, &get) == FR_TRANSFER_DONE;
 }
 
 static fr_transfer_result get_pieces(fr_channel *channel, fr_cursor *data, fr_rkey *key,
                                      uint64_t address)
 {
+    if (key->memory && data->layout == FR_GENERIC && fr_rkey_enter(key)) { /* unpacked in place */
+        fr_cursor_write(data, fr_rkey_pointer(key, address), data->length);
+        return fr_rkey_leave(key) ? FR_TRANSFER_DONE : FR_TRANSFER_STALE;
+    }
     while (fr_cursor_left(data) && data->status == UCS_OK) {
         size_t length = fr_cursor_left(data);
         void *window = fr_cursor_window(data, &length);

@@ -1,15 +1,12 @@
 /*
- * Remote memory access: puts and gets. Each takes the first way open to it:
+ * Remote memory access: puts and gets. Each is a transfer (transport/transfer.h) if it can be. That
+ * is over at once, unless the link must register memory, when the target first grants a buffer.
+ * Otherwise it goes as a frame, which the target checks and carries out during its progress.
  *
- *   1. a transfer (transport/transfer.h), which needs nothing of the target and is over at once;
- *   2. if it is long and the link registers memory, a transfer with a buffer that the target
- * grants;
- *   3. a frame, which the target checks and carries out during its progress.
+ * Nothing may overtake an access that went as a frame, so transfers are not used until all those
+ * are known to be done. The exception is loads and stores, which wait only after a fence.
  *
- * Nothing may overtake an access that went as a frame, so the first way is shut until all those are
- * known to be done. The exception is loads and stores, which wait only after a fence.
- *
- * In place of the first, the link may delegate a short put to the target. Any that are outstanding
+ * In place of a transfer, the link may delegate a short put to the target. Any that are outstanding
  * are taken back before the next transfer, and at a fence.
  */
 #ifndef FR_PROTO_RMA_H
@@ -26,7 +23,7 @@ enum {
     FR_FRAME_GET = 17,        /* answered by DATA, or by FIN if refused */
     FR_FRAME_ASK_GRANT = 18,  /* an fr_wire_get, answered by GRANT */
     FR_FRAME_GRANT = 37,      /* answered by END_GRANT, unless it grants nothing */
-    FR_FRAME_END_GRANT = 38,  /* an fr_wire_reply; the copy is over */
+    FR_FRAME_END_GRANT = 38,  /* an fr_wire_id; the copy is over */
     FR_GRANT_WRITES = 1 << 0, /* a flag of ASK_GRANT and END_GRANT: it is for a put */
 };
 
@@ -96,6 +93,7 @@ bool fr_rma_put_now(fr_channel *channel, const void *data, size_t length, fr_rke
                     uint64_t address);
 bool fr_rma_get_now(fr_channel *channel, void *data, size_t length, fr_rkey *key, uint64_t address);
 
+/* Each checks the key, and makes the access with the request's data. */
 void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address);
 void fr_rma_get(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address);
 
@@ -120,7 +118,7 @@ fr_verdict fr_rma_on_put(fr_channel *channel, const fr_arrival *frame);
 fr_verdict fr_rma_on_delegated(fr_channel *channel, const fr_arrival *frame);
 fr_verdict fr_rma_on_get(fr_channel *channel, const fr_arrival *frame);
 
-/* Both ends of the second way: rma_grant.c */
+/* Both ends of an access with a grant: rma_grant.c */
 
 /* Takes a checked access if that is worthwhile. */
 bool fr_rma_try_grant(fr_channel *channel, fr_request *request, fr_wire_place place, bool is_put);

@@ -71,7 +71,7 @@ fr_verdict fr_rma_on_ask_grant(fr_channel *channel, const fr_arrival *frame)
 
 fr_verdict fr_rma_on_end_grant(fr_channel *channel, const fr_arrival *frame)
 {
-    const fr_wire_reply *head = frame->head;
+    const fr_wire_id *head = frame->head;
     fr_request *granted = fr_channel_find(channel, head->id, FR_FRAME_END_GRANT);
     bool was_put = head->common.flags & FR_GRANT_WRITES;
     if (!granted || (was_put && !(granted->region->prot & FR_WRITE)))
@@ -111,8 +111,8 @@ bool fr_rma_try_grant(fr_channel *channel, fr_request *request, fr_wire_place pl
 static void copied(fr_request *request)
 {
     fr_channel *channel = request->channel;
-    fr_wire_reply head = {{FR_FRAME_END_GRANT, request->head.common.flags, 0, 0},
-                          *FR_REQUEST_STATE(uint64_t, request)};
+    fr_wire_id head = {{FR_FRAME_END_GRANT, request->head.common.flags, 0, 0},
+                       *FR_REQUEST_STATE(uint64_t, request)};
     if (!writes(request))
         fr_flush_note_done(channel, request->number);
     fr_request_set_frame(request, &head, sizeof head, NULL, 0);
@@ -124,7 +124,7 @@ static void copied(fr_request *request)
 static void do_without_grant(fr_channel *channel, fr_request *request, const fr_wire_grant *grant)
 {
     if (grant->grant_id) {
-        fr_wire_reply unused = {{.type = FR_FRAME_END_GRANT}, grant->grant_id};
+        fr_wire_id unused = {{.type = FR_FRAME_END_GRANT}, grant->grant_id};
         fr_channel_post(channel, &unused, sizeof unused);
     }
     if (grant->common.status == UCS_OK) {

@@ -45,7 +45,7 @@ FR_INLINE bool fr_tag_can_afford(const fr_channel *channel, size_t length)
            (length <= FR_SMALL_MESSAGE && left > -FR_SMALL_OVERDRAFT);
 }
 
-/* Sends an eager message at once, with no request, by the short path or not; or does nothing. */
+/* Sends an eager message with no request, or does nothing. `is_short`: see short_path.h. */
 FR_INLINE bool fr_tag_send_now(fr_channel *channel, const void *data, size_t length, ucp_tag_t tag,
                                bool is_short)
 {
@@ -64,6 +64,7 @@ typedef enum {
     FR_MODE_SYNC,
 } fr_send_mode;
 
+/* Sends the request's data, eagerly or by rendezvous. */
 void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_send_mode mode);
 
 /* Whether receiving this message, which may be null, needs nothing from its sender. */

@@ -43,7 +43,8 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
 
 typedef struct fr_link fr_link;
 
-/* What a link can do, beside its optional operations. Callers never ask which transport it is. */
+/* What a link can do, which is all that callers ask. Only `rendezvous_from` and `ucx_name` must be
+ * set. */
 typedef struct {
     size_t send_limit;      /* `send` beats `write` for bodies shorter than this */
     size_t rendezvous_from; /* where a round trip begins to cost less than a second copy */
@@ -61,7 +62,7 @@ typedef struct {
     float latency, bandwidth; /* an order of magnitude, in seconds and in bytes per second */
 } fr_link_caps;
 
-/* The first four are all that a link must have. Without the others, everything goes in frames. */
+/* Every link has the first four. The rest are null unless their heading applies. */
 typedef struct {
     /*
      * Sends a small frame whole or not at all. Not to be called while a frame is part written, or
@@ -154,6 +155,10 @@ typedef struct {
     void (*finish_put)(fr_link *link, uint32_t number, bool refused);
 } fr_link_ops;
 
+/*
+ * A transport zeroes it, sets `ops`, `events` (to `transports->events`), `caps`, `transport`,
+ * `device` and `peer_name`, and keeps the counts and flags up to date. The channel sets `owner`.
+ */
 struct fr_link {
     const fr_link_ops *ops;
     const struct fr_link_events *events; /* with `owner`, whom it tells */
@@ -161,11 +166,11 @@ struct fr_link {
     size_t frame_left; /* of the frame that is part read */
     size_t written;    /* of the frame that is part written */
     uint64_t sent;     /* bytes so far, if it has `has_delivered` */
-    unsigned taken; /* frames before the part written one that `write` has copied but not counted */
-    bool blocked;   /* the last write found no room; room will wake a sleeping worker */
-    bool connecting; /* implies `blocked` */
-    bool barrier;    /* set by the owner, if the link needs registration: `send` must refuse */
-    bool peer_left;  /* it has ended because the peer closed it, and not by a death or a fault */
+    unsigned taken;    /* whole frames that the link has copied, and `write` has yet to report */
+    bool blocked;      /* the last write found no room; room will wake a sleeping worker */
+    bool connecting;   /* implies `blocked` */
+    bool barrier;      /* set by the owner, if the link needs registration: `send` must refuse */
+    bool peer_left;    /* it has ended because the peer closed it, and not by a death or a fault */
     fr_link_caps caps;
     struct fr_transport *transport;
     const char *device;

@@ -40,7 +40,8 @@ typedef struct fr_transports {
     struct fr_ring_set *rings;
     fr_poll_schedule schedule;
     struct { /* the links whose frames arrive on sockets, as their transports count them */
-        unsigned readers; /* as in `polled`: whose `poll` can wait while the sockets are quiet */
+        unsigned readers; /* a bit for each such transport: while its sockets are quiet, it is
+                             polled less */
         unsigned count;
         unsigned hot;     /* with recent traffic */
         bool had_traffic; /* since polling.c last cleared this */

@@ -239,7 +239,7 @@ static void keep_for_replies(fr_channel *channel)
         if (!request || !fr_request_assign_id(request))
             return;
         fr_channel_mark_untried(channel, true);
-        const fr_wire_reply question = {{.type = FR_FRAME_FLUSH}, request->id};
+        const fr_wire_id question = {{.type = FR_FRAME_FLUSH}, request->id};
         fr_request_set_frame(request, &question, sizeof question, NULL, 0);
         fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_NOW);
     }

@@ -214,7 +214,7 @@ TEST(finish_may_destroy_its_type)
     }
 }
 
-TEST(unpack_error_fails_only_that_receive)
+static void fail_to_unpack(role *me, ucs_status_t answer, ucs_status_t expected)
 {
     for (size_t i = 1; i < LENGTH(element_counts); i++) {
         size_t size = element_counts[i] * ELEMENT;
@@ -225,12 +225,24 @@ TEST(unpack_error_fails_only_that_receive)
             continue;
         }
         layout *data = blank_layout(GENERIC, size);
-        data->unpack_error = UCS_ERR_MESSAGE_TRUNCATED;
+        data->unpack_error = answer;
         completion done;
-        check_status(finish(me, receive_layout(me, data, &done)), UCS_ERR_MESSAGE_TRUNCATED);
+        check_status(finish(me, receive_layout(me, data, &done)), expected);
         retire_layout(data);
         expect_message(me, SMALL, TAG + 1);
     }
+}
+
+TEST(unpack_error_fails_only_that_receive)
+{
+    fail_to_unpack(me, UCS_ERR_MESSAGE_TRUNCATED, UCS_ERR_MESSAGE_TRUNCATED);
+}
+
+TEST(unpack_cannot_leave_a_receive_in_progress)
+{
+    fail_to_unpack(me, UCS_INPROGRESS, UCS_ERR_INVALID_PARAM);
+    if (me->rank != SENDER)
+        check_contains(take_output(), "unpack returned UCS_INPROGRESS");
 }
 
 TEST(query_gives_the_packed_size, .ranks = 1)

@@ -126,9 +126,9 @@ static void seed_offers(void)
     SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 5, 40000, 0);
     SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 6, 9000, 64);
     SAY(fr_wire_rts, 0, HEAD(TAG_RTS), WANTED_TAG, 7, 200, 64);
-    SAY(fr_wire_reply, 40000, HEAD(DATA), id_of(BUSY_IDS));
-    SAY(fr_wire_reply, 9000, HEAD(DATA), id_of(BUSY_IDS + 1));
-    SAY(fr_wire_reply, 200, {FR_FRAME_DATA, FR_DATA_PACKED, 0, 0}, id_of(BUSY_IDS + 2));
+    SAY(fr_wire_id, 40000, HEAD(DATA), id_of(BUSY_IDS));
+    SAY(fr_wire_id, 9000, HEAD(DATA), id_of(BUSY_IDS + 1));
+    SAY(fr_wire_id, 200, {FR_FRAME_DATA, FR_DATA_PACKED, 0, 0}, id_of(BUSY_IDS + 2));
     SAY(fr_wire_rts, 0, HEAD(TAG_RTS), 2, 8, 70000, 64);
     act(ACT_TAG_PROBE, SIZE_70000);
     SAY(fr_wire_rts, 0, HEAD(TAG_RTS), 2, 0, 9000, 0); /* with no id, yet it has no data */
@@ -141,7 +141,7 @@ static void seed_active_messages(void)
         SAY(fr_wire_am, id % 2 ? 9000 : 40, FR_FRAME_AM, FR_AM_REPLY, (uint16_t)id, 10);
         SAY(fr_wire_rts, 10, HEAD(AM_RTS), id, 5 + id, 100, 0);
     }
-    SAY(fr_wire_reply, 100, HEAD(DATA), id_of(BUSY_IDS + 1));
+    SAY(fr_wire_id, 100, HEAD(DATA), id_of(BUSY_IDS + 1));
     act(ACT_AM_FETCH, SIZE_1000);
     act(ACT_AM_RELEASE, 0);
 }
@@ -159,14 +159,14 @@ static void seed_streams(void)
 
 static void seed_answers(void)
 {
-    SAY(fr_wire_reply, 0, HEAD(FIN), id_of(SYNC_ID));
+    SAY(fr_wire_id, 0, HEAD(FIN), id_of(SYNC_ID));
     SAY(fr_wire_cts, 0, HEAD(CTS), id_of(OFFER_ID), 5, 0, 0);
     SAY(fr_wire_cts, 0, HEAD(CTS), id_of(VECTOR_OFFER_ID), 6, 0, 0);
     SAY(fr_wire_cts, 0, HEAD(CTS), id_of(GENERIC_OFFER_ID), 7, 0, 0);
-    SAY(fr_wire_reply, 9000, HEAD(DATA), id_of(GET_ID));
-    SAY(fr_wire_reply, 0, {FR_FRAME_FIN, 0, UCS_ERR_INVALID_ADDR, 0}, id_of(VECTOR_GET_ID));
-    SAY(fr_wire_reply, 8, HEAD(DATA), id_of(ATOMIC_ID));
-    SAY(fr_wire_reply, 0, HEAD(FIN), id_of(FLUSH_ID));
+    SAY(fr_wire_id, 9000, HEAD(DATA), id_of(GET_ID));
+    SAY(fr_wire_id, 0, {FR_FRAME_FIN, 0, UCS_ERR_INVALID_ADDR, 0}, id_of(VECTOR_GET_ID));
+    SAY(fr_wire_id, 8, HEAD(DATA), id_of(ATOMIC_ID));
+    SAY(fr_wire_id, 0, HEAD(FIN), id_of(FLUSH_ID));
     act(ACT_CLOSE, 0);
 }
 
@@ -188,7 +188,7 @@ static void seed_accesses(void)
         SAY(fr_wire_get, 0, HEAD(GET), place, 6, REGION_SIZE);
         SAY(fr_wire_atomic, 0, FR_FRAME_ATOMIC, UCP_ATOMIC_OP_ADD, 8, 0, place, 7, 1, 0);
     }
-    SAY(fr_wire_reply, 0, HEAD(FLUSH), 8);
+    SAY(fr_wire_id, 0, HEAD(FLUSH), 8);
     act(ACT_UNMAP, REGION_PLAIN);
     seed_add_byte(STEP_DRAIN);
 }
