@@ -27,7 +27,7 @@ check_clang_tidy() {
     python=$(python3 -c 'import sysconfig; print(sysconfig.get_path("include"))')
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
         clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
-        --extra-arg=-idirafter"$PWD/src" --extra-arg=-idirafter"$PWD/tests/harness" \
+        --extra-arg=-idirafter"$PWD/src" --extra-arg=-I"$PWD/tests/harness" \
         --extra-arg=-I"$PWD/include" \
         --extra-arg="-isystem$shmem" --extra-arg="-isystem$python"
 }

@@ -93,6 +93,8 @@ static int only_suspects_need(struct dl_phdr_info *first, size_t size, void *arg
     walk->target = walk->program;
     while (walk->target && strcmp(walk->target->l_name, walk->target_name) != 0)
         walk->target = walk->target->l_next;
+    if (!walk->target) /* it is the program itself, whose name is empty here */
+        return -1;
     reach(walk, walk->program);
     if (leads_to_target(walk))
         return -1;

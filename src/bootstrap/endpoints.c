@@ -61,8 +61,9 @@ static ucs_status_t create_all(fr_job *job, ucp_worker_h worker, const ucp_ep_pa
 static ucs_status_t exchange(fr_job *job, ucp_worker_h worker, const ucp_ep_params_t *params,
                              const ucp_address_t *own, outcome *outcomes, ucp_ep_h *endpoints)
 {
-    size_t own_length = outcomes[job->session.rank].address_length, stride = own_length;
-    for (unsigned rank = 0; rank < job->session.ranks; rank++)
+    size_t own_length = outcomes[job->session.rank].address_length;
+    size_t stride = fr_max(outcomes[0].address_length, own_length);
+    for (unsigned rank = 1; rank < job->session.ranks; rank++)
         stride = fr_max(stride, outcomes[rank].address_length);
     char *addresses = calloc(job->session.ranks, stride);
     if (!addresses)

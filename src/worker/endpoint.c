@@ -304,7 +304,9 @@ void fr_ep_close(fr_ep *ep, fr_request *request)
 static void lose_channel(fr_ep *ep, fr_channel *channel, bool lossy, bool reported)
 {
     bool was_sending = ep->channel == channel;
+    fr_assert(was_sending || ep->inbound == channel);
     let_go(was_sending ? &ep->channel : &ep->inbound);
+    fr_assert(fr_pairing_of(channel)->ep != ep);
     ep->lost_work |= lossy;
     ep->lost_sends |= channel->lost_sends;
     if (!ep->owned && !ep->exposed && !ep->channel && !ep->inbound &&

@@ -128,7 +128,7 @@ TEST(without_tcp_different_providers_are_an_error, BY_HAND, .settings = {"UCX_TL
     expect_unreachable(me, "UCX_TLS at one end leaves out tcp");
 }
 
-TEST(a_port_for_tethers_carries_no_frames, BY_HAND)
+TEST(a_port_for_control_connections_carries_no_frames, BY_HAND)
 {
     setenv("UCX_TLS", me->rank == SENDER ? "tcp" : "ofi", 1);
     expect_unreachable(me, "it does not offer TCP");
