@@ -40,7 +40,7 @@ make_initramfs() {
 [ -d "$work/kernel" ] || fetch_kernel
 make_initramfs "$@"
 # Always emulated: inside a virtual machine, KVM may open and then never run its guest.
-timeout 4h qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 4G -nic none \
+timeout 4h qemu-system-x86_64 -accel tcg -cpu max -smp 2 -m 8G -nic none \
     -display none -monitor none -serial stdio -no-reboot \
     -kernel "$work"/kernel/boot/vmlinuz-* -initrd "$work/initramfs.cpio" \
     -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' \

@@ -366,6 +366,10 @@ TEST(connections_use_the_preferred_family, .apart = true, .bare = true)
 
 TEST(descriptors_are_private_and_all_returned, .apart = true, .bare = true)
 {
+    if (me->variant->fabric) { /* once libfabric has seen a card, it keeps that open for good */
+        preload_libfabric(me->variant);
+        enter_variant(me->variant);
+    }
     int open = count_descriptors(is_open), inheritable = count_descriptors(survives_exec);
     open_worker(me);
     exchange_addresses(me);

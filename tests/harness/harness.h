@@ -122,6 +122,9 @@ void check_transport(ucp_ep_h ep, const char *expected);
 /* Collective. Over a fabric it opens me->ep's link, if any; elsewhere no link needs this. */
 void let_fabric_connect(role *me);
 
+void preload_libfabric(const variant *chosen); /* changes UCX_TLS: see enter_variant() */
+void enter_variant(const variant *chosen);
+
 void open_worker(role *me);        /* with its context, as the test's options say */
 void exchange_addresses(role *me); /* collective; fills `addresses` */
 void shut_down(role *me);          /* destroys the worker, with any endpoints, and the context */

@@ -27,13 +27,11 @@ extern _Thread_local trail *own_trail; /* null in threads that a test starts */
 const variant *find_variant(const char *name);
 void list_variants(FILE *stream);
 extern bool network_is_private;
-void preload_libfabric(const variant *chosen);
 void isolate_network(void);
 void raise_loopback(void);
 bool become_root_in(int namespaces); /* which include CLONE_NEWUSER */
 bool filter_system_call(unsigned number, unsigned error);
 const char *variant_obstacle(const variant *chosen); /* why it cannot run here, or null */
-void enter_variant(const variant *chosen);
 void apply_settings(const char *const settings[MAX_SETTINGS]);
 
 /* role.c: each runs in a fresh process. */

@@ -3,8 +3,9 @@
 # Runs inside the machine that scripts/test-rdma.sh boots. Programs are named as in behaviour_tags.
 set -eu
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run HARNESS_EMULATED=1 FI_PROVIDER='verbs;ofi_rxm'
-# rxm sizes its completion queue for 1,024 peers, which is more than Soft-RoCE allows.
-export FI_UNIVERSE_SIZE=32
+# rxm sizes its completion queue for 1,024 peers, which is more than Soft-RoCE allows. It connects at
+# most twice as many as it is told of here, and the crowds need 130.
+export FI_UNIVERSE_SIZE=96
 build=$1
 shift
 
