@@ -21,7 +21,10 @@ env -u FI_PROVIDER "$build/bin/ferrule" info | grep '^ofi .* usable: verbs'
 
 if [ $# -eq 0 ]; then
     for program in "$build"/tests/behaviour/behaviour_*; do
-        [ "${program##*_}" = large ] || set -- "$@" "${program##*/}"
+        case ${program##*_} in
+        large | races) ;; # one is too big to emulate, and the other has only shared memory
+        *) set -- "$@" "${program##*/}" ;;
+        esac
     done
     set -- "$@" resilience_peer_death resilience_protection
 fi
