@@ -114,6 +114,40 @@ TEST(pieces_for_an_absent_receiver_leave_room_for_short_messages, .apart = true,
     }
 }
 
+/* Bursts */
+
+static void burst_while_absent(role *me, int sender, size_t count, size_t size)
+{
+    note("%zu of %zu bytes from rank %d", count, size, sender);
+    for (size_t i = 0; i < count && me->rank == sender; i++)
+        send_message(me, size, TAG + i);
+    idle_barrier(me);
+    for (size_t i = 0; i < count && me->rank != sender; i++)
+        expect_message(me, size, TAG + i);
+    barrier(me);
+    idle_barrier(me);
+}
+
+/* Each is longer than a lap of the ring, which therefore changes its width in the middle of one. */
+TEST(equal_bursts_never_wait_for_an_absent_receiver, .apart = true, .shared_memory = true)
+{
+    exchange_typical_messages(me);
+    for (unsigned turn = 0; turn < 100; turn++)
+        burst_while_absent(me, SENDER, 4, 48 * KIB);
+}
+
+/* Rings stay wide while they take turns, and one grows vast in the one-way flow at the end. */
+TEST(random_bursts_never_wait_for_an_absent_receiver, .apart = true, .shared_memory = true)
+{
+    exchange_typical_messages(me);
+    uint64_t script = 1;
+    for (unsigned turn = 0; turn < 1000; turn++) {
+        size_t size = KIB + random_below(&script, KIB << random_below(&script, 7));
+        size_t count = 1 + random_below(&script, 400 * KIB / (size + KIB));
+        burst_while_absent(me, turn < 200 ? (int)turn % 2 : SENDER, count, size);
+    }
+}
+
 /* Short puts */
 
 static void put_word(role *me, const window *to, size_t index, uint64_t value)

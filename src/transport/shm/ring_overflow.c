@@ -51,19 +51,23 @@ static bool charge_overflow(fr_ring_link *link, size_t end)
     return true;
 }
 
-/* All of this lap is free from the writer on, except what the reader has left of the last one. */
+/*
+ * All of this lap is free from the writer on, except what the reader has left of the last one. The
+ * writer skips over that only on reaching it, or each burst would start higher than the last.
+ */
 static bool overflow(fr_ring_link *link)
 {
     fr_ring_writer *writer = &link->writer;
-    size_t offset = writer->position % FR_RING_SIZE;
-    uint64_t lap = writer->position - offset;
-    size_t start = fr_ring_read_to(writer) < lap ? fr_max(offset, writer->last_lap) : offset;
-    size_t end = start + fr_record_span(link->room_wanted) + OVERFLOW_STEP;
+    size_t offset = writer->position % FR_RING_SIZE, span = fr_record_span(link->room_wanted);
+    uint64_t lap = writer->position - offset, free_to = fr_ring_free_to(writer);
+    bool has_reached = writer->position + span >= free_to;
+    size_t start = has_reached ? fr_max(offset, writer->last_lap) : offset;
+    size_t end = start + span + OVERFLOW_STEP;
     if (end > FR_RING_SIZE || !charge_overflow(link, end))
         return false;
     if (start != offset)
         fr_ring_skip_to(writer, lap + start);
-    writer->clear_to = lap + end;
+    writer->clear_to = has_reached ? lap + end : fr_min(lap + end, free_to);
     return true;
 }
 

@@ -63,14 +63,18 @@ static void widen_if_busy(fr_ring_link *link, size_t length)
  * Writing a line that is still in the reader's own cache is slow. In a vast ring, that cache has
  * passed each line on to the shared one before it is written again. Its pages take milliseconds to
  * touch, which only a one-way flow or the longest messages repay: by 10 to 20% within a die.
+ *
+ * The reader must be close behind. A vast ring counts what it skips as lead, and cannot overflow:
+ * with its reader still in the last lap it would be full at once, and hold up the next send.
  */
 static void make_vast_if_busy(fr_ring_link *link, size_t length)
 {
     const fr_ring_set *set = link->set;
-    bool one_way = link->reader.position < link->writer.position / ONE_WAY_RATIO;
-    if ((one_way || length >= FR_LONG_PIECE) &&
-        link->writer.position - link->widened_at >= VAST_AFTER && set->vast_rings < VAST_RINGS &&
-        set->link_count <= LINKS_WITH_VAST && !link->link.caps.loopback)
+    fr_ring_writer *writer = &link->writer;
+    bool one_way = link->reader.position < writer->position / ONE_WAY_RATIO;
+    if ((one_way || length >= FR_LONG_PIECE) && writer->position - link->widened_at >= VAST_AFTER &&
+        set->vast_rings < VAST_RINGS && set->link_count <= LINKS_WITH_VAST &&
+        !link->link.caps.loopback && writer->position - fr_ring_read_to(writer) <= FR_RING_WIDE)
         fr_ring_link_set_width(link, FR_RING_VAST);
 }
 
