@@ -2,9 +2,12 @@
 
 #include "api/call.h"
 
+#define REQUIRE_ID(id) \
+    FR_REQUIRE((id) <= UINT16_MAX, "active message id %u is over the limit of 65535", id)
+
 static ucs_status_t set_handler(fr_worker *worker, unsigned id, fr_am_handler handler)
 {
-    FR_REQUIRE(id <= UINT16_MAX, "active message id %u is over the limit of 65535", id);
+    REQUIRE_ID(id);
     ucs_status_t status = fr_call_check_feature(worker, UCP_FEATURE_AM);
     if (status != UCS_OK)
         return status;
@@ -42,7 +45,7 @@ static bool can_be_read(const void *header)
 static ucs_status_t check_envelope(unsigned id, const fr_am_envelope *envelope)
 {
     const unsigned both = UCP_AM_SEND_FLAG_EAGER | UCP_AM_SEND_FLAG_RNDV;
-    FR_REQUIRE(id <= UINT16_MAX, "active message id %u is over the limit of 65535", id);
+    REQUIRE_ID(id);
     FR_REQUIRE(envelope->header_length <= FR_MAX_AM_HEADER,
                "an active message's header of %zu bytes is over the limit of %d",
                envelope->header_length, FR_MAX_AM_HEADER);

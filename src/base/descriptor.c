@@ -1,15 +1,17 @@
 #include "base/descriptor.h"
 
 #include <errno.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
-#include <stdint.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/lock.h"
 
 /* The kernel's default ceiling. The pages of the bitmap cost nothing until they are written. */
@@ -128,6 +130,19 @@ int fr_socket(int family, int type)
 int fr_socket_option(int fd, int level, int name, int value)
 {
     return setsockopt(fd, level, name, &value, sizeof value);
+}
+
+int fr_keepalive_seconds(uint64_t interval)
+{
+    return interval == UINT64_MAX ? 0 : (int)fr_max(1, fr_min(interval / FR_SECOND, INT16_MAX));
+}
+
+bool fr_socket_keep_alive(int fd, int seconds)
+{
+    return !seconds || (fr_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1) == 0 &&
+                        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds) == 0 &&
+                        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, seconds) == 0 &&
+                        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, FR_KEEPALIVE_PROBES) == 0);
 }
 
 int fr_fd_poll(int fd, short events, int milliseconds)

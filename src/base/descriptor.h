@@ -8,6 +8,7 @@
 #define FR_BASE_DESCRIPTOR_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 /* Grows in each forked child. An object made in an earlier generation belongs to an ancestor. */
 extern unsigned fr_fork_generation __attribute__((visibility("hidden")));
@@ -40,6 +41,13 @@ int fr_socket(int family, int type);
 
 /* Sets an integer option. */
 int fr_socket_option(int fd, int level, int name, int value);
+
+/* A keepalive interval in the kernel's whole seconds, within its limits. Zero for never. */
+int fr_keepalive_seconds(uint64_t interval);
+
+/* Has the kernel probe a TCP peer that is silent for so long, and give up after so many probes. */
+#define FR_KEEPALIVE_PROBES 3
+bool fr_socket_keep_alive(int fd, int seconds);
 
 /* Which of `events` (or a hang-up or an error) is reported within the time. Survives signals. */
 int fr_fd_poll(int fd, short events, int milliseconds);

@@ -49,6 +49,13 @@ static inline void fr_list_append(fr_list *list, fr_list *node)
     list->prev = node;
 }
 
+/* Appends a node unless it is linked already. */
+static inline void fr_list_ensure(fr_list *list, fr_list *node)
+{
+    if (!fr_list_linked(node))
+        fr_list_append(list, node);
+}
+
 /* Leaves the node's own pointers stale. */
 static inline void fr_list_remove(fr_list *node)
 {

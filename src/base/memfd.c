@@ -84,10 +84,19 @@ void *fr_memfd_map_new(const char *name, size_t size, int *fd)
     return memory;
 }
 
-void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size)
+void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size, size_t mark_at, uint64_t mark)
 {
     int fd = owner && number >= 0 ? fr_memfd_borrow(owner, number) : -1;
-    void *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
+    char *memory = fr_memfd_holds(fd, size) ? fr_memfd_map(fd, NULL, size) : NULL;
     fr_fd_close(fd);
-    return memory;
+    if (memory && *(_Atomic uint64_t *)(memory + mark_at) == mark)
+        return memory;
+    fr_memfd_unmap(memory, size);
+    return NULL;
+}
+
+void fr_memfd_unmap(void *memory, size_t size)
+{
+    if (memory)
+        munmap(memory, size);
 }

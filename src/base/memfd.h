@@ -3,7 +3,7 @@
 #define FR_BASE_MEMFD_H
 
 #include <stdbool.h>
-#include <stddef.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 /* Returns a descriptor for zeroed memory whose size is sealed, or -1 with errno. */
@@ -21,7 +21,13 @@ void *fr_memfd_map(int fd, void *fixed, size_t size);
 /* Creates and maps in one. On failure it returns null, and `*fd` is -1. */
 void *fr_memfd_map_new(const char *name, size_t size, int *fd);
 
-/* Borrows, checks and maps in one, keeping no descriptor. Null on failure, or with no `owner`. */
-void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size);
+/*
+ * Borrows, checks and maps in one, keeping no descriptor. By now the number may be another memfd's,
+ * so the word at `mark_at` must be `mark`. Null on failure, or with no `owner`.
+ */
+void *fr_memfd_map_borrowed(pid_t owner, int number, size_t size, size_t mark_at, uint64_t mark);
+
+/* Accepts null. */
+void fr_memfd_unmap(void *memory, size_t size);
 
 #endif

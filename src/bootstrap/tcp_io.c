@@ -11,23 +11,14 @@
 #include "base/system.h"
 #include "bootstrap/tcp.h"
 
-enum {
-    KEEPALIVE_PROBES = 3,
-    LONGEST_KEEPALIVE = 32767, /* seconds; the kernel refuses more */
-    LONGEST_POLL = 60000,      /* milliseconds */
-};
+#define LONGEST_POLL 60000 /* milliseconds */
 
 int fr_star_set_options(const fr_star *star, int fd)
 {
-    uint64_t interval = star->job->settings.keepalive_interval;
-    int seconds = (int)fr_min(fr_max(interval / FR_SECOND, 1), LONGEST_KEEPALIVE);
-    if (fr_socket_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) != 0 ||
-        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, seconds) != 0 ||
-        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, seconds) != 0 ||
-        fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, KEEPALIVE_PROBES) != 0 ||
-        fr_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, interval != FR_INF) != 0)
-        return errno;
-    return 0;
+    int seconds = fr_keepalive_seconds(star->job->settings.keepalive_interval);
+    bool set =
+        fr_socket_option(fd, IPPROTO_TCP, TCP_NODELAY, 1) == 0 && fr_socket_keep_alive(fd, seconds);
+    return set ? 0 : errno;
 }
 
 int fr_star_wait(const fr_star *star, struct pollfd *pollfds, size_t count, uint64_t deadline)

@@ -264,8 +264,7 @@ static void enter_later_stages(fr_request *request)
         fr_flush_advance(channel);
     if (fr_list_empty(&channel->flush.waiting))
         return;
-    if (!fr_list_linked(&channel->flush.watched_node))
-        fr_list_append(&set->flush.watched, &channel->flush.watched_node);
+    fr_list_ensure(&set->flush.watched, &channel->flush.watched_node);
     fr_backoff_start(&set->transports.poller, &set->flush.timer, FIRST_LOOK, look_again);
 }
 

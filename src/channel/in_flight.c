@@ -97,8 +97,7 @@ void fr_channel_link_copied(void *owner, void *context)
 
 void fr_channel_mark_busy(fr_channel *channel)
 {
-    if (!fr_list_linked(&channel->busy_node))
-        fr_list_append(&channel->set->busy, &channel->busy_node);
+    fr_list_ensure(&channel->set->busy, &channel->busy_node);
     fr_transports_wake(&channel->set->transports);
 }
 
@@ -140,8 +139,7 @@ unsigned fr_channel_advance(fr_channel *channel)
         count += fr_flush_advance(channel);
     if (!fr_list_empty(&channel->queue) || !fr_list_empty(&channel->working) ||
         fr_flush_has_delegated(&channel->flush)) {
-        if (!fr_list_linked(&channel->busy_node))
-            fr_list_append(&channel->set->busy, &channel->busy_node);
+        fr_list_ensure(&channel->set->busy, &channel->busy_node);
     } else {
         fr_list_detach(&channel->busy_node);
         fr_channel_check_idle(channel);

@@ -243,6 +243,36 @@ FR_INLINE void fr_request_complete(fr_request *request, ucs_status_t status)
 /* Completes with `result`. Fits `next`, for a request that ends when its frame is written. */
 void fr_request_finish(fr_request *request);
 
+/* For a send: all of its data in one piece. On failure, completes it. */
+FR_INLINE bool fr_request_take_all(fr_request *request, const void **data)
+{
+    bool taken = fr_cursor_take_all(&request->data, data);
+    if (!taken)
+        fr_request_complete(request, request->data.status);
+    return taken;
+}
+
+/* For a receive: where a message of this length goes. Nowhere, if it does not fit. */
+FR_INLINE fr_cursor *fr_request_bind(fr_request *request, size_t length)
+{
+    request->info.length = length;
+    if (length > request->data.length) {
+        request->result = UCS_ERR_MESSAGE_TRUNCATED;
+        return NULL;
+    }
+    fr_cursor_expect(&request->data, length);
+    return &request->data;
+}
+
+/* The same for a message that is all here, which is copied. Sets `result`. */
+FR_INLINE void fr_request_fill(fr_request *request, const void *data, size_t length)
+{
+    if (!fr_request_bind(request, length))
+        return;
+    fr_cursor_write(&request->data, data, length);
+    request->result = request->data.status;
+}
+
 /* Makes the request's frame out of a body and the first `head_length` bytes of its `head`. */
 FR_INLINE void fr_request_set_body(fr_request *request, size_t head_length, const void *body,
                                    size_t body_length)

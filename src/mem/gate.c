@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <sched.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/memfd.h"
@@ -26,17 +25,8 @@ fr_gate *fr_gate_create(int *memfd)
 
 fr_gate *fr_gate_map(pid_t owner, int memfd, uint64_t identity)
 {
-    fr_gate *gate = fr_memfd_map_borrowed(owner, memfd, sizeof *gate);
-    if (gate && gate->identity == identity)
-        return gate;
-    fr_gate_unmap(gate);
-    return NULL;
-}
-
-void fr_gate_unmap(fr_gate *gate)
-{
-    if (gate)
-        munmap(gate, sizeof *gate);
+    return fr_memfd_map_borrowed(owner, memfd, sizeof(fr_gate), offsetof(fr_gate, identity),
+                                 identity);
 }
 
 static bool take(fr_gate_slot *slot)

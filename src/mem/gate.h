@@ -42,7 +42,4 @@ fr_gate *fr_gate_map(pid_t owner, int memfd, uint64_t identity);
 fr_gate_slot *fr_gate_enter(fr_gate *gate, uint64_t token, uint64_t hint);
 void fr_gate_leave(fr_gate_slot *slot);
 
-/* For either. Accepts null. */
-void fr_gate_unmap(fr_gate *gate);
-
 #endif

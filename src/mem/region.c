@@ -26,7 +26,7 @@ void fr_region_table_fini(fr_region_table *table)
     while (!fr_list_empty(&table->list))
         fr_region_unmap(table, fr_list_pop(&table->list, fr_region, node));
     fr_id_table_fini(&table->ids);
-    fr_gate_unmap(table->gate);
+    fr_memfd_unmap(table->gate, sizeof *table->gate);
     fr_fd_close(table->gate_memfd);
 }
 

@@ -62,18 +62,11 @@ void fr_rkey_map_peer(fr_rkey *key, pid_t owner)
     size_t size = key->allocated + sizeof(uint64_t);
     if (key->length > key->allocated || key->allocated % sizeof(uint64_t) || size < key->allocated)
         return;
-    char *memory = fr_memfd_map_borrowed(owner, key->memfd, size);
+    char *memory = fr_memfd_map_borrowed(owner, key->memfd, size, key->allocated, key->guard.value);
     if (!memory)
         return;
-
-    /* If the region is gone, the descriptor's number may be another's by now. */
-    const _Atomic uint64_t *token = (const void *)(memory + key->allocated);
-    if (*token != key->guard.value) {
-        munmap(memory, size);
-        return;
-    }
     key->memory = key->unguarded = memory;
-    key->token = token;
+    key->token = (const void *)(memory + key->allocated);
     key->mapping_size = size;
 }
 

@@ -77,10 +77,8 @@ void fr_am_send(fr_channel *channel, fr_request *request, const fr_am_envelope *
         return;
     }
     const void *data;
-    if (!fr_cursor_take_all(&request->data, &data)) {
-        fr_request_complete(request, request->data.status);
+    if (!fr_request_take_all(request, &data))
         return;
-    }
     char *head = (char *)&request->head;
     if (fr_am_head_length(envelope) > sizeof request->head &&
         !(head = attach_memory(request, fr_am_head_length(envelope))))
@@ -227,15 +225,12 @@ void fr_am_receive(fr_worker *worker, void *data, fr_request *request)
                                              "an active message's data was asked for twice"));
         return;
     }
-    request->info.length = message->length;
     if (is_rendezvous(message)) {
+        request->info.length = message->length;
         fr_rendezvous_take(message, request);
-    } else if (message->length > request->data.length) {
-        fr_request_complete(request, UCS_ERR_MESSAGE_TRUNCATED);
     } else {
-        fr_cursor_expect(&request->data, message->length);
-        fr_cursor_write(&request->data, data, message->length);
-        fr_request_complete(request, request->data.status);
+        fr_request_fill(request, data, message->length);
+        fr_request_finish(request);
     }
     give_back(worker, message);
 }

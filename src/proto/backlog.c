@@ -249,8 +249,7 @@ static void watch(fr_channel *channel)
     backlog->reviews += REVIEWS_UNTIL_OLD;
     backlog->stalled = 0;
     backlog->drained = backlog->is_slow = backlog->at_limit = false;
-    if (!fr_list_linked(&backlog->node))
-        fr_list_append(&set->watched, &backlog->node);
+    fr_list_ensure(&set->watched, &backlog->node);
     fr_backoff_start(&channel->set->transports.poller, &set->timer, FIRST_REVIEW, review_all);
 }
 

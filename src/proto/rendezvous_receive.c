@@ -188,13 +188,7 @@ static void hand_over(const fr_prefetch *prefetch, fr_request *request)
         fr_request_complete(request, prefetch->status);
         return;
     }
-    if (prefetch->length > request->data.length) {
-        request->result = UCS_ERR_MESSAGE_TRUNCATED;
-    } else {
-        fr_cursor_expect(&request->data, prefetch->length);
-        fr_cursor_write(&request->data, prefetch->data, prefetch->length);
-        request->result = request->data.status;
-    }
+    fr_request_fill(request, prefetch->data, prefetch->length);
     if (prefetch->sync_id)
         fr_channel_answer(prefetch->channel, request, prefetch->sync_id);
     else

@@ -31,10 +31,8 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
     }
 
     const void *data;
-    if (!fr_cursor_take_all(&request->data, &data)) {
-        fr_request_complete(request, request->data.status);
+    if (!fr_request_take_all(request, &data))
         return;
-    }
     if (synchronous) {
         send_synchronously(channel, request, tag, data);
         return;
@@ -44,18 +42,6 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
     request->frame.keep_whole = request->data.layout == FR_GENERIC;
     fr_credit_spend(channel, FR_BUDGET_MESSAGES, length);
     fr_channel_submit(channel, request, fr_request_finish, FR_SEND_SOON);
-}
-
-/* Returns where the message goes: nowhere, if it does not fit. */
-static fr_cursor *bind_receive(fr_request *request, ucp_tag_t tag, size_t length)
-{
-    request->info = (ucp_tag_recv_info_t){tag, length};
-    if (length > request->data.length) {
-        request->result = UCS_ERR_MESSAGE_TRUNCATED;
-        return NULL;
-    }
-    fr_cursor_expect(&request->data, length);
-    return &request->data;
 }
 
 static void finish_receive(fr_channel *channel, fr_request *request, uint64_t peer_id)
@@ -72,9 +58,8 @@ static void finish_receive(fr_channel *channel, fr_request *request, uint64_t pe
 FR_INLINE void receive_whole(fr_channel *channel, fr_request *request, ucp_tag_t tag,
                              uint64_t peer_id, const void *data, size_t length)
 {
-    fr_cursor *cursor = bind_receive(request, tag, length);
-    if (cursor)
-        fr_cursor_write(cursor, data, length);
+    request->info.sender_tag = tag;
+    fr_request_fill(request, data, length);
     finish_receive(channel, request, peer_id);
 }
 
@@ -118,7 +103,8 @@ fr_verdict fr_tag_arrive(fr_channel *channel, fr_request *request, ucp_tag_t tag
 {
     if (request) {
         channel->in.peer_id = peer_id;
-        fr_channel_receive(channel, frame, bind_receive(request, tag, frame->total),
+        request->info.sender_tag = tag;
+        fr_channel_receive(channel, frame, fr_request_bind(request, frame->total),
                            received_expected, request);
         return FR_TAKEN;
     }

@@ -19,8 +19,7 @@ enum {
 
 void fr_ofi_retry_later(fr_ofi_link *link)
 {
-    if (!fr_list_linked(&link->pending_node))
-        fr_list_append(&link->ofi->pending, &link->pending_node);
+    fr_list_ensure(&link->ofi->pending, &link->pending_node);
     if (link->ofi->armed && !fr_timer_running(&link->ofi->timer))
         fr_transports_write_wakeup(link->ofi->transport.transports);
 }

@@ -221,11 +221,13 @@ ucs_status_t fr_shm_listen(fr_shm *shm)
 {
     fr_transports *transports = shm->transport.transports;
     fr_doorbell *doorbell =
-        fr_doorbell_create(transports->self.id, &transports->self.doorbell_memfd);
-    if (doorbell) /* without one, every link is polled */
+        fr_memfd_map_new("ferrule-doorbell", sizeof *doorbell, &transports->self.doorbell_memfd);
+    if (doorbell) { /* without one, every link is polled */
+        doorbell->owner = transports->self.id;
         transports->rings->doorbell = doorbell;
-    else if (fr_errno_is_shortage(errno))
+    } else if (fr_errno_is_shortage(errno)) {
         return fr_system_failure("create a doorbell for shared memory");
+    }
 
     fr_shm_address address;
     fr_shm_name_socket(shm, false, transports->self.id, &address);
@@ -264,6 +266,6 @@ void fr_shm_close(fr_transport *transport)
     free(shm->spare_log);
     int memfd = transport->transports->self.doorbell_memfd;
     if (memfd >= 0)
-        fr_doorbell_unmap(transport->transports->rings->doorbell);
+        fr_memfd_unmap(transport->transports->rings->doorbell, sizeof(fr_doorbell));
     fr_fd_close(memfd);
 }

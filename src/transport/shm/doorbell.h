@@ -8,7 +8,6 @@
 #define FR_TRANSPORT_SHM_DOORBELL_H
 
 #include <stdatomic.h>
-#include <sys/types.h>
 
 #include "base/compiler.h"
 
@@ -22,15 +21,6 @@ typedef struct {
     _Atomic uint64_t words[FR_DOORBELL_WORDS];
     uint64_t owner; /* the worker's id */
 } fr_doorbell;
-
-/* For the owner, which keeps `*memfd` open for peers to borrow. Null on failure. */
-fr_doorbell *fr_doorbell_create(uint64_t owner, int *memfd);
-
-/* For a peer. Null if the descriptor cannot be had, or is not that worker's doorbell. */
-fr_doorbell *fr_doorbell_map(pid_t process, int memfd, uint64_t owner);
-
-/* For either. Accepts null. */
-void fr_doorbell_unmap(fr_doorbell *doorbell);
 
 /* The owner, once it has cleared the bit, also sees all that the caller has written before this. */
 FR_INLINE void fr_doorbell_ring(fr_doorbell *doorbell, unsigned number)

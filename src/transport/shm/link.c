@@ -92,8 +92,8 @@ void fr_shm_link_free(fr_shm_link *link)
     fr_list_remove(&link->socketless_node);
     fr_ring_link_fini(&link->ring);
     free(link->delegation.log);
-    fr_gate_unmap(link->gate);
-    fr_doorbell_unmap(link->ring.peer_doorbell);
+    fr_memfd_unmap(link->gate, sizeof *link->gate);
+    fr_memfd_unmap(link->ring.peer_doorbell, sizeof(fr_doorbell));
     munmap(link->ring.segment, sizeof(fr_segment));
     free(link);
 }
@@ -174,7 +174,9 @@ bool fr_shm_link_find_doorbell(fr_shm_link *link)
     fr_ring_link *ring = &link->ring;
     pid_t pid = ring->link.caps.peer_pid;
     if (!ring->peer_doorbell)
-        ring->peer_doorbell = fr_doorbell_map(pid, link->peer.doorbell_memfd, link->peer.id);
+        ring->peer_doorbell =
+            fr_memfd_map_borrowed(pid, link->peer.doorbell_memfd, sizeof(fr_doorbell),
+                                  offsetof(fr_doorbell, owner), link->peer.id);
     ring->mine->cannot_ring = !ring->peer_doorbell;
     return ring->peer_doorbell;
 }

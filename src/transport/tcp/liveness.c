@@ -23,34 +23,21 @@
 #define SHORTEST_LINGER_PERIOD (200 * FR_MICROSECOND)
 #define LONGEST_LINGER_PERIOD FR_SECOND
 
-enum {
-    MISSED_ANSWERS = 3,
-    LONGEST_INTERVAL = 32767, /* seconds; the kernel's limit */
-};
-
 static fr_tcp_link *link_at(fr_list *node)
 {
     return fr_container_of(node, fr_tcp_link, flight_node);
 }
 
-/* In the kernel's whole seconds. Zero if liveness is not checked. */
 static int interval_of(const fr_tcp *tcp)
 {
-    uint64_t interval = tcp->transport.transports->settings->keepalive_interval;
-    if (interval == FR_INF)
-        return 0;
-    return (int)fr_max(1, fr_min(interval / FR_SECOND, LONGEST_INTERVAL));
+    return fr_keepalive_seconds(tcp->transport.transports->settings->keepalive_interval);
 }
 
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd)
 {
     int interval = interval_of(tcp);
-    if (!interval)
+    if (!interval || !fr_socket_keep_alive(fd, interval))
         return;
-    fr_socket_option(fd, SOL_SOCKET, SO_KEEPALIVE, 1);
-    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPIDLE, interval);
-    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPINTVL, interval);
-    fr_socket_option(fd, IPPROTO_TCP, TCP_KEEPCNT, MISSED_ANSWERS);
     /* Without this, probes of a long-closed window thin out to one in two minutes. */
     fr_socket_option(fd, IPPROTO_TCP, TCP_RTO_MAX_MS, (int)fr_min((size_t)interval, 120) * 1000);
 }
@@ -102,7 +89,7 @@ static bool has_fallen_silent(fr_tcp_link *link, uint64_t now)
     uint64_t since_answer = info.tcpi_last_ack_recv * FR_MILLISECOND;
     if (!asking || !link->silent_since || since_answer < now - link->silent_since)
         link->silent_since = asking ? now : 0;
-    uint64_t limit = MISSED_ANSWERS * FR_SECOND * (uint64_t)interval_of(link->tcp);
+    uint64_t limit = FR_KEEPALIVE_PROBES * FR_SECOND * (uint64_t)interval_of(link->tcp);
     return link->silent_since && now - link->silent_since >= limit;
 }
 
