@@ -43,9 +43,9 @@ static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
     FR_REQUIRE(
         local && (local->field_mask & here) == here && remote &&
             (remote->field_mask & there) == there,
-        "a scatter-gather put needs local buffers and lengths, and remote addresses and keys");
+        "a scatter-gather list needs local buffers and lengths, and remote addresses and keys");
     FR_REQUIRE(FR_OP_FIELD(param, UCP_OP_ATTR_FIELD_REMOTE_COUNT, remote_count, count) == count,
-               "a scatter-gather put needs as many remote entries as local ones");
+               "a scatter-gather list needs as many remote entries as local ones");
     if (local->field_mask & (UCP_DT_LOCAL_SGL_FIELD_COUNTS | UCP_DT_LOCAL_SGL_FIELD_STRIDES))
         return fr_fail(UCS_ERR_UNSUPPORTED, "strided scatter-gather entries are not supported");
     for (size_t i = 0; i < count; i++) {
@@ -58,9 +58,18 @@ static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
     return UCS_OK;
 }
 
-/* A put of a scatter-gather list is a put for each entry, under one request. */
-static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, size_t count,
-                                 const ucp_request_param_t *param)
+static void start_access(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address,
+                         bool is_get)
+{
+    if (is_get)
+        fr_rma_get(channel, request, key, address);
+    else
+        fr_rma_put(channel, request, key, address);
+}
+
+/* A scatter-gather list is an access for each entry, under one request. */
+static ucs_status_ptr_t transfer_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, size_t count,
+                                      const ucp_request_param_t *param, bool is_get)
 {
     fr_request *whole = fr_call_begin(ep->worker, param, FR_REQUEST_SEND);
     if (!whole)
@@ -70,6 +79,8 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
         status = check_lists(local, count, param);
     if (status == UCS_OK)
         status = fr_ep_ready(ep);
+    if (status == UCS_OK && (param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL))
+        status = UCS_ERR_NO_RESOURCE;
     if (status != UCS_OK)
         return fr_call_refuse(whole, status);
 
@@ -77,12 +88,13 @@ static ucs_status_ptr_t put_list(fr_ep *ep, const ucp_dt_local_sgl_t *local, siz
     fr_request_begin_parts(whole);
     fr_request *part;
     for (size_t i = 0; i < count && ep->channel && (part = fr_request_add_part(whole)); i++) {
+        part->flags |= FR_REQUEST_ONE_OF_MANY;
         fr_cursor_span(&part->data, local->buffers[i], local->lengths[i]);
         if (!fr_call_is_on_host(param))
             status = fr_device_cursor_detect(&part->data, &ep->worker->context->memory,
                                              fr_call_claimed_type(param, local->buffers[i]));
         if (status == UCS_OK)
-            fr_rma_put(ep->channel, part, remote->rkeys[i], remote->remote_addrs[i]);
+            start_access(ep->channel, part, remote->rkeys[i], remote->remote_addrs[i], is_get);
         else
             fr_request_complete(part, status);
     }
@@ -94,8 +106,8 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
                                              uint64_t address, fr_rkey *key,
                                              const ucp_request_param_t *param, bool is_get)
 {
-    if ((fr_call_datatype(param) & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_SGL && !is_get)
-        return put_list(ep, buffer, count, param);
+    if ((fr_call_datatype(param) & UCP_DATATYPE_CLASS_MASK) == UCP_DATATYPE_SGL)
+        return transfer_list(ep, buffer, count, param, is_get);
     size_t length;
     fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
     if (channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address))
@@ -113,10 +125,9 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
         return failure;
     if (!key && request->data.length)
         return fr_call_refuse(request, fr_fail(UCS_ERR_INVALID_PARAM, "a remote key is null"));
-    if (is_get)
-        fr_rma_get(ep->channel, request, key, address);
-    else
-        fr_rma_put(ep->channel, request, key, address);
+    if (param->op_attr_mask & UCP_OP_ATTR_FLAG_MULTI_SEND)
+        request->flags |= FR_REQUEST_ONE_OF_MANY;
+    start_access(ep->channel, request, key, address, is_get);
     return end_access(ep, request, fr_request_status(request), param);
 }
 

@@ -196,6 +196,8 @@ typedef enum {
     FR_SEND_NOW,
     FR_SEND_SOON,    /* as part of a burst, perhaps: see `in_burst` in link.h */
     FR_SEND_IN_TURN, /* from progress, so that `next` is never called before this returns */
+    FR_SEND_FIRST, /* the same, ahead of the queue: only for a request that has just left its front
+                    */
 } fr_urgency;
 
 /* Writes the request's frame or marker, and then calls `next`. */
@@ -219,6 +221,13 @@ void fr_channel_lift_barrier(fr_channel *channel);
  */
 void fr_channel_submit_pieces(fr_channel *channel, fr_request *request,
                               bool (*refill)(fr_request *), void (*next)(fr_request *));
+
+/*
+ * Queues a request that has no frame, and holds up all behind it. While it is at the front, `step`
+ * is called on each turn, until that takes it out of the queue.
+ */
+void fr_channel_submit_work(fr_channel *channel, fr_request *request,
+                            fr_step (*step)(fr_request *));
 
 /* Writes the request's frame now if nothing is ahead of it. False leaves it to be submitted. */
 bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burst);

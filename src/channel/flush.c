@@ -313,26 +313,43 @@ void fr_flush_answered(fr_request *request)
     enter_later_stages(request);
 }
 
+/* The question goes behind the access with the number `confirms`. */
+static void ask_peer(fr_request *request, uint64_t confirms, fr_urgency urgency)
+{
+    fr_channel *channel = request->channel;
+    if (!fr_request_assign_id(request))
+        return;
+    request->flags |= FR_REQUEST_FLUSH;
+    marks_of(request)->confirms = confirms;
+    if (!awaits_sends(channel, request) && !ends_channel(channel, request))
+        marks_of(request)->bytes = 0; /* the answer will show that all before it has arrived */
+    const fr_wire_id question = {{.type = FR_FRAME_FLUSH}, request->id};
+    fr_request_set_frame(request, &question, sizeof question, NULL, 0);
+    fr_channel_ask(channel, request, FR_FRAME_FIN, urgency);
+}
+
+/* A batched access may have had to go as a frame after all. */
+static void marker_passed(fr_request *request)
+{
+    if (fr_unlikely(request->channel->flush.accesses_done < marks_of(request)->covers))
+        ask_peer(request, marks_of(request)->covers, FR_SEND_FIRST);
+    else
+        enter_later_stages(request);
+}
+
 static void start_flush(fr_request *request)
 {
     fr_channel *channel = request->channel;
-    bool has_sends = awaits_sends(channel, request);
-    if (has_sends) {
+    if (awaits_sends(channel, request)) {
         const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_SENDS};
         fr_channel_post(channel, &waiting, sizeof waiting);
     }
     marks_of(request)->bytes = NOT_YET;
-    if (channel->flush.accesses_done == channel->flush.accesses_sent) {
+    if (fr_flush_awaits_peer(&channel->flush)) {
+        ask_peer(request, channel->flush.accesses_sent, FR_SEND_NOW);
+    } else {
         fr_request_set_marker(request);
-        fr_channel_submit(channel, request, enter_later_stages, FR_SEND_NOW);
-    } else if (fr_request_assign_id(request)) {
-        request->flags |= FR_REQUEST_FLUSH;
-        marks_of(request)->confirms = channel->flush.accesses_sent;
-        if (!has_sends && !ends_channel(channel, request))
-            marks_of(request)->bytes = 0; /* the answer will show that all before it has arrived */
-        const fr_wire_id question = {{.type = FR_FRAME_FLUSH}, request->id};
-        fr_request_set_frame(request, &question, sizeof question, NULL, 0);
-        fr_channel_ask(channel, request, FR_FRAME_FIN, FR_SEND_NOW);
+        fr_channel_submit(channel, request, marker_passed, FR_SEND_NOW);
     }
 }
 
@@ -390,6 +407,7 @@ void fr_flush_fence(fr_channel_set *set)
     fr_list_each (at, &set->flush.unflushed) {
         fr_channel *channel = fr_container_of(at, fr_channel, flush.unflushed_node);
         channel->flush.fenced = has_accesses_under_way(channel);
+        channel->flush.fenced_at = channel->flush.accesses_sent;
     }
 }
 

@@ -4,8 +4,9 @@
  * A flush is over when all that was started before it would take effect even if this process then
  * exited. An orderly close is one too. It has three stages:
  *
- *   1. Frames are written. Remote accesses that went as frames also need the peer's confirmation,
- *      and any reply to a later one gives it, since the peer works in order.
+ *   1. Frames are written, and batched transfers made. Remote accesses that went as frames also
+ *      need the peer's confirmation. Any reply to a later one gives it, since the peer works in
+ *      order.
  *   2. The data of rendezvous sends leaves: the peer is asked to fetch what it has no receive for.
  *      Delegated puts are made, or taken back.
  *   3. The link delivers: over TCP, the peer's kernel has acknowledged every byte.
@@ -23,9 +24,11 @@ typedef struct fr_channel_set fr_channel_set;
 
 /* A channel's part. */
 typedef struct {
-    uint64_t accesses_sent, accesses_done; /* those that went as frames */
+    uint64_t accesses_sent, accesses_done; /* those that went through the queue */
+    uint64_t batched; /* of those, the ones that wait there to be made as transfers */
     uint64_t puts_delegated, puts_over;
-    bool fenced; /* loads and stores must not overtake any of those either */
+    bool fenced;        /* loads and stores must not overtake any of those either */
+    uint64_t fenced_at; /* `accesses_sent` at the last fence that mattered */
     uint64_t sends_begun;
     fr_list sends; /* rendezvous whose data has yet to leave, by their `send_node`, oldest first */
     fr_list waiting; /* flushes that are past the first stage */
@@ -52,7 +55,7 @@ typedef struct {
 
 /* What the protocols report */
 
-/* Counts an access that goes as a frame, and returns its number. */
+/* Counts an access that goes through the queue, and returns its number. */
 uint64_t fr_flush_note_access(fr_channel *channel);
 
 /* The peer has carried out every access up to this one. */
@@ -73,6 +76,12 @@ void fr_flush_note_send(fr_channel *channel, fr_request *request);
 FR_INLINE bool fr_flush_has_delegated(const fr_flush_state *flush)
 {
     return fr_unlikely(flush->puts_over != flush->puts_delegated);
+}
+
+/* Whether an access has gone as a frame, and the peer has yet to confirm it. */
+FR_INLINE bool fr_flush_awaits_peer(const fr_flush_state *flush)
+{
+    return flush->accesses_done + flush->batched != flush->accesses_sent;
 }
 
 static inline bool fr_flush_has_failures(const fr_flush_state *flush)

@@ -1,11 +1,9 @@
 /* DATA and FIN: the two frames that answer a request, whichever protocol made it. */
 #include "channel/channel.h"
 
-/* The sends that wait for data are gets and fetching atomics, which flushes must know of. */
 static void finish_fetch(fr_channel *channel, fr_request *request, ucs_status_t status)
 {
-    bool was_access = request->kind == FR_REQUEST_SEND && !(request->flags & FR_REQUEST_INTERNAL);
-    if (was_access && channel->status == UCS_OK) {
+    if ((request->flags & FR_REQUEST_FETCH) && channel->status == UCS_OK) {
         if (status == UCS_ERR_INVALID_ADDR)
             fr_flush_note_refusal(channel, status);
         else if (status != UCS_OK)

@@ -51,18 +51,21 @@ enum {
 
     /* How its channel treats it. */
     FR_REQUEST_DECIDED = 1 << 9, /* `result` is final, even if the channel now fails */
-    FR_REQUEST_SHARED = 1 << 10, /* the peer has been invited to write into its buffer */
+    FR_REQUEST_SHARED = 1 << 10, /* the peer has been invited to copy to or from its buffer */
     FR_REQUEST_FLUSH = 1 << 11,
     FR_REQUEST_CLOSING = 1 << 12, /* a flush that need not wait for the link to connect */
     FR_REQUEST_BARRIER = 1 << 13, /* see fr_channel_ask_alone() */
     FR_REQUEST_PASSES_BARRIER = 1 << 14,
     FR_REQUEST_READS_REGION = 1 << 15, /* see region_reply.h */
+    FR_REQUEST_HOLDS_QUEUE = 1 << 16,  /* see fr_channel_submit_work() */
+    FR_REQUEST_FETCH = 1 << 17,        /* a get or a fetching atomic, which flushes must know of */
+    FR_REQUEST_ONE_OF_MANY = 1 << 18,  /* an access that may be gathered: see proto/batch.h */
 
     /* What it must give back when it ends. These are the highest, so one comparison tests them. */
-    FR_REQUEST_HAS_ID = 1 << 16,
-    FR_REQUEST_HAS_MEMORY = 1 << 17,
-    FR_REQUEST_HAS_REGION = 1 << 18,
-    FR_REQUEST_HAS_REGISTRATION = 1 << 19,
+    FR_REQUEST_HAS_ID = 1 << 19,
+    FR_REQUEST_HAS_MEMORY = 1 << 20,
+    FR_REQUEST_HAS_REGION = 1 << 21,
+    FR_REQUEST_HAS_REGISTRATION = 1 << 22,
 };
 
 /* What one step of a request has come to: see fr_channel_work(). */

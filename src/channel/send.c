@@ -74,7 +74,7 @@ void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr
 {
     if (!fr_channel_adopt(channel, request))
         return;
-    if (urgency != FR_SEND_IN_TURN &&
+    if (urgency < FR_SEND_IN_TURN &&
         fr_channel_write_now(channel, request, urgency == FR_SEND_SOON)) {
         next(request);
         return;
@@ -84,9 +84,10 @@ void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr
         fr_list_append(&channel->behind_barrier, &request->node);
         return;
     }
-    if (urgency != FR_SEND_IN_TURN && has_taken_all(channel) && !is_marker(request))
+    if (urgency < FR_SEND_IN_TURN && has_taken_all(channel) && !is_marker(request))
         channel->link->ops->write_ahead(channel->link, &request->frame);
-    fr_list_append(&channel->queue, &request->node);
+    fr_list_insert_after(urgency == FR_SEND_FIRST ? &channel->queue : channel->queue.prev,
+                         &request->node);
     count_in_queue(channel, request);
     fr_channel_mark_busy(channel);
 }
@@ -97,6 +98,18 @@ void fr_channel_submit_pieces(fr_channel *channel, fr_request *request,
     request->continues = fr_cursor_left(&request->data) != 0;
     request->refill = refill;
     fr_channel_submit(channel, request, next, FR_SEND_IN_TURN);
+}
+
+void fr_channel_submit_work(fr_channel *channel, fr_request *request, fr_step (*step)(fr_request *))
+{
+    if (!fr_channel_adopt(channel, request))
+        return;
+    fr_request_set_marker(request);
+    request->flags |= FR_REQUEST_HOLDS_QUEUE;
+    request->step = step;
+    fr_list_append(&channel->queue, &request->node);
+    count_in_queue(channel, request);
+    fr_channel_mark_busy(channel);
 }
 
 static void await_reply(fr_request *request)
@@ -235,6 +248,13 @@ unsigned fr_channel_write_queue(fr_channel *channel)
     bool stuck = false;
     for (int round = 0; round < ROUNDS_PER_TURN && !stuck && !fr_list_empty(&channel->queue);
          round++) {
+        fr_request *front = fr_request_at(channel->queue.next);
+        if (fr_unlikely(front->flags & FR_REQUEST_HOLDS_QUEUE)) {
+            fr_step step = front->step(front);
+            total += step != FR_STEP_WAITING;
+            stuck = step != FR_STEP_FINISHED;
+            continue;
+        }
         size_t before = channel->link->written;
         unsigned done = write_front(channel, &stuck);
         total += done + (channel->link->written != before);

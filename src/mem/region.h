@@ -103,4 +103,11 @@ static inline bool fr_range_within(uint64_t address, size_t length, uint64_t sta
     return address - start <= size && length <= size - (address - start);
 }
 
+static inline bool fr_region_allows(const fr_region *region, uint64_t address, size_t length,
+                                    unsigned prot)
+{
+    return (region->prot & prot) == prot &&
+           fr_range_within(address, length, (uintptr_t)region->address, region->length);
+}
+
 #endif

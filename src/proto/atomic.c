@@ -63,6 +63,7 @@ void fr_atomic_start(fr_channel *channel, fr_request *request, const fr_rkey *ke
 
     if (fetches && !fr_request_assign_id(request))
         return;
+    request->flags |= fetches ? FR_REQUEST_FETCH : 0;
     request->info.length = request->data.length;
     fr_wire_atomic head = {.type = FR_FRAME_ATOMIC,
                            .operation = (uint8_t)atomic->operation,

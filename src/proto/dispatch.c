@@ -34,6 +34,7 @@ static const struct {
     [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
     [FR_FRAME_ASK_GRANT] = {fr_rma_on_ask_grant, sizeof(fr_wire_get), false},
     [FR_FRAME_ATOMIC] = {fr_atomic_on_atomic, sizeof(fr_wire_atomic), false},
+    [FR_FRAME_OFFER] = {fr_batch_on_offer, sizeof(fr_wire_offer), true},
 
     [FR_FRAME_DATA] = {fr_channel_on_data, sizeof(fr_wire_id), true},
     [FR_FRAME_FIN] = {fr_channel_on_fin, sizeof(fr_wire_id), false},

@@ -1,4 +1,4 @@
-#include "proto/rma.h"
+#include "proto/batch.h"
 
 #include <inttypes.h>
 
@@ -49,7 +49,23 @@ bool fr_rma_check(fr_request *request, const fr_rkey *key, uint64_t address, siz
 static bool is_target_up_to_date(const fr_channel *channel, const fr_rkey *key)
 {
     return (key->own_region || (key->try_direct && channel->link->caps.one_sided)) &&
-           channel->flush.accesses_done == channel->flush.accesses_sent;
+           !fr_flush_awaits_peer(&channel->flush);
+}
+
+FR_INLINE bool has_no_delegated_puts(fr_channel *channel)
+{
+    if (fr_flush_has_delegated(&channel->flush))
+        fr_flush_collect_puts(channel, true);
+    return !fr_flush_has_delegated(&channel->flush);
+}
+
+/* Only for plain memory at both ends. Other transfers overtake a batch, unless it is fenced. */
+FR_INLINE bool may_join_batch(fr_channel *channel, const fr_request *request, const fr_rkey *key)
+{
+    return fr_unlikely((request->flags & FR_REQUEST_ONE_OF_MANY) || channel->flush.batched) &&
+           request->data.layout == FR_CONTIGUOUS && !key->on_device &&
+           (!key->memory || channel->flush.fenced) && is_target_up_to_date(channel, key) &&
+           has_no_delegated_puts(channel);
 }
 
 /* `device` is the cursor of the buffer here, if that is on a device. Both or neither must be. */
@@ -61,11 +77,8 @@ FR_INLINE bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cu
         return false;
     if (key->memory && !channel->flush.fenced)
         return true;
-    if (!is_target_up_to_date(channel, key))
-        return false;
-    if (fr_flush_has_delegated(&channel->flush))
-        fr_flush_collect_puts(channel, true);
-    return !fr_flush_has_delegated(&channel->flush);
+    return is_target_up_to_date(channel, key) &&
+           !(channel->flush.fenced && channel->flush.batched) && has_no_delegated_puts(channel);
 }
 
 /* After a refusal, the key's later accesses do not try again. */
@@ -99,7 +112,7 @@ bool fr_rma_delegate(fr_channel *channel, const void *data, size_t length, fr_rk
     fr_link *link = channel->link;
     if (!length || length > link->caps.delegate_limit || !key->took_put ||
         !fr_rkey_allows(key, address, length, FR_WRITE) || !is_target_up_to_date(channel, key) ||
-        channel->set->depth)
+        channel->set->depth || channel->flush.batched)
         return false;
     fr_wire_delegated head = {.type = FR_FRAME_DELEGATED, .place = fr_rma_place(key, address)};
     fr_transfer put = from_host(data, length, key, address);
@@ -123,12 +136,21 @@ FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *k
     }
     if (!fr_rma_check(request, key, address, data->length, is_get ? FR_READ : FR_WRITE) ||
         (channel->link->caps.needs_registration &&
-         fr_rma_try_grant(channel, request, fr_rma_place(key, address), !is_get)))
+         fr_rma_try_grant(channel, request, fr_rma_place(key, address), !is_get)) ||
+        (may_join_batch(channel, request, key) &&
+         fr_batch_join(channel, request, key, address, is_get)))
         return true;
     if (fr_likely(!fr_cursor_device(data)) || !may_transfer(channel, key, data))
         return false;
     fr_transfer whole = {data->base, data->length, data, address, .rkey = key};
     return conclude(request, transfer(channel, whole, is_get));
+}
+
+/* Where each write is a system call, the frames of many accesses wait to share one. */
+static fr_urgency urgency_of(const fr_channel *channel, const fr_request *request)
+{
+    bool gathers = (request->flags & FR_REQUEST_ONE_OF_MANY) && channel->link->ops->write_ahead;
+    return gathers ? FR_SEND_IN_TURN : FR_SEND_SOON;
 }
 
 /* Puts */
@@ -170,7 +192,9 @@ static bool next_piece_of_put(fr_request *request)
 static void send_put(fr_channel *channel, fr_request *request, fr_wire_place place,
                      const void *data, size_t length, fr_urgency urgency)
 {
-    fr_wire_put head = {{.type = FR_FRAME_PUT}, place};
+    /* Otherwise the target would compare each put of one batch with each get of another. */
+    bool unordered = (request->flags & FR_REQUEST_ONE_OF_MANY) && !channel->flush.fenced;
+    fr_wire_put head = {{FR_FRAME_PUT, unordered ? FR_PUT_UNORDERED : 0, 0, 0}, place};
     fr_request_set_frame(request, &head, sizeof head, data, length);
     if (!length)
         fr_request_set_marker(request);
@@ -219,7 +243,8 @@ void fr_rma_put(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
         length = 0;
     }
     request->number = fr_flush_note_access(channel);
-    send_put(channel, request, fr_rma_place(key, address), data, length, FR_SEND_SOON);
+    send_put(channel, request, fr_rma_place(key, address), data, length,
+             urgency_of(channel, request));
 }
 
 /* Gets */
@@ -258,6 +283,7 @@ void fr_rma_get_in_frames(fr_channel *channel, fr_request *request, fr_wire_plac
         fr_flush_note_failure(channel, UCS_ERR_NO_MEMORY);
         return;
     }
+    request->flags |= FR_REQUEST_FETCH;
     request->info.length = request->data.length;
     fr_wire_get head = {{.type = FR_FRAME_GET}, place, request->id, fr_cursor_left(&request->data)};
     fr_request_set_frame(request, &head, sizeof head, NULL, 0);
@@ -273,5 +299,6 @@ void fr_rma_get(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
          conclude(request, get_pieces(channel, data, key, address))))
         return;
     request->number = fr_flush_note_access(channel);
-    fr_rma_get_in_frames(channel, request, fr_rma_place(key, address + data->offset), FR_SEND_SOON);
+    fr_rma_get_in_frames(channel, request, fr_rma_place(key, address + data->offset),
+                         urgency_of(channel, request));
 }

@@ -7,7 +7,8 @@
  * are known to be done. The exception is loads and stores, which wait only after a fence.
  *
  * In place of a transfer, the link may delegate a short put to the target. Any that are outstanding
- * are taken back before the next transfer, and at a fence.
+ * are taken back before the next transfer, and at a fence. Transfers that come in numbers wait to
+ * be made together: see batch.h.
  */
 #ifndef FR_PROTO_RMA_H
 #define FR_PROTO_RMA_H
@@ -18,13 +19,14 @@
 #define FR_WRITE UCP_MEM_MAP_PROT_REMOTE_WRITE
 
 enum {
-    FR_FRAME_PUT = 15,        /* the body is the data. It is answered only if refused */
-    FR_FRAME_DELEGATED = 16,  /* a put that its sender may take back. Empty, it is a probe */
-    FR_FRAME_GET = 17,        /* answered by DATA, or by FIN if refused */
-    FR_FRAME_ASK_GRANT = 18,  /* an fr_wire_get, answered by GRANT */
-    FR_FRAME_GRANT = 37,      /* answered by END_GRANT, unless it grants nothing */
-    FR_FRAME_END_GRANT = 38,  /* an fr_wire_id; the copy is over */
-    FR_GRANT_WRITES = 1 << 0, /* a flag of ASK_GRANT and END_GRANT: it is for a put */
+    FR_FRAME_PUT = 15,         /* the body is the data. It is answered only if refused */
+    FR_FRAME_DELEGATED = 16,   /* a put that its sender may take back. Empty, it is a probe */
+    FR_FRAME_GET = 17,         /* answered by DATA, or by FIN if refused */
+    FR_FRAME_ASK_GRANT = 18,   /* an fr_wire_get, answered by GRANT */
+    FR_FRAME_GRANT = 37,       /* answered by END_GRANT, unless it grants nothing */
+    FR_FRAME_END_GRANT = 38,   /* an fr_wire_id; the copy is over */
+    FR_GRANT_WRITES = 1 << 0,  /* a flag of ASK_GRANT and END_GRANT: it is for a put */
+    FR_PUT_UNORDERED = 1 << 0, /* a flag of PUT: the replies to earlier gets may show its data */
 };
 
 /* A place in a region, with the proof that the sender was given its key. */

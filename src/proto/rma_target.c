@@ -7,8 +7,7 @@ fr_region *fr_rma_admit(fr_channel *channel, const fr_wire_place *place, size_t 
 {
     fr_region *region = fr_region_hold(&fr_worker_of_channel(channel)->context->regions,
                                        place->region, place->token);
-    if (region && (region->prot & prot) == prot &&
-        fr_range_within(place->address, length, (uintptr_t)region->address, region->length))
+    if (region && fr_region_allows(region, place->address, length, prot))
         return region;
     if (region)
         fr_region_drop(region);
@@ -55,7 +54,8 @@ static bool open_range(fr_cursor *cursor, const fr_region *region, const fr_wire
 fr_verdict fr_rma_on_put(fr_channel *channel, const fr_arrival *frame)
 {
     const fr_wire_put *put = frame->head;
-    if (!fr_region_reply_preserve(channel, put->place.address, frame->total))
+    if (!(put->common.flags & FR_PUT_UNORDERED) &&
+        !fr_region_reply_preserve(channel, put->place.address, frame->total))
         return FR_LATER;
     fr_region *region = admit(channel, &put->place, frame->total, FR_WRITE, 0);
     if (!region) {

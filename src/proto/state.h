@@ -8,6 +8,7 @@
 
 #include "proto/am.h"
 #include "proto/backlog.h"
+#include "proto/batch.h"
 #include "proto/match.h"
 #include "proto/peer_loss.h"
 #include "proto/pipeline.h"
@@ -27,6 +28,7 @@ typedef struct {
     fr_paired_channel paired;
     fr_backlog backlog;
     fr_pipeline pipeline;
+    fr_batch batch;
     char unreported_peer[FR_PEER_NAME_SIZE]; /* see fr_peer_loss_report_late() */
 } fr_channel_state;
 

@@ -135,6 +135,24 @@ typedef struct {
      */
     bool (*send_piece)(fr_link *link, const fr_frame *whole, size_t *offset);
 
+    /* For a link that makes many one-sided transfers at once, at either end: shm/offer.c */
+
+    /* Makes them in order, and sets `*made` to how many were made whole. */
+    fr_transfer_result (*copy_list)(fr_link *link, const fr_transfer_list *list,
+                                    const fr_guard *guard, unsigned *made);
+
+    /*
+     * Like `send`, for a frame that describes a list, unless the target seems to be absent. The
+     * numbers of the offers that are outstanding must differ modulo FR_OFFERS.
+     */
+    bool (*offer)(fr_link *link, uint32_t number, const fr_frame *frame);
+
+    /* Says how an offer stands, having taken it back if that is asked for and it is still open. */
+    fr_offer_state (*check_offer)(fr_link *link, uint32_t number, bool take_back);
+
+    /* The target's side: makes the transfers, as seen from here, if the offer is still open. */
+    void (*take_offer)(fr_link *link, uint32_t number, const fr_transfer_list *list);
+
     /* For a link that can leave short puts to the target, and take them back: shm/delegate.h */
 
     /*

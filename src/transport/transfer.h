@@ -12,6 +12,8 @@
 #ifndef FR_TRANSPORT_TRANSFER_H
 #define FR_TRANSPORT_TRANSFER_H
 
+#include <sys/uio.h>
+
 #include "mem/device_cursor.h"
 #include "mem/rkey.h"
 
@@ -51,6 +53,23 @@ typedef enum {
     FR_TRANSFER_WAITING, /* the peer or a device is at work on it: call again */
     FR_TRANSFER_STARTED, /* the link's event `copied` follows, or else its end */
 } fr_transfer_result;
+
+/* Several transfers of host memory, to or from one region, that one system call can make. */
+typedef struct {
+    const struct iovec *here, *there; /* in pairs of equal length */
+    unsigned count;
+    bool is_get; /* from there to here */
+} fr_transfer_list;
+
+/* How many such lists an initiator may have on offer to its target at once. */
+#define FR_OFFERS 4
+
+typedef enum {
+    FR_OFFER_OPEN,
+    FR_OFFER_TAKEN, /* the target is copying, and cannot be stopped */
+    FR_OFFER_MADE,
+    FR_OFFER_RETURNED, /* the list is the initiator's again, perhaps partly copied */
+} fr_offer_state;
 
 /* What the target of a delegated put finds when it comes to it. */
 typedef enum {

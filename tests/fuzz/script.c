@@ -187,6 +187,8 @@ static void seed_accesses(void)
         SAY(fr_wire_get, 0, HEAD(GET), place, 5, REGION_SIZE);
         SAY(fr_wire_get, 0, HEAD(GET), place, 6, REGION_SIZE);
         SAY(fr_wire_atomic, 0, FR_FRAME_ATOMIC, UCP_ATOMIC_OP_ADD, 8, 0, place, 7, 1, 0);
+        SAY(fr_wire_offer, 2 * sizeof(fr_wire_extent), FR_FRAME_OFFER, FR_OFFER_GETS, 0, 0,
+            place.region, place.token);
     }
     SAY(fr_wire_id, 0, HEAD(FLUSH), 8);
     act(ACT_UNMAP, REGION_PLAIN);

@@ -146,7 +146,8 @@ static bool write_some(fr_shm_link *shm, bool *refused)
         at += entry_size(put->length);
     }
     fr_link *link = &shm->ring.link;
-    if (fr_direct_put_many(link, here, there, count, guard, &made) == FR_TRANSFER_STALE) {
+    const fr_transfer_list list = {here, there, count, false};
+    if (fr_direct_copy_list(link, &list, guard, &made) == FR_TRANSFER_STALE) {
         *refused = true;
         made = count;
     }

@@ -108,6 +108,24 @@ const char *fr_direct_obstacle(void)
     return NULL;
 }
 
+/* We set `helping` and read `withdrawn`; the peer does the reverse. */
+bool fr_direct_begin_help(fr_link *link, uint64_t seen_at)
+{
+    fr_shm_link *shm = (fr_shm_link *)link;
+    if (!fr_direct_can_get(link) || !peer_is_alive(shm, seen_at))
+        return false;
+    shm->ring.mine->helping = true;
+    if (!shm->ring.theirs->withdrawn)
+        return true;
+    fr_direct_end_help(link);
+    return false;
+}
+
+void fr_direct_end_help(fr_link *link)
+{
+    atomic_store_explicit(&((fr_ring_link *)link)->mine->helping, false, memory_order_release);
+}
+
 /* Shared copies */
 
 /* Halves, unless those would be so long that one side could be left waiting for the other. */
@@ -244,14 +262,11 @@ static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
     fr_shm_link *shm = (fr_shm_link *)link;
     uint32_t ticket = (uint32_t)put->grant->key;
     size_t length = put->length;
-    if (shm->writing == FR_ACCESS_DENIED || !fr_direct_can_get(link) ||
-        !peer_is_alive(shm, put->grant->asked_at))
+    if (shm->writing == FR_ACCESS_DENIED || !fr_direct_begin_help(link, put->grant->asked_at))
         return FR_TRANSFER_REFUSED;
 
-    /* We set `writing` and read `withdrawn`; the receiver does the reverse. */
     fr_copy_slot *slot = &shm->ring.theirs->copies[ticket % FR_COPY_SLOTS];
-    shm->ring.mine->writing = true;
-    uint64_t unclaimed = shm->ring.theirs->withdrawn ? 0 : claim_chunk(slot, ticket, length);
+    uint64_t unclaimed = claim_chunk(slot, ticket, length);
     /* The slot cannot pass to another copy while we hold a claim. */
     uint64_t written = unclaimed ? slot->sender_chunks : 0;
     bool claimed = unclaimed && written < chunk_count(length);
@@ -265,7 +280,7 @@ static fr_transfer_result write_shared(fr_link *link, const fr_transfer *put)
         }
         slot->sender_chunks++;
     }
-    atomic_store_explicit(&shm->ring.mine->writing, false, memory_order_release);
+    fr_direct_end_help(link);
     return claimed && unclaimed > 1 ? FR_TRANSFER_AGAIN : FR_TRANSFER_DONE;
 }
 
@@ -277,7 +292,7 @@ void fr_direct_withdraw(fr_link *link)
 
 bool fr_direct_is_copying(fr_link *link)
 {
-    return ((fr_ring_link *)link)->theirs->writing && !fr_shm_peer_has_gone(link);
+    return ((fr_ring_link *)link)->theirs->helping && !fr_shm_peer_has_gone(link);
 }
 
 /* One-sided copies */
@@ -347,18 +362,25 @@ fr_transfer_result fr_direct_put(fr_link *link, fr_transfer *transfer)
     return result;
 }
 
-fr_transfer_result fr_direct_put_many(fr_link *link, const struct iovec *from,
-                                      const struct iovec *to, unsigned count, const fr_guard *guard,
-                                      unsigned *made)
+unsigned fr_direct_copy(const fr_link *link, const fr_transfer_list *list)
+{
+    copy_call *call = list->is_get ? process_vm_readv : process_vm_writev;
+    ssize_t left = call(link->caps.peer_pid, list->here, list->count, list->there, list->count, 0);
+    unsigned made = 0;
+    for (; made < list->count && left >= (ssize_t)list->here[made].iov_len; made++)
+        left -= (ssize_t)list->here[made].iov_len;
+    return made;
+}
+
+fr_transfer_result fr_direct_copy_list(fr_link *link, const fr_transfer_list *list,
+                                       const fr_guard *guard, unsigned *made)
 {
     fr_shm_link *shm = (fr_shm_link *)link;
     *made = 0;
     fr_transfer_result result = enter_gate(shm, guard);
     if (result != FR_TRANSFER_DONE)
         return result;
-    ssize_t left = process_vm_writev(link->caps.peer_pid, from, count, to, count, 0);
+    *made = fr_direct_copy(link, list);
     fr_gate_leave(shm->gate_slot);
-    for (; *made < count && left >= (ssize_t)to[*made].iov_len; ++*made)
-        left -= (ssize_t)to[*made].iov_len;
-    return *made == count ? FR_TRANSFER_DONE : FR_TRANSFER_REFUSED;
+    return *made == list->count ? FR_TRANSFER_DONE : FR_TRANSFER_REFUSED;
 }

@@ -10,6 +10,7 @@
 #include <stdalign.h>
 
 #include "transport/shm/shuttle.h"
+#include "transport/transfer.h"
 
 #define FR_COPY_SLOTS 8
 
@@ -47,10 +48,11 @@ typedef struct {
     atomic_uint socketless;    /* it has closed its socket, which then says nothing of its life */
     _Atomic uint64_t proof_address;              /* where, in its own memory... */
     _Atomic uint64_t proof;                      /* ...this random number can be found */
-    alignas(FR_APART) atomic_uint writing;       /* it is copying into the other's memory */
+    alignas(FR_APART) atomic_uint helping;       /* it is copying to or from the other's buffer */
     alignas(FR_APART) _Atomic uint64_t next_put; /* delegated to it: see delegate.h */
     atomic_uint refused_puts;
-    fr_copy_slot copies[FR_COPY_SLOTS]; /* for what it receives */
+    alignas(FR_APART) _Atomic uint64_t offers[FR_OFFERS]; /* that it has made: see offer.c */
+    fr_copy_slot copies[FR_COPY_SLOTS];                   /* for what it receives */
 } fr_segment_side;
 
 typedef struct {

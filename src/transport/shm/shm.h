@@ -13,6 +13,7 @@
  *   socketless.c  doing without the socket, when descriptors are scarce
  *   ring_link.h   moving frames through the segment
  *   direct.h      cross-process copies
+ *   offer.c       lists of those that either end may make
  *   delegate.h    delegated puts
  */
 #ifndef FR_TRANSPORT_SHM_SHM_H
@@ -92,7 +93,8 @@ typedef struct {
     fr_access reading, writing; /* the peer's memory */
     unsigned busy_slots;        /* a bit for each fr_copy_slot in use */
     uint32_t last_ticket;
-    uint64_t helped_at; /* the end of the last copy of which the sender wrote a chunk */
+    uint64_t helped_at;        /* the end of the last copy of which the sender wrote a chunk */
+    uint64_t unread_offers_to; /* the ring's position when an offer was last taken back */
 } fr_shm_link;
 
 /* The transport's operations of the same names. */

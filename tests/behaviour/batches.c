@@ -1,0 +1,547 @@
+/* Thousands of puts or gets at once, with UCP_OP_ATTR_FLAG_MULTI_SEND or as a scatter-gather list.
+ */
+#include "measure.h"
+#include "messages.h"
+#include "window.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#define RMA .features = UCP_FEATURE_TAG | REMOTE_MEMORY
+#define APART RMA, .apart = true
+#define ON_ONE_HOST APART, .shared_memory = true
+
+#define BLOCK (20 * KIB)
+#define SIZE (BLOCKS * BLOCK)
+
+enum {
+    BLOCKS = 1000
+};
+
+/* The library's system calls come through here, to be counted, and at some point refused. */
+static struct {
+    size_t copies, bytes, sends;
+    size_t refuse_after; /* so many bytes, unless that is zero */
+} calls;
+
+static ssize_t copy_across(long call, pid_t pid, const struct iovec *local, unsigned long count,
+                           const struct iovec *remote, unsigned long remote_count)
+{
+    if (calls.refuse_after && calls.bytes >= calls.refuse_after) {
+        errno = EFAULT;
+        return -1;
+    }
+    ssize_t copied = syscall(call, pid, local, count, remote, remote_count, 0UL);
+    if (copied > 64) { /* and so more than a look at a key */
+        calls.copies++;
+        calls.bytes += (size_t)copied;
+    }
+    return copied;
+}
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long count,
+                         const struct iovec *remote, unsigned long remote_count,
+                         unsigned long flags)
+{
+    (void)flags;
+    return copy_across(SYS_process_vm_readv, pid, local, count, remote, remote_count);
+}
+
+ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long count,
+                          const struct iovec *remote, unsigned long remote_count,
+                          unsigned long flags)
+{
+    (void)flags;
+    return copy_across(SYS_process_vm_writev, pid, local, count, remote, remote_count);
+}
+
+ssize_t send(int fd, const void *data, size_t length, int flags)
+{
+    calls.sends++;
+    return sendto(fd, data, length, flags, NULL, 0);
+}
+
+ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
+{
+    calls.sends++;
+    return syscall(SYS_sendmsg, fd, message, flags);
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
+
+static void require_copies(role *me)
+{
+    if (!can_copy_from(me->peer))
+        skip_test("cross-process copies are not permitted here");
+}
+
+typedef enum {
+    PUT,
+    GET
+} direction;
+
+static ucs_status_ptr_t start_block(role *me, direction way, const window *shared, char *buffer,
+                                    size_t offset, size_t size)
+{
+    const ucp_request_param_t many = {.op_attr_mask = UCP_OP_ATTR_FLAG_MULTI_SEND};
+    uint64_t address = shared->remote + offset;
+    return way == GET ? ucp_get_nbx(me->ep, buffer + offset, size, address, shared->rkey, &many)
+                      : ucp_put_nbx(me->ep, buffer + offset, size, address, shared->rkey, &many);
+}
+
+/* Covers the window, in a scattered order. */
+static void start_batch(role *me, direction way, const window *shared, char *buffer, size_t block)
+{
+    size_t count = shared->size / block;
+    for (size_t i = 0; i < count; i++)
+        abandon(start_block(me, way, shared, buffer, i * 7919 % count * block, block));
+}
+
+/* Gives the end that is the source a pattern, and returns the origin's buffer. */
+static char *prepare(role *me, direction way, const window *shared, uint64_t seed)
+{
+    char *buffer = way == PUT ? pattern(shared->size, seed) : blank(shared->size);
+    if (me->rank == TARGET && way == GET)
+        fill_pattern(shared->local, shared->size, seed);
+    barrier(me);
+    return buffer;
+}
+
+static void verify(role *me, direction way, const window *shared, char *buffer, uint64_t seed)
+{
+    if (me->rank == (way == PUT ? TARGET : ORIGIN))
+        check_pattern(way == PUT ? shared->local : buffer, shared->size, seed);
+}
+
+/* The target makes progress in fits, so that offers are taken, left, and taken back. */
+static void dawdle_until_told(role *me, uint64_t *seed)
+{
+    while (!has_news(me, ORIGIN)) {
+        for (uint64_t passes = random_below(seed, 20); passes > 0; passes--)
+            progress(me);
+        if (!me->variant->one_worker && !random_below(seed, 3))
+            usleep(1U << random_below(seed, 10));
+    }
+    hear_value(me, ORIGIN);
+}
+
+TEST(blocks_of_any_size_in_several_regions_arrive, RMA)
+{
+    window shared[] = {open_window(me, USER_MEMORY, 3 * MIB), open_window(me, USER_MEMORY, 2 * MIB),
+                       open_window(me, ALLOCATED, MIB)};
+    char *buffers[] = {scratch(3 * MIB), scratch(2 * MIB), scratch(MIB)};
+    uint64_t script = 1, whims = 2;
+    for (uint64_t turn = 0; turn < 20; turn++) {
+        direction ways[LENGTH(shared)];
+        size_t done[LENGTH(shared)] = {0}, left = 6 * MIB;
+        for (size_t i = 0; i < LENGTH(shared); i++) {
+            ways[i] = (direction)random_below(&script, 2);
+            if (me->rank == (ways[i] == PUT ? ORIGIN : TARGET))
+                fill_pattern(ways[i] == PUT ? buffers[i] : shared[i].local, shared[i].size,
+                             turn + i);
+        }
+        barrier(me);
+        for (size_t i = 0; me->rank == ORIGIN && left;) {
+            if (done[i] == shared[i].size || !random_below(&whims, 30))
+                i = random_below(&whims, LENGTH(shared));
+            size_t size = random_below(&whims, (size_t)2 << random_below(&whims, turn + 10));
+            size = size < shared[i].size - done[i] ? size : shared[i].size - done[i];
+            abandon(start_block(me, ways[i], &shared[i], buffers[i], done[i], size));
+            done[i] += size;
+            left -= size;
+            if (!random_below(&whims, 100))
+                progress(me);
+        }
+        if (me->rank == ORIGIN) {
+            flush_endpoint(me);
+            tell_value(me, TARGET, 0);
+        } else {
+            dawdle_until_told(me, &whims);
+        }
+        for (size_t i = 0; i < LENGTH(shared); i++)
+            verify(me, ways[i], &shared[i], buffers[i], turn + i);
+    }
+    for (size_t i = 0; i < LENGTH(shared); i++)
+        close_window(me, &shared[i]);
+}
+
+TEST(both_ends_may_transfer_at_once, RMA)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = pattern(SIZE, (uint64_t)me->rank);
+    start_batch(me, PUT, &shared, buffer, BLOCK);
+    flush_endpoint(me);
+    barrier(me);
+    check_pattern(shared.local, SIZE, (uint64_t)me->peer);
+    memset(buffer, 0, SIZE);
+    start_batch(me, GET, &shared, buffer, BLOCK);
+    flush_endpoint(me);
+    check_pattern(buffer, SIZE, (uint64_t)me->rank);
+    close_window(me, &shared);
+}
+
+TEST(a_batch_needs_nothing_of_its_target, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    for (direction way = PUT; way <= GET; way++) {
+        char *buffer = prepare(me, way, &shared, way);
+        idle_barrier(me);
+        calls.copies = 0;
+        if (me->rank == ORIGIN) {
+            start_batch(me, way, &shared, buffer, BLOCK);
+            check_ok(ucp_worker_fence(me->worker));
+            abandon(way == PUT ? start_put(me, &shared, 0, buffer, 8)
+                               : start_get(me, &shared, 0, buffer, 8));
+            flush_endpoint(me);
+            check(calls.copies > 0 && calls.copies < BLOCKS / 8);
+        }
+        idle_barrier(me);
+        verify(me, way, &shared, buffer, way);
+    }
+    close_window(me, &shared);
+}
+
+/* On a busy machine the target may miss a whole batch, so they go on until it has had a share. */
+TEST(a_target_that_makes_progress_shares_the_copying, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    for (direction way = PUT; way <= GET; way++) {
+        char *buffer = prepare(me, way, &shared, way);
+        calls.bytes = 0;
+        if (me->rank == TARGET) {
+            progress_until(me, calls.bytes >= SIZE / 4);
+            tell_value(me, ORIGIN, 0);
+        } else {
+            repeat_until(has_news(me, TARGET),
+                         (start_batch(me, way, &shared, buffer, BLOCK), flush_endpoint(me)));
+            hear_value(me, TARGET);
+        }
+        barrier(me);
+        verify(me, way, &shared, buffer, way);
+    }
+    close_window(me, &shared);
+}
+
+TEST(many_blocks_share_a_write_to_a_socket, APART)
+{
+    window shared = open_window(me, USER_MEMORY, BLOCKS * KIB);
+    for (direction way = PUT; way <= GET; way++) {
+        char *buffer = prepare(me, way, &shared, way);
+        if (me->rank == ORIGIN) {
+            flush_endpoint(me);
+            calls.sends = 0;
+            start_batch(me, way, &shared, buffer, KIB);
+            flush_endpoint(me);
+            check(me->variant->fabric || calls.sends < BLOCKS / 8);
+        }
+        barrier(me);
+        verify(me, way, &shared, buffer, way);
+    }
+    close_window(me, &shared);
+}
+
+/* Order */
+
+TEST(a_message_does_not_overtake_a_batch, RMA)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = prepare(me, PUT, &shared, 1);
+    if (me->rank == ORIGIN) {
+        start_batch(me, PUT, &shared, buffer, BLOCK);
+        send_message(me, 8, TAG);
+    } else {
+        expect_message(me, 8, TAG);
+        verify(me, PUT, &shared, buffer, 1);
+    }
+    close_window(me, &shared);
+}
+
+TEST(an_ordinary_put_does_not_overtake_a_batch, APART)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE), flag = open_window(me, USER_MEMORY, 8);
+    char *buffer = scratch(SIZE);
+    for (uint64_t turn = 0; turn < 5; turn++) {
+        if (me->rank == ORIGIN) {
+            fill_pattern(buffer, SIZE, turn);
+            start_batch(me, PUT, &shared, buffer, BLOCK);
+            await(me, start_put(me, &flag, 0, &turn, sizeof turn));
+            flush_endpoint(me);
+        } else {
+            progress_until(me, *(volatile uint64_t *)flag.local == turn);
+            check_pattern(shared.local, SIZE, turn);
+        }
+        barrier(me);
+    }
+    close_window(me, &flag);
+    close_window(me, &shared);
+}
+
+/* Each batch is only a few lots long, so that without the fences they would be copied together. */
+TEST(fences_order_batches, RMA)
+{
+    const size_t size = 32 * BLOCK;
+    window shared = open_window(me, USER_MEMORY, size);
+    char *first = pattern(size, 1), *second = pattern(size, 2), *seen = scratch(size);
+    for (int turn = 0; turn < 100 && me->rank == ORIGIN; turn++) {
+        start_batch(me, PUT, &shared, first, BLOCK);
+        check_ok(ucp_worker_fence(me->worker));
+        start_batch(me, GET, &shared, memset(seen, 0, size), BLOCK);
+        check_ok(ucp_worker_fence(me->worker));
+        start_batch(me, PUT, &shared, second, BLOCK);
+        flush_endpoint(me);
+        check_pattern(seen, size, 1);
+    }
+    barrier(me);
+    verify(me, PUT, &shared, second, 2);
+    close_window(me, &shared);
+}
+
+TEST(a_flush_does_not_wait_for_the_next_batch, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = prepare(me, GET, &shared, 1);
+    if (me->rank == ORIGIN) {
+        abandon(start_block(me, GET, &shared, buffer, 0, BLOCK));
+        ucs_status_ptr_t flush = ucp_ep_flush_nbx(me->ep, &no_options);
+        ucs_status_ptr_t rest = start_block(me, GET, &shared, buffer, BLOCK, SIZE - BLOCK);
+        await(me, flush);
+        check_pattern(buffer, BLOCK, 1);
+        check(is_pending(rest));
+        await(me, rest);
+    }
+    verify(me, GET, &shared, buffer, 1);
+    close_window(me, &shared);
+}
+
+/* Failures */
+
+TEST(a_refused_block_fails_the_flush_and_no_other_block, APART)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE), gone = open_window(me, USER_MEMORY, BLOCK);
+    check_ok(ucp_mem_unmap(me->context, gone.handle));
+    for (direction way = PUT; way <= GET; way++) {
+        char *buffer = prepare(me, way, &shared, way), *lost = scratch(BLOCK);
+        for (size_t i = 0; i < BLOCKS && me->rank == ORIGIN; i++) {
+            abandon(start_block(me, way, &shared, buffer, i * BLOCK, BLOCK));
+            if (i == BLOCKS / 2)
+                abandon(start_block(me, way, &gone, lost, 0, BLOCK));
+        }
+        if (me->rank == ORIGIN) {
+            check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_INVALID_ADDR);
+            take_line("refused access");
+            flush_endpoint(me);
+        }
+        barrier(me);
+        verify(me, way, &shared, buffer, way);
+    }
+    check_untouched(gone.local, BLOCK);
+    ucp_rkey_destroy(gone.rkey);
+    close_window(me, &shared);
+}
+
+TEST(nothing_is_written_once_the_target_has_unmapped, APART)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = scratch(SIZE);
+    if (me->rank == ORIGIN) {
+        ucs_status_t status = UCS_OK;
+        while (status == UCS_OK) {
+            start_batch(me, PUT, &shared, buffer, BLOCK);
+            status = finish(me, ucp_ep_flush_nbx(me->ep, &no_options));
+        }
+        check_status(status, UCS_ERR_INVALID_ADDR);
+        take_line("refused access");
+    } else {
+        progress_until(me, !((volatile char *)shared.local)[SIZE / 2]);
+    }
+    check_ok(ucp_mem_unmap(me->context, shared.handle));
+    memset(shared.local, UNTOUCHED, SIZE);
+    barrier(me);
+    check_untouched(shared.local, SIZE);
+    ucp_rkey_destroy(shared.rkey);
+}
+
+static void refuse_in_mid_batch(role *me, direction way, int refuser)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = prepare(me, way, &shared, 1);
+    calls.refuse_after = me->rank == refuser ? MIB : 0;
+    if (me->rank == ORIGIN) {
+        start_batch(me, way, &shared, buffer, BLOCK);
+        close_endpoint(me, me->ep, 0);
+        me->ep = NULL;
+        tell_value(me, TARGET, 0);
+    } else {
+        hear_value(me, ORIGIN);
+    }
+    verify(me, way, &shared, buffer, 1);
+    close_window(me, &shared);
+}
+
+TEST(puts_arrive_if_the_kernel_refuses_the_origin, ON_ONE_HOST)
+{
+    refuse_in_mid_batch(me, PUT, ORIGIN);
+}
+
+TEST(gets_arrive_if_the_kernel_refuses_the_origin, ON_ONE_HOST)
+{
+    refuse_in_mid_batch(me, GET, ORIGIN);
+}
+
+TEST(blocks_arrive_if_the_kernel_refuses_the_target, ON_ONE_HOST)
+{
+    refuse_in_mid_batch(me, GET, TARGET);
+}
+
+TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = scratch(SIZE);
+    for (unsigned turn = 0; turn < 20 && me->rank == ORIGIN; turn++) {
+        ucs_status_ptr_t get = start_block(me, GET, &shared, buffer, 0, SIZE);
+        for (unsigned passes = 0; passes < turn; passes++)
+            progress(me);
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        ucs_status_t status = finish(me, get);
+        check(status == UCS_OK || status == UCS_ERR_CANCELED);
+        memset(buffer, 0, SIZE);
+        me->ep = connect_to(me, TARGET);
+        progress_for(me, 0.002);
+        check(!memchr(buffer, UNTOUCHED, SIZE));
+    }
+    close_window(me, &shared);
+    take_output(); /* the target may say that its replies were cut short */
+}
+
+TEST(a_batch_ends_when_its_target_dies, APART, .peer_errors = true)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    if (me->rank == TARGET)
+        progress_until(me, false);
+    char *buffer = scratch(SIZE);
+    start_batch(me, GET, &shared, buffer, BLOCK);
+    ucs_status_ptr_t last = start_block(me, PUT, &shared, buffer, 0, SIZE);
+    ucs_status_ptr_t flush = ucp_ep_flush_nbx(me->ep, &no_options);
+    progress(me);
+    kill_role(TARGET);
+    await_exit(TARGET);
+    check(finish(me, flush) != UCS_OK);
+    check(finish(me, last) != UCS_OK);
+    progress_until(me, me->failure.calls);
+    ucp_rkey_destroy(shared.rkey);
+    check_ok(ucp_mem_unmap(me->context, shared.handle));
+    take_output();
+}
+
+/* Comparing each put with each get that is under way would take minutes. */
+TEST(a_hundred_thousand_gets_and_puts_take_little_time, RMA)
+{
+    const size_t block = 256, size = 100000 * block;
+    window read = open_window(me, USER_MEMORY, size), written = open_window(me, USER_MEMORY, size);
+    char *got = prepare(me, GET, &read, 1), *put = prepare(me, PUT, &written, 2);
+    if (me->rank == ORIGIN) {
+        start_batch(me, GET, &read, got, block);
+        start_batch(me, PUT, &written, put, block);
+        flush_endpoint(me);
+    }
+    barrier(me);
+    verify(me, GET, &read, got, 1);
+    verify(me, PUT, &written, put, 2);
+    close_window(me, &read);
+    close_window(me, &written);
+}
+
+/* Scatter-gather lists */
+
+typedef struct {
+    void *buffers[BLOCKS];
+    size_t lengths[BLOCKS];
+    uint64_t addresses[BLOCKS];
+    ucp_rkey_h keys[BLOCKS];
+} list;
+
+static list *make_list(const window *shared, char *buffer)
+{
+    list *all = scratch(sizeof *all);
+    for (size_t i = 0; i < BLOCKS; i++) {
+        size_t offset = i * 7919 % BLOCKS * BLOCK;
+        all->buffers[i] = buffer + offset;
+        all->lengths[i] = BLOCK;
+        all->addresses[i] = shared->remote + offset;
+        all->keys[i] = shared->rkey;
+    }
+    return all;
+}
+
+/* The list itself need not outlast the call. */
+static ucs_status_ptr_t start_list(role *me, direction way, list *all, uint32_t attributes)
+{
+    ucp_dt_local_sgl_t local = {.field_mask =
+                                    UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
+                                .buffers = all->buffers,
+                                .lengths = all->lengths};
+    ucp_dt_remote_sgl_t remote = {.field_mask = UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
+                                                UCP_DT_REMOTE_SGL_FIELD_RKEYS,
+                                  .remote_addrs = all->addresses,
+                                  .rkeys = all->keys};
+    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE |
+                                                 UCP_OP_ATTR_FIELD_REMOTE_DATATYPE |
+                                                 UCP_OP_ATTR_FIELD_REMOTE | attributes,
+                                 .datatype = ucp_dt_make_sgl(),
+                                 .remote_datatype = ucp_dt_make_sgl(),
+                                 .remote = &remote};
+    ucs_status_ptr_t operation =
+        way == GET
+            ? ucp_get_nbx(me->ep, &local, BLOCKS, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID, &param)
+            : ucp_put_nbx(me->ep, &local, BLOCKS, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID,
+                          &param);
+    memset(all, 0, sizeof *all);
+    return operation;
+}
+
+TEST(lists_are_put_and_got, RMA)
+{
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        window shared = open_window(me, kind, SIZE);
+        for (direction way = PUT; way <= GET; way++) {
+            char *buffer = prepare(me, way, &shared, way);
+            if (me->rank == ORIGIN) {
+                check_status(finish(me, start_list(me, way, make_list(&shared, buffer),
+                                                   UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)),
+                             UCS_ERR_NO_RESOURCE);
+                await(me, start_list(me, way, make_list(&shared, buffer), 0));
+                verify(me, way, &shared, buffer, way);
+                flush_endpoint(me);
+            }
+            barrier(me);
+            verify(me, way, &shared, buffer, way);
+            barrier(me);
+        }
+        close_window(me, &shared);
+    }
+}
+
+TEST(a_flush_reports_a_refused_entry_of_an_abandoned_list, APART)
+{
+    window shared = open_window(me, USER_MEMORY, SIZE), gone = open_window(me, USER_MEMORY, BLOCK);
+    check_ok(ucp_mem_unmap(me->context, gone.handle));
+    for (direction way = PUT; way <= GET; way++) {
+        char *buffer = prepare(me, way, &shared, way);
+        if (me->rank == TARGET)
+            continue;
+        list *all = make_list(&shared, buffer);
+        all->keys[BLOCKS / 2] = gone.rkey;
+        all->addresses[BLOCKS / 2] = gone.remote;
+        abandon(start_list(me, way, all, 0));
+        check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_INVALID_ADDR);
+        take_line("refused access");
+    }
+    ucp_rkey_destroy(gone.rkey);
+    close_window(me, &shared);
+}
