@@ -28,18 +28,21 @@ foreach(name ucx_info ucx_perftest)
   endif()
 endforeach()
 
-# What `ferrule run` preloads to catch dlopen(). The options keep its last call a jump in every
-# kind of build.
-function(add_redirector name ucp_only)
-  add_library(${name} MODULE preload/redirect.c)
+# What `ferrule run` preloads, and what Python's load_library() opens. The options keep the last
+# call of preload/redirect.c a jump in every kind of build.
+function(add_preload name ucp_only)
+  add_library(${name} MODULE preload/alias.c preload/dynamic.c preload/lookahead.c
+                             preload/strays.c ${ARGN})
+  set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE UCP_ONLY=${ucp_only})
   target_compile_options(${name} PRIVATE -O2 -foptimize-sibling-calls -fno-sanitize=all)
-  target_link_options(${name} PRIVATE -fno-sanitize=all LINKER:-z,defs)
+  target_link_options(${name} PRIVATE -fno-sanitize=all LINKER:-z,defs,-z,nodelete)
   target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
   add_dependencies(ferrule ${name})
   install(TARGETS ${name} LIBRARY DESTINATION ${FERRULE_LIBDIR})
 endfunction()
 
-add_redirector(ferrule_run false)
-add_redirector(ferrule_run_ucp true)
+add_preload(ferrule_run false preload/redirect.c preload/restart.c)
+add_preload(ferrule_run_ucp true preload/redirect.c preload/restart.c)
+add_preload(ferrule_python false preload/python.c)

@@ -5,8 +5,9 @@
  * LD_AUDIT could do the same and load Ferrule only on demand, but it harms programs that have
  * nothing to do with UCX. With an auditor, glibc fixes the size of static thread-local storage
  * before it has seen the program's libraries, so those that need much, such as ThreadSanitizer's,
- * fail to load. Preloading costs little, as Ferrule's libraries do nothing when loaded. Its one
- * gap, dlopen() by path, is closed in preload/redirect.c.
+ * fail to load. Before glibc 2.35, any auditor also sends every lazily bound call through the
+ * loader for as long as the program runs. Preloading costs little, as Ferrule's libraries do
+ * nothing when loaded. Its gaps, dlopen() by path and renamed libraries, are closed in preload/.
  */
 #include "libraries.h"
 #include "run.h"
