@@ -49,7 +49,7 @@ static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
     return error ? error : fi_enable(fabric->ep);
 }
 
-int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+static int open_fabric(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
 {
     fr_fabric *fabric = calloc(1, sizeof *fabric);
     if (!fabric)
@@ -70,7 +70,26 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
     return error;
 }
 
-/* In libfabric 1.17, rxm crashes if it finds an unread message while closing a connection. */
+/*
+ * rxm frees a connection before it reads that connection's last completions, and then posts their
+ * buffers to it again. So a message that arrives just as either end closes would crash the process.
+ * A receive queue that all connections share outlives them, and only a variable can ask for one.
+ * Some iWARP cards have no such queue, and have to do without.
+ */
+int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+{
+    static char shared_queue[] = "FI_OFI_RXM_USE_SRX=1";
+    if (ofi_is_built_on(provider->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
+        int error =
+            putenv(shared_queue) == 0 ? open_fabric(provider, sleeps, fabric_p) : -FI_ENOMEM;
+        ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
+        if (error != -FI_ENODATA)
+            return error;
+    }
+    return open_fabric(provider, sleeps, fabric_p);
+}
+
+/* Where rxm has no shared receive queue, this at least makes its crash unlikely: see above. */
 static void discard_completions(fr_fabric *fabric)
 {
     fr_fabric_completion ignored[FR_FABRIC_MOST_COMPLETIONS];

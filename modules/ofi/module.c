@@ -43,7 +43,7 @@ static char kernel_monitor[] = "FI_MR_CACHE_MONITOR=userfaultfd";
 static char no_monitor[] = "FI_MR_CACHE_MONITOR=disabled", no_cache[] = "FI_MR_CACHE_MAX_COUNT=0";
 
 /* The program may have set the variable since, and then it is the program's. */
-static void take_back(const char *name, const char *assignment)
+void ofi_take_back(const char *name, const char *assignment)
 {
     if (getenv(name) == assignment + strlen(name) + 1)
         unsetenv(name);
@@ -92,11 +92,11 @@ static bool start_libfabric(void)
     bool started = forbid_patching() && fi_getparams(&parameters, &count) == 0; /* this starts it */
     if (started)
         fi_freeparams(parameters);
-    take_back("FI_MR_CACHE_MAX_COUNT", no_cache);
-    take_back("FI_MR_CACHE_MONITOR", no_monitor);
-    take_back("FI_MR_CACHE_MONITOR", kernel_monitor);
-    take_back("HFI_NO_BACKTRACE", no_psm2_signals);
-    take_back("IPATH_NO_BACKTRACE", no_psm_signals);
+    ofi_take_back("FI_MR_CACHE_MAX_COUNT", no_cache);
+    ofi_take_back("FI_MR_CACHE_MONITOR", no_monitor);
+    ofi_take_back("FI_MR_CACHE_MONITOR", kernel_monitor);
+    ofi_take_back("HFI_NO_BACKTRACE", no_psm2_signals);
+    ofi_take_back("IPATH_NO_BACKTRACE", no_psm_signals);
     return started;
 }
 

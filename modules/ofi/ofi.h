@@ -31,7 +31,13 @@ struct fr_fabric {
     fr_list registrations;
 };
 
+/* module.c */
+
+/* Removes a variable that this module has put into the environment as `assignment`, if it has. */
+void ofi_take_back(const char *name, const char *assignment);
+
 /* provider.c */
+bool ofi_is_built_on(const struct fi_info *info, const char *core);
 fr_fabric_provider *ofi_choose(const fr_fabric_criteria *criteria, fr_fabric_traits *traits,
                                char *reason, size_t reason_size);
 void ofi_release(fr_fabric_provider *provider);

@@ -20,7 +20,7 @@
 #define INSISTENT_LOCAL_MODE (UINT64_C(1) << 55)
 
 /* A layered provider is named like "verbs;ofi_rxm". */
-static bool is_built_on(const struct fi_info *info, const char *core)
+bool ofi_is_built_on(const struct fi_info *info, const char *core)
 {
     const char *name = info->fabric_attr->prov_name;
     size_t length = strcspn(name, ";");
@@ -32,7 +32,7 @@ static bool is_hardware(const struct fi_info *info)
     static const char *const cores[] = {"verbs", "efa", "cxi", "opx", "psm2"};
     bool emulates_rma = info->ep_attr->protocol == FI_PROTO_RXD;
     for (size_t i = 0; i < fr_count_of(cores) && !emulates_rma; i++) {
-        if (is_built_on(info, cores[i]))
+        if (ofi_is_built_on(info, cores[i]))
             return true;
     }
     return false;
@@ -41,7 +41,7 @@ static bool is_hardware(const struct fi_info *info)
 /* These reach only this host, and take signals to tidy up after themselves. */
 static bool is_shared_memory(const struct fi_info *info)
 {
-    return is_built_on(info, "shm") || is_built_on(info, "sm2");
+    return ofi_is_built_on(info, "shm") || ofi_is_built_on(info, "sm2");
 }
 
 /* Null without memory. Every mode that is offered here is honoured elsewhere in this module. */
@@ -82,7 +82,7 @@ static size_t eager_limit(void)
 static void describe(const struct fi_info *info, fr_fabric_traits *traits)
 {
     bool rxm = info->ep_attr->protocol == FI_PROTO_RXM;
-    bool sockets = is_built_on(info, "tcp") || is_built_on(info, "net");
+    bool sockets = ofi_is_built_on(info, "tcp") || ofi_is_built_on(info, "net");
     bool streams = sockets && !rxm; /* into any posted buffer, however long */
     size_t longest = fr_min(info->ep_attr->max_msg_size, 1024 * FR_MIB);
     *traits = (fr_fabric_traits){
@@ -92,7 +92,7 @@ static void describe(const struct fi_info *info, fr_fabric_traits *traits)
         .longest_copy = longest,
         .receive_depth = (unsigned)fr_min(streams ? 32 : 256, info->rx_attr->size),
         /* rxm must be driven to connect and to receive, but hands sends straight to the card. */
-        .autonomous = rxm && is_built_on(info, "verbs") && eager_limit() >= EAGER_PACKET,
+        .autonomous = rxm && ofi_is_built_on(info, "verbs") && eager_limit() >= EAGER_PACKET,
         .may_remove_peers = rxm || sockets,
         /* Not managed memory, whose pages move. */
         .device_types = info->caps & FI_HMEM ? 1U << UCS_MEMORY_TYPE_CUDA : 0,

@@ -4,6 +4,7 @@
 #include "server.h"
 
 #include <string.h>
+#include <unistd.h>
 
 typedef ucs_status_ptr_t (*closer)(ucp_ep_h ep);
 
@@ -350,6 +351,24 @@ TEST(worker_may_be_destroyed_with_endpoints_and_messages, .apart = true)
     await_arrival(me, TAG + FEW - 1);
     idle_barrier(me);
     shut_down(me);
+}
+
+/* Their sender makes no progress, and so does not learn of the end. A flood would stop too soon. */
+TEST(messages_may_arrive_while_a_worker_is_destroyed, .apart = true, .peer_errors = true)
+{
+    exchange_typical_messages(me);
+    idle_barrier(me);
+    if (me->rank == RECEIVER) {
+        shut_down(me);
+        tell_value(me, SENDER, 0);
+        return;
+    }
+    static const char message[SMALL];
+    for (; !has_news(me, RECEIVER); usleep(1000))
+        ucp_request_free(ucp_tag_send_nbx(me->ep, message, SMALL, TAG, &no_options));
+    hear_value(me, RECEIVER);
+    progress_until(me, me->failure.calls);
+    take_output();
 }
 
 TEST(peer_can_still_send_after_a_close)
