@@ -14,13 +14,13 @@ import threading
 import warnings
 from collections.abc import Callable
 
-from . import _children, _libucx
+from . import _children, _libucx, _renamed
 from ._paths import LIBRARY_DIR
 
 SONAMES = ["libucp.so.0", "libucs.so.0", "libuct.so.0", "libucm.so.0", "libucs_signal.so.0"]
 
-# auditwheel renames what it bundles, as in libucp-0123abcd.so.0.0.0.
-UCX_FILE = re.compile(r"lib(ucp|ucs|uct|ucm|ucs_signal)(-[0-9a-f]{8})?\.so(\..*)?")
+# The rule of tools/libraries.h: libucp.so, libucp-0123abcd.so.0.0.0, libucp-nixl.so.0 and the like.
+UCX_FILE = re.compile(r"lib(ucp|ucs|uct|ucm|ucs_signal)((-[0-9a-f]{8})?\.so|(-.*)?\.so\.0.*)")
 
 _lock = threading.Lock()
 _handles: list[ctypes.CDLL] = []
@@ -82,6 +82,16 @@ def _answers_to_a_soname(path: str) -> bool:
     return any(_is_same(path, _path_of(one)) for one in map(_open_if_loaded, SONAMES) if one)
 
 
+def _refuse_second_copy(name: str) -> None:
+    """No alias can answer a request by path. The error is of the type that ctypes raises."""
+    is_ucx = os.sep in name and UCX_FILE.fullmatch(os.path.basename(name))
+    if is_ucx and os.path.exists(name) and not _answers_to_a_soname(name):
+        raise OSError(
+            f"{name} is UCX's, and must not be mixed with Ferrule, which is in this process. "
+            "Start the program with `ferrule run`, which opens Ferrule's library in its place."
+        )
+
+
 def _open_own() -> list[ctypes.CDLL]:
     _refuse_to_mix(_is_ours)
     return [
@@ -101,9 +111,9 @@ def _open_system() -> list[ctypes.CDLL]:
 def load_library(*, prefer_system: bool | None = None) -> ctypes.CDLL:
     """Loads this package's libraries in the place of UCX's, and returns the handle of libucp.
 
-    From then on, ``libucx.load_library()`` brings in no second copy, and Python processes that
-    this one starts load the same library. The libraries are opened with ``RTLD_LOCAL``. Calling
-    again, from any thread, returns the same handle.
+    From then on, neither ``libucx.load_library()`` nor a wheel that bundles a renamed UCX brings in
+    a second copy, and Python processes that this one starts load the same library. The libraries
+    are opened with ``RTLD_LOCAL``. Calling again, from any thread, returns the same handle.
 
     Args:
         prefer_system: Use the ``libucp.so.0`` that the system's loader finds, if there is one.
@@ -119,6 +129,8 @@ def load_library(*, prefer_system: bool | None = None) -> ctypes.CDLL:
             _preferred_system = by_default if prefer_system is None else prefer_system
             system = _open_system() if _preferred_system else []
             handles = system or _open_own()
+            if hasattr(handles[0], "ferrule_version"):  # the system's may be UCX itself
+                _renamed.stand_in(_refuse_second_copy)
             _libucx.stand_in(handles)
             _children.pass_on(system=bool(system))
             _handles.extend(handles)

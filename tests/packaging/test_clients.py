@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from support import HERE, PackageTest, cached_venv, make_venv, site_of, wheel
+from support import HERE, ISOLATE, PRINT_MAPPED, PackageTest, cached_venv, make_venv, site_of, wheel
 
 import case  # isort: skip
 import mpi_libraries  # isort: skip
@@ -66,6 +66,39 @@ class Services(WithClients):
             "libucx.load.load_library(); print(open('/proc/self/maps').read())"
         )
         self.assertNotIn("/libucx/", self.call(self.venv / "bin/python", "-c", code))
+
+
+class Nixl(WithClients):
+    """Its wheel bundles a renamed UCX, which a plug-in needs, and native code opens that."""
+
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        # NIXL's other requirements are large, and only for tensors.
+        make_venv(cls.venv, "--no-deps", "nixl-cu12==1.5.1", "numpy")
+
+    def check_transfer(self, before, *lines):
+        script = "\n".join([*lines, (HERE / "nixl_transfer.py").read_text(), PRINT_MAPPED])
+        command = [ISOLATE, *before, self.venv / "bin/python", "-c", script]
+        for deep in ["0", "1"]:
+            with self.subTest(NIXL_UCX_DEEPBIND=deep):
+                output = self.call(*command, NIXL_UCX_DEEPBIND=deep)
+                mapped = output.split("verified\n")[1].splitlines()
+                self.assertEqual({Path(p).parent for p in mapped}, {self.prefix / "lib/ferrule"})
+
+    def test_under_ferrule_run(self):
+        self.check_transfer([self.venv / "bin/ferrule", "run"])
+
+    def test_after_load_library(self):
+        self.check_transfer([], "import ferrule; ferrule.load_library()")
+
+    def test_imported_before_load_library(self):
+        self.check_transfer([], "import nixl_cu12, ferrule; ferrule.load_library()")
+
+    def test_an_agent_before_load_library_is_refused(self):
+        code = "import nixl_cu12, ferrule; nixl_cu12.nixl_agent('a'); ferrule.load_library()"
+        done = self.attempt(ISOLATE, self.venv / "bin/python", "-c", code, UCX_TLS="self,tcp")
+        self.assertRegex(done.stderr, r"LibraryConflictError: .*nixl_cu12\.libs/libucp-")
 
 
 class Mpi(WithClients):

@@ -14,10 +14,14 @@ target_link_options(probe PRIVATE LINKER:--disable-new-dtags,--no-as-needed)
 target_link_libraries(probe PRIVATE foreign_ucp foreign_ucs foreign_uct foreign_ucm
                                     foreign_ucs_signal ${CMAKE_DL_LIBS})
 
+# test_renamed.py builds these itself. This target only tells clang-tidy how to read them.
+add_library(wheel_parts OBJECT EXCLUDE_FROM_ALL bundled.c wheel_part.c)
+target_link_libraries(wheel_parts PRIVATE ucp)
+
 set(suites command info run)
 # A sanitized library cannot be preloaded into a shell or a launcher.
 if(NOT FERRULE_SANITIZE)
-  list(APPEND suites programs launchers scripts)
+  list(APPEND suites programs launchers renamed scripts)
 endif()
 
 foreach(suite ${suites})
@@ -25,4 +29,5 @@ foreach(suite ${suites})
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(tools_${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT
     "BUILD_DIR=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};PROJECT_VERSION=${PROJECT_VERSION}")
+  set_property(TEST tools_${suite} APPEND PROPERTY ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endforeach()

@@ -5,7 +5,7 @@ import shutil
 import signal
 import sys
 
-from support import BUILD, FERRULE, FOREIGN, PROBE, CommandTest
+from support import BUILD, FERRULE, FOREIGN, PROBE, UNRELATED, CommandTest
 
 RUN = [FERRULE, "run"]
 
@@ -43,6 +43,15 @@ class Programs(CommandTest):
             (self.folder / "main.c").write_text("int main(void) { return 7; }\n" + more)
             self.call("gcc", "-fsanitize=address", "main.c")
             self.call(*RUN, *between, "./a.out", status=7)
+
+    def test_a_program_with_thread_sanitizers_shared_runtime_opens_a_library(self):
+        if not shutil.which("gcc"):
+            self.skipTest("needs gcc")
+        source = "#include <dlfcn.h>\nint main(int n, char **v) { return !dlopen(v[1], RTLD_NOW); }"
+        (self.folder / "main.c").write_text(source)
+        self.call("gcc", "-fsanitize=thread", "main.c", "-ldl")
+        # This sanitizer cannot start on a kernel that randomises many bits of an address.
+        self.assertEqual(self.call("setarch", "-R", *RUN, "./a.out", UNRELATED).stderr, "")
 
 
 class ToolNames(CommandTest):

@@ -20,6 +20,9 @@ PRELOAD_EXPORT void *dlopen(const char *path, int flags) // NOLINT(readability-i
     return next_dlopen()(soname ? soname : path, flags);
 }
 
+/* Tells Python's load_library() that it has nothing to add. */
+PRELOAD_EXPORT const bool ferrule_run_is_preloaded = true;
+
 void __gmon_start__(void)
 {
     /* A library that needs nothing may start before libc has, when there is no environment. */
