@@ -66,7 +66,7 @@ static bool read_names(FILE *file, const segments *all, const ElfW(Phdr) * dynam
 {
     ElfW(Dyn) *entries = read_table(file, dynamic->p_offset, dynamic->p_filesz);
     size_t count = entries ? dynamic->p_filesz / sizeof *entries : 0;
-    size_t strings = find_strings(all, entries, count);
+    size_t strings = count ? find_strings(all, entries, count) : 0;
     names->needed = strings ? calloc(count, sizeof *names->needed) : NULL;
 
     for (size_t i = 0; names->needed && i < count && entries[i].d_tag != DT_NULL; i++) {

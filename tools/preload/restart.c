@@ -103,7 +103,10 @@ void restart_if_renamed(void)
 {
     char **variable = find_preload();
     char *preload = *variable;
-    if (!preload || withdraw_aliases(preload) || !dl_iterate_phdr(is_renamed, NULL))
+    /* If someone has opened this library by hand, the program is well under way. */
+    if (!preload || !strstr(preload, "/libferrule_run"))
+        return;
+    if (withdraw_aliases(preload) || !dl_iterate_phdr(is_renamed, NULL))
         return;
 
     alias_list aliases = {0};
