@@ -3,7 +3,8 @@ file(GLOB command_sources CONFIGURE_DEPENDS *.c info/*.c perf/*.c run/*.c)
 add_executable(ferrule ${command_sources})
 target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(ferrule PRIVATE FERRULE_VERSION="${PROJECT_VERSION}"
-                                           FERRULE_LIBDIR="${FERRULE_LIBDIR}")
+                                           FERRULE_LIBDIR="${FERRULE_LIBDIR}"
+                                           FERRULE_UCX_PREFIX="${FERRULE_UCX_PREFIX}")
 target_link_libraries(ferrule PRIVATE ucp Threads::Threads m ${CMAKE_DL_LIBS})
 
 # DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH, so a UCX on that path is never taken by

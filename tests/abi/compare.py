@@ -36,7 +36,16 @@ COMPLETE = [
     "ucs/type/status.h",
     "ucs/type/thread_mode.h",
 ]
-PARTIAL = ["ucm/api/ucm.h", "ucs/debug/log_def.h", "ucs/sys/compiler_def.h"]
+PARTIAL = [
+    "ucm/api/ucm.h",
+    "ucs/debug/log_def.h",
+    "ucs/sys/compiler_def.h",
+    "ucs/sys/topo/base/topo.h",  # for one type, which Ferrule has in uct.h
+    "uct/api/uct.h",
+    "uct/api/uct_def.h",
+]
+# Its numbers differ from UCX's on purpose.
+UCT_VERSION = "uct/api/version.h"
 
 # What UCX itself changed between 1.13 and 1.22.
 CHANGED_SINCE_1_13 = {
@@ -114,6 +123,8 @@ def allowed_in_older_ucx(name: str, what: str, ours: int, theirs: int) -> bool:
 def compare(ferrule: Headers, ucx: Headers, exact: bool) -> tuple[int, list[str]]:
     """Returns how many facts were compared, and the differences."""
     ours = ferrule.declared_in(["uc?/**/*.h"])
+    for name in ferrule.declared_in([UCT_VERSION]):
+        del ours[name]
     theirs = ucx.declared_in(COMPLETE + PARTIAL)
 
     required = [n for n in ucx.declared_in(COMPLETE) if exact or n not in CHANGED_SINCE_1_13]

@@ -5,6 +5,6 @@ set_property(TEST install PROPERTY ENVIRONMENT
   "BUILD_DIR=${PROJECT_BINARY_DIR}" "CMAKE=${CMAKE_COMMAND}" "CMAKE_GENERATOR=${CMAKE_GENERATOR}"
   "CC=${CMAKE_C_COMPILER}" "SANITIZE=${FERRULE_SANITIZE}" "VERSION=${PROJECT_VERSION}")
 
-# The test builds the client itself. This target only tells clang-tidy how to read it.
-add_library(install_client OBJECT EXCLUDE_FROM_ALL client/client.c)
+# The test builds the clients itself. This target only tells clang-tidy how to read them.
+add_library(install_client OBJECT EXCLUDE_FROM_ALL client/client.c client/devices.c)
 target_link_libraries(install_client PRIVATE ucp)

@@ -1,6 +1,7 @@
 """Installs the build, moves it to a path with a space, and uses it there as a user would."""
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -65,6 +66,36 @@ class MovedInstallation(unittest.TestCase):
 
     def test_cmake_finds_ucx_in_the_private_folder(self):
         self.assert_runs_on_ferrule(self.build_with_cmake("ucx", "1.22", self.libdir))
+
+    def ucx_prefix(self):
+        return Path(run(self.prefix / "bin/ferrule", "info", "--ucx-prefix").strip())
+
+    def build_as_configure_does(self, source, *libraries):
+        folder, client = self.ucx_prefix(), self.scratch / f"with-ucx-{source}"
+        flags = [f"-I{folder}/include", f"-L{folder}/lib", f"-Wl,-rpath,{folder}/lib", *libraries]
+        headers = run(CC, "-M", flags[0], CLIENT / f"{source}.c")
+        self.assertNotRegex(headers, r"/usr/include/uc[pstm]/")
+        run(CC, *SANITIZE, CLIENT / f"{source}.c", "-o", client, *flags)
+        return client
+
+    def test_the_ucx_prefix_serves_open_mpis_flags(self):
+        client = self.build_as_configure_does("client", "-lucp", "-luct", "-lucm", "-lucs")
+        self.assert_runs_on_ferrule(client)
+
+    def test_the_ucx_prefix_serves_mpichs_flags(self):
+        said, library = run(self.build_as_configure_does("devices", "-lucp", "-lucs")).splitlines()
+        self.assertEqual(said, "0 components")
+        self.assertEqual(Path(library).resolve(), self.libdir / "libucp.so.0")
+
+    def test_pkg_config_finds_ucx_in_the_ucx_prefix(self):
+        folder = self.ucx_prefix() / "lib/pkgconfig"
+        self.assert_runs_on_ferrule(self.build_with_pkg_config("ucx", "1.22.0", folder))
+
+    def test_the_uct_version_is_outside_what_open_mpis_btl_accepts(self):
+        header = self.ucx_prefix() / "include/uct/api/version.h"
+        macros = dict(re.findall(r"UCT_VERNO_(\w+) (\d+)", run(CC, "-E", "-dM", header)))
+        self.assertLess(int(macros["MAJOR"]), 1)  # Open MPI 5 builds it from 1.9 on
+        self.assertGreater(int(macros["MINOR"]), 8)  # Open MPI 4 builds it up to 1.8
 
     def test_the_command_finds_the_moved_libraries(self):
         command = self.prefix / "bin/ferrule"

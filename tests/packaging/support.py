@@ -74,6 +74,17 @@ class PackageTest(unittest.TestCase):
         self.assertEqual((done.returncode, done.stderr), (0, ""), f"{command}\n{done.stdout}")
         return done.stdout
 
+    def check_ucx_prefix(self, prefix: Path):
+        """A program builds with the flags that docs/linking.md gives to an MPI's configure."""
+        folder = self.call(prefix / "bin/ferrule", "info", "--ucx-prefix").rstrip("\n")
+        self.assertTrue(Path(folder, "include/uct/api/version.h").is_file())
+        flags = [f"-I{folder}/include", f"-L{folder}/lib", f"-Wl,-rpath,{prefix}/lib/ferrule"]
+        source = ROOT / "tests/install/client/devices.c"
+        self.call("cc", source, *flags, "-lucp", "-lucs", "-o", "devices")
+        self.assertEqual(
+            self.call("./devices"), f"0 components\n{prefix}/lib/ferrule/libucp.so.0\n"
+        )
+
     def check_tools(self, prefix: Path):
         """Every program of an installed tree runs, on that tree's own engine."""
         ferrule, tools = prefix / "bin/ferrule", prefix / "lib/ferrule/bin"

@@ -63,6 +63,9 @@ class Unpacked(PackageTest):
     def test_it_runs_from_anywhere(self):
         self.check_tools(self.prefix)
 
+    def test_it_has_a_folder_for_with_ucx(self):
+        self.check_ucx_prefix(self.prefix)
+
     def test_every_option_has_its_entry_in_a_manual_page(self):
         overview = (self.prefix / "share/man/man1/ferrule.1").read_text().replace("\\-", "-")
         for name in self.subcommands():

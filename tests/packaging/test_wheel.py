@@ -69,6 +69,9 @@ class Moved(PackageTest):
     def test_it_loads_and_every_tool_runs(self):
         self.check_everything(self.venv)
 
+    def test_it_has_a_folder_for_with_ucx(self):
+        self.check_ucx_prefix(self.prefix)
+
     def test_no_run_path_leads_outside(self):
         for file in elf_files(self.prefix):
             paths = [

@@ -14,6 +14,7 @@ class Info(CommandTest):
         text = self.info(UCX_TLS="self,tcp")
         self.assertIn(f"Ferrule {VERSION}", text)
         self.assertIn(f"{LIBDIR}/libucp.so.0", text)
+        self.assertIn(f"UCX prefix: {LIBDIR}/prefix\n", text)
         self.assertRegex(text, r"(?m)^self +memory +loopback +usable")
         self.assertRegex(text, r"(?m)^posix +memory +intra-node +unusable: .*UCX_TLS")
 
@@ -35,6 +36,7 @@ class Info(CommandTest):
         self.assertEqual(facts["version"], VERSION)
         self.assertEqual(facts["interface"], "1.22.0")
         self.assertEqual(facts["libdir"], f"{prefix}/lib/ferrule")
+        self.assertEqual(facts["ucx_prefix"], f"{prefix}/lib/ferrule/prefix")
         self.assertEqual(facts["loaded"], [f"{prefix}/lib/ferrule/libucp.so.0"])
 
     def test_json_says_why_a_device_is_unusable(self):

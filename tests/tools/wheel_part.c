@@ -1,4 +1,5 @@
-/* Stands in for the rest of a wheel: a client of UCX, or with HOST a library that opens plug-ins. */
+/* Stands in for the rest of a wheel: a client of UCX, or with HOST a library that opens plug-ins.
+ */
 #include <dlfcn.h>
 #include <stddef.h>
 #include <ucp/api/ucp.h>

@@ -9,16 +9,17 @@
 #include <stdlib.h>
 
 static const char help[] =
-    "Usage: ferrule info [--json | --libdir | --modules]\n"
+    "Usage: ferrule info [--json | --libdir | --ucx-prefix | --modules]\n"
     "       ferrule info [-v] [-d [-t NAME]] [-c [-faC] [-F TEXT]]\n"
     "       ferrule info -u FEATURES [-p] [-w] [-e] [-m SIZE]\n"
     "\n"
     "Shows the version, the loaded files, and each transport and device, usable or not and why.\n"
     "\n"
-    "  --json      the same, as JSON\n"
-    "  --libdir    only the folder of libucp.so.0\n"
-    "  --modules   try to load each module, needed here or not, and say how it went\n"
-    "  -h, --help  show this text\n"
+    "  --json        the same, as JSON\n"
+    "  --libdir      only the folder of libucp.so.0\n"
+    "  --ucx-prefix  only the folder to give to an MPI's configure, as --with-ucx=FOLDER\n"
+    "  --modules     try to load each module, needed here or not, and say how it went\n"
+    "  -h, --help    show this text\n"
     "\n"
     "In the formats of ucx_info:\n"
     "  -v          versions\n"
@@ -39,11 +40,12 @@ static const char help[] =
 enum {
     OPTION_JSON = 256,
     OPTION_LIBDIR,
+    OPTION_UCX_PREFIX,
     OPTION_MODULES,
 };
 
 typedef struct {
-    bool help, json, libdir, modules, version, devices;
+    bool help, json, libdir, ucx_prefix, modules, version, devices;
     unsigned settings; /* ucs_config_print_flags_t; zero if they are not wanted */
     const char *transport, *filter;
     const char *features;
@@ -95,6 +97,9 @@ static bool take_option(request *wanted, int option)
         return true;
     case OPTION_LIBDIR:
         wanted->libdir = true;
+        return true;
+    case OPTION_UCX_PREFIX:
+        wanted->ucx_prefix = true;
         return true;
     case OPTION_MODULES:
         wanted->modules = true;
@@ -150,6 +155,7 @@ static int parse(request *wanted, int argc, char **argv)
         {"help", no_argument, NULL, 'h'},
         {"json", no_argument, NULL, OPTION_JSON},
         {"libdir", no_argument, NULL, OPTION_LIBDIR},
+        {"ucx-prefix", no_argument, NULL, OPTION_UCX_PREFIX},
         {"modules", no_argument, NULL, OPTION_MODULES},
         {NULL, 0, NULL, 0},
     };
@@ -165,21 +171,22 @@ static int parse(request *wanted, int argc, char **argv)
     }
     if (optind < argc)
         return usage_error("info", "unexpected argument '%s'", argv[optind]);
-    if (wanted->json + wanted->libdir + wanted->modules + wants_ucx_format(wanted) > 1)
-        return usage_error("info",
-                           "--json, --libdir and --modules cannot be combined with other options");
+    int reports = wanted->json + wanted->libdir + wanted->ucx_prefix + wanted->modules;
+    if (reports + wants_ucx_format(wanted) > 1)
+        return usage_error("info", "--json, --libdir, --ucx-prefix and --modules cannot be "
+                                   "combined with other options");
     return parse_features(wanted);
 }
 
 static ucs_status_t print_reports(const request *wanted, const ucp_config_t *config,
-                                  const char *libdir)
+                                  const info_folders *folders)
 {
     if (wanted->json)
-        return info_print_json(config, libdir);
+        return info_print_json(config, folders);
     if (wanted->modules)
         return info_print_modules(config);
     if (!wants_ucx_format(wanted))
-        return info_print_summary(config, libdir);
+        return info_print_summary(config, folders);
 
     ucs_status_t status = wanted->devices ? info_print_devices(config, wanted->transport) : UCS_OK;
     if (status == UCS_OK && wanted->settings)
@@ -196,10 +203,10 @@ static void name_foreign_file(const char *path, void *arg)
     fprintf(stderr, "  %s\n", path);
 }
 
-static int report(const request *wanted, const char *libdir)
+static int report(const request *wanted, const info_folders *folders)
 {
-    if (wanted->libdir) {
-        puts(libdir);
+    if (wanted->libdir || wanted->ucx_prefix) {
+        puts(wanted->libdir ? folders->libdir : folders->ucx_prefix);
         return EXIT_SUCCESS;
     }
     if (!ferrule_version) {
@@ -217,7 +224,7 @@ static int report(const request *wanted, const char *libdir)
     ucp_config_t *config;
     ucs_status_t status = ucp_config_read(NULL, NULL, &config);
     if (status == UCS_OK) {
-        status = print_reports(wanted, config, libdir);
+        status = print_reports(wanted, config, folders);
         ucp_config_release(config);
     }
     if (status != UCS_OK)
@@ -240,7 +247,9 @@ int info_main(int argc, char **argv)
     if (!prefix)
         return EXIT_FAILURE;
     char *libdir = text_format("%s/" FERRULE_LIBDIR, prefix);
-    status = report(&wanted, libdir);
+    char *ucx_prefix = text_format("%s/" FERRULE_UCX_PREFIX, prefix);
+    status = report(&wanted, &(info_folders){libdir, ucx_prefix});
+    free(ucx_prefix);
     free(libdir);
     free(prefix);
     return status;

@@ -15,9 +15,14 @@
 typedef void (*file_visitor)(const char *path, void *arg);
 void info_list_loaded_files(file_visitor visit, void *arg);
 
-ucs_status_t info_print_summary(const ucp_config_t *config, const char *libdir);
+typedef struct {
+    const char *libdir;
+    const char *ucx_prefix; /* for --with-ucx */
+} info_folders;
+
+ucs_status_t info_print_summary(const ucp_config_t *config, const info_folders *folders);
 ucs_status_t info_print_modules(const ucp_config_t *config);
-ucs_status_t info_print_json(const ucp_config_t *config, const char *libdir);
+ucs_status_t info_print_json(const ucp_config_t *config, const info_folders *folders);
 
 /* In the shapes that scripts expect of ucx_info. A null `transport` or `filter` admits all. */
 void info_print_version(void);

@@ -47,11 +47,12 @@ static void print_device(const ferrule_device_t *device, void *first)
     putchar('}');
 }
 
-ucs_status_t info_print_json(const ucp_config_t *config, const char *libdir)
+ucs_status_t info_print_json(const ucp_config_t *config, const info_folders *folders)
 {
     print_member("{\n  ", "version", ferrule_version());
     print_member(",\n  ", "interface", ucp_get_version_string());
-    print_member(",\n  ", "libdir", libdir);
+    print_member(",\n  ", "libdir", folders->libdir);
+    print_member(",\n  ", "ucx_prefix", folders->ucx_prefix);
 
     fputs(",\n  \"loaded\": [", stdout);
     info_list_loaded_files(print_file, &(bool){true});

@@ -48,11 +48,12 @@ static void print_device(const ferrule_device_t *device, void *arg)
               device->usable ? "usable" : "unusable", device->detail);
 }
 
-ucs_status_t info_print_summary(const ucp_config_t *config, const char *libdir)
+ucs_status_t info_print_summary(const ucp_config_t *config, const info_folders *folders)
 {
     printf("Ferrule %s, with the interface of UCX %s\n\n", ferrule_version(),
            ucp_get_version_string());
-    printf("Libraries:  %s\n", libdir);
+    printf("Libraries:  %s\n", folders->libdir);
+    printf("UCX prefix: %s\n", folders->ucx_prefix);
     info_list_loaded_files(print_file, NULL);
     putchar('\n');
     print_row("Transport", "Device", "Type", "State", "");
