@@ -9,4 +9,5 @@ shift
 
 ucx=$("$root/scripts/conda-env.sh" openmpi5)
 python3 "$root/tests/abi/compare.py" --exact "$ucx/include"
+python3 "$root/tests/companions/compare_layouts.py" "$ucx/include"
 python3 "$root/tests/clients/run.py" --build "$build" "$@"

@@ -18,7 +18,15 @@ endfunction()
 
 set(reporting report.c ../base/log.c)
 
-add_companion(ucs ucs_log.c ucs_names.c ucs_refused.c ucs_utilities.c ../base/status.c ${reporting})
+# libucs has its own copy of the code that reads ucx.conf, so that it agrees with libucp on that.
+file(GLOB ucs_sources CONFIGURE_DEPENDS ucs/*.c ../base/settings/*.c)
+add_companion(ucs ${ucs_sources} ../base/status.c ${reporting})
+# Its functions have UCX's parameters, whether or not they need them.
+target_compile_options(ucs PRIVATE -Wno-unused-parameter -ffunction-sections -fdata-sections)
+target_link_options(ucs PRIVATE LINKER:--gc-sections)
+# UCC's UCP transport calls pow() without linking libm, and counts on libucs to bring it.
+target_link_libraries(ucs PRIVATE -Wl,--push-state,--no-as-needed m -Wl,--pop-state)
+
 add_companion(uct uct.c ${reporting})
 add_companion(ucm ucm.c)
 add_companion(ucs_signal ucs_signal.c)

@@ -1,7 +1,5 @@
 #include "companions/report.h"
 
-#include "base/log.h"
-
 #include <stdlib.h>
 
 void fr_report_prepare(void)

@@ -2,6 +2,8 @@
 #ifndef FR_COMPANIONS_REPORT_H
 #define FR_COMPANIONS_REPORT_H
 
+#include "base/log.h"
+
 #include <stdatomic.h>
 #include <ucs/type/status.h>
 
@@ -11,6 +13,11 @@
  */
 void fr_report_prepare(void);
 
+#define fr_report(level, ...) (fr_report_prepare(), fr_log(level, __VA_ARGS__))
+
+/* Logs an error and yields `status`, for `return fr_report_failure(...)`. */
+#define fr_report_failure(status, ...) (fr_report(UCS_LOG_LEVEL_ERROR, __VA_ARGS__), (status))
+
 /* Logs that `function` is unsupported and what to do about it, once for each `reported` flag. */
 void fr_report_refusal(const char *function, atomic_flag *reported);
 
@@ -18,12 +25,12 @@ void fr_report_refusal(const char *function, atomic_flag *reported);
 #define FR_EXPORT __attribute__((visibility("default")))
 
 /*
- * Each of these defines a function that refuses, and they differ in how it tells its caller. The
- * real parameters are left out: on the supported processors a function may ignore its arguments.
+ * Each of these defines a function that refuses. The real parameters are left out: on the supported
+ * processors a function may ignore its arguments.
  */
-#define FR_REFUSE(type, name, parameters, ending)       \
-    FR_EXPORT type name parameters;                     \
-    type name parameters                                \
+#define FR_REFUSE(type, name, ending)                   \
+    FR_EXPORT type name(void);                          \
+    type name(void)                                     \
     {                                                   \
         static atomic_flag reported = ATOMIC_FLAG_INIT; \
         fr_report_refusal(#name, &reported);            \
@@ -31,20 +38,7 @@ void fr_report_refusal(const char *function, atomic_flag *reported);
     }                                                   \
     _Static_assert(1, "takes the semicolon")
 
-#define FR_REFUSE_STATUS(name) FR_REFUSE(ucs_status_t, name, (void), return UCS_ERR_UNSUPPORTED)
-#define FR_REFUSE_NULL(name) FR_REFUSE(void *, name, (void), return NULL)
-#define FR_REFUSE_ZERO(name) FR_REFUSE(uint64_t, name, (void), return 0)
-#define FR_REFUSE_VOID(name) FR_REFUSE(void, name, (void), return )
-
-/* For a function that writes a string, which its caller may print without checking. */
-#define FR_REFUSE_TEXT(name) \
-    FR_REFUSE(int, name, (char *text, size_t size), return fr_leave_empty(text, size))
-
-static inline int fr_leave_empty(char *text, size_t size)
-{
-    if (size > 0)
-        text[0] = '\0';
-    return 0;
-}
+#define FR_REFUSE_STATUS(name) FR_REFUSE(ucs_status_t, name, return UCS_ERR_UNSUPPORTED)
+#define FR_REFUSE_VOID(name) FR_REFUSE(void, name, return )
 
 #endif

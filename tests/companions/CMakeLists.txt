@@ -1,7 +1,10 @@
-add_executable(companions_utilities utilities.c)
-target_include_directories(companions_utilities PRIVATE ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(companions_utilities PRIVATE ucs ucm cmocka ${CMAKE_DL_LIBS})
-add_test(NAME companions_utilities COMMAND companions_utilities)
+foreach(name classes options page_tables pools utilities values)
+  add_executable(companions_${name} ${name}.c support.c)
+  target_include_directories(companions_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(companions_${name} PRIVATE ucs ucm cmocka ${CMAKE_DL_LIBS})
+  add_test(NAME companions_${name} COMMAND companions_${name})
+  set_tests_properties(companions_${name} PROPERTIES TIMEOUT 120)
+endforeach()
 
 # The arrangement in which Open MPI crashes: a plug-in whose dependency has planted hooks. The
 # quiet pair never tells libucm, and shows that the test can see a library go.
@@ -36,5 +39,4 @@ foreach(name linkage refusals)
     "CC=${CMAKE_C_COMPILER}" "SANITIZE=${FERRULE_SANITIZE}")
 endforeach()
 
-set_tests_properties(companions_utilities companions_pinning companions_linkage companions_refusals
-                     PROPERTIES TIMEOUT 120)
+set_tests_properties(companions_pinning companions_linkage companions_refusals PROPERTIES TIMEOUT 120)

@@ -98,8 +98,10 @@ class Loading(unittest.TestCase):
     @unless_sanitized
     def test_each_needs_only_the_c_library(self):
         for name in LIBRARIES:
-            for needed in dynamic(library(name), "NEEDED"):
-                self.assertRegex(needed, rf"\[{C_LIBRARY}\]", name)
+            needed = [re.search(r"\[(.*)\]", line)[1] for line in dynamic(library(name), "NEEDED")]
+            others = [file for file in needed if not re.fullmatch(C_LIBRARY, file)]
+            # UCC leaves it to libucs to load the mathematical part of the C library.
+            self.assertEqual(others, ["libm.so.6"] if name == "ucs" else [], name)
 
     @unless_sanitized
     def test_none_has_a_constructor_or_destructor(self):

@@ -9,7 +9,7 @@ from fnmatch import fnmatch
 from client_imports import IMPORTS, ROOT, library, provider
 
 UNSUPPORTED = "-22"
-RESULTS = {"status": UNSUPPORTED, "null": "null", "zero": "0", "text": "0 ''", "void": "returned"}
+RESULTS = {"status": UNSUPPORTED, "void": "returned"}
 REFUSED = {name: kind for name, kind in IMPORTS.items() if kind in RESULTS}
 
 
@@ -28,6 +28,10 @@ class Refusals(unittest.TestCase):
                 self.assertEqual(done.returncode, 0, done.stderr)
                 self.assertEqual(done.stdout.splitlines(), [RESULTS[kind]] * 2)
                 self.assertRegex(done.stderr, rf"\A.*ERROR: {name} .*ferrule run --ucp-only.*\n\Z")
+
+    def test_a_cache_of_registrations_is_refused_in_silence(self):
+        done = call_twice("ucs_rcache_create", "status")
+        self.assertEqual((done.stdout.split(), done.stderr), ([UNSUPPORTED] * 2, ""))
 
     def test_libuct_quietly_lists_no_components(self):
         done = call_twice("uct_query_components", "list")

@@ -1,22 +1,17 @@
-/* The parts of libucs and libucm that do real work. */
+/* The small helpers of libucs and libucm. */
 #include <ucm/api/ucm.h>
 #include <ucs/debug/log_def.h>
 #include <ucs/type/thread_mode.h>
 
-#include "companions/ucs_utilities.h"
+#include "companions/ucs/utilities.h"
+#include "support.h"
 
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
-
-#include <setjmp.h>
-#include <stdarg.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include <cmocka.h>
 
 static void statuses_have_the_words_that_clients_match(void **state)
 {
@@ -66,6 +61,18 @@ static void copies_are_cut_and_terminated(void **state)
     assert_string_equal(ucs_strncpy_safe(text, "new", 0), "old");
     assert_string_equal(ucs_strncpy_safe(text, "longer", sizeof text), "lon");
     assert_string_equal(ucs_strncpy_safe(text, "a", sizeof text), "a");
+}
+
+static void words_are_cut_off_a_string(void **state)
+{
+    (void)state;
+    char three[] = "mlx5_0::rest", one[] = "alone", *first, *second;
+    assert_string_equal(ucs_string_split(three, ":", 2, &first, &second), "rest");
+    assert_string_equal(first, "mlx5_0");
+    assert_string_equal(second, "");
+    assert_null(ucs_string_split(one, ":", 2, &first, &second));
+    assert_string_equal(first, "alone");
+    assert_null(second);
 }
 
 static void sizes_are_written_and_read_back(void **state)
@@ -128,6 +135,41 @@ static void a_component_logs_at_its_own_level(void **state)
     assert_null(strstr(log, "hidden"));
 }
 
+static void a_failed_assertion_is_logged_and_left_to_its_caller(void **state)
+{
+    (void)state;
+    assert_true(ucs_log_get_buffer_size() >= 256);
+    ucs_log_fatal_error("%d is not %d", 1, 2);
+    ucs_log_flush();
+    expect_log(1, "FATAL: 1 is not 2");
+}
+
+static void profiling_starts_only_if_it_is_off(void **state)
+{
+    (void)state;
+    void *context;
+    assert_int_equal(ucs_profile_init(0, "file", 4096, &context), UCS_OK);
+    ucs_profile_cleanup(context);
+    assert_int_equal(ucs_profile_init(1, "file", 4096, &context), UCS_ERR_UNSUPPORTED);
+    expect_log(1, "ERROR: profiling is unsupported");
+}
+
+static void the_processes_of_a_host_agree_on_its_id(void **state)
+{
+    (void)state;
+    int ends[2];
+    assert_int_equal(pipe(ends), 0);
+    pid_t child = fork();
+    uint64_t id = ucs_get_system_id(), childs_id = 0;
+    if (child == 0)
+        _exit(write(ends[1], &id, sizeof id) < 0);
+    close(ends[1]);
+    assert_int_equal(read(ends[0], &childs_id, sizeof id), sizeof id);
+    close(ends[0]);
+    waitpid(child, NULL, 0);
+    assert_true(id != 0 && id == childs_id);
+}
+
 static void a_program_may_announce_hooks_itself(void **state)
 {
     (void)state;
@@ -144,9 +186,13 @@ int main(void)
         cmocka_unit_test(unknown_statuses_keep_their_own_words),
         cmocka_unit_test(tables_name_every_value),
         cmocka_unit_test(copies_are_cut_and_terminated),
+        cmocka_unit_test(words_are_cut_off_a_string),
         cmocka_unit_test(sizes_are_written_and_read_back),
         cmocka_unit_test(malformed_sizes_change_nothing),
         cmocka_unit_test(a_component_logs_at_its_own_level),
+        LOGGED_TEST(a_failed_assertion_is_logged_and_left_to_its_caller),
+        LOGGED_TEST(profiling_starts_only_if_it_is_off),
+        cmocka_unit_test(the_processes_of_a_host_agree_on_its_id),
         cmocka_unit_test(a_program_may_announce_hooks_itself),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,11 +1,17 @@
-#include "companions/ucs_utilities.h"
+#include "companions/ucs/utilities.h"
+
+#include "base/hash.h"
+#include "base/system.h"
 
 #include <ctype.h>
 #include <errno.h>
+#include <limits.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 /* Each is 1024 times the one before. */
 static const char *const units[] = {"", "K", "M", "G", "T", "P", "E"};
@@ -22,6 +28,16 @@ char *ucs_strncpy_safe(char *destination, const char *source, size_t size)
         destination[length] = '\0';
     }
     return destination;
+}
+
+char *ucs_string_split(char *text, const char *separators, int count, ...)
+{
+    va_list words;
+    va_start(words, count);
+    for (int i = 0; i < count; i++)
+        *va_arg(words, char **) = strsep(&text, separators);
+    va_end(words);
+    return text;
 }
 
 char *ucs_memunits_to_str(size_t bytes, char *text, size_t size)
@@ -94,10 +110,10 @@ void ucs_recursive_spinlock_destroy(pthread_spinlock_t *lock)
     pthread_spin_destroy(lock);
 }
 
-void ucs_config_doc_nop(void)
+uint64_t ucs_get_system_id(void)
 {
-}
-
-void ucs_config_release_nop(void)
-{
+    char identity[HOST_NAME_MAX + 1] = "";
+    if (!fr_read_text("/proc/sys/kernel/random/boot_id", identity, sizeof identity))
+        gethostname(identity, sizeof identity - 1);
+    return fr_checksum(identity, strlen(identity));
 }

@@ -13,6 +13,12 @@ BEGIN_C_DECLS
 /* Copies as much as fits in `size` bytes, with a terminator. Returns `destination`. */
 char *ucs_strncpy_safe(char *destination, const char *source, size_t size);
 
+/*
+ * Cuts `count` words off `text`, and stores each through the next of the arguments, which are
+ * char **. A missing word is null. Returns what is left, or null.
+ */
+char *ucs_string_split(char *text, const char *separators, int count, ...);
+
 /* Sizes as settings spell them: "512", "8K", "inf", "auto". The first two return `text`. */
 char *ucs_memunits_to_str(size_t bytes, char *text, size_t size);
 const char *ucs_memunits_range_str(size_t first, size_t last, char *text, size_t size);
@@ -22,9 +28,18 @@ ucs_status_t ucs_str_to_memunits(const char *text, size_t *bytes);
 void ucs_spinlock_destroy(pthread_spinlock_t *lock);
 void ucs_recursive_spinlock_destroy(pthread_spinlock_t *lock);
 
-/* Fillers for the slots of a settings table that have nothing to do. */
-void ucs_config_doc_nop(void);
-void ucs_config_release_nop(void);
+/* The same in every process of a host, until it reboots. UCC groups its ranks into nodes by it. */
+uint64_t ucs_get_system_id(void);
+
+/* UCC calls these when one of its assertions fails, and then aborts by itself. */
+size_t ucs_log_get_buffer_size(void);
+void ucs_log_fatal_error(const char *format, ...) UCS_F_PRINTF(1, 2);
+void ucs_log_flush(void);
+
+/* A UCC that was built for profiling calls these even when it is off. Any mode is unsupported. */
+ucs_status_t ucs_profile_init(unsigned modes, const char *file, size_t size, void **context);
+void ucs_profile_record(void);
+void ucs_profile_cleanup(void *context);
 
 END_C_DECLS
 
