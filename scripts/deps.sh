@@ -11,7 +11,7 @@ test                                   gcc                    has_command gcc
 build,test,lint                        libc6-dev              has_header stdio.h
 build,test,lint,wheel,aarch64          make                   has_command make
 build,test,lint,wheel,aarch64          cmake                  has_command cmake
-test                                   g++                    has_command g++
+test,clients                           g++                    has_command g++
 test,lint                              clang                  has_command clang
 test                                   libclang-rt-dev        has_sanitizers
 test,lint                              libcmocka-dev          has_header cmocka.h
@@ -27,6 +27,7 @@ test                                   nftables               has_command nft
 test,lint,clients,bench,wheel,aarch64  python3                has_command python3
 lint,clients,wheel                     python3-venv           has_module ensurepip
 lint,wheel                             python3-dev            has_python_header
+clients                                binutils               has_command nm
 test,clients,bench                     iproute2               has_command ip
 test,clients,bench                     util-linux             has_command unshare
 test,lint,clients                      openmpi-bin            has_command mpiexec.openmpi

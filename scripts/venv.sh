@@ -1,5 +1,5 @@
 #!/bin/sh
-# Usage: venv.sh FOLDER REQUIREMENT...
+# Usage: venv.sh FOLDER [PIP_OPTION...] REQUIREMENT...
 # Makes FOLDER a Python environment that holds these packages from PyPI, unless it is one already.
 set -eu
 folder=$1

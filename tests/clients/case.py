@@ -1,5 +1,6 @@
 """What a client test is, how it is run, and how it is shown to have run on Ferrule."""
 
+import functools
 import os
 import re
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from installs import ROOT
+from installs import ROOT, output_of
 
 ISOLATE = ROOT / "tests/harness/isolate.sh"
 
@@ -21,6 +22,11 @@ FOREIGN_VARIABLES = re.compile(
 )
 
 FRAMES_LINE = re.compile(r"^\[(\S+)\] Ferrule INFO: worker .* received frames: (.*)$", re.MULTILINE)
+
+LOADED_LINE = re.compile(r"^ *(\d+):\tcalling init: (/.*)$", re.MULTILINE)
+
+# Each of UCX's libraries and modules defines or imports one of these, and none of Ferrule's does.
+UCX_SYMBOLS = {"ucs_global_opts", "ucm_global_opts", "ucs_debug_is_error_signal"}
 
 
 class Failure(Exception):
@@ -52,6 +58,8 @@ class Job:
     spawns: bool = False
     # Replaces prove_traffic() for a client that exits without destroying its workers.
     prove: Callable[[Path, "Job", str], None] | None = None
+    # Whether to record what every process loads, and on Ferrule to prove_no_ucx() from that.
+    without_ucx: bool = False
 
 
 @dataclass(frozen=True)
@@ -94,9 +102,42 @@ def prove_traffic(folder: Path, job: Job, transport: str) -> None:
             raise Failure(f"{busy} of {job.workers} workers in {process} had traffic")
 
 
+def libraries_by_process(folder: Path) -> dict[str, set[Path]]:
+    """What each process of a job loaded, even briefly, by the dynamic loader's own account."""
+    libraries = defaultdict(set)
+    for trace in folder.glob("loader.*"):
+        for process, path in LOADED_LINE.findall(trace.read_text(errors="replace")):
+            libraries[process].add(Path(path))
+    return libraries
+
+
+def loaded_libraries(folder: Path) -> set[Path]:
+    return {path.resolve() for path in set().union(*libraries_by_process(folder).values())}
+
+
+@functools.cache
+def is_ucx(library: Path) -> bool:
+    """Wheels rename their copies, so this goes by what is in the file."""
+    return not UCX_SYMBOLS.isdisjoint(output_of("nm", "--dynamic", "--quiet", library).split())
+
+
+def prove_no_ucx(folder: Path, job: Job) -> None:
+    """The ranks must be in the loader's record, or its silence about UCX would mean nothing."""
+    recorded = libraries_by_process(folder).keys()
+    ranks = {log.stem.rpartition("-")[2] for log in folder.glob("*.log")} & recorded
+    if not recorded or len(ranks) < job.processes:
+        raise Failure(f"the loader recorded {len(ranks)} of {job.processes} processes on Ferrule")
+    # A process may load a file through a descriptor, which is gone by now.
+    found = sorted(str(p) for p in loaded_libraries(folder) if p.is_file() and is_ucx(p))
+    if found:
+        raise Failure(f"UCX was loaded: {', '.join(found)}")
+
+
 def execute(job: Job, settings: dict[str, str], folder: Path) -> str:
     environment = {name: v for name, v in os.environ.items() if not FOREIGN_VARIABLES.match(name)}
     environment |= {"TMPDIR": str(folder), "OPENBLAS_NUM_THREADS": "1"} | job.environment | settings
+    if job.without_ucx:
+        environment |= {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": str(folder / "loader")}
     output = folder / "job.out"
     try:
         with output.open("w") as stream:
@@ -123,4 +164,6 @@ def run(case: Case, ferrule: Path | None, folder: Path) -> Counter:
     counts = job.check(execute(job, case.route.settings | logging, folder), folder)
     if ferrule:
         (job.prove or prove_traffic)(folder, job, case.route.transport)
+    if ferrule and job.without_ucx:
+        prove_no_ucx(folder, job)
     return counts

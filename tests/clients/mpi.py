@@ -44,7 +44,7 @@ def benchmark(mpi: Mpi, name: str) -> list:
 
 def helloworld(mpi: Mpi, ferrule: list) -> Job:
     check = partial(expect_lines, r"I am process \d of 4", 4)
-    return mpi.launch(ferrule, 4, benchmark(mpi, "helloworld"), check)
+    return replace(mpi.launch(ferrule, 4, benchmark(mpi, "helloworld"), check), without_ucx=True)
 
 
 def ringtest(mpi: Mpi, ferrule: list, ranks: int = 4, **placement) -> Job:

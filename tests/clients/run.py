@@ -15,15 +15,17 @@ import mpi
 import mpi_fabric
 import open_mpi_layers
 import openshmem
+import realm
 import regressions
 import services
 import ucc
+import ucc_settings
 from case import ISOLATE, Case, Failure, run
 
 # Each family of clients is a module that lists its cases.
-FAMILIES = [mpi, openshmem, ucc, services]
+FAMILIES = [mpi, openshmem, ucc, realm, services]
 # These have no run on UCX that could pass.
-FERRULE_ONLY = [mpi_fabric, bootstrap_jobs, open_mpi_layers, regressions]
+FERRULE_ONLY = [mpi_fabric, bootstrap_jobs, open_mpi_layers, ucc_settings, regressions]
 
 OUTCOMES = ["passed", "skipped", "excluded"]
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from case import Case, Failure, Job, Route
+from case import Case, Failure, Job, Route, loaded_libraries
 from installs import CACHE, ROOT, output_of
 
 HERE = ROOT / "tests/clients"
@@ -41,15 +41,9 @@ def venv() -> Path:
     return folder
 
 
-def loaded_engines(folder: Path) -> set[Path]:
-    """Every libucp that any process of the job loaded, by the dynamic loader's own account."""
-    traces = "".join(file.read_text(errors="replace") for file in folder.glob("loader.*"))
-    return {Path(path).resolve() for path in re.findall(r"calling init: (.*/libucp\W.*)", traces)}
-
-
 def judge(home: Path, output: str, folder: Path) -> Counter:
     """The wheels open their own UCX by its path, which must not bring in a second engine."""
-    engines = loaded_engines(folder)
+    engines = {path for path in loaded_libraries(folder) if re.match(r"libucp\W", path.name)}
     if len(engines) != 1 or not all(path.is_relative_to(home.resolve()) for path in engines):
         raise Failure(f"expected one libucp, under {home}, but found {sorted(map(str, engines))}")
     summary = re.findall(r"^\d+ passed.* in [\d.]+s", output, re.MULTILINE)
@@ -84,11 +78,10 @@ def pytest_job(ferrule: list, arguments: list, processes: int, settings: dict[st
         "PATH": f"{venv()}/bin:{os.environ['PATH']}",
         "PYTHONDONTWRITEBYTECODE": "1",
         "UCXPY_IFNAME": "lo",
-        "LD_DEBUG": "files",
-        "LD_DEBUG_OUTPUT": "loader",
     }
     check = partial(judge, ferrule[0].parents[1] if ferrule else venv())
-    return Job([*ferrule, *pytest, *arguments], processes, check, environment | settings, 600)
+    command = [*ferrule, *pytest, *arguments]
+    return Job(command, processes, check, environment | settings, 600, without_ucx=True)
 
 
 def ucxx_tests(mode: str, ferrule: list) -> Job:

@@ -1,4 +1,4 @@
-"""UCC under Open MPI 5, on mpi4py's collectives. It needs UCX's own libucs beside Ferrule."""
+"""UCC under Open MPI 5, on mpi4py's collectives."""
 
 import re
 from collections import Counter
@@ -39,9 +39,9 @@ def check_trace(count_tests, output: str, folder: Path) -> Counter:
 
 def prepare(ferrule: list) -> Job:
     mpi = replace(install("conda-openmpi"), name=CLIENT).with_environment(**SETTINGS)
-    job = mpi4py_suite.job("collectives", mpi, ferrule and [*ferrule, "--ucp-only"])
+    job = mpi4py_suite.job("collectives", mpi, ferrule)
     # One worker is UCC's, and the other carries Open MPI's messages.
-    return replace(job, check=partial(check_trace, job.check), workers=2)
+    return replace(job, check=partial(check_trace, job.check), workers=2, without_ucx=True)
 
 
 def cases() -> Iterator[Case]:
