@@ -1,4 +1,4 @@
-"""Crashes of Open MPI 5 on UCX. Each must first happen on UCX's libraries, then not without them."""
+"""Crashes of Open MPI 5. Each must first happen with UCX's libraries, then not without them."""
 
 import re
 from collections.abc import Iterator

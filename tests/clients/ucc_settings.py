@@ -1,4 +1,4 @@
-"""UCC's settings, as ucc_info prints them. On Ferrule's libucs they must be what they are on UCX's."""
+"""UCC's settings, as ucc_info prints them. They must be the same on Ferrule as on UCX."""
 
 import re
 from collections import Counter

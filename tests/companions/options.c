@@ -19,7 +19,7 @@ typedef struct {
 static ucs_config_field_t base_fields[] = {
     {"LABEL", "none", "Two lines\nof text", offsetof(base_options, label), STRING},
     {"DEPTH", "1", "How deep", offsetof(base_options, depth), UINT},
-    {NULL},
+    {0},
 };
 
 static ucs_config_field_t fields[] = {
@@ -28,7 +28,7 @@ static ucs_config_field_t fields[] = {
     {"PEERS", "all", "Whom", offsetof(options, peers), ALLOW_LIST},
     {"FRIENDS", NULL, "", offsetof(options, peers), ALLOW_LIST},
     {"SIZE", "8k", "How large", offsetof(options, size), MEMUNITS},
-    {NULL},
+    {0},
 };
 
 static ucs_config_global_list_entry_t entry = {.prefix = "TL_", .table = fields};
@@ -85,7 +85,7 @@ static void explanations_are_printed_as_comments(void **state)
 {
     (void)state;
     options made = filled();
-    expect_printed(&made, (ucs_config_field_t[]){fields[1], {NULL}},
+    expect_printed(&made, (ucs_config_field_t[]){fields[1], {0}},
                    UCS_CONFIG_PRINT_CONFIG | UCS_CONFIG_PRINT_DOC,
                    "#\n# Two lines\n# of text\n#\n# syntax:    string\n"
                    "# inherits:  LIB_CARD_LABEL\n#\nLIB_TL_LABEL=card\n\n"
@@ -156,7 +156,7 @@ static void a_bad_value_can_be_passed_over(void **state)
 static void a_bad_default_fails_without_a_leak(void **state)
 {
     (void)state;
-    ucs_config_field_t broken[] = {fields[0], fields[1], {NULL}};
+    ucs_config_field_t broken[] = {fields[0], fields[1], {0}};
     broken[1].dfl_value = "LABEL=card;WIDTH=2";
     options made;
     assert_int_equal(ucs_config_parser_fill_opts(
@@ -226,7 +226,7 @@ static void a_client_of_an_old_ucx_is_refused_and_told_once(void **state)
     static old_field old[] = {
         {"LABEL", "none", "A label", 0, ucs_config_sscanf_string, ucs_config_sprintf_string,
          ucs_config_clone_string, ucs_config_release_string, ucs_config_help_generic, "string"},
-        {NULL},
+        {0},
     };
     void *table = old, *empty_table = old + 1;
     ucs_config_global_list_entry_t since_1_15 = {.name = "Old", .table = table};

@@ -9,7 +9,7 @@
 
 enum {
     SLOTS = 64,
-    STEPS = 5000
+    STEPS = 2000
 };
 
 typedef struct {

@@ -118,7 +118,7 @@ static void an_object_is_made_once_and_then_reused(void **state)
     counted_pool counts = {0};
     assert_int_equal(ucs_mpool_init(&params, &counts.pool), UCS_OK);
     assert_int_equal(counts.chunks, 0);
-    for (char mark = 'm'; mark < 'z'; mark++) {
+    for (int mark = 'm'; mark < 'z'; mark++) {
         char *object = ucs_mpool_get(&counts.pool);
         assert_int_equal((*object)++, mark);
         ucs_mpool_put(object);
