@@ -2,7 +2,7 @@ if(NOT TARGET doctor)
   return()
 endif()
 
-foreach(suite findings resolution input)
+foreach(suite findings resolution input environments commands)
   add_test(NAME doctor.${suite} COMMAND Python3::Interpreter -B -m unittest -v test_${suite}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
   set_tests_properties(doctor.${suite} PROPERTIES TIMEOUT 300
@@ -12,7 +12,7 @@ endforeach()
 if(NOT TARGET fuzzers)
   return()
 endif()
-set(readers archive.c cache.c constants.c damage.c image.c store.c symbols.c)
+set(readers archive.c cache.c constants.c damage.c image.c python.c store.c symbols.c)
 list(TRANSFORM readers PREPEND ${PROJECT_SOURCE_DIR}/tools/doctor/)
 add_executable(fuzz_doctor fuzz.c ${readers})
 target_compile_options(fuzz_doctor PRIVATE -fno-strict-aliasing -fsanitize=fuzzer-no-link)

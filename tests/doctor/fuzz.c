@@ -1,4 +1,5 @@
-/* The doctor's readers of ELF files, wheels and the loader's cache. Each input goes to all. */
+/* The doctor's readers of ELF files, wheels, packages and the loader's cache. All get each input.
+ */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,6 +9,7 @@
 #include "../../tools/doctor/archive.h"
 #include "../../tools/doctor/cache.h"
 #include "../../tools/doctor/image.h"
+#include "../../tools/doctor/python.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
@@ -73,11 +75,26 @@ static void read_cache_entry(const char *name, const char *path, void *arg)
     touch(path);
 }
 
+static void read_name(const char *name, void *arg)
+{
+    (void)arg;
+    touch(name);
+}
+
+static void read_package_text(const char *text, size_t size)
+{
+    python_read_record(text, size, read_name, NULL);
+    python_read_requirements(text, size, read_name, NULL);
+    python_read_imports(text, size, false, read_name, NULL);
+    python_read_imports(text, size, true, read_name, NULL);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     void *copy = memcpy(allocate(size, 1), data, size);
     read_elf(copy, size);
     free(copy);
+    read_package_text((const char *)data, size);
     cache_read(data, size, read_cache_entry, NULL);
     if (size >= 2 && memcmp(data, "PK", 2) == 0)
         read_wheel(data, size);

@@ -36,3 +36,7 @@ cache = (
 )
 (folder / "cache").write_bytes(cache)
 (folder / "old-cache").write_bytes(b"ld.so-1.7.0\0" + bytes(4) + cache)
+
+(folder / "record").write_text('a/liba.so,sha256=0,1\n"a,""b""/c.py",,\n../../../bin/a,,\n')
+(folder / "metadata").write_text("Requires-Dist: b>=1\nRequires-Dist: c; extra == 'd'\n\nText\n")
+(folder / "module").write_text("from . import (a,  # b\n c)\ntry:\n    import d, \\\n e\n")

@@ -2,13 +2,14 @@
 
 import os
 import platform
+import shutil
 import struct
 import subprocess
 import sys
 import unittest
 import zipfile
 
-from support import RPATH, DoctorTest, run_path
+from support import LIBRARIES, RPATH, DoctorTest, run_path
 
 READS_CODE = unittest.skipUnless(platform.machine() == "x86_64", "only x86-64 code is read")
 CALL = "int base_call(void); int main(void) { return base_call(); }"
@@ -161,6 +162,48 @@ class Symbols(DoctorTest):
         load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('./ext.so')"]
         self.assert_broken("missing-symbol", "warning", self.folder, *load)
 
+    def test_a_plugin_with_an_undefined_symbol_is_found_wherever_it_is(self):
+        source = "int nowhere(void); int go(void) { return nowhere(); }"
+        for name in ["plugin.so", "addon.node"]:
+            with self.subTest(name):
+                plugin = self.library(f"{name}.d/deep/{name}", source)
+                plugin.chmod(0o644)
+                wheel = self.folder / "a.whl"
+                with zipfile.ZipFile(wheel, "w") as archive:
+                    archive.write(plugin, f"a/{name}")
+                load = [sys.executable, "-c", f"import ctypes; ctypes.CDLL('{plugin}')"]
+                for target in [plugin, plugin.parents[1], wheel]:
+                    finding = self.assert_broken("missing-symbol", "warning", target, *load)
+                    self.assertIn("needs nowhere", finding["summary"])
+
+    def test_a_plugin_whose_own_library_has_an_undefined_symbol(self):
+        base = self.library("libbase.so.1", "int base_call(void) { return nowhere(); }")
+        self.library("plugin.so", "int go() { return base_call(); }", base, run_path("$ORIGIN"))
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('./plugin.so')"]
+        finding = self.assert_broken("missing-symbol", "warning", self.folder, *load)
+        self.assertEqual(finding["file"], str(base))
+
+    def test_a_plugin_that_forgot_the_library_beside_it(self):
+        self.library("libbase.so.1", BASE)
+        plugin = self.library("plugin.so", "int go() { return base_call(); }")
+        load = [sys.executable, "-c", "import ctypes; ctypes.CDLL('./plugin.so')"]
+        for target in [plugin, self.folder]:
+            self.assert_broken("missing-symbol", "warning", target, *load)
+
+    def test_the_modules_of_a_host_that_is_elsewhere_make_one_finding(self):
+        for name in "abc":
+            self.library(f"{name}.so", f"int go() {{ return {name}_help() + host_start(); }}")
+        (finding,) = self.doctor(self.folder)["findings"]
+        self.assertEqual(len(finding["also"]), 2)
+
+    def test_a_plugin_is_blamed_on_the_nearest_host(self):
+        host = "int core_help(void) { return 0; } int go(void) { return !dlopen(0, 2); }"
+        self.library("first/libother.so.1", host)
+        self.library("second/libcore.so.1", host)
+        self.library("second/modules/plugin.so", "int start(void) { return core_help(); }")
+        (finding,) = self.doctor(self.folder)["findings"]
+        self.assertIn("from libcore.so.1 without linking it", finding["summary"])
+
     def test_a_weak_symbol_may_be_missing(self):
         source = "__attribute__((weak)) int absent(void); int main() { return absent ? 1 : 0; }"
         self.assert_healthy(self.program("app", source))
@@ -219,6 +262,33 @@ class Copies(DoctorTest):
             self.assertIn("LD_LIBRARY_PATH", finding["why"])
         self.program("tree/app", CALL, base, run_path("$ORIGIN/lib"), RPATH)
         self.assert_healthy(app, LD_LIBRARY_PATH="system")
+
+    def test_the_copy_that_was_meant_is_the_nearest_and_never_ferrules(self):
+        (self.folder / "tree/a").mkdir(parents=True)
+        shutil.copy(LIBRARIES / "libucp.so.0", self.folder / "tree/a")
+        self.library("tree/b/libucp.so.0", BASE + "int b;")
+        own = self.library("tree/c/lib/libucp.so.0", BASE)
+        self.library("system/libucp.so.0", BASE.replace("0", "1"))
+        app = self.program("tree/c/bin/app", CALL, own)
+        tree, wrong = self.folder / "tree", {"LD_LIBRARY_PATH": "system"}
+        finding = self.assert_broken("shadowed-library", "warning", tree, app, **wrong)
+        self.assertEqual(finding["summary"], f"{own} is shadowed by another copy")
+
+        self.library("system/libucp.so.0", "int base_old;")
+        finding = self.assert_broken("missing-symbol", "error", tree, app, **wrong)
+        self.assertIn(f"Make {own} win", finding["cure"])
+
+        shutil.rmtree(tree / "b")
+        own.unlink()
+        (finding,) = self.doctor(tree, **wrong)["findings"]
+        self.assertEqual(finding["kind"], "missing-symbol")
+        self.assertNotIn("tree/a", finding["cure"])
+
+    def test_a_folder_named_like_ferrules_is_not_taken_for_it(self):
+        own = self.library("tree/libucp.so.0", BASE)
+        self.library("var/lib/ferrule/libucp.so.0", BASE.replace("0", "1"))
+        app = self.program("tree/app", CALL, own, run_path("$ORIGIN"))
+        self.assert_broken("shadowed-library", "warning", app, LD_LIBRARY_PATH="var/lib/ferrule")
 
     def test_a_family_from_two_installations(self):
         new = self.library("new/libfam_base.so.0", "int layout = 2;")

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "checks.h"
+#include "ucx.h"
 
 /* What comes with a device or a site, and is meant to be absent elsewhere. */
 static const char drivers[] =
@@ -14,14 +15,17 @@ static const char drivers[] =
 /* Of those, what a Python package should have required. */
 static const char toolkits[] = "libcudart.so* libnccl.so*";
 
-static bool check_damage(const object *one)
+static bool check_damage(const examination *exam, const object *one)
 {
     const char *damage = image_damage(one->file, (size_t)sysconf(_SC_PAGESIZE));
     if (damage)
-        findings_add(
+        findings_note(
+            exam->found,
             (finding){.severity = ERROR,
                       .kind = "damaged-file",
                       .subject = one->file->shown,
+                      .stops_load = true,
+                      .spoilt = package_of(one->file),
                       .summary = phrase("%s is damaged: %s", base_name(one->file->shown), damage),
                       .why = one->loader ? phrase("It is %s.", describe_choice(one)) : NULL,
                       .consequence = "The loader refuses it, or crashes before main() runs.",
@@ -49,7 +53,7 @@ static const char *top_package(const image *file)
 }
 
 /* A library on its own may yet be given the missing one by whoever loads it. */
-static severity judge(const examination *exam, const need *missing, const image *nearby)
+static severity judge(const examination *exam, const need *missing, image *nearby)
 {
     image *root = exam->process->root->file;
     if (missing->refused)
@@ -63,6 +67,8 @@ static severity judge(const examination *exam, const need *missing, const image 
         return ERROR;
     if (exam->is_linked ||
         matches_any("libmpi*", missing->name)) /* there may be one for each MPI */
+        return WARNING;
+    if (nearby && is_ferrule(nearby)) /* which its users load first */
         return WARNING;
     if (is_python_extension(root)) {
         /* A package's Python code may load what another package ships. */
@@ -92,7 +98,7 @@ static const char *explain(const need *missing, const image *nearby)
     return nearby ? phrase("%s There is a copy at %s.", why, nearby->shown) : why;
 }
 
-static const char *suggest(const need *missing, const image *nearby, severity level)
+static const char *suggest(const need *missing, image *nearby, severity level)
 {
     const image *asker = missing->by->file;
     if (missing->refused)
@@ -101,6 +107,8 @@ static const char *suggest(const need *missing, const image *nearby, severity le
         return "Nothing, unless you need this plug-in; then install its driver.";
     if (!nearby)
         return phrase("Install %s, or put its folder on LD_LIBRARY_PATH.", missing->name);
+    if (is_ferrule(nearby))
+        return "Start it with `ferrule run`, or call ferrule.load_library() first.";
     const char *way = relative_path(folder_of(asker->path), folder_of(nearby->path));
     return phrase("Add '%s' to the run path of %s: link with -Wl,-rpath, or use patchelf "
                   "--add-rpath.",
@@ -114,26 +122,38 @@ static void report_missing(const examination *exam, const need *missing)
         [WARNING] = "It fails to load, unless whatever opens it has loaded that library first.",
         [ERROR] = "It fails to load.",
     };
-    const image *nearby = target_nearby(exam->target, missing->name, missing->by->file);
-    severity level = judge(exam, missing, nearby);
+    image *nearby = target_nearby(exam->target, missing->name, missing->by->file);
+    const package *spoilt = missing->refused ? package_at(tidy_path(missing->refused))
+                                             : package_that_lost(missing->name, missing->by->file);
+    severity level = spoilt ? ERROR : judge(exam, missing, nearby);
     /* It loads in the company that it keeps, or the file that links it has been told why not. */
     if (level == WARNING && exam->is_linked && nearby)
         return;
-    findings_add((finding){.severity = level,
-                           .kind = "missing-library",
-                           .subject = missing->name,
-                           .summary = phrase("%s cannot be found", missing->name),
-                           .why = explain(missing, nearby),
-                           .consequence = consequences[level],
-                           .cure = suggest(missing, nearby, level)},
-                 missing->by);
+    findings_note(
+        exam->found,
+        (finding){.severity = level,
+                  .kind = "missing-library",
+                  .subject = missing->name,
+                  .summary = phrase("%s cannot be found", missing->name),
+                  .why = spoilt && !missing->refused
+                             ? phrase("The package %s installed it, and it has gone.", spoilt->name)
+                             : explain(missing, nearby),
+                  .consequence = consequences[level],
+                  .cure = spoilt ? phrase("Install %s afresh.", spoilt->name)
+                                 : suggest(missing, nearby, level),
+                  .stops_load = true,
+                  .is_about_ucx = is_ucx_name(missing->name),
+                  .absent = missing->name,
+                  .meant = spoilt ? NULL : nearby,
+                  .spoilt = spoilt},
+        missing->by);
 }
 
 bool check_files(const examination *exam)
 {
     bool complete = true;
     for_each (const object, one, exam->objects) {
-        complete &= check_damage(one);
+        complete &= check_damage(exam, one);
         for_each (const need, wanted, one->needs) {
             if (!wanted->found)
                 report_missing(exam, wanted);

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "checks.h"
+#include "ucx.h"
 
 enum {
     NAMES_SHOWN = 3,
@@ -25,17 +26,26 @@ static const char *name_some(const list *symbols)
                : text;
 }
 
-static const char *cure_for_old(const examination *exam, const object *asker, const object *old)
+/* Completes a finding about a library that lacks what the asker was built against. */
+static void blame(const examination *exam, finding *found, const object *asker, const object *old)
 {
-    const char *name = old->file->soname ? old->file->soname : base_name(old->path);
-    const char *own = search_own_path(asker, name).path;
-    const image *other =
-        own ? files_open(own)->file : target_ships(exam->target, name, asker->file);
-    if (other && other != old->file)
-        return phrase("Make %s win: it loses to %s.", other->shown, describe_route(old));
-    return phrase("Install a %s as new as the one that %s was built against, or rebuild against "
-                  "this one.",
-                  name, base_name(asker->path));
+    const char *name = image_name(old->file);
+    if (is_ferrule(old->file)) {
+        found->cure = is_part_of_ucx(asker->file)
+                          ? "Start UCX's own tools with `ferrule run --ucp-only`."
+                          : "Run it without Ferrule, which does not have that part of UCX.";
+        return;
+    }
+    found->meant = other_copy(exam, asker, old);
+    found->preloaded = old->route == PRELOADED ? old->file : NULL;
+    found->is_about_ucx = is_ucx_name(name);
+    if (found->meant)
+        found->cure =
+            phrase("Make %s win: it loses to %s.", found->meant->shown, describe_route(old));
+    else
+        found->cure = phrase("Install a %s as new as the one that %s was built against, or rebuild "
+                             "against this one.",
+                             name, base_name(asker->path));
 }
 
 /* Versions */
@@ -62,15 +72,18 @@ static bool check_versions(const examination *exam, const object *asker)
             has_version(library->file, wanted->name))
             continue;
         all_there = false;
-        findings_add((finding){.severity = ERROR,
-                               .kind = "missing-version",
-                               .subject = library->file->shown,
-                               .summary = phrase("%s lacks the symbol version %s", wanted->library,
-                                                 wanted->name),
-                               .why = phrase("It is %s.", describe_choice(library)),
-                               .consequence = "The loader refuses to start it.",
-                               .cure = cure_for_old(exam, asker, library)},
-                     asker);
+        finding *found =
+            findings_note(exam->found,
+                          (finding){.severity = ERROR,
+                                    .kind = "missing-version",
+                                    .subject = library->file->shown,
+                                    .summary = phrase("%s lacks the symbol version %s",
+                                                      wanted->library, wanted->name),
+                                    .why = phrase("It is %s.", describe_choice(library)),
+                                    .consequence = "The loader refuses to start it.",
+                                    .stops_load = true},
+                          asker);
+        blame(exam, found, asker, library);
     }
     return all_there;
 }
@@ -151,30 +164,66 @@ static const object *only_library(const object *asker)
     return only;
 }
 
-static void report_missing(const examination *exam, const object *asker, const list *missing,
+/* Ferrule has UCX's names, but nothing that came with UCX was meant to take them from it. */
+static bool could_supply(image *file, const object *asker, const symbol *import)
+{
+    return image_suits(file, asker->file) && image_definition(file, import) && !is_ferrule(file);
+}
+
+/* Whether neither the target has it, nor a library that nearly every host has loaded. */
+static bool is_nowhere(const examination *exam, const object *asker, const symbol *import)
+{
+    static const char *const usual[] = {"libm.so.6", "libgcc_s.so.1"};
+    for (size_t i = 0; i < LENGTH(usual); i++) {
+        const char *path = search_library(exam->process, asker, usual[i]).path;
+        image *runtime = path ? files_open(path)->file : NULL;
+        if (runtime && image_definition(runtime, import))
+            return false;
+    }
+    for_each (image, file, *target_company(exam->target)) {
+        if (could_supply(file, asker, import))
+            return false;
+    }
+    return true;
+}
+
+static finding *report_missing(const examination *exam, const object *asker, const list *missing,
+                               const object *source, severity level)
+{
+    bool at_once = asker->file->binds_at_once;
+    bool stops_load = level == ERROR;
+    for_each (const symbol, import, *missing) {
+        at_once |= import->at_once;
+        stops_load = stops_load || is_nowhere(exam, asker, import);
+    }
+    finding *found = findings_note(
+        exam->found,
+        (finding){
+            .severity = level,
+            .kind = "missing-symbol",
+            .subject = (source ? source : asker)->file->shown,
+            .summary = phrase("%s needs %s, which %s", base_name(asker->path), name_some(missing),
+                              source ? phrase("%s lacks", base_name(source->path))
+                                     : "none of its libraries has"),
+            .why = source ? phrase("That is %s.", describe_choice(source)) : NULL,
+            .consequence = level != ERROR ? "It fails, unless whatever opens it supplies them."
+                           : at_once      ? "It fails to load."
+                                          : "It fails to load under RTLD_NOW, and otherwise "
+                                            "stops the process at the first such call.",
+            .cure = "Link it with the library that defines them.",
+            .stops_load = stops_load,
+            .is_for_packagers = !stops_load},
+        asker);
+    if (source)
+        blame(exam, found, asker, source);
+    return found;
+}
+
+static void report_lacking(const examination *exam, const object *asker, const list *missing,
                            severity level)
 {
     const object *source = expected_source(exam, asker, missing->items[0]);
-    source = source ? source : only_library(asker);
-    bool at_once = asker->file->binds_at_once;
-    for_each (const symbol, import, *missing)
-        at_once |= import->at_once;
-    findings_add((finding){.severity = level,
-                           .kind = "missing-symbol",
-                           .subject = (source ? source : asker)->file->shown,
-                           .summary = phrase("%s needs %s, which %s", base_name(asker->path),
-                                             name_some(missing),
-                                             source ? phrase("%s lacks", base_name(source->path))
-                                                    : "none of its libraries has"),
-                           .why = source ? phrase("That is %s.", describe_choice(source)) : NULL,
-                           .consequence =
-                               level != ERROR ? "It fails, unless whatever opens it supplies them."
-                               : at_once      ? "It fails to load."
-                                              : "It fails to load under RTLD_NOW, and otherwise "
-                                                "stops the process at the first such call.",
-                           .cure = source ? cure_for_old(exam, asker, source)
-                                          : "Link it with the library that defines them."},
-                 asker);
+    report_missing(exam, asker, missing, source ? source : only_library(asker), level);
 }
 
 /* Plug-ins */
@@ -182,7 +231,7 @@ static void report_missing(const examination *exam, const object *asker, const l
 static bool links(const image *user, const image *library)
 {
     for_each (const char, name, user->needed) {
-        if (!strcmp(name, library->soname ? library->soname : base_name(library->path)))
+        if (!strcmp(name, image_name(library)))
             return true;
     }
     return false;
@@ -235,8 +284,9 @@ static bool check_host(const examination *exam, const object *plugin, image *hos
     if (!related)
         return false;
     const image *opening = local_route(exam->target, host);
-    const char *name = host->soname ? host->soname : base_name(host->path);
-    findings_add(
+    const char *name = image_name(host);
+    findings_note(
+        exam->found,
         (finding){.severity = opening ? ERROR : WARNING,
                   .kind = "under-linked",
                   .subject = host->shown,
@@ -254,9 +304,28 @@ static bool check_host(const examination *exam, const object *plugin, image *hos
                                            "as Python does.",
                   .cure = phrase("Link the plug-in with %s, and with -Wl,-z,defs; or run patchelf "
                                  "--add-needed %s on it.",
-                                 name, name)},
+                                 name, name),
+                  .stops_load = opening != NULL,
+                  .is_for_packagers = !opening},
         plugin);
     return true;
+}
+
+/* One that opens plug-ins is likelier to be a host, and then one that is nearer. */
+static bool is_likelier_host(image *one, image *other, const image *plugin)
+{
+    bool opens = image_import(one, "dlopen");
+    if (opens != (image_import(other, "dlopen") != NULL))
+        return opens;
+    return folders_in_common(one->path, plugin->path) >
+           folders_in_common(other->path, plugin->path);
+}
+
+/* Another Python package's program is no host of this one's plug-ins, whatever it exports. */
+static bool are_strangers(const image *one, const image *other)
+{
+    const package *first = package_of(one), *second = package_of(other);
+    return first && second && first != second && first->site && second->site;
 }
 
 /* A program, or a library that links this one, supplies its symbols by right. */
@@ -265,12 +334,13 @@ static image *supplier_of(const examination *exam, const object *asker, const sy
 {
     image *found = NULL;
     for_each (image, file, *target_company(exam->target)) {
-        if (!image_suits(file, asker->file) || !image_definition(file, import))
+        if (!could_supply(file, asker, import) ||
+            (image_is_program(file) && are_strangers(file, asker->file)))
             continue;
         *by_right = image_is_program(file) || links(file, asker->file);
         if (*by_right)
             return file;
-        if (!found || (!image_import(found, "dlopen") && image_import(file, "dlopen")))
+        if (!found || is_likelier_host(file, found, asker->file))
             found = file;
     }
     return found;
@@ -300,6 +370,38 @@ static void attribute_to_hosts(const examination *exam, const object *asker, con
     list_free(&borrowed);
 }
 
+static const char *most_wanted(const examination *exam, const list *symbols)
+{
+    const char *best = NULL;
+    size_t most = 0;
+    for_each (const symbol, import, *symbols) {
+        size_t users = target_count_users(exam->target, import->name);
+        if (!best || users > most || (users == most && strcmp(import->name, best) < 0)) {
+            best = import->name;
+            most = users;
+        }
+    }
+    return best;
+}
+
+/*
+ * A library of a folder or a wheel, for whose symbols no host was found. If some file has one, the
+ * two may well meet: in whatever links the library, or among a large folder's many programs.
+ */
+static void report_hostless(const examination *exam, const object *asker, const list *unresolved)
+{
+    bool may_meet = exam->is_linked || exam->target->files.count > FEW_FILES;
+    list missing = {0};
+    for_each (const symbol, import, *unresolved) {
+        if (!may_meet || is_nowhere(exam, asker, import))
+            list_add(&missing, import);
+    }
+    /* The modules of a host that is elsewhere, such as Perl's, make one finding between them. */
+    if (missing.count)
+        report_missing(exam, asker, &missing, NULL, WARNING)->subject = most_wanted(exam, &missing);
+    list_free(&missing);
+}
+
 /* A library may count on a host that the doctor cannot see, so it takes more to accuse it. */
 static void judge_library(const examination *exam, const object *asker, const list *unresolved,
                           bool complete)
@@ -316,9 +418,11 @@ static void judge_library(const examination *exam, const object *asker, const li
         bool meant_for_linking = asker->file->soname && starts_with(asker->file->soname, "lib");
         bool certain = ((const symbol *)missing.items[0])->version || is_extension ||
                        (exam->target->kind != FOLDER && meant_for_linking);
-        report_missing(exam, asker, &missing, certain ? ERROR : WARNING);
+        report_lacking(exam, asker, &missing, certain ? ERROR : WARNING);
     } else if (rest.count && complete && (is_extension || exam->target->kind == ONE_FILE)) {
-        report_missing(exam, asker, &rest, WARNING);
+        report_lacking(exam, asker, &rest, WARNING);
+    } else if (rest.count && complete && asker->file == root) {
+        report_hostless(exam, asker, &rest);
     }
     list_free(&rest);
     list_free(&missing);
@@ -356,7 +460,7 @@ void check_symbols(const examination *exam, bool complete)
         if (unresolved.count && !exam->is_program)
             judge_library(exam, asker, &unresolved, complete);
         else if (unresolved.count && complete)
-            report_missing(exam, asker, &unresolved, ERROR);
+            report_lacking(exam, asker, &unresolved, ERROR);
         list_free(&unresolved);
     }
 }

@@ -67,11 +67,13 @@ void check_unloading(const examination *exam)
         if (one->route == PRELOADED || image_is_program(plugin->file) || is_pinned(one) ||
             !patches_libc(one->file) || !may_be_unloaded(exam, plugin))
             continue;
-        findings_add(
+        findings_note(
+            exam->found,
             (finding){
                 .severity = WARNING,
                 .kind = "unloadable-patcher",
                 .subject = one->file->shown,
+                .is_for_packagers = true,
                 .summary =
                     phrase("%s%s patches the process and can be unloaded", base_name(plugin->path),
                            one == plugin ? "" : phrase(" reaches %s, which", base_name(one->path))),

@@ -3,12 +3,11 @@
  * the loader cannot tell. But ucp_get_version() stores the library's version, and the client passes
  * its own to ucp_init_version().
  */
-#include <glob.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "checks.h"
+#include "ucx.h"
 
 enum {
     MOST_CALLS = 8
@@ -33,59 +32,14 @@ static version parse_version(const char *text, const char *evidence)
     return (version){major, strtol(rest + 1, NULL, 10), evidence};
 }
 
-/* What conda knows of a package. */
-typedef struct {
-    version own, ucx_wanted;
-} conda_record;
-
-static version ucx_among(const json_t *requirements, const char *evidence)
+static version from_conda(const image *file, bool of_its_ucx)
 {
-    for (size_t i = 0; i < json_array_size(requirements); i++) {
-        const char *text = json_string_value(json_array_get(requirements, i));
-        if (text && starts_with(text, "ucx >="))
-            return parse_version(text + strlen("ucx >="), evidence);
-    }
-    return (version){0};
-}
-
-/* Enters the record under the path of each file that it lists. A damaged record lists none. */
-static void read_record(const char *path, const char *prefix, table *records)
-{
-    size_t size;
-    const char *bytes = files_map(path, &size);
-    json_t *json = json_loadb(bytes, size, 0, NULL), *files = json_object_get(json, "files");
-    const char *evidence = phrase("conda's record %s", base_name(path));
-    const char *own = json_string_value(json_object_get(json, "version"));
-    conda_record *record = keep(sizeof *record);
-    record->own = parse_version(own ? own : "", evidence);
-    record->ucx_wanted = ucx_among(json_object_get(json, "depends"), evidence);
-    if (!record->ucx_wanted.evidence)
-        record->ucx_wanted = ucx_among(json_object_get(json, "constrains"), evidence);
-    for (size_t i = 0; i < json_array_size(files); i++) {
-        const char *name = json_string_value(json_array_get(files, i));
-        if (name)
-            *table_slot(records, phrase("%s/%s", prefix, name)) = record;
-    }
-    json_decref(json);
-}
-
-/* The records of a large environment take long to parse, so each is read once. */
-static conda_record from_conda(const image *file)
-{
-    static table prefixes, records;
-    const char *prefix = folder_of(file->path);
-    while (strcmp(prefix, "/") != 0 && !files_is_folder(phrase("%s/conda-meta", prefix)))
-        prefix = folder_of(prefix);
-    glob_t paths;
-    if (strcmp(prefix, "/") != 0 && !strpbrk(prefix, "*?[\\") && !table_get(&prefixes, prefix) &&
-        glob(phrase("%s/conda-meta/*.json", prefix), 0, NULL, &paths) == 0) {
-        *table_slot(&prefixes, prefix) = &records;
-        for (size_t i = 0; i < paths.gl_pathc; i++)
-            read_record(paths.gl_pathv[i], prefix, &records);
-        globfree(&paths);
-    }
-    const conda_record *record = table_get(&records, file->path);
-    return record ? *record : (conda_record){0};
+    const package *owner = package_of(file);
+    const char *text = !owner || owner->site ? NULL
+                       : of_its_ucx          ? owner->oldest_ucx
+                                             : owner->version;
+    return text ? parse_version(text, phrase("conda's record %s", base_name(owner->record)))
+                : (version){0};
 }
 
 static version library_version(image *library)
@@ -95,7 +49,7 @@ static version library_version(image *library)
     if (image_stores(library, "ucp_get_version", &stored) ||
         (beside && image_stores(beside, "ucp_get_version", &stored))) /* for libuct */
         return (version){stored.first, stored.second, "its code"};
-    return from_conda(library).own;
+    return from_conda(library, false);
 }
 
 static version from_code(image *client)
@@ -114,7 +68,7 @@ static version client_version(const examination *exam, image *client)
 {
     version found = from_code(client);
     if (!found.evidence)
-        found = from_conda(client).ucx_wanted;
+        found = from_conda(client, true);
     const char *folder = folder_of(client->path);
     for (size_t i = 0; !found.evidence && i < target_company(exam->target)->count; i++) {
         image *other = target_company(exam->target)->items[i];
@@ -125,15 +79,24 @@ static version client_version(const examination *exam, image *client)
     return found;
 }
 
+/* Reading code is slow, and the same pair meets in many processes. */
+static const version *versions_of(const examination *exam, image *client, image *library)
+{
+    static table known;
+    const char *key = phrase("%p %p", (void *)client, (void *)library);
+    version *pair = table_get(&known, key);
+    if (!pair) {
+        pair = *table_slot(&known, key) = keep(2 * sizeof *pair);
+        pair[0] = library_version(library);
+        pair[1] = pair[0].evidence ? client_version(exam, client) : pair[0];
+    }
+    return pair;
+}
+
 static void check_client(const examination *exam, const object *client, const object *library)
 {
-    static table seen;
-    void **mark = table_slot(&seen, phrase("%p %p", (void *)client->file, (void *)library->file));
-    if (*mark)
-        return;
-    *mark = &seen;
-    version have = library_version(library->file);
-    version want = have.evidence ? client_version(exam, client->file) : have;
+    const version *pair = versions_of(exam, client->file, library->file);
+    version have = pair[0], want = pair[1];
     if (!want.evidence || !is_older(have, want))
         return;
 
@@ -141,7 +104,8 @@ static void check_client(const examination *exam, const object *client, const ob
     version changed = {1, 16, NULL};
     bool crashes = image_count_symbols(client->file, "uct_worker_", false) &&
                    is_older(have, changed) && !is_older(want, changed);
-    findings_add(
+    findings_note(
+        exam->found,
         (finding){.severity = crashes ? ERROR : WARNING,
                   .kind = "older-ucx",
                   .subject = folder_of(library->file->shown),
@@ -156,7 +120,10 @@ static void check_client(const examination *exam, const object *client, const ob
                                            "flags that this UCX does not know.",
                   .cure = phrase("Install UCX %d.%d or later beside it, or start it with `ferrule "
                                  "run`.",
-                                 (int)want.major, (int)want.minor)},
+                                 (int)want.major, (int)want.minor),
+                  .is_about_ucx = true,
+                  .meant = other_copy(exam, client, library),
+                  .preloaded = library->route == PRELOADED ? library->file : NULL},
         client);
 }
 

@@ -12,6 +12,7 @@ typedef struct {
     bool is_program;
     /* A library that some file of the target links is judged, at worst, when that file is. */
     bool is_linked;
+    list *found;
 } examination;
 
 /* check_files.c. Returns whether every library was there, and could be read. */
@@ -24,9 +25,19 @@ void check_unloading(const examination *exam);
 
 /* examine.c */
 
-/* With `tree`, it also reports how each file's libraries are found. */
-void examine_target(target *subject, bool tree);
+typedef struct {
+    bool tree; /* also report how each file's libraries are found */
+    bool all;  /* fold nothing away */
+} examine_options;
+
+void examine_target(target *subject, examine_options options);
 const char *examine_running(int pid, bool tree, size_t *files);
+
+/* The findings of the process that starts with one file of the target. They are kept. */
+list *examine_root(target *subject, image *root, const loader_settings *settings, bool tree);
+
+/* A copy that the asker could have had in place of the one that it got, or null. */
+image *other_copy(const examination *exam, const object *asker, const object *got);
 
 /* A file of the target that can call dlopen() and has the library's name in it, or null. */
 image *opener_of(target *in, const image *library);

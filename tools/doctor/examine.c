@@ -2,9 +2,13 @@
 #include <string.h>
 
 #include "checks.h"
+#include "install.h"
 #include "machine.h"
 #include "progress.h"
+#include "remedy.h"
 #include "report.h"
+#include "triage.h"
+#include "ucx.h"
 
 /* Searching larger files for a name would be most of the time that a scan takes. */
 #define LARGEST_OPENER ((size_t)8 << 20)
@@ -12,8 +16,7 @@
 static bool may_open(image *file, const image *library)
 {
     return file != library && file->size <= LARGEST_OPENER && !is_runtime(file->path) &&
-           image_import(file, "dlopen") &&
-           image_mentions(file, library->soname ? library->soname : base_name(library->path));
+           image_import(file, "dlopen") && image_mentions(file, image_name(library));
 }
 
 image *opener_of(target *in, const image *library)
@@ -36,57 +39,84 @@ const char *describe_choice(const object *chosen)
     return phrase("%s, found through %s", chosen->file->shown, describe_route(chosen));
 }
 
-static void run_checks(target *subject, const process *loaded, bool tree)
+image *other_copy(const examination *exam, const object *asker, const object *got)
 {
-    const image *root = loaded->root->file;
-    examination exam = {subject, loaded, {0}, image_is_program(root), false};
-    exam.is_linked =
-        subject->kind != ONE_FILE && !exam.is_program &&
-        table_get(&subject->needed, root->soname ? root->soname : base_name(root->path));
+    const char *name = image_name(got->file), *own = search_own_path(asker, name).path;
+    image *other = own ? files_open(own)->file : NULL;
+    if (!other)
+        other = exam->target->kind == ONE_FILE ? target_nearby(exam->target, name, asker->file)
+                                               : target_ships(exam->target, name, asker->file);
+    return other && other != got->file && !is_ferrule(other) ? other : NULL;
+}
+
+static list *run_checks(target *subject, const process *loaded, bool tree)
+{
+    image *root = loaded->root->file;
+    list *found = keep(sizeof *found);
+    if (tree)
+        report_tree(loaded);
+    /* `ferrule run` answers every request for such a library itself. */
+    if (loaded->is_under_ferrule && is_ucx_name(image_name(root)) && !is_ferrule(root))
+        return found;
+
+    examination exam = {subject, loaded, {0}, image_is_program(root), false, found};
+    exam.is_linked = !exam.is_program && target_links(subject, root);
     for (size_t i = loaded->first; i < loaded->objects.count; i++)
         list_add(&exam.objects, loaded->objects.items[i]);
 
-    if (tree)
-        report_tree(loaded);
     if (!loaded->is_running)
         check_symbols(&exam, check_files(&exam));
     check_copies(&exam);
     check_ucx_version(&exam);
     check_unloading(&exam);
     list_free(&exam.objects);
+    return found;
+}
+
+list *examine_root(target *subject, image *root, const loader_settings *settings, bool tree)
+{
+    bool hosted = subject->python && !image_is_program(root) && is_python_extension(root);
+    process loaded;
+    process_load(&loaded, target_path_to(subject, root), hosted ? subject->python : NULL, settings);
+    list *found = run_checks(subject, &loaded, tree);
+    process_free(&loaded);
+    return found;
 }
 
 static void note_other_machine(const target *subject, const image *file)
 {
-    findings_add((finding){.severity = NOTE,
-                           .kind = "other-machine",
-                           .subject = subject->path,
-                           .file = file->shown,
-                           .summary = "it is built for another kind of processor",
-                           .consequence = "It cannot be loaded here, and was not examined.",
-                           .cure = "Run the doctor on a machine of that kind."},
+    findings_add(&(finding){.severity = NOTE,
+                            .kind = "other-machine",
+                            .subject = subject->path,
+                            .file = file->shown,
+                            .summary = "it is built for another kind of processor",
+                            .consequence = "It cannot be loaded here, and was not examined.",
+                            .cure = "Run the doctor on a machine of that kind."},
                  NULL);
 }
 
 static void report_wreck(const char *path)
 {
+    const package *owner = package_at(path);
     findings_add(
-        (finding){.severity = ERROR,
-                  .kind = "damaged-file",
-                  .subject = path,
-                  .file = path,
-                  .summary = phrase("%s is damaged: it has no sound ELF header", base_name(path)),
-                  .consequence = "The loader refuses it.",
-                  .cure = "Install it afresh."},
+        &(finding){.severity = ERROR,
+                   .kind = "damaged-file",
+                   .subject = path,
+                   .file = path,
+                   .summary = phrase("%s is damaged: it has no sound ELF header", base_name(path)),
+                   .consequence = "The loader refuses it.",
+                   .cure = "Install it afresh.",
+                   .command = owner ? install_afresh(owner) : NULL},
         NULL);
 }
 
 /* Programs come first, so that a finding's chain starts at one wherever it can. */
-void examine_target(target *subject, bool tree)
+void examine_target(target *subject, examine_options options)
 {
     for_each (const char, path, subject->wrecks)
         report_wreck(path);
     size_t done = 0;
+    list outcomes = {0};
     for (int programs = 1; programs >= 0; programs--) {
         for_each (image, file, subject->files) {
             if (image_is_program(file) != programs)
@@ -96,13 +126,13 @@ void examine_target(target *subject, bool tree)
                 note_other_machine(subject, file);
                 continue;
             }
-            bool hosted = subject->python && !programs && is_python_extension(file);
-            process loaded;
-            process_load(&loaded, target_path_to(subject, file), hosted ? subject->python : NULL);
-            run_checks(subject, &loaded, tree);
-            process_free(&loaded);
+            outcome *one = keep(sizeof *one);
+            *one = (outcome){file, examine_root(subject, file, &process_settings, options.tree)};
+            list_add(&outcomes, one);
         }
     }
+    triage(subject, &outcomes, options.all);
+    list_free(&outcomes);
 }
 
 const char *examine_running(int pid, bool tree, size_t *files)
@@ -112,19 +142,22 @@ const char *examine_running(int pid, bool tree, size_t *files)
     const char *fault = process_read_running(&loaded, pid, &replaced);
     for_each (const char, path, replaced) {
         findings_add(
-            (finding){.severity = WARNING,
-                      .kind = "replaced-file",
-                      .subject = phrase("%d", pid),
-                      .file = path,
-                      .summary = "a library was replaced or removed after the process loaded it",
-                      .consequence = "What it loads from now on may not match what it has.",
-                      .cure = "Restart the process."},
+            &(finding){.severity = WARNING,
+                       .kind = "replaced-file",
+                       .subject = phrase("%d", pid),
+                       .file = path,
+                       .summary = "a library was replaced or removed after the process loaded it",
+                       .consequence = "What it loads from now on may not match what it has.",
+                       .cure = "Restart the process."},
             NULL);
     }
     if (!fault) {
         target *subject = keep(sizeof *subject);
         *subject = (target){.kind = RUNNING, .path = loaded.root->path};
-        run_checks(subject, &loaded, tree);
+        list *found = run_checks(subject, &loaded, tree);
+        remedy_prescribe_restart(loaded.root->file, found);
+        for_each (const finding, one, *found)
+            findings_add(one, loaded.root->file->shown);
     }
     *files += loaded.objects.count;
     list_free(&replaced);

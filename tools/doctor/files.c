@@ -45,7 +45,7 @@ static void *map_file(const char *path, struct stat *status, bool only_elf)
     if (stat(path, status) != 0)
         return NULL;
     errno = 0;
-    if (!S_ISREG(status->st_mode) || status->st_size < SELFMAG)
+    if (!S_ISREG(status->st_mode) || status->st_size < (only_elf ? SELFMAG : 1))
         return NULL;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     if (fd < 0)

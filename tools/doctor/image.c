@@ -196,6 +196,11 @@ bool image_is_program(const image *file)
            (file->interpreter && !file->soname);
 }
 
+const char *image_name(const image *file)
+{
+    return file->soname ? file->soname : base_name(file->path);
+}
+
 bool image_suits(const image *file, const image *other)
 {
     return file->header.e_machine == other->header.e_machine &&

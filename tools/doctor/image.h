@@ -67,6 +67,9 @@ void image_free(image *file);
 
 bool image_is_program(const image *file);
 
+/* The name by which others link it: its soname, or else the name of its file. */
+const char *image_name(const image *file);
+
 /* Whether one could be loaded into a process of the other. */
 bool image_suits(const image *file, const image *other);
 

@@ -21,7 +21,7 @@ static void add_mapping(process *loaded, int pid, const char *line, list *replac
     if (matches_any("*(deleted)", path)) {
         path = phrase("%.*s", (int)(strlen(path) - strlen(deleted)), path);
         way = phrase("/proc/%d/map_files/%s", pid, range + strspn(range, "0"));
-        if (strstr(path, ".so"))
+        if (strstr(path, ".so") && !starts_with(path, "/memfd:"))
             list_add(replaced_files, path);
     }
     image *file = files_open_as(way, path)->file;

@@ -8,6 +8,7 @@
 
 #include "checks.h"
 #include "report.h"
+#include "ucx.h"
 
 enum {
     EXIT_FINDINGS = 1,
@@ -21,10 +22,11 @@ static const char help[] =
     "it. With no target, examines this installation and the active conda or virtual environment.\n"
     "It never runs or changes what it examines.\n"
     "\n"
+    "  --all       for packagers: show what an environment's user need not mind, and count it\n"
     "  --pid N     also examine a running process\n"
     "  --tree      show where each library is found, and why there\n"
     "  --json      print JSON\n"
-    "  --strict    fail on warnings too\n"
+    "  --strict    fail on warnings too; implies --all\n"
     "  --preload LIST       as if LD_PRELOAD were LIST, but without loading it\n"
     "  --library-path LIST  as if LD_LIBRARY_PATH were LIST\n"
     "  -h, --help  show this text\n"
@@ -32,7 +34,7 @@ static const char help[] =
     "The exit status is 0 with no errors, 1 with errors, and 2 if a target cannot be examined.\n";
 
 typedef struct {
-    bool tree, json, strict;
+    bool tree, json, strict, all;
     list paths, pids;
 } request;
 
@@ -55,10 +57,15 @@ static int parse_pid(const char *text)
 static void parse(request *wanted, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"pid", required_argument, NULL, 'p'},     {"tree", no_argument, NULL, 't'},
-        {"json", no_argument, NULL, 'j'},          {"strict", no_argument, NULL, 's'},
-        {"preload", required_argument, NULL, 'P'}, {"library-path", required_argument, NULL, 'L'},
-        {"help", no_argument, NULL, 'h'},          {NULL, 0, NULL, 0},
+        {"pid", required_argument, NULL, 'p'},
+        {"tree", no_argument, NULL, 't'},
+        {"json", no_argument, NULL, 'j'},
+        {"strict", no_argument, NULL, 's'},
+        {"preload", required_argument, NULL, 'P'},
+        {"library-path", required_argument, NULL, 'L'},
+        {"all", no_argument, NULL, 'a'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
     };
     for (int option; (option = getopt_long(argc, argv, ":h", options, NULL)) >= 0;) {
         if (option == 'h')
@@ -72,6 +79,7 @@ static void parse(request *wanted, int argc, char **argv)
         wanted->tree |= option == 't';
         wanted->json |= option == 'j';
         wanted->strict |= option == 's';
+        wanted->all |= option == 's' || option == 'a';
     }
     while (optind < argc)
         list_add(&wanted->paths, argv[optind++]);
@@ -80,11 +88,9 @@ static void parse(request *wanted, int argc, char **argv)
 /* The prefix itself may be /usr, so only Ferrule's own parts of it are taken. */
 static void add_default_targets(list *paths)
 {
-    char self[PATH_MAX];
-    if (realpath("/proc/self/exe", self)) {
-        const char *libraries = folder_of(folder_of(self));
-        list_add(paths, phrase("%s/bin/ferrule", folder_of(folder_of(libraries))));
-        list_add(paths, libraries);
+    if (own_library_folder()) {
+        list_add(paths, own_command());
+        list_add(paths, own_library_folder());
     }
     static const char *const variables[] = {"VIRTUAL_ENV", "CONDA_PREFIX"};
     for (size_t i = 0; i < LENGTH(variables); i++) {
@@ -101,7 +107,7 @@ int main(int argc, char **argv)
     if (!wanted.paths.count && !wanted.pids.count)
         add_default_targets(&wanted.paths);
 
-    report_begin(wanted.json);
+    report_begin(wanted.json, wanted.all);
     size_t files = 0, unexamined = 0, counts[SEVERITIES] = {0};
     for_each (const char, path, wanted.paths) {
         target *subject = keep(sizeof *subject);
@@ -110,7 +116,7 @@ int main(int argc, char **argv)
             report_unexamined(path, fault);
             unexamined++;
         } else {
-            examine_target(subject, wanted.tree);
+            examine_target(subject, (examine_options){wanted.tree, wanted.all});
             files += subject->files.count;
         }
     }

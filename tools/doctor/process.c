@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "machine.h"
+#include "ucx.h"
 
 #if defined __x86_64__
 #define USUAL_INTERPRETER "/lib64/ld-linux-x86-64.so.2"
@@ -46,10 +47,18 @@ object *process_object_of(const process *loaded, const image *file)
     return NULL;
 }
 
+static object *stand_in_for(const process *loaded, const char *name)
+{
+    name = base_name(name);
+    return process_find(loaded, phrase("%.*s.so.0", (int)strcspn(name, "-."), name));
+}
+
 static need *satisfy(process *loaded, object *asker, const char *name)
 {
     need *wanted = allocate(1, sizeof *wanted);
     *wanted = (need){.name = name, .by = asker, .found = process_find(loaded, name)};
+    if (!wanted->found && loaded->is_under_ferrule && is_ucx_name(name))
+        wanted->found = stand_in_for(loaded, name);
     if (wanted->found)
         return wanted;
 
@@ -80,17 +89,31 @@ static void load_needs(process *loaded, size_t first)
 }
 
 /* The loader only warns of one that is missing. */
+static void preload_one(process *loaded, object *program, const char *name)
+{
+    size_t before = loaded->objects.count;
+    need *wanted = satisfy(loaded, program, name);
+    if (loaded->objects.count > before)
+        wanted->found->route = PRELOADED;
+    loaded->is_under_ferrule |= wanted->found && !strcmp(base_name(name), "libferrule_run.so");
+    free(wanted);
+}
+
 static void preload(process *loaded, object *program, const char *names)
 {
     static const char separators[] = ": \t\n";
     for (size_t length; names && *(names += strspn(names, separators)); names += length) {
         length = strcspn(names, separators);
-        size_t before = loaded->objects.count;
-        need *wanted = satisfy(loaded, program, phrase("%.*s", (int)length, names));
-        if (loaded->objects.count > before)
-            wanted->found->route = PRELOADED;
-        free(wanted);
+        preload_one(loaded, program, phrase("%.*s", (int)length, names));
     }
+}
+
+static void preload_ferrule(process *loaded, object *program, const char *folder)
+{
+    static const char *const names[] = {"libucp.so.0", "libucs.so.0",        "libuct.so.0",
+                                        "libucm.so.0", "libucs_signal.so.0", "libferrule_run.so"};
+    for (size_t i = 0; folder && i < LENGTH(names); i++)
+        preload_one(loaded, program, phrase("%s/%s", folder, names[i]));
 }
 
 static void add_interpreter(process *loaded, object *program)
@@ -108,20 +131,23 @@ static void add_interpreter(process *loaded, object *program)
     }
 }
 
-void process_load(process *loaded, const char *path, const char *host)
+void process_load(process *loaded, const char *path, const char *host,
+                  const loader_settings *settings)
 {
     const char *start = host ? host : path;
-    *loaded = (process){0};
+    *loaded = (process){.provided = settings->provided};
     object *first = loaded->root = process_add(loaded, files_open(start)->file, start, NULL, GIVEN);
     if (!first->file->dynamic_segment ||
         (image_is_program(first->file) && !first->file->interpreter))
         return;
 
     if (!first->file->is_privileged)
-        loaded->library_path = process_settings.library_path;
+        loaded->library_path = settings->library_path;
     add_interpreter(loaded, first);
-    if (!first->file->is_privileged)
-        preload(loaded, first, process_settings.preload);
+    if (!first->file->is_privileged) {
+        preload_ferrule(loaded, first, settings->ferrule);
+        preload(loaded, first, settings->preload);
+    }
     preload(loaded, first, machine_preloads());
     load_needs(loaded, 0);
     if (host) {

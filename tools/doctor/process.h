@@ -14,7 +14,8 @@ typedef enum {
     BY_RUNPATH,
     BY_CACHE,
     BY_DEFAULT,
-    MAPPED, /* a running process has it */
+    PROVIDED, /* the root's host is taken to have loaded it */
+    MAPPED,   /* a running process has it */
 } route;
 
 typedef struct object object;
@@ -40,22 +41,27 @@ struct object {
 };
 
 typedef struct {
+    const char *library_path, *preload; /* what would be in LD_LIBRARY_PATH and LD_PRELOAD */
+    const char *ferrule;                /* under `ferrule run`, the folder of its libraries */
+    list provided;                      /* images that serve under their names, with no search */
+} loader_settings;
+
+/* The user's own. */
+extern loader_settings process_settings;
+
+typedef struct {
     list objects;
     object *root; /* what is being examined */
     size_t first; /* objects before this one are its host's */
     const char *library_path;
+    list provided;
     bool is_running;
+    bool is_under_ferrule; /* whose libraries then answer to any name or path of UCX's */
 } process;
 
-/* What would be in LD_LIBRARY_PATH and LD_PRELOAD. */
-typedef struct {
-    const char *library_path, *preload;
-} loader_settings;
-
-extern loader_settings process_settings;
-
 /* `host` is the path of a program that opens `path`, or null. Both must be images. */
-void process_load(process *loaded, const char *path, const char *host);
+void process_load(process *loaded, const char *path, const char *host,
+                  const loader_settings *settings);
 void process_free(process *loaded);
 
 /* live.c. Returns why a running process cannot be read, or null. */

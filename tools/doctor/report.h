@@ -4,9 +4,9 @@
 
 #include "findings.h"
 
-void report_begin(bool json);
+void report_begin(bool json, bool all);
 void report_tree(const process *loaded);
-void report_unexamined(const char *target, const char *reason);
+void report_unexamined(const char *name, const char *reason);
 
 /* Prints the findings, and counts them by severity. */
 void report_end(size_t files, size_t counts[SEVERITIES]);

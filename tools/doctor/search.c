@@ -136,6 +136,10 @@ static bool try_system(search *wanted)
 search_result search_library(const process *loaded, const object *asker, const char *name)
 {
     search wanted = {asker, name, {.route = BY_PATH}};
+    for_each (const image, file, loaded->provided) {
+        if (strcmp(image_name(file), name) == 0)
+            return (search_result){.path = file->path, .route = PROVIDED};
+    }
     char path[PATH_MAX];
     if (strchr(name, '/')) {
         if (expand(name, strlen(name), asker, path))
@@ -183,6 +187,7 @@ const char *describe_route(const object *chosen)
         [BY_LIBRARY_PATH] = "LD_LIBRARY_PATH",
         [BY_CACHE] = "the loader's cache",
         [BY_DEFAULT] = "the system's folders",
+        [PROVIDED] = "whatever opens it",
         [MAPPED] = "the process's mappings",
     };
     if (chosen->route != BY_RPATH && chosen->route != BY_RUNPATH)

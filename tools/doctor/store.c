@@ -28,6 +28,16 @@ void list_add(list *to, const void *item)
     to->items[to->count++] = (void *)item;
 }
 
+bool list_add_text(list *to, const char *text)
+{
+    for_each (const char, known, *to) {
+        if (strcmp(known, text) == 0)
+            return false;
+    }
+    list_add(to, text);
+    return true;
+}
+
 bool list_has(const list *in, const void *item)
 {
     for (size_t i = 0; i < in->count; i++) {
@@ -133,6 +143,14 @@ bool starts_with(const char *text, const char *start)
 bool is_under(const char *path, const char *folder)
 {
     return starts_with(path, folder) && (path[strlen(folder)] == '/' || !strcmp(folder, "/"));
+}
+
+size_t folders_in_common(const char *one, const char *other)
+{
+    size_t count = 0;
+    for (; *one && *one == *other; one++, other++)
+        count += *one == '/';
+    return count;
 }
 
 bool matches_any(const char *patterns, const char *name)

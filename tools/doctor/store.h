@@ -22,6 +22,10 @@ typedef struct {
 } list;
 
 void list_add(list *to, const void *item);
+
+/* Adds the text unless an equal one is there, and returns whether it did. */
+bool list_add_text(list *to, const char *text);
+
 bool list_has(const list *in, const void *item);
 void list_free(list *items);
 
@@ -48,6 +52,7 @@ const char *base_name(const char *path);
 const char *folder_of(const char *path);
 bool starts_with(const char *text, const char *start);
 bool is_under(const char *path, const char *folder);
+size_t folders_in_common(const char *one, const char *other);
 
 /* Whether the name fits any of some shell patterns, which are separated by spaces. */
 bool matches_any(const char *patterns, const char *name);

@@ -10,7 +10,9 @@
 #include <sys/stat.h>
 
 #include "archive.h"
+#include "packages.h"
 #include "progress.h"
+#include "ucx.h"
 
 enum {
     DEEPEST = 128,
@@ -72,15 +74,24 @@ typedef struct {
     size_t entries_left;
 } walk;
 
+/* A plug-in may have any name, as Node's do. Most of an environment's files are plainly not one. */
+static bool may_be_plugin(const char *name)
+{
+    return !matches_any("*.py *.py[cix] *.h *.hpp *.js *.json *.txt *.html *.gz *.debug", name);
+}
+
 static void visit_file(walk *state, const char *path, const struct stat *status)
 {
-    const char *name = base_name(path);
-    bool library = strstr(name, ".so");
-    bool link = S_ISLNK(status->st_mode);
-    if (!link && !(S_ISREG(status->st_mode) && (library || (status->st_mode & S_IXUSR))))
-        return;
     target *to = state->to;
+    const char *name = base_name(path);
+    bool link = S_ISLNK(status->st_mode);
+    bool is_marked = link || strstr(name, ".so") || (status->st_mode & S_IXUSR);
+    if (!(link || S_ISREG(status->st_mode)) ||
+        !(is_marked || (to->kind == FOLDER && may_be_plugin(name))))
+        return;
     const file_entry *entry = files_open(path);
+    if (!is_marked && !(entry->file && entry->file->needed.count && !image_is_program(entry->file)))
+        return;
     if (entry->file && link && to->kind == FOLDER && !is_under(entry->file->path, to->path) &&
         !table_get(&to->links, entry->file->path))
         *table_slot(&to->links, entry->file->path) = (void *)phrase("%s", path);
@@ -160,8 +171,9 @@ static const char *open_file(target *opened, const char *given)
 {
     size_t size;
     const char *start = files_map(opened->path, &size);
-    if (!start)
-        return errno ? strerror(errno) : "it is not a program, a library, a folder or a wheel";
+    if (!start || size < SELFMAG)
+        return !start && errno ? strerror(errno)
+                               : "it is not a program, a library, a folder or a wheel";
     if (memcmp(start, "PK", 2) == 0 || matches_any("*.whl", given)) {
         opened->kind = WHEEL;
         files_add_wheel(opened->path);
@@ -202,20 +214,71 @@ bool target_has(const target *in, const image *file)
                                 : in->kind == RUNNING || table_get(&in->by_name, file->path);
 }
 
-static image *find_library(const target *in, const char *name, const image *asker)
+bool target_links(const target *in, const image *library)
+{
+    return in->kind != ONE_FILE && table_get(&in->needed, image_name(library));
+}
+
+size_t target_count_users(target *in, const char *symbol_name)
+{
+    bool is_counted = in->users.count;
+    for (size_t i = 0; !is_counted && i < in->files.count; i++) {
+        const symbol_table *symbols = image_symbols(in->files.items[i]);
+        for_each (const symbol, import, symbols->imports) {
+            void **count = table_slot(&in->users, import->name);
+            *count = (void *)((uintptr_t)*count + 1);
+        }
+    }
+    return (uintptr_t)table_get(&in->users, symbol_name);
+}
+
+/* How a copy of a library stands to the file that needs it. A later value is a closer tie. */
+typedef enum {
+    FERRULES, /* it is there to replace UCX when asked, and was shipped with no other package */
+    FOREIGN,  /* private to another Python package */
+    SHARED,
+    IMPORTED, /* in a Python package that the asker's imports */
+    SAME_PACKAGE,
+} tie;
+
+static tie tie_between(image *copy, const image *asker)
+{
+    package *owner = package_of(copy), *user = package_of(asker);
+    if (is_ferrule(copy))
+        return is_under(asker->path, folder_of(copy->path)) ? SAME_PACKAGE : FERRULES;
+    if (owner && owner == user)
+        return SAME_PACKAGE;
+    if (!owner || !user || !owner->site)
+        return SHARED;
+    if (package_imports_file(user, copy))
+        return IMPORTED;
+    return strcmp(folder_of(copy->path), phrase("%s/lib", owner->prefix)) == 0 ? SHARED : FOREIGN;
+}
+
+/* The closest tie wins, then the nearest folder, then the file that has the very name. */
+static image *find_library(const target *in, const char *name, const image *asker, tie loosest)
 {
     const list *files = table_get(&in->by_name, name);
+    image *best = NULL;
+    size_t best_rank = 0;
     for (size_t i = 0; files && i < files->count; i++) {
         image *file = files->items[i];
-        if (image_suits(file, asker) && !image_is_program(file) && !is_for_linking(file->path))
-            return file;
+        if (!image_suits(file, asker) || image_is_program(file) || is_for_linking(file->path))
+            continue;
+        tie bond = tie_between(file, asker);
+        size_t rank = 2 * ((size_t)bond * PATH_MAX + folders_in_common(file->path, asker->path)) +
+                      (strcmp(base_name(file->path), name) == 0);
+        if (bond >= loosest && (!best || rank > best_rank)) {
+            best = file;
+            best_rank = rank;
+        }
     }
-    return NULL;
+    return best;
 }
 
 image *target_ships(const target *in, const char *name, const image *asker)
 {
-    return in->kind == ONE_FILE ? NULL : find_library(in, name, asker);
+    return in->kind == ONE_FILE ? NULL : find_library(in, name, asker, SHARED);
 }
 
 const list *target_company(target *in)
@@ -236,5 +299,5 @@ const list *target_company(target *in)
 image *target_nearby(target *in, const char *name, const image *asker)
 {
     target_company(in);
-    return find_library(in, name, asker);
+    return find_library(in, name, asker, FERRULES);
 }

@@ -19,6 +19,7 @@ typedef struct {
     table links;        /* the path by which a file that lies elsewhere was reached */
     table by_name;      /* lists of images, under their sonames and the names of their files */
     table needed;       /* the names that some file of the target needs */
+    table users;        /* how many files import each symbol; filled when first asked for */
     const char *python; /* the interpreter of an environment */
     bool requires_wheels;
 
@@ -34,10 +35,15 @@ const char *target_path_to(const target *in, const image *file);
 
 bool target_has(const target *in, const image *file);
 
-/* A library of that name that the target ships and that would suit the asker, or null. */
+/* Whether some file of the target needs a library of this one's name. */
+bool target_links(const target *in, const image *library);
+
+size_t target_count_users(target *in, const char *symbol_name);
+
+/* The target's copy of a library that was shipped for the asker to use, or null. */
 image *target_ships(const target *in, const char *name, const image *asker);
 
-/* The same, but a single file's surroundings count too. */
+/* The likeliest copy that would suit the asker, whoever shipped it, even around a single file. */
 image *target_nearby(target *in, const char *name, const image *asker);
 
 /* The files that may belong together with the target's: its own, or a single file's neighbours. */
