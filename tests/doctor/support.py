@@ -13,6 +13,10 @@ FERRULE = Path(os.environ["BUILD_DIR"]).resolve() / "bin/ferrule"
 LIBRARIES = FERRULE.parents[1] / "lib/ferrule"
 SITE = "lib/python3.11/site-packages"
 RPATH = "-Wl,--disable-new-dtags"
+PLAIN_BUILD = unittest.skipIf(
+    b"__asan_" in (LIBRARIES / "libucp.so.0").read_bytes(),
+    "a sanitized Ferrule does not load into the fixtures",
+)
 
 
 def run_path(*folders):

@@ -5,7 +5,7 @@ import os
 import shlex
 import shutil
 
-from support import FERRULE, RPATH, SITE, DoctorTest, EnvironmentTest, run_path
+from support import FERRULE, PLAIN_BUILD, RPATH, SITE, DoctorTest, EnvironmentTest, run_path
 
 BASE = "int base_call(void) { return 0; }"
 CALL = "int main(void) { return base_call(); }"
@@ -77,6 +77,7 @@ class Loader(DoctorTest):
         self.library(new, "int base_old;")
         self.assertIsNone(self.command(app))
 
+    @PLAIN_BUILD
     def test_trouble_with_ucx_is_cured_by_ferrule_run(self):
         call = "int main(void) { return !ucp_get_version_string(); }"
         ucp = self.library("lib/libucp.so.0", "int ucp_get_version_string(void) { return 1; }")
@@ -94,6 +95,7 @@ class Loader(DoctorTest):
         self.library(ucp, "int ucp_init_version;")
         self.assertIsNone(self.command(app, LD_LIBRARY_PATH="lib"))
 
+    @PLAIN_BUILD
     def test_a_renamed_ucx_beside_another_is_cured_by_ferrule_run(self):
         source = "int ucp_get_version_string(void) { return 0; }"
         copies = [self.library(name, source) for name in ["libucp.so.0", "libucp-0123abcd.so.0"]]
@@ -125,6 +127,17 @@ class Installers(EnvironmentTest):
         (info / "INSTALLER").write_text("uv")
         uv = ["uv", "pip", "install", "--python", str(self.python)]
         self.assertEqual(self.words(), uv + afresh)
+
+    def test_a_library_that_is_gone_while_the_system_has_another(self):
+        own = self.library(f"{SITE}/pkg/libresolv.so.2", BASE)
+        self.extension("pkg/_core", "base_call", own, run_path("$ORIGIN"))
+        self.record("pkg")
+        own.unlink()
+        self.assertIn("libresolv.so.2 has gone from the package pkg", self.text()[0])
+        self.assertEqual(
+            [one["kind"] for one in self.shown()], ["missing-library", "missing-symbol"]
+        )
+        self.assertIn("--force-reinstall", self.words())
 
     def test_nothing_is_fetched_on_a_doubtful_name(self):
         info = self.record("pkg")

@@ -2,7 +2,7 @@
 
 import shutil
 
-from support import FERRULE, LIBRARIES, SITE, EnvironmentTest, run_path
+from support import FERRULE, LIBRARIES, PLAIN_BUILD, SITE, EnvironmentTest, run_path
 
 BASE = "int base_call(void) { return 0; }"
 USE = "int go(void) { return %s(); }"
@@ -57,8 +57,10 @@ class Working(EnvironmentTest):
         self.assertEqual(found("--strict", self.folder), unpackaged)
         self.assertEqual(found(self.site / "pkg"), unpackaged)
         self.assertEqual(found(self.folder), (0, [(text, "note") for text, _ in unpackaged[1]]))
+        text = "\n".join(self.text("--all"))
         for summary, _ in unpackaged[1]:
-            self.assertIn(summary, "\n".join(self.text("--all")))
+            self.assertIn(summary, text)
+        self.assertIn(f"cannot load: {self.bad[1]}: libvendor.so.1 cannot be found", text)
 
     def test_a_module_that_is_always_imported_is_not_optional(self):
         self.write("pkg/more.py", "try:\n    from . import _extra\nexcept ImportError:\n    pass\n")
@@ -179,11 +181,18 @@ class SeveralPackages(EnvironmentTest):
         self.record("pkg")
         self.assertEqual(self.text()[0], WORKS)
 
+    @PLAIN_BUILD
     def test_under_ferrule_run_a_bundled_ucx_is_not_loaded(self):
         call = "ucp_get_version_string"
         bundled = self.library(f"{SITE}/pkg.libs/libucp-0123abcd.so.0.0.0", f"int {call}() {{}}")
         self.extension("pkg/_core", call, bundled, run_path("$ORIGIN/../pkg.libs"))
+        shutil.copy(LIBRARIES / "libucp.so.0", self.site)  # nor is another Ferrule
         self.record("pkg")
         preload = self.execute(FERRULE, "run", "printenv", "LD_PRELOAD").stdout.strip()
         report = self.doctor("--all", "--preload", preload, self.folder)
         self.assertEqual(report["findings"], [])
+
+        # As NIXL's is, which was built for a release after Ferrule's interface level.
+        self.library(f"{SITE}/pkg/plugin.so", "int go() { ucp_init_version(1, 99); }", bundled)
+        self.record("plugin")
+        self.assertEqual(self.text("--preload", preload)[0], WORKS)

@@ -9,7 +9,7 @@ import sys
 import unittest
 import zipfile
 
-from support import LIBRARIES, RPATH, DoctorTest, run_path
+from support import LIBRARIES, PLAIN_BUILD, RPATH, DoctorTest, run_path
 
 READS_CODE = unittest.skipUnless(platform.machine() == "x86_64", "only x86-64 code is read")
 CALL = "int base_call(void); int main(void) { return base_call(); }"
@@ -263,6 +263,7 @@ class Copies(DoctorTest):
         self.program("tree/app", CALL, base, run_path("$ORIGIN/lib"), RPATH)
         self.assert_healthy(app, LD_LIBRARY_PATH="system")
 
+    @PLAIN_BUILD
     def test_the_copy_that_was_meant_is_the_nearest_and_never_ferrules(self):
         (self.folder / "tree/a").mkdir(parents=True)
         shutil.copy(LIBRARIES / "libucp.so.0", self.folder / "tree/a")

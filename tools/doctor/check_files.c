@@ -149,13 +149,36 @@ static void report_missing(const examination *exam, const need *missing)
         missing->by);
 }
 
+/* A package's library has gone, and the system's is silently taken in its place. */
+static void check_substitute(const examination *exam, const need *wanted)
+{
+    const object *got = wanted->found;
+    const package *spoilt = got->route == BY_CACHE || got->route == BY_DEFAULT
+                                ? package_that_lost(wanted->name, wanted->by->file)
+                                : NULL;
+    if (spoilt)
+        findings_note(exam->found,
+                      (finding){.severity = WARNING,
+                                .kind = "missing-library",
+                                .subject = wanted->name,
+                                .summary = phrase("%s has gone from the package %s", wanted->name,
+                                                  spoilt->name),
+                                .why = phrase("It gets %s.", describe_choice(got)),
+                                .consequence = "It runs on a library that it was not shipped with.",
+                                .cure = phrase("Install %s afresh.", spoilt->name),
+                                .spoilt = spoilt},
+                      wanted->by);
+}
+
 bool check_files(const examination *exam)
 {
     bool complete = true;
     for_each (const object, one, exam->objects) {
         complete &= check_damage(exam, one);
         for_each (const need, wanted, one->needs) {
-            if (!wanted->found)
+            if (wanted->found)
+                check_substitute(exam, wanted);
+            else
                 report_missing(exam, wanted);
             complete &= wanted->found != NULL;
         }

@@ -39,7 +39,10 @@ static void blame(const examination *exam, finding *found, const object *asker, 
     found->meant = other_copy(exam, asker, old);
     found->preloaded = old->route == PRELOADED ? old->file : NULL;
     found->is_about_ucx = is_ucx_name(name);
-    if (found->meant)
+    found->spoilt = package_that_lost(name, asker->file);
+    if (found->spoilt)
+        found->cure = phrase("Install %s afresh: its %s has gone.", found->spoilt->name, name);
+    else if (found->meant)
         found->cure =
             phrase("Make %s win: it loses to %s.", found->meant->shown, describe_route(old));
     else
@@ -223,6 +226,10 @@ static void report_lacking(const examination *exam, const object *asker, const l
                            severity level)
 {
     const object *source = expected_source(exam, asker, missing->items[0]);
+    for_each (const need, wanted, asker->needs) {
+        if (!source && package_that_lost(wanted->name, asker->file))
+            source = wanted->found;
+    }
     report_missing(exam, asker, missing, source ? source : only_library(asker), level);
 }
 

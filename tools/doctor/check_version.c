@@ -104,7 +104,7 @@ static void check_client(const examination *exam, const object *client, const ob
     version changed = {1, 16, NULL};
     bool crashes = image_count_symbols(client->file, "uct_worker_", false) &&
                    is_older(have, changed) && !is_older(want, changed);
-    findings_note(
+    finding *found = findings_note(
         exam->found,
         (finding){.severity = crashes ? ERROR : WARNING,
                   .kind = "older-ucx",
@@ -125,6 +125,12 @@ static void check_client(const examination *exam, const object *client, const ob
                   .meant = other_copy(exam, client, library),
                   .preloaded = library->route == PRELOADED ? library->file : NULL},
         client);
+    if (is_ferrule(library->file)) {
+        found->is_for_packagers = true;
+        found->cure = phrase(
+            "Nothing, unless it uses what UCX added after %d.%d; then run it without Ferrule.",
+            (int)have.major, (int)have.minor);
+    }
 }
 
 void check_ucx_version(const examination *exam)

@@ -56,7 +56,7 @@ static list *run_checks(target *subject, const process *loaded, bool tree)
     if (tree)
         report_tree(loaded);
     /* `ferrule run` answers every request for such a library itself. */
-    if (loaded->is_under_ferrule && is_ucx_name(image_name(root)) && !is_ferrule(root))
+    if (loaded->ferrule && is_ucx_name(image_name(root)) && !is_under(root->path, loaded->ferrule))
         return found;
 
     examination exam = {subject, loaded, {0}, image_is_program(root), false, found};

@@ -57,7 +57,7 @@ static need *satisfy(process *loaded, object *asker, const char *name)
 {
     need *wanted = allocate(1, sizeof *wanted);
     *wanted = (need){.name = name, .by = asker, .found = process_find(loaded, name)};
-    if (!wanted->found && loaded->is_under_ferrule && is_ucx_name(name))
+    if (!wanted->found && loaded->ferrule && is_ucx_name(name))
         wanted->found = stand_in_for(loaded, name);
     if (wanted->found)
         return wanted;
@@ -95,7 +95,8 @@ static void preload_one(process *loaded, object *program, const char *name)
     need *wanted = satisfy(loaded, program, name);
     if (loaded->objects.count > before)
         wanted->found->route = PRELOADED;
-    loaded->is_under_ferrule |= wanted->found && !strcmp(base_name(name), "libferrule_run.so");
+    if (wanted->found && strcmp(base_name(name), "libferrule_run.so") == 0)
+        loaded->ferrule = folder_of(wanted->found->file->path);
     free(wanted);
 }
 

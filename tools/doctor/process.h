@@ -56,7 +56,8 @@ typedef struct {
     const char *library_path;
     list provided;
     bool is_running;
-    bool is_under_ferrule; /* whose libraries then answer to any name or path of UCX's */
+    /* Under `ferrule run`, the folder of the libraries that answer to any name or path of UCX's. */
+    const char *ferrule;
 } process;
 
 /* `host` is the path of a program that opens `path`, or null. Both must be images. */

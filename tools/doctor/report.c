@@ -270,6 +270,12 @@ static void print_unavailable(optional_kind kind)
     list_free(&names);
 }
 
+static void print_each_unavailable(void)
+{
+    for_each (const unavailable, part, *triage_unavailable())
+        printf("Optional, and cannot load: %s: %s\n", inert(part->file), inert(part->reason));
+}
+
 static const char *counted(size_t count, const char *noun)
 {
     return phrase("%zu %s%s", count, noun, count == 1 ? "" : "s");
@@ -285,6 +291,8 @@ static void print_text(const list *findings, size_t files, const size_t counts[S
     print_findings(findings);
     for (optional_kind kind = 0; kind < OPTIONAL_KINDS && !shows_all; kind++)
         print_unavailable(kind);
+    if (shows_all)
+        print_each_unavailable();
     if (files || !json_array_size(unexamined))
         printf("Examined %s: %s, %s, %s%s.\n", counted(files, "file"),
                counted(counts[ERROR], "error"), counted(counts[WARNING], "warning"),
