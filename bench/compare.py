@@ -12,6 +12,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import batches
 import fabric
 import measures
 import open_mpi
@@ -22,7 +23,7 @@ from clients import Bench, BenchError, Probe
 from survey import ROUTES, Survey
 from table import TITLE_WIDTH, print_heading, print_row
 
-TABLES = ["patterns", "programs", "peers", "targets", "touched", "mpi", "scale", "fabric", "survey"]
+TABLES = ["patterns", "programs", "nixl", "peers", "targets", "touched", "mpi", "scale", "fabric", "survey"]
 
 
 def print_measures(
@@ -63,6 +64,8 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
         patterns.print_tables(bench, args.ucx, args.filter)
     if "programs" in args.tables:
         programs.print_tables(bench, args.filter)
+    if "nixl" in args.tables:
+        batches.print_tables(replace(bench, rounds=math.ceil(bench.rounds / 3)), args.filter)
     if "peers" in args.tables:
         with contextlib.closing(replace(bench, clients={})) as crowded:
             print_measures(crowded, "Many peers", "UCX", measures.MANY_PEERS, args.filter)
@@ -117,7 +120,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
     parser.add_argument(
-        "--rounds", type=int, default=21, help="turns for each row; a third in the survey (21)"
+        "--rounds", type=int, default=21, help="turns for each row; a third for NIXL and the survey (21)"
     )
     parser.add_argument(
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"
@@ -149,6 +152,8 @@ def main() -> None:
     for needed in [build / "bench/bench_client", *(f / "libucp.so.0" for f in folders.values())]:
         if not needed.exists():
             raise BenchError(f"{needed} does not exist")
+    if "nixl" in args.tables:
+        batches.install()
     if not args.no_namespace:
         enter_network_namespace()
     bench = Bench(build, folders, args.cpus or default_cpus(), args.rounds, args.seconds)

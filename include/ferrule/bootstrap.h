@@ -11,7 +11,7 @@
 
 #include <ucp/api/ucp.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef struct ferrule_bootstrap *ferrule_bootstrap_h;
 
@@ -70,6 +70,6 @@ ucs_status_t ferrule_bootstrap_connect(ferrule_bootstrap_h job, ucp_worker_h wor
 ucs_status_t ferrule_bootstrap_disconnect(ferrule_bootstrap_h job, ucp_worker_h worker,
                                           ucp_ep_h *endpoints);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -10,7 +10,7 @@
 #include <stdint.h>
 #include <ucs/type/status.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* It names no release: both structures below only grow, and each carries its size. */
 #define FERRULE_BOOTSTRAP_INTERFACE "bootstrap 1"
@@ -58,6 +58,6 @@ typedef struct ferrule_bootstrap_method {
     void (*leave)(ferrule_bootstrap_session_t *session);
 } ferrule_bootstrap_method_t;
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/ucp.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Ferrule's release, such as "0.1.0". ucp_get_version() gives the interface level instead. */
 const char *ferrule_version(void);
@@ -40,6 +40,6 @@ typedef void (*ferrule_module_visitor_t)(const ferrule_module_t *module, void *a
 ucs_status_t ferrule_try_modules(const ucp_config_t *config, ferrule_module_visitor_t visit,
                                  void *arg);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -9,7 +9,7 @@
 #include <ucs/config/types.h>
 #include <ucs/sys/compiler_def.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* What Ferrule lends a module, for the life of the process. Later releases only append to it. */
 typedef struct ferrule_host {
@@ -40,6 +40,6 @@ __attribute__((visibility("default"))) const void *ferrule_module_entry(const fe
             "2: .balign 4\n"                             \
             ".popsection")
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -122,23 +122,19 @@ static void emit(const char *host, const char *line, size_t length)
         close(file);
 }
 
-void fr_log(ucs_log_level_t level, const char *format, ...)
+static __attribute__((format(printf, 3, 0))) void
+log_line(ucs_log_level_t level, const char *origin, const char *format, va_list args)
 {
     static const char *const names[] = {"FATAL", "ERROR", "WARN", "DIAG", "INFO", "DEBUG"};
-    if (!fr_log_enabled(level))
-        return;
-
     int saved_errno = errno;
     char host[HOST_NAME_MAX + 1] = "";
     gethostname(host, sizeof host - 1);
 
     char line[1024];
-    size_t length = (size_t)snprintf(line, sizeof line, "[%s:%d] Ferrule %s: ", host, (int)getpid(),
-                                     level <= UCS_LOG_LEVEL_DEBUG ? names[level] : "TRACE");
-    va_list args;
-    va_start(args, format);
+    size_t length =
+        (size_t)snprintf(line, sizeof line, "[%s:%d] Ferrule %s: %s", host, (int)getpid(),
+                         level <= UCS_LOG_LEVEL_DEBUG ? names[level] : "TRACE", origin);
     vsnprintf(line + length, sizeof line - length, format, args);
-    va_end(args);
     length = strlen(line);
     line[length++] = '\n';
 
@@ -146,13 +142,21 @@ void fr_log(ucs_log_level_t level, const char *format, ...)
     errno = saved_errno;
 }
 
+void fr_log(ucs_log_level_t level, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    if (fr_log_enabled(level))
+        log_line(level, "", format, args);
+    va_end(args);
+}
+
 void fr_log_for_client(const char *file, unsigned line, ucs_log_level_t level,
                        const ucs_log_component_config_t *component, const char *format,
                        va_list values)
 {
-    char text[1024];
-    vsnprintf(text, sizeof text, format, values);
-    const char *slash = strrchr(file, '/');
-    fr_log(level, "%.*s %s:%u: %s", (int)sizeof component->name, component ? component->name : "",
-           slash ? slash + 1 : file, line, text);
+    char origin[NAME_MAX];
+    snprintf(origin, sizeof origin, "%.*s %s:%u: ", (int)sizeof component->name,
+             component ? component->name : "", basename(file), line);
+    log_line(level, origin, format, values);
 }

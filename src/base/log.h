@@ -14,7 +14,7 @@ bool fr_log_enabled(ucs_log_level_t level);
 /* Writes one whole line with one system call, and leaves errno as it was. */
 void fr_log(ucs_log_level_t level, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-/* The work of ucs_log_dispatch(), which both libucp and libucs export. */
+/* The work of ucs_log_dispatch(), in libucp and libucs. Its caller has a level of its own. */
 void fr_log_for_client(const char *file, unsigned line, ucs_log_level_t level,
                        const ucs_log_component_config_t *component, const char *format,
                        va_list values) __attribute__((format(printf, 5, 0)));

@@ -13,6 +13,7 @@ from pathlib import Path
 import bootstrap_jobs
 import mpi
 import mpi_fabric
+import nixl_cases
 import open_mpi_layers
 import openshmem
 import realm
@@ -25,7 +26,7 @@ from case import ISOLATE, Case, Failure, run
 # Each family of clients is a module that lists its cases.
 FAMILIES = [mpi, openshmem, ucc, realm, services]
 # These have no run on UCX that could pass.
-FERRULE_ONLY = [mpi_fabric, bootstrap_jobs, open_mpi_layers, ucc_settings, regressions]
+FERRULE_ONLY = [mpi_fabric, bootstrap_jobs, open_mpi_layers, ucc_settings, nixl_cases, regressions]
 
 OUTCOMES = ["passed", "skipped", "excluded"]
 

@@ -87,6 +87,16 @@ class MovedInstallation(unittest.TestCase):
         self.assertEqual(said, "0 components")
         self.assertEqual(Path(library).resolve(), self.libdir / "libucp.so.0")
 
+    def test_the_installations_settings_are_read_through_the_ucx_prefix(self):
+        client, log = self.build_as_configure_does("client", "-lucp"), self.scratch / "log"
+        settings = self.prefix / "etc/ucx/ucx.conf"
+        settings.parent.mkdir(parents=True)
+        self.addCleanup(shutil.rmtree, self.prefix / "etc")
+        settings.write_text(f"UCX_LOG_FILE={log}\nUCC_CLS=basic\nUCX_TSL=self\n")
+        run(client)
+        [line] = log.read_text().splitlines()  # UCC's own settings draw no warning
+        self.assertIn("unknown setting UCX_TSL", line)
+
     def test_pkg_config_finds_ucx_in_the_ucx_prefix(self):
         folder = self.ucx_prefix() / "lib/pkgconfig"
         self.assert_runs_on_ferrule(self.build_with_pkg_config("ucx", "1.22.0", folder))

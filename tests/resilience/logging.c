@@ -8,6 +8,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <ucs/debug/log_def.h>
 
 #define VERBOSE .apart = true, .bare = true, .settings = {"UCX_LOG_LEVEL=info"}
 
@@ -149,4 +150,12 @@ TEST(no_common_transport_names_the_setting, .apart = true, .unconnected = true,
     char name[32];
     snprintf(name, sizeof name, "process %d", pid_of(me->peer));
     check_contains(take_line(name), "UCX_TLS");
+}
+
+/* UCC before 1.6 and ucxx compare a line with a level of their own, and then call this. */
+TEST(a_clients_line_is_written_whatever_the_level, .apart = true)
+{
+    ucs_log_component_config_t component = {.log_level = UCS_LOG_LEVEL_DEBUG, .name = "CLIENT"};
+    ucs_log_dispatch("src/client.c", 7, "main", UCS_LOG_LEVEL_DEBUG, &component, "%d%%", 42);
+    take_line("DEBUG: CLIENT client.c:7: 42%\n");
 }

@@ -6,7 +6,7 @@
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef enum ucm_event_type {
     UCM_EVENT_NONE = 0,
@@ -46,6 +46,6 @@ ucs_status_t ucm_test_external_events(int events);
 void ucm_vm_mmap(void *address, size_t length);
 void ucm_vm_munmap(void *address, size_t length);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

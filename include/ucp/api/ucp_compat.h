@@ -6,7 +6,7 @@
 #include <ucp/api/parts/listener.h>
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Requests */
 
@@ -155,6 +155,6 @@ ucs_status_t ucp_atomic_cswap32(ucp_ep_h ep, uint32_t compare, uint32_t swap, ui
 ucs_status_t ucp_atomic_cswap64(ucp_ep_h ep, uint64_t compare, uint64_t swap, uint64_t remote_addr,
                                 ucp_rkey_h rkey, uint64_t *result);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -6,7 +6,7 @@
 
 #include <sys/socket.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* The caller owns `addr`, which need only outlive the call that it is passed to. */
 typedef struct ucs_sock_addr {
@@ -118,6 +118,6 @@ typedef enum {
 /* Indexed by mode. In libucs. */
 extern const char *ucs_async_mode_names[];
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

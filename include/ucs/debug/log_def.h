@@ -6,7 +6,7 @@
 
 #include <stdarg.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Define this lower to compile the more talkative lines away. */
 #ifndef UCS_MAX_LOG_LEVEL
@@ -33,6 +33,6 @@ void ucs_log_dispatch(const char *file, unsigned line, const char *function, ucs
                             __VA_ARGS__)                                                       \
          : (void)0)
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

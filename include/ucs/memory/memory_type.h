@@ -4,7 +4,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef enum ucs_memory_type {
     UCS_MEMORY_TYPE_HOST,
@@ -38,6 +38,6 @@ typedef enum ucs_mem_flags {
 extern const char *ucs_memory_type_names[];
 extern const char *ucs_memory_type_descs[];
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

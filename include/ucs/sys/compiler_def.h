@@ -5,21 +5,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Clients define these two as well, so they must be spelt as everywhere else. */
+// clang-format off
+#ifdef __cplusplus
+#define BEGIN_C_DECLS extern "C" {
+#define END_C_DECLS }
+#else
+#define BEGIN_C_DECLS
+#define END_C_DECLS
+#endif
+// clang-format on
+
 /*
  * These bracket public declarations, giving them C linkage and default visibility. The libraries
  * hide everything else, so what a public header declares is exactly what they export.
  */
-#ifdef __cplusplus
-#define BEGIN_C_DECLS                                  \
-    _Pragma("GCC visibility push(default)") extern "C" \
-    {
-#define END_C_DECLS \
-    }               \
-    _Pragma("GCC visibility pop")
-#else
-#define BEGIN_C_DECLS _Pragma("GCC visibility push(default)")
-#define END_C_DECLS _Pragma("GCC visibility pop")
-#endif
+#define FERRULE_BEGIN_EXPORTS _Pragma("GCC visibility push(default)") BEGIN_C_DECLS
+#define FERRULE_END_EXPORTS END_C_DECLS _Pragma("GCC visibility pop")
 
 #define UCS_BIT(index) (1UL << (index))
 #define UCS_BIT_GET(word, index) (((word)&UCS_BIT(index)) != 0)

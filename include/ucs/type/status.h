@@ -4,7 +4,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* One signed byte. Errors are negative. */
 typedef enum UCS_S_PACKED {
@@ -72,6 +72,6 @@ typedef void *ucs_status_ptr_t;
 /* A few words for any value, known or not. The caller does not free them. */
 const char *ucs_status_string(ucs_status_t status);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucs/sys/compiler_def.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef enum {
     UCS_THREAD_MODE_SINGLE,     /* just the thread that made it */
@@ -16,6 +16,6 @@ typedef enum {
 /* Indexed by mode. In libucs. */
 extern const char *ucs_thread_mode_names[];
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -9,7 +9,7 @@
 #include <ucs/type/status.h>
 #include <uct/api/version.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 #define UCT_COMPONENT_NAME_MAX 16
 #define UCT_MD_NAME_MAX 16
@@ -73,6 +73,6 @@ ucs_status_t uct_md_query_tl_resources(uct_md_h md, uct_tl_resource_desc_t **res
                                        unsigned *count);
 void uct_release_tl_resource_list(uct_tl_resource_desc_t *resources);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -32,9 +32,10 @@ static const char ignored_families[] =
     "RNDV_FRAG_* RNDV_PIPELINE_* ROCM_* SELF_* SM_* SOCKADDR_* SOCKCM_* SRD_* STATS_* SYSV_* "
     "TCP_CM_* TCP_MAX_* TCP_RX_* TCP_TX_* TM_* UD_* UGNI_* VFS_* XPMEM_* ZE_*";
 
-/* What module files, build systems, bindings and Ferrule's launcher put in the environment. */
+/* What module files, build systems, bindings, UCC and Ferrule's launcher set. */
 static const char unrelated_names[] =
-    "FERRULE_PYTHON FERRULE_RUN_* UCX_PY_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR *_*FLAGS *_HOME "
+    "FERRULE_PYTHON FERRULE_RUN_* UCX_PY_* UCC_* *_UCC_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR "
+    "*_*FLAGS *_HOME "
     "*_INC *_INCLUDE* *_INSTALL* *_LIB *_LIBDIR *_LIBRAR* *_LIBS *_PATH *_PREFIX *_ROOT *_VER "
     "*_VERSION";
 

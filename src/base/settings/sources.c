@@ -144,16 +144,27 @@ static void read_folder(const reader *to, const char *folder)
 }
 
 /* The library is in PREFIX/lib/ferrule, and the installation's file in PREFIX/etc/ucx. */
+static bool read_beside(const reader *to, const char *library)
+{
+    const char *slash = strrchr(library, '/');
+    char path[PATH_MAX];
+    if (!slash ||
+        snprintf(path, sizeof path, "%.*s/../../etc/ucx/ucx.conf", (int)(slash - library),
+                 library) >= PATH_MAX ||
+        access(path, F_OK) != 0)
+        return false;
+    read_file(to, path);
+    return true;
+}
+
+/* The library may have been loaded through a link, as from the folder for an MPI's --with-ucx. */
 static void read_installation_folder(const reader *to)
 {
     Dl_info library;
-    const char *slash;
-    if (!dladdr(fr_setting_table, &library) || !(slash = strrchr(library.dli_fname, '/')))
-        return;
-    char folder[PATH_MAX];
-    snprintf(folder, sizeof folder, "%.*s/../../etc/ucx", (int)(slash - library.dli_fname),
-             library.dli_fname);
-    read_folder(to, folder);
+    char target[PATH_MAX];
+    if (dladdr(fr_setting_table, &library) && !read_beside(to, library.dli_fname) &&
+        realpath(library.dli_fname, target))
+        read_beside(to, target);
 }
 
 /*

@@ -7,7 +7,7 @@
 
 #include <ucs/type/status.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef struct ucs_class {
     const char *name;
@@ -32,6 +32,6 @@ void ucs_class_call_cleanup_chain(ucs_class_t *class, void *object, int construc
 /* Logs an error unless there is an object exactly when its constructor succeeded. */
 void ucs_class_check_new_func_result(ucs_status_t status, void *object);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

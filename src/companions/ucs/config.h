@@ -10,7 +10,7 @@
 #include <ucs/config/types.h>
 #include <ucs/type/status.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /*
  * What can be done with a value. Each function is given `arg`. Reading, writing and cloning need
@@ -123,6 +123,6 @@ fr_value_releaser ucs_config_release_nop;
 fr_syntax_writer ucs_config_help_generic; /* its `arg` is the text */
 fr_doc_writer ucs_config_doc_nop;
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

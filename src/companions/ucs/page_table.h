@@ -10,7 +10,7 @@
 #define UCS_PGT_ADDR_ALIGN 16
 #define UCS_PGT_ENTRIES_PER_DIR 16
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef unsigned long ucs_pgt_addr_t;
 
@@ -66,6 +66,6 @@ void ucs_pgtable_search_range(const ucs_pgtable_t *table, ucs_pgt_addr_t first, 
 /* Removes each region, and then visits it. */
 void ucs_pgtable_purge(ucs_pgtable_t *table, fr_region_visitor *visit, void *arg);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -8,7 +8,7 @@
 
 #include <ucs/type/status.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef struct ucs_mpool ucs_mpool_t;
 
@@ -85,6 +85,6 @@ void ucs_mpool_put(void *object);
 ucs_status_t ucs_mpool_hugetlb_malloc(ucs_mpool_t *pool, size_t *size, void **chunk);
 void ucs_mpool_hugetlb_free(ucs_mpool_t *pool, void *chunk);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

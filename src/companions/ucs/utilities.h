@@ -8,7 +8,7 @@
 #define UCS_MEMUNITS_INF SIZE_MAX
 #define UCS_MEMUNITS_AUTO (SIZE_MAX - 1)
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Copies as much as fits in `size` bytes, with a terminator. Returns `destination`. */
 char *ucs_strncpy_safe(char *destination, const char *source, size_t size);
@@ -41,6 +41,6 @@ ucs_status_t ucs_profile_init(unsigned modes, const char *file, size_t size, voi
 void ucs_profile_record(void);
 void ucs_profile_cleanup(void *context);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

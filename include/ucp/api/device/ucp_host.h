@@ -4,7 +4,7 @@
 
 #include <ucp/api/ucp.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 enum ucp_device_mem_list_elem_field {
     UCP_DEVICE_MEM_LIST_ELEM_FIELD_MEMH = UCS_BIT(0),
@@ -63,6 +63,6 @@ ucs_status_t ucp_device_counter_init(ucp_worker_h worker, const ucp_device_count
 uint64_t ucp_device_counter_read(ucp_worker_h worker, const ucp_device_counter_params_t *params,
                                  void *counter);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 enum ucp_send_am_flags {
     UCP_AM_SEND_FLAG_REPLY = UCS_BIT(0),       /* give the handler an endpoint to answer on */
@@ -67,6 +67,6 @@ ucs_status_ptr_t ucp_am_recv_data_nbx(ucp_worker_h worker, void *data_desc, void
 
 void ucp_am_data_release(ucp_worker_h worker, void *data);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/handles.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /*
  * Gathers the defaults, ucx.conf and the environment. With the prefix "MPI", MPI_UCX_TLS overrides
@@ -21,6 +21,6 @@ void ucp_config_print(const ucp_config_t *config, FILE *stream, const char *titl
 /* A context keeps its own copy, so this may follow ucp_init() at once. */
 void ucp_config_release(ucp_config_t *config);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

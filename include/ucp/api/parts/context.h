@@ -6,7 +6,7 @@
 #include <ucp/api/ucp_version.h>
 #include <ucs/type/thread_mode.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* The interface level of the library that was loaded. */
 void ucp_get_version(unsigned *major_version, unsigned *minor_version, unsigned *release_number);
@@ -104,6 +104,6 @@ ucs_status_t ucp_context_query(ucp_context_h context, ucp_context_attr_t *attr);
 /* Lists the transports and devices in use. */
 void ucp_context_print_info(ucp_context_h context, FILE *stream);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/handles.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* The class is in a datatype's low bits, and its detail in the rest. */
 enum ucp_dt_type {
@@ -99,6 +99,6 @@ typedef struct ucp_datatype_attr {
 
 ucs_status_t ucp_dt_query(ucp_datatype_t datatype, ucp_datatype_attr_t *attr);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

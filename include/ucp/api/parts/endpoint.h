@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef enum {
     UCP_ERR_HANDLING_MODE_NONE,
@@ -122,6 +122,6 @@ typedef struct {
 ucs_status_t ucp_ep_evaluate_perf(ucp_ep_h ep, const ucp_ep_evaluate_perf_param_t *param,
                                   ucp_ep_evaluate_perf_attr_t *attr);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

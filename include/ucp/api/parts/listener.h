@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/handles.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Answer each request, now or later, with ucp_ep_create() or ucp_listener_reject(). */
 typedef void (*ucp_listener_conn_callback_t)(ucp_conn_request_h conn_request, void *arg);
@@ -69,6 +69,6 @@ typedef struct ucp_conn_request_attr {
 
 ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_request_attr_t *attr);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/handles.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 enum {
     UCP_MEM_MAP_NONBLOCK = UCS_BIT(0), /* pages may be brought in on first use */
@@ -126,6 +126,6 @@ typedef struct ucp_rkey_compare_params {
 ucs_status_t ucp_rkey_compare(ucp_worker_h worker, ucp_rkey_h rkey1, ucp_rkey_h rkey2,
                               const ucp_rkey_compare_params_t *params, int *result);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

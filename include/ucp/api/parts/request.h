@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/handles.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef struct ucp_tag_recv_info {
     ucp_tag_t sender_tag;
@@ -93,6 +93,6 @@ typedef struct {
 
 ucs_status_t ucp_request_query(void *request, ucp_request_attr_t *attr);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /* Finishes when `buffer` may be reused. Flush to know that the data has landed. */
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
@@ -32,6 +32,6 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h ep, ucp_atomic_op_t opcode, const vo
                                    size_t count, uint64_t remote_addr, ucp_rkey_h rkey,
                                    const ucp_request_param_t *param);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 ucs_status_ptr_t ucp_stream_send_nbx(ucp_ep_h ep, const void *buffer, size_t count,
                                      const ucp_request_param_t *param);
@@ -35,6 +35,6 @@ typedef struct ucp_stream_poll_ep {
 ssize_t ucp_stream_worker_poll(ucp_worker_h worker, ucp_stream_poll_ep_t *poll_eps, size_t max_eps,
                                unsigned flags);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

@@ -4,7 +4,7 @@
 
 #include <ucp/api/parts/request.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 /*
  * A message matches a receive when their tags agree in the bits of `tag_mask`. It takes the oldest
@@ -37,6 +37,6 @@ ucs_status_ptr_t ucp_tag_msg_recv_nbx(ucp_worker_h worker, void *buffer, size_t 
 /* Like ucp_request_check_status(), and fills `info` once the receive has finished. */
 ucs_status_t ucp_tag_recv_request_test(void *request, ucp_tag_recv_info_t *info);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif

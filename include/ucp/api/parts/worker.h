@@ -6,7 +6,7 @@
 #include <ucs/type/cpu_set.h>
 #include <ucs/type/thread_mode.h>
 
-BEGIN_C_DECLS
+FERRULE_BEGIN_EXPORTS
 
 typedef enum {
     UCP_WORKER_FLAG_IGNORE_REQUEST_LEAK = UCS_BIT(0) /* keep quiet about unfreed requests */
@@ -124,6 +124,6 @@ void ucp_worker_wait_mem(ucp_worker_h worker, void *address);
 /* Wakes the worker. Any thread may call this, whatever the thread mode. */
 ucs_status_t ucp_worker_signal(ucp_worker_h worker);
 
-END_C_DECLS
+FERRULE_END_EXPORTS
 
 #endif
