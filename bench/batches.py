@@ -38,7 +38,9 @@ class Pair:
     """NIXL's progress thread spins, so a pair is kept stopped unless it is being measured."""
 
     def __init__(self, command: list[str | Path], transports: str) -> None:
-        environment = {k: v for k, v in os.environ.items() if not k.startswith(("UCX_", "FERRULE_"))}
+        environment = {
+            k: v for k, v in os.environ.items() if not k.startswith(("UCX_", "FERRULE_"))
+        }
         self.process = subprocess.Popen(
             command,
             env=environment | {"UCX_TLS": transports, "NIXL_LOG_LEVEL": "ERROR"},
@@ -64,7 +66,9 @@ class Pair:
         self.process.wait()
 
 
-def print_place(bench: Bench, pairs: list[Pair], rows: dict[str, tuple[str, int, int]], target: float) -> None:
+def print_place(
+    bench: Bench, pairs: list[Pair], rows: dict[str, tuple[str, int, int]], target: float
+) -> None:
     each = []
     for title, (operation, size, count) in rows.items():
         takers = [partial(pair.take, f"{operation} {size} {count}") for pair in pairs]
@@ -74,7 +78,9 @@ def print_place(bench: Bench, pairs: list[Pair], rows: dict[str, tuple[str, int,
         print_row(title, unit, None, figures)
         each.append(median(ratios(unit, *figures)))
     mean = geometric_mean(each)
-    print(f"{'Geometric mean':{TITLE_WIDTH + 32}} {mean:6.3f} {'':23}  {verdict(unit, mean, target)}")
+    print(
+        f"{'Geometric mean':{TITLE_WIDTH + 32}} {mean:6.3f} {'':23}  {verdict(unit, mean, target)}"
+    )
 
 
 def print_tables(bench: Bench, wanted: re.Pattern[str]) -> None:

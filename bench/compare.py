@@ -23,7 +23,18 @@ from clients import Bench, BenchError, Probe
 from survey import ROUTES, Survey
 from table import TITLE_WIDTH, print_heading, print_row
 
-TABLES = ["patterns", "programs", "nixl", "peers", "targets", "touched", "mpi", "scale", "fabric", "survey"]
+TABLES = [
+    "patterns",
+    "programs",
+    "nixl",
+    "peers",
+    "targets",
+    "touched",
+    "mpi",
+    "scale",
+    "fabric",
+    "survey",
+]
 
 
 def print_measures(
@@ -120,7 +131,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--ucx", type=Path, required=True, help="the prefix of UCX and Open MPI")
     parser.add_argument("--filter", default="", help="only the rows that match this expression")
     parser.add_argument(
-        "--rounds", type=int, default=21, help="turns for each row; a third for NIXL and the survey (21)"
+        "--rounds",
+        type=int,
+        default=21,
+        help="turns for each row; a third for NIXL and the survey (21)",
     )
     parser.add_argument(
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"

@@ -21,10 +21,11 @@ enum {
     BLOCKS = 1000
 };
 
-/* The library's system calls come through here, to be counted, and at some point refused. */
+/* The library's system calls come through here, to be counted, delayed or refused. */
 static struct {
     size_t copies, bytes, sends;
     size_t refuse_after; /* so many bytes, unless that is zero */
+    unsigned delay;      /* of each copy, in microseconds */
 } calls;
 
 static ssize_t copy_across(long call, pid_t pid, const struct iovec *local, unsigned long count,
@@ -34,6 +35,8 @@ static ssize_t copy_across(long call, pid_t pid, const struct iovec *local, unsi
         errno = EFAULT;
         return -1;
     }
+    if (calls.delay)
+        usleep(calls.delay);
     ssize_t copied = syscall(call, pid, local, count, remote, remote_count, 0UL);
     if (copied > 64) { /* and so more than a look at a key */
         calls.copies++;
@@ -261,23 +264,19 @@ TEST(a_message_does_not_overtake_a_batch, RMA)
     close_window(me, &shared);
 }
 
-TEST(an_ordinary_put_does_not_overtake_a_batch, APART)
+/* An absent target's offers are made last of all, and so would overwrite a put that overtook. */
+TEST(an_ordinary_put_does_not_overtake_a_batch, ON_ONE_HOST)
 {
-    window shared = open_window(me, USER_MEMORY, SIZE), flag = open_window(me, USER_MEMORY, 8);
-    char *buffer = scratch(SIZE);
-    for (uint64_t turn = 0; turn < 5; turn++) {
-        if (me->rank == ORIGIN) {
-            fill_pattern(buffer, SIZE, turn);
-            start_batch(me, PUT, &shared, buffer, BLOCK);
-            await(me, start_put(me, &flag, 0, &turn, sizeof turn));
-            flush_endpoint(me);
-        } else {
-            progress_until(me, *(volatile uint64_t *)flag.local == turn);
-            check_pattern(shared.local, SIZE, turn);
-        }
-        barrier(me);
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, 128 * BLOCK);
+    char *first = pattern(shared.size, 1), *second = pattern(shared.size, 2);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        start_batch(me, PUT, &shared, first, BLOCK);
+        await(me, start_put(me, &shared, 0, second, shared.size));
     }
-    close_window(me, &flag);
+    idle_barrier(me);
+    verify(me, PUT, &shared, second, 2);
     close_window(me, &shared);
 }
 
@@ -403,16 +402,17 @@ TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART)
 {
     window shared = open_window(me, USER_MEMORY, SIZE);
     char *buffer = scratch(SIZE);
-    for (unsigned turn = 0; turn < 20 && me->rank == ORIGIN; turn++) {
+    calls.delay = me->rank == TARGET ? 10000 : 0;
+    for (unsigned turn = 0; turn < 8 && me->rank == ORIGIN; turn++) {
         ucs_status_ptr_t get = start_block(me, GET, &shared, buffer, 0, SIZE);
-        for (unsigned passes = 0; passes < turn; passes++)
+        for (unsigned passes = 0; passes < turn; passes++, usleep(2000))
             progress(me);
         close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
         ucs_status_t status = finish(me, get);
         check(status == UCS_OK || status == UCS_ERR_CANCELED);
         memset(buffer, 0, SIZE);
         me->ep = connect_to(me, TARGET);
-        progress_for(me, 0.002);
+        progress_for(me, 0.03);
         check(!memchr(buffer, UNTOUCHED, SIZE));
     }
     close_window(me, &shared);

@@ -24,7 +24,8 @@ class Side:
         self.pools = [np.zeros(POOL, np.uint8), np.zeros(POOL, np.uint8)]
         self.addresses = [pool.ctypes.data for pool in self.pools]
         self.registered = [
-            self.agent.register_memory([(address, POOL, 0, "")], "DRAM") for address in self.addresses
+            self.agent.register_memory([(address, POOL, 0, "")], "DRAM")
+            for address in self.addresses
         ]
 
     def meet(self, pipe):
@@ -101,7 +102,9 @@ class Initiator(Side):
         self.pipe.send((operation, size, count, seed))
         assert self.pipe.recv() == "ready"
         lists = []
-        for offsets, addresses in zip(places(size, count, seed), [self.addresses, self.remote_addresses], strict=True):
+        for offsets, addresses in zip(
+            places(size, count, seed), [self.addresses, self.remote_addresses], strict=True
+        ):
             blocks = np.zeros((count, 3), np.uint64)
             blocks[:, 0], blocks[:, 1] = offsets + addresses[0], size
             if stale_block is not None and addresses is self.remote_addresses:
