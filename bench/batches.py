@@ -37,7 +37,7 @@ def install() -> None:
 class Pair:
     """NIXL's progress thread spins, so a pair is kept stopped unless it is being measured."""
 
-    def __init__(self, command: list[str | Path], transports: str) -> None:
+    def __init__(self, command: list[str], transports: str) -> None:
         environment = {
             k: v for k, v in os.environ.items() if not k.startswith(("UCX_", "FERRULE_"))
         }
@@ -95,10 +95,10 @@ def print_tables(bench: Bench, wanted: re.Pattern[str]) -> None:
         if not rows:
             continue
         print_heading(f"NIXL: {place}", "UCX")
-        command = [VENV / "bin/python", HERE / "nixl_pair.py", bench.cpus, mode]
+        command = [f"{VENV}/bin/python", f"{HERE}/nixl_pair.py", bench.cpus, mode]
         with contextlib.ExitStack() as stack:
             pairs = [
                 stack.enter_context(contextlib.closing(Pair([*switch, *command], transports)))
-                for switch in [[bench.build / "bin/ferrule", "run"], []]
+                for switch in [[f"{bench.build}/bin/ferrule", "run"], []]
             ]
             print_place(bench, pairs, rows, target)
