@@ -32,14 +32,14 @@ endforeach()
 # What `ferrule run` preloads, and what Python's load_library() opens. The options keep the last
 # call of preload/redirect.c a jump in every kind of build.
 function(add_preload name ucp_only)
-  add_library(${name} MODULE preload/alias.c preload/dynamic.c preload/lookahead.c
-                             preload/strays.c ${ARGN})
+  add_library(${name} MODULE preload/alias.c preload/dynamic.c preload/loaded.c
+                             preload/lookahead.c preload/strays.c ${ARGN})
   set_target_properties(${name} PROPERTIES C_VISIBILITY_PRESET hidden)
   target_include_directories(${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_compile_definitions(${name} PRIVATE UCP_ONLY=${ucp_only})
   target_compile_options(${name} PRIVATE -O2 -foptimize-sibling-calls -fno-sanitize=all)
   target_link_options(${name} PRIVATE -fno-sanitize=all LINKER:-z,defs,-z,nodelete)
-  target_link_libraries(${name} PRIVATE ${CMAKE_DL_LIBS})
+  target_link_libraries(${name} PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
   add_dependencies(ferrule ${name})
   install(TARGETS ${name} LIBRARY DESTINATION ${FERRULE_LIBDIR})
 endfunction()

@@ -163,6 +163,11 @@ class UnderFerruleRun(BothWays, WheelTest):
                     f"assert ctypes.CDLL('{host}').open_plugin(b'{name}', {DEEP})"
                 )
 
+    def test_a_child_that_was_forked_while_other_threads_opened_libraries(self):
+        forker = self.link("forker", "forker.c", "-pthread")
+        for before in [[], RUN]:
+            self.call(*before, forker, FOREIGN / "libunrelated.so.0", status=0)
+
     def test_ucp_only_keeps_the_other_bundled_libraries(self):
         ucx = self.bundle()
         report = self.report(*RUN, "--ucp-only", PROBE, self.client(ucx))

@@ -136,7 +136,7 @@ static int has_name(struct dl_phdr_info *loaded, size_t size, void *name)
 
 static bool is_loaded(const char *name)
 {
-    return dl_iterate_phdr(has_name, (void *)name);
+    return loaded_visit(has_name, (void *)name);
 }
 
 /* One library that an object asks for. */
@@ -233,7 +233,7 @@ static int find_owner(struct dl_phdr_info *loaded, size_t size, void *arg)
 static void follow_from(const char *name, const void *caller)
 {
     owner_search search = {(uintptr_t)caller, NULL};
-    dl_iterate_phdr(find_owner, &search);
+    loaded_visit(find_owner, &search);
 
     object program, library;
     read_program(&program);
@@ -274,7 +274,7 @@ void lookahead_loaded(void)
     FILE *list = open_memstream(&paths, &size);
     if (!list)
         return;
-    dl_iterate_phdr(print_path, list);
+    loaded_visit(print_path, list);
     fclose(list);
 
     for (size_t at = 0; paths && at < size; at += strlen(paths + at) + 1) {

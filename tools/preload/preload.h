@@ -7,18 +7,20 @@
  * dependencies, which is where RTLD_DEEPBIND makes it look.
  *
  *   lookahead.c  learns the renamed sonames before the loader asks for them
+ *   loaded.c     lists the loaded libraries, safely beside fork()
  *   alias.c      makes an alias
  *   strays.c     reports a UCX that was loaded regardless
  *   restart.c    serves a program that is itself linked to a renamed UCX
  *
  * redirect.c calls them under `ferrule run`, and python.c for load_library(). All of this runs
- * inside other people's programs, on any thread, and so takes no lock of its own. UCP_ONLY, which
- * the build defines, limits it to libucp.
+ * inside other people's programs, on any thread, and so holds no lock while it loads anything.
+ * UCP_ONLY, which the build defines, limits it to libucp.
  */
 #ifndef FERRULE_TOOLS_PRELOAD_H
 #define FERRULE_TOOLS_PRELOAD_H
 
 #include <dlfcn.h>
+#include <link.h>
 #include <stdbool.h>
 
 #define PRELOAD_EXPORT __attribute__((visibility("default")))
@@ -42,6 +44,16 @@ void lookahead_folder(const char *folder);
 
 /* The same for the folders where the libraries that are already loaded look for others. */
 void lookahead_loaded(void);
+
+/* dl_iterate_phdr(), for use while other threads may be running. */
+typedef int loaded_visitor(struct dl_phdr_info *loaded, size_t size, void *arg);
+int loaded_visit(loaded_visitor *visit, void *arg);
+
+/*
+ * Makes fork() wait for those calls. It must come before anyone else's pthread_atfork(), so that
+ * it waits last: their handlers may call dlopen(), or wait for a thread that does.
+ */
+void loaded_guard_forks(void);
 
 /* Loads an alias, unless some library answers to `soname` already. A failure is reported. */
 void alias_load(const char *soname);

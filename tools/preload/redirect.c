@@ -32,6 +32,7 @@ void __gmon_start__(void)
     if (!started) {
         started = true;
         restart_if_renamed();
+        loaded_guard_forks();
     }
     strays_report();
 }

@@ -54,6 +54,6 @@ static int count_object(struct dl_phdr_info *loaded, size_t size, void *arg)
 void strays_report(void)
 {
     census now = {0};
-    dl_iterate_phdr(count_object, &now);
+    loaded_visit(count_object, &now);
     previous = now;
 }
