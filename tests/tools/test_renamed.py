@@ -233,6 +233,32 @@ class AfterLoadLibrary(BothWays, WheelTest):
         self.assertIn(f"OSError: {engine} is UCX's", result.stderr)
         self.assertNotIn("has started", result.stderr)
 
+    def test_a_handle_can_be_had_for_a_copy_that_got_in(self):
+        """threadpoolctl asks for one for each library that it finds loaded."""
+        other = FOREIGN / "libucp.so.0"
+        self.python(
+            f"assert ctypes.CDLL('{self.host()}').open_plugin(b'{other}', {DEEP})",
+            f"found = ctypes.CDLL('{other}', mode=os.RTLD_NOLOAD)",
+            f"ctypes.CDLL('{other}', handle=found._handle).ucp_get_version_string",
+        )
+
+    def test_every_way_of_calling_ctypes(self):
+        client = self.client(self.bundle())
+        for call in [
+            f"CDLL(name='{client}', use_errno=True)",
+            f"PyDLL(b'{client}')",
+            f"cdll.LoadLibrary(__import__('pathlib').Path('{client}'))",
+        ]:
+            with self.subTest(call):
+                self.assert_client_on_ferrule(f"ctypes.CDLL(None); ctypes.{call}")
+
+    def test_no_audit_hook_is_added(self):
+        """It would be called for each id(), and make deepcopy() take nearly twice as long."""
+        self.first_line = f"sys.addaudithook(lambda event, _: print(event)); {self.first_line}"
+        events = self.python().stdout.split()
+        self.assertIn("ctypes.dlopen", events)
+        self.assertNotIn("sys.addaudithook", events)
+
     def test_under_ferrule_run_that_path_still_leads_to_ferrule(self):
         ucx = self.bundle()
         self.command = RUN
