@@ -15,7 +15,7 @@ target_link_libraries(probe PRIVATE foreign_ucp foreign_ucs foreign_uct foreign_
                                     foreign_ucs_signal ${CMAKE_DL_LIBS})
 
 # test_renamed.py builds these itself. This target only tells clang-tidy how to read them.
-add_library(wheel_parts OBJECT EXCLUDE_FROM_ALL bundled.c forker.c wheel_part.c)
+add_library(wheel_parts OBJECT EXCLUDE_FROM_ALL bundled.c daemon.c forker.c wheel_part.c)
 target_link_libraries(wheel_parts PRIVATE ucp)
 
 set(suites command info run)

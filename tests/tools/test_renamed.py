@@ -134,6 +134,24 @@ class BothWays:
             f"list(ThreadPoolExecutor(8).map(ctypes.CDLL, ['{client}'] * 8))",
         )
 
+    def test_many_folders_are_each_listed_once(self):
+        """Module systems give hundreds, on file systems where a listing is slow."""
+        folders = [self.folder / f"package{i}" for i in range(300)]
+        for folder in folders:
+            folder.mkdir()
+        host = self.host("-Wl,-rpath," + ":".join(map(str, folders[:150])))
+        copies = [shutil.copy(host, self.folder / f"libhost{i}.so") for i in range(3)]
+        result = self.python(
+            f"ctypes.CDLL('{host}'); libc = ctypes.CDLL(None)",
+            "watcher = libc.inotify_init1(os.O_NONBLOCK); IN_ACCESS = 1",
+            "for name in [f'package{i}' for i in range(300)]:",
+            "    assert libc.inotify_add_watch(watcher, name.encode(), IN_ACCESS) > 0",
+            *(f"ctypes.CDLL('{copy}')" for copy in copies),
+            "print(libc.read(watcher, ctypes.create_string_buffer(4096), 4096))",
+            LD_LIBRARY_PATH=":".join(map(str, folders[150:])),
+        )
+        self.assertEqual(result.stdout, "-1\n")
+
     def test_the_stack_does_not_become_executable(self):
         client = self.client(self.bundle())
         maps = self.python(f"ctypes.CDLL('{client}')", "print(open('/proc/self/maps').read())")
@@ -186,6 +204,12 @@ class UnderFerruleRun(BothWays, WheelTest):
             self.assert_on_ferrule(report)
             self.assertIn(FOREIGN / "libunrelated.so.0", report.mapped)
             self.assertEqual(report.variables["LD_PRELOAD"], usual)
+
+    def test_a_restarted_program_that_closes_its_descriptors(self):
+        other = self.bundle("other.libs", "-other.so.0")
+        program = self.link("program", "daemon.c", *other, "-Wl,-rpath,$ORIGIN/other.libs")
+        client = self.client(self.bundle(stems=["libucp"]))
+        self.assertEqual(self.call(*RUN, program, client).stderr, "")
 
     def test_a_program_that_no_alias_can_serve_starts_once_and_is_reported(self):
         engine = self.link(f"libucp{HASHED}", "bundled.c", "-shared", "-fPIC")  # needed by path

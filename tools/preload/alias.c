@@ -93,13 +93,20 @@ static void report_failure(const char *soname, const char *reason)
  * The loader knows a library by the path that opened it, so no two aliases may have one number,
  * even if the program has closed the first. Nor may an alias take the place of a standard stream.
  */
+static atomic_int lowest = STDERR_FILENO + 1;
+
 static int duplicate_to_new_number(int fd)
 {
-    static atomic_int lowest = STDERR_FILENO + 1;
     int copy = fcntl(fd, F_DUPFD_CLOEXEC, atomic_load(&lowest));
     if (copy >= 0)
         atomic_store(&lowest, copy + 1);
     return copy;
+}
+
+void alias_adopt(int fd)
+{
+    fcntl(fd, F_SETFD, FD_CLOEXEC);
+    atomic_store(&lowest, fd + 1);
 }
 
 int alias_create(const char *soname)

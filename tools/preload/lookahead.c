@@ -63,17 +63,33 @@ static bool visit_folders(const char *list, const char *origin, folder_visitor *
     return ended;
 }
 
+/* A hash table of the folders that have been listed. Where it is crowded, one gives way. */
+static _Atomic uint64_t *slot_for(uint64_t hash)
+{
+    enum {
+        BITS = 11,
+        TRIES = 16
+    };
+    static _Atomic uint64_t listed[(1 << BITS) + TRIES];
+    _Atomic uint64_t *first = &listed[hash >> (64 - BITS)];
+    for (size_t i = 0; i < TRIES; i++) {
+        uint64_t held = atomic_load(first + i);
+        if (held == hash || !held)
+            return first + i;
+    }
+    return first;
+}
+
 /* Many libraries share a folder, which is listed again only if it changes or loses its slot. */
 void lookahead_folder(const char *folder)
 {
-    static _Atomic uint64_t listed[256];
     struct stat status;
     if (stat(folder, &status) != 0)
         return;
     const uint64_t odd = 0x9e3779b97f4a7c15;
     uint64_t time = (uint64_t)status.st_mtim.tv_sec << 30 | (uint64_t)status.st_mtim.tv_nsec;
     uint64_t hash = ((status.st_dev * odd + status.st_ino) * odd + time) * odd;
-    _Atomic uint64_t *slot = &listed[hash >> 56];
+    _Atomic uint64_t *slot = slot_for(hash);
 
     DIR *entries = atomic_load(slot) == hash ? NULL : opendir(folder);
     if (!entries)
@@ -91,6 +107,15 @@ static bool list_folder(const char *folder, const void *unused)
     (void)unused;
     lookahead_folder(folder);
     return false;
+}
+
+/* Once is enough, since the loader too keeps to the path that the process started with. */
+static void list_library_path(void)
+{
+    static atomic_bool done;
+    if (!atomic_load(&done))
+        visit_folders(getenv("LD_LIBRARY_PATH"), NULL, list_folder, NULL);
+    atomic_store(&done, true);
 }
 
 /* On failure the object is empty. Either way the caller releases it. */
@@ -251,7 +276,7 @@ void lookahead_open(const char *name, const void *caller)
     int error = errno, cancellation;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancellation);
     if (!is_loaded(name)) {
-        visit_folders(getenv("LD_LIBRARY_PATH"), NULL, list_folder, NULL);
+        list_library_path();
         follow_from(name, caller);
     }
     pthread_setcancelstate(cancellation, NULL);
@@ -267,7 +292,7 @@ static int print_path(struct dl_phdr_info *loaded, size_t size, void *list)
 /* The paths are copied first, since nothing may be loaded from inside dl_iterate_phdr(). */
 void lookahead_loaded(void)
 {
-    visit_folders(getenv("LD_LIBRARY_PATH"), NULL, list_folder, NULL);
+    list_library_path();
 
     char *paths = NULL;
     size_t size = 0;

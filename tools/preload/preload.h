@@ -61,7 +61,10 @@ void alias_load(const char *soname);
 /* A descriptor, closed on exec, of a new alias in memory. A failure is reported, and gives -1. */
 int alias_create(const char *soname);
 
-/* "/proc/PID/fd/", where the loader can open that descriptor. False if /proc is missing. */
+/* Takes over each descriptor that was made before a restart, in the order of their making. */
+void alias_adopt(int fd);
+
+/* "/proc/PID/fd/", where the loader can open a descriptor. False if /proc is missing. */
 enum {
     ALIAS_FOLDER_SIZE = 48
 };

@@ -82,7 +82,7 @@ static bool withdraw_aliases(char *preload)
     if (!first)
         return false;
     for (char *entry = first; entry; entry = strstr(entry + 1, marker))
-        fcntl((int)strtol(entry + strlen(marker), NULL, 10), F_SETFD, FD_CLOEXEC);
+        alias_adopt((int)strtol(entry + strlen(marker), NULL, 10));
     memset(first, 0, strlen(first));
     return true;
 }
