@@ -4,6 +4,7 @@ import json
 import os
 import shlex
 import shutil
+import subprocess
 
 from support import FERRULE, PLAIN_BUILD, RPATH, SITE, DoctorTest, EnvironmentTest, run_path
 
@@ -98,10 +99,49 @@ class Loader(DoctorTest):
     @PLAIN_BUILD
     def test_a_renamed_ucx_beside_another_is_cured_by_ferrule_run(self):
         source = "int ucp_get_version_string(void) { return 0; }"
-        copies = [self.library(name, source) for name in ["libucp.so.0", "libucp-0123abcd.so.0"]]
         call = "int main(void) { return !ucp_get_version_string(); }"
-        app = self.program("app", call, *copies, run_path("$ORIGIN"))
-        self.assertEqual(self.command(app), f"{FERRULE} run {app}")
+        for renamed in ["libucp-0123abcd.so.0", "libucp-nixl.so.0", "libucp-nixl-0123abcd.so.0.0"]:
+            with self.subTest(renamed):
+                copies = [self.library(name, source) for name in ["libucp.so.0", renamed]]
+                app = self.program("app", call, *copies, run_path("$ORIGIN"))
+                self.assertEqual(self.command(app), f"{FERRULE} run {app}")
+                self.assertEqual(self.paste(self.command(app)).returncode, 0)
+
+    @PLAIN_BUILD
+    def test_ferrule_run_replaces_an_absent_renamed_ucx_for_a_plugin_but_not_a_program(self):
+        ucx = self.library("libucp-nixl.so.0", "int unused;")
+        app = self.program("app", "int main(void) { return 0; }", ucx, run_path("$ORIGIN"))
+        plugin = self.library("plugin.so", "int plugin;", ucx, run_path("$ORIGIN"))
+        ucx.unlink()
+        self.assertEqual(self.execute(FERRULE, "run", app).returncode, 127)
+        self.assertEqual(self.execute(FERRULE, "run", FERRULE, "doctor", app).returncode, 1)
+        self.assertIsNone(self.command(app))
+        self.assertIn(f"{FERRULE} run", self.command(plugin))
+
+    @PLAIN_BUILD
+    def test_under_ucp_only_the_engine_alone_is_replaced(self):
+        for name, status in [("libucp-0123abcd.so.0", 0), ("libucs-0123abcd.so.0", 1)]:
+            ucx = self.library(name, "int unused;")
+            plugin = self.library("plugin.so", "int plugin;", ucx, run_path("$ORIGIN"))
+            ucx.unlink()
+            done = self.execute(FERRULE, "run", "--ucp-only", FERRULE, "doctor", plugin)
+            self.assertEqual(done.returncode, status, done.stdout)
+
+    @PLAIN_BUILD
+    def test_ferrule_run_is_not_offered_to_a_process_that_is_under_it(self):
+        stray = self.library("libucp-nixl.so.0", "int ucp_stray;")
+        unseen = """#include <dlfcn.h>
+            int main(int count, char **words) {
+                void *(*open)(const char *, int) = dlsym(dlopen("libc.so.6", RTLD_NOW), "dlopen");
+                open(words[1], RTLD_NOW), puts(""), fflush(0), getchar();
+            }"""
+        app = self.program("app", unseen, self.library("libucp.so.0", ""), run_path("$ORIGIN"))
+        pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+        for before, command in [([], f"{FERRULE} run {app}"), ([FERRULE, "run"], None)]:
+            with subprocess.Popen([*before, app, stray], **pipes) as process:
+                process.stdout.readline()
+                (finding,) = self.doctor("--strict", "--pid", str(process.pid))["findings"]
+            self.assertEqual((finding["kind"], finding["command"]), ("two-copies", command))
 
 
 class Installers(EnvironmentTest):

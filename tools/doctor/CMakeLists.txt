@@ -19,6 +19,7 @@ target_link_libraries(doctor_libraries INTERFACE ${ELF_LIBRARY} ${MINIZIP_LIBRAR
 
 file(GLOB doctor_sources CONFIGURE_DEPENDS *.c)
 add_executable(doctor ${doctor_sources})
+target_include_directories(doctor PRIVATE ${PROJECT_SOURCE_DIR}/tools)
 target_compile_options(doctor PRIVATE -fno-strict-aliasing) # lists hold pointers of every type
 target_link_libraries(doctor PRIVATE doctor_libraries)
 set_target_properties(doctor PROPERTIES OUTPUT_NAME ferrule-doctor

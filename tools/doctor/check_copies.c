@@ -137,8 +137,8 @@ static void report_split(const examination *exam, const object *first, const obj
 static bool is_split(const examination *exam, const image *first, const image *second)
 {
     const char *home = folder_of(first->path), *away = folder_of(second->path);
-    const char *first_name = plain_name(image_name(first)),
-               *second_name = plain_name(image_name(second));
+    const char *first_name = common_name(image_name(first)),
+               *second_name = common_name(image_name(second));
     return strcmp(first_name, second_name) != 0 && strcmp(home, away) != 0 &&
            (exam->process->is_running || !(files_open(phrase("%s/%s", home, second_name))->file ||
                                            files_open(phrase("%s/%s", away, first_name))->file));
@@ -163,7 +163,7 @@ void check_copies(const examination *exam)
     const object *first_of_ucx = NULL;
     for (size_t i = 0; i < objects->count; i++) {
         const object *one = objects->items[i];
-        names[i] = plain_name(image_name(one->file));
+        names[i] = common_name(image_name(one->file));
         for (size_t j = 0; j < i && one->file->soname && !is_runtime(names[i]); j++) {
             if (strcmp(names[i], names[j]) == 0 && !is_forwarder(one) &&
                 !is_forwarder(objects->items[j]))

@@ -56,7 +56,7 @@ static list *run_checks(target *subject, const process *loaded, bool tree)
     if (tree)
         report_tree(loaded);
     /* `ferrule run` answers every request for such a library itself. */
-    if (loaded->ferrule && is_ucx_name(image_name(root)) && !is_under(root->path, loaded->ferrule))
+    if (process_stand_in(loaded, image_name(root)) && !is_under(root->path, loaded->ferrule))
         return found;
 
     examination exam = {subject, loaded, {0}, image_is_program(root), false, found};
@@ -155,7 +155,8 @@ const char *examine_running(int pid, bool tree, size_t *files)
         target *subject = keep(sizeof *subject);
         *subject = (target){.kind = RUNNING, .path = loaded.root->path};
         list *found = run_checks(subject, &loaded, tree);
-        remedy_prescribe_restart(loaded.root->file, found);
+        if (!process_find(&loaded, "libferrule_run.so"))
+            remedy_prescribe_restart(loaded.root->file, found);
         for_each (const finding, one, *found)
             findings_add(one, loaded.root->file->shown);
     }

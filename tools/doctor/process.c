@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "libraries.h"
 #include "machine.h"
-#include "ucx.h"
 
 #if defined __x86_64__
 #define USUAL_INTERPRETER "/lib64/ld-linux-x86-64.so.2"
@@ -47,18 +47,21 @@ object *process_object_of(const process *loaded, const image *file)
     return NULL;
 }
 
-static object *stand_in_for(const process *loaded, const char *name)
+object *process_stand_in(const process *loaded, const char *name)
 {
-    name = base_name(name);
-    return process_find(loaded, phrase("%.*s.so.0", (int)strcspn(name, "-."), name));
+    const char *soname = loaded->ferrule ? library_replacing(name, loaded->ucp_only) : NULL;
+    return soname ? process_find(loaded, soname) : NULL;
 }
 
 static need *satisfy(process *loaded, object *asker, const char *name)
 {
     need *wanted = allocate(1, sizeof *wanted);
     *wanted = (need){.name = name, .by = asker, .found = process_find(loaded, name)};
-    if (!wanted->found && loaded->ferrule && is_ucx_name(name))
-        wanted->found = stand_in_for(loaded, name);
+    object *stand_in = wanted->found ? NULL : process_stand_in(loaded, name);
+    /* The loader must find a program's own libraries before `ferrule run` can replace them. */
+    bool is_starting = !loaded->first && image_is_program(loaded->root->file);
+    if (stand_in && (!is_starting || search_library(loaded, asker, name).path))
+        wanted->found = stand_in;
     if (wanted->found)
         return wanted;
 
@@ -95,8 +98,10 @@ static void preload_one(process *loaded, object *program, const char *name)
     need *wanted = satisfy(loaded, program, name);
     if (loaded->objects.count > before)
         wanted->found->route = PRELOADED;
-    if (wanted->found && strcmp(base_name(name), "libferrule_run.so") == 0)
+    if (wanted->found && matches_any("libferrule_run.so libferrule_run_ucp.so", base_name(name))) {
         loaded->ferrule = folder_of(wanted->found->file->path);
+        loaded->ucp_only = strcmp(base_name(name), "libferrule_run.so") != 0;
+    }
     free(wanted);
 }
 

@@ -58,12 +58,16 @@ typedef struct {
     bool is_running;
     /* Under `ferrule run`, the folder of the libraries that answer to any name or path of UCX's. */
     const char *ferrule;
+    bool ucp_only;
 } process;
 
 /* `host` is the path of a program that opens `path`, or null. Both must be images. */
 void process_load(process *loaded, const char *path, const char *host,
                   const loader_settings *settings);
 void process_free(process *loaded);
+
+/* The library that `ferrule run` gives for that name or path, or null. */
+object *process_stand_in(const process *loaded, const char *name);
 
 /* live.c. Returns why a running process cannot be read, or null. */
 const char *process_read_running(process *loaded, int pid, list *replaced_files);

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "files.h"
+#include "libraries.h"
 
 static const char *strip_name(const char *name)
 {
@@ -33,8 +34,12 @@ bool is_bundled_name(const char *name)
 
 bool is_ucx_name(const char *name)
 {
-    return matches_any("libuc[ptsm].so libuc[ptsm].so.0 libucs_signal.so libucs_signal.so.0",
-                       plain_name(base_name(name)));
+    return library_replacing(name, false);
+}
+
+const char *common_name(const char *name)
+{
+    return is_ucx_name(name) ? library_replacing(name, false) : plain_name(name);
 }
 
 bool is_part_of_ucx(const image *file)

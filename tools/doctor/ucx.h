@@ -12,6 +12,9 @@ bool is_bundled_name(const char *name); /* it has such a hash */
 /* Whether a library of that name or path is one that `ferrule run` replaces. */
 bool is_ucx_name(const char *name);
 
+/* What all copies of a library are known by: its plain name, or UCX's usual soname. */
+const char *common_name(const char *name);
+
 /* UCX's own tools, libraries and modules, which use insides that Ferrule does not have. */
 bool is_part_of_ucx(const image *file);
 
