@@ -99,7 +99,12 @@ static ucs_status_ptr_t transfer_list(fr_ep *ep, const ucp_dt_local_sgl_t *local
             fr_request_complete(part, status);
     }
     fr_request_end_parts(whole);
-    return end_access(ep, whole, whole->result, param);
+    if (fr_request_status(whole) != UCS_INPROGRESS)
+        return end_access(ep, whole, whole->result, param);
+    /* An entry that is under way has been counted, so no earlier flush covers this failure. */
+    if (whole->result != UCS_OK && ep->channel)
+        fr_flush_note_failure(ep->channel, whole->result);
+    return fr_call_end(whole, param);
 }
 
 static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size_t count,

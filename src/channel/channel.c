@@ -1,5 +1,7 @@
+#include <sched.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "channel/credit.h"
 #include "transport/listener.h"
 
@@ -146,13 +148,20 @@ static void withdraw_buffers(fr_channel *channel, fr_list *doomed)
     fr_list_take(doomed, &channel->working);
     if (link->ops->withdraw)
         link->ops->withdraw(link);
+    /* A batch's requests are often freed unseen, so a peer that is not stopped is waited for. */
+    for (uint64_t until = fr_time_after(FR_SECOND);
+         channel->flush.batched && fr_link_is_copying(link) && fr_now() < until;)
+        sched_yield();
     if (!fr_link_is_copying(link))
         return;
     fr_list *lists[] = {doomed, &channel->awaiting, &channel->queue, &channel->written};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each_safe (at, lists[i]) {
-            if (fr_request_at(at)->flags & (FR_REQUEST_HAS_REGISTRATION | FR_REQUEST_SHARED)) {
-                fr_request_at(at)->step = wait_for_copy;
+            fr_request *request = fr_request_at(at);
+            bool vouches_for_batch = channel->flush.batched && lists[i] == &channel->queue;
+            if (vouches_for_batch ||
+                (request->flags & (FR_REQUEST_HAS_REGISTRATION | FR_REQUEST_SHARED))) {
+                request->step = wait_for_copy;
                 fr_list_move(&channel->working, at);
             }
         }

@@ -102,6 +102,7 @@ struct fr_channel {
     fr_flush_state flush;
 
     unsigned queued;         /* the requests in `queue` that have frames */
+    unsigned writers;        /* nested calls of fr_channel_write_queue() */
     unsigned region_replies; /* in `queue` */
     unsigned copies;         /* in `awaiting`, which the link is making */
     unsigned unanswered;     /* kept messages whose senders await an answer */

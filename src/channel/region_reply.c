@@ -139,9 +139,10 @@ static bool will_read(const fr_request *reply, uint64_t address, size_t length)
 
 bool fr_region_reply_preserve(fr_channel *channel, uint64_t address, size_t length)
 {
-    for (fr_list *at = channel->queue.next; channel->region_replies && at != &channel->queue;
-         at = at->next) {
+    unsigned left = channel->region_replies;
+    for (fr_list *at = channel->queue.prev; left && at != &channel->queue; at = at->prev) {
         fr_request *reply = fr_request_at(at);
+        left -= reply->next == reply_written;
         if ((reply->flags & FR_REQUEST_READS_REGION) && will_read(reply, address, length) &&
             fr_region_enter(reply->region) && !copy_out(reply))
             return false;

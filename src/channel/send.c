@@ -5,6 +5,7 @@
 enum {
     QUICK_BATCH = 16, /* a link whose `send` is cheap gains nothing from a long batch */
     ROUNDS_PER_TURN = 8,
+    MOST_WRITERS = 4,
 };
 
 uint64_t fr_channel_rendezvous_setting(const fr_channel *channel, bool quickly)
@@ -245,7 +246,8 @@ static unsigned write_front(fr_channel *channel, bool *stuck)
 unsigned fr_channel_write_queue(fr_channel *channel)
 {
     unsigned total = 0;
-    bool stuck = false;
+    /* Callbacks that each start an operation and make progress would nest without end. */
+    bool stuck = channel->writers++ >= MOST_WRITERS;
     for (int round = 0; round < ROUNDS_PER_TURN && !stuck && !fr_list_empty(&channel->queue);
          round++) {
         fr_request *front = fr_request_at(channel->queue.next);
@@ -272,6 +274,7 @@ unsigned fr_channel_write_queue(fr_channel *channel)
             request->next(request);
         }
     }
+    channel->writers--;
     return total;
 }
 

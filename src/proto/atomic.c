@@ -1,6 +1,7 @@
 #include "proto/atomic.h"
 
 #include "channel/region_reply.h"
+#include "proto/batch.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type
 #define DEFINE_APPLY(name, type)                                                       \
@@ -50,13 +51,20 @@ static ucs_status_t apply_mapped(const fr_rkey *key, uint64_t address, const fr_
     return reply->status;
 }
 
+static bool is_held_by_fence(fr_channel *channel)
+{
+    const fr_flush_state *flush = &channel->flush;
+    return flush->fenced &&
+           !(flush->batched && !fr_flush_awaits_peer(flush) && fr_batch_make_all(channel));
+}
+
 void fr_atomic_start(fr_channel *channel, fr_request *request, const fr_rkey *key, uint64_t address,
                      const fr_atomic *atomic, bool now_or_never)
 {
     bool fetches = request->data.length;
     if (!fr_rma_check(request, key, address, atomic->size, FR_WRITE | (fetches ? FR_READ : 0)))
         return;
-    if (key->memory && !channel->flush.fenced) {
+    if (key->memory && !is_held_by_fence(channel)) {
         fr_request_complete(request, apply_mapped(key, address, atomic, &request->data));
         return;
     }

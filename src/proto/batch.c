@@ -1,7 +1,9 @@
+#include <sched.h>
+
+#include "base/clock.h"
 #include "proto/state.h"
 
-/* Long enough to hide a system call and an offer, and short enough for both ends to finish close.
- */
+/* Long enough to hide a system call and an offer, and short enough for both ends to share. */
 #define LOT_LENGTH (256 * FR_KIB)
 
 enum {
@@ -9,13 +11,12 @@ enum {
     OFFER_PATIENCE = 8 * FR_OFFERS, /* in lots, after which an open offer is taken back */
 };
 
-/* The state of a block's request. Its cursor's `offset` is how much of it has been cut into lots.
- */
+/* The state of a block's request. Its cursor's `offset` is how much has been cut into lots. */
 typedef struct {
     fr_guard guard;
     fr_wire_place place;
     size_t made;
-    bool is_get, starts_run;
+    bool is_get;
 } block;
 
 static block *block_of(const fr_request *request)
@@ -37,20 +38,22 @@ static fr_request *block_at(fr_channel *channel, fr_list *node)
 
 /* Lots */
 
-/* The first block of the current run that has bytes left to cut, or null. */
+/* The first block that has bytes left to cut, or null. Flushes may lie between blocks. */
 static fr_request *next_to_cut(fr_channel *channel)
 {
-    fr_request *latest = batch_of(channel)->latest;
-    if (latest && fr_cursor_left(&latest->data))
-        return latest;
-    fr_request *next = block_at(channel, latest ? latest->node.next : channel->queue.next);
-    return next && !(latest && block_of(next)->starts_run) ? next : NULL;
+    const fr_batch *batch = batch_of(channel);
+    if (batch->refused || !batch->uncut)
+        return NULL;
+    fr_list *node = batch->latest ? &batch->latest->node : channel->queue.next;
+    while (!block_at(channel, node) || !fr_cursor_left(&fr_request_at(node)->data))
+        node = node->next;
+    return fr_request_at(node);
 }
 
 static fr_lot cut_lot(fr_channel *channel)
 {
     fr_batch *batch = batch_of(channel);
-    fr_request *request = batch->refused ? NULL : next_to_cut(channel);
+    fr_request *request = next_to_cut(channel);
     if (!request)
         return (fr_lot){0};
     fr_lot lot = {request, request->data.offset, 0, ++batch->lots};
@@ -63,7 +66,8 @@ static fr_lot cut_lot(fr_channel *channel)
         request->data.offset += length;
         lot.length += length;
         batch->latest = request;
-        request = next_to_cut(channel);
+        batch->uncut -= !fr_cursor_left(&request->data);
+        request = block_at(channel, request->node.next);
     }
     return lot;
 }
@@ -191,6 +195,33 @@ static bool has_offers(const fr_batch *batch)
     return false;
 }
 
+/* The offers go first, so that the target is at work while this end makes its own lot. */
+static bool make_some(fr_channel *channel)
+{
+    fr_lot own = cut_lot(channel);
+    bool settled = collect_offers(channel, !own.first);
+    if (own.first) {
+        make_offers(channel);
+        make_lot(channel, own);
+    }
+    return own.first || settled;
+}
+
+/* A lot that the target has begun is waited for, though not if it has been stopped meanwhile. */
+bool fr_batch_make_all(fr_channel *channel)
+{
+    const fr_batch *batch = batch_of(channel);
+    if (channel->status != UCS_OK)
+        return false;
+    while (make_some(channel))
+        continue;
+    for (uint64_t until = fr_time_after(FR_SECOND); has_offers(batch) && fr_now() < until;) {
+        if (!make_some(channel))
+            sched_yield();
+    }
+    return !batch->refused && !has_offers(batch);
+}
+
 /* The queue */
 
 static void leave_queue(fr_channel *channel, fr_request *request)
@@ -227,40 +258,35 @@ static void complete_blocks(fr_channel *channel)
     }
 }
 
-/* The offers go first, so that the target is at work while this end makes its own lot. */
 static fr_step work(fr_request *front)
 {
     fr_channel *channel = front->channel;
     fr_batch *batch = batch_of(channel);
     if (batch->refused && !has_offers(batch))
         return send_as_frame(channel, front);
-    fr_lot own = cut_lot(channel);
-    bool settled = collect_offers(channel, !own.first);
-    if (own.first) {
-        make_offers(channel);
-        make_lot(channel, own);
-    }
+    bool worked = make_some(channel);
     complete_blocks(channel);
     if (!channel->flush.batched || !block_at(channel, channel->queue.next))
         return FR_STEP_FINISHED;
-    return own.first || settled ? FR_STEP_WORKED : FR_STEP_WAITING;
+    return worked ? FR_STEP_WORKED : FR_STEP_WAITING;
 }
 
-/* A short put starts no batch, since delegating it is quicker still. */
+/*
+ * A short put starts no batch, since delegating it is quicker still. Nor does a block wait behind
+ * frames, which cannot leave while the target is away.
+ */
 bool fr_batch_join(fr_channel *channel, fr_request *request, const fr_rkey *key, uint64_t address,
                    bool is_get)
 {
     fr_batch *batch = batch_of(channel);
     const fr_link *link = channel->link;
-    bool one_of_many = request->flags & FR_REQUEST_ONE_OF_MANY;
-    if (!link->ops->copy_list || link->connecting || batch->refused ||
-        !(channel->flush.batched ||
-          (one_of_many && (is_get || request->data.length > link->caps.delegate_limit))))
+    const fr_flush_state *flush = &channel->flush;
+    if (!link->ops->copy_list || link->connecting || batch->refused || channel->queued ||
+        (!flush->batched && !is_get && request->data.length <= link->caps.delegate_limit) ||
+        (flush->batched && flush->fenced_at == flush->accesses_sent && !fr_batch_make_all(channel)))
         return false;
-    bool is_fenced = channel->flush.fenced_at == channel->flush.accesses_sent;
-    *block_of(request) = (block){key->guard, fr_rma_place(key, address), 0, is_get,
-                                 .starts_run = !one_of_many || !batch->in_run || is_fenced};
-    batch->in_run = one_of_many;
+    *block_of(request) = (block){key->guard, fr_rma_place(key, address), 0, is_get};
+    batch->uncut++;
     channel->flush.batched++;
     request->number = fr_flush_note_access(channel);
     fr_channel_submit_work(channel, request, work);

@@ -59,13 +59,12 @@ FR_INLINE bool has_no_delegated_puts(fr_channel *channel)
     return !fr_flush_has_delegated(&channel->flush);
 }
 
-/* Only for plain memory at both ends. Other transfers overtake a batch, unless it is fenced. */
+/* Only for plain memory at both ends, which is not mapped here. */
 FR_INLINE bool may_join_batch(fr_channel *channel, const fr_request *request, const fr_rkey *key)
 {
-    return fr_unlikely((request->flags & FR_REQUEST_ONE_OF_MANY) || channel->flush.batched) &&
-           request->data.layout == FR_CONTIGUOUS && !key->on_device &&
-           (!key->memory || channel->flush.fenced) && is_target_up_to_date(channel, key) &&
-           has_no_delegated_puts(channel);
+    return fr_unlikely(request->flags & FR_REQUEST_ONE_OF_MANY) &&
+           request->data.layout == FR_CONTIGUOUS && !key->on_device && !key->memory &&
+           is_target_up_to_date(channel, key) && has_no_delegated_puts(channel);
 }
 
 /* `device` is the cursor of the buffer here, if that is on a device. Both or neither must be. */
@@ -78,7 +77,8 @@ FR_INLINE bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cu
     if (key->memory && !channel->flush.fenced)
         return true;
     return is_target_up_to_date(channel, key) &&
-           !(channel->flush.fenced && channel->flush.batched) && has_no_delegated_puts(channel);
+           (fr_likely(!channel->flush.batched) || fr_batch_make_all(channel)) &&
+           has_no_delegated_puts(channel);
 }
 
 /* After a refusal, the key's later accesses do not try again. */

@@ -10,7 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define RMA .features = UCP_FEATURE_TAG | REMOTE_MEMORY
+#define RMA .features = (UCP_FEATURE_TAG | REMOTE_MEMORY)
 #define APART RMA, .apart = true
 #define ON_ONE_HOST APART, .shared_memory = true
 
@@ -26,6 +26,7 @@ static struct {
     size_t copies, bytes, sends;
     size_t refuse_after; /* so many bytes, unless that is zero */
     unsigned delay;      /* of each copy, in microseconds */
+    unsigned stall;      /* likewise, of the next copy of blocks alone */
 } calls;
 
 static ssize_t copy_across(long call, pid_t pid, const struct iovec *local, unsigned long count,
@@ -37,6 +38,10 @@ static ssize_t copy_across(long call, pid_t pid, const struct iovec *local, unsi
     }
     if (calls.delay)
         usleep(calls.delay);
+    if (calls.stall && remote[remote_count - 1].iov_len > 64) {
+        usleep(calls.stall);
+        calls.stall = 0;
+    }
     ssize_t copied = syscall(call, pid, local, count, remote, remote_count, 0UL);
     if (copied > 64) { /* and so more than a look at a key */
         calls.copies++;
@@ -206,6 +211,75 @@ TEST(a_batch_needs_nothing_of_its_target, ON_ONE_HOST)
         verify(me, way, &shared, buffer, way);
     }
     close_window(me, &shared);
+}
+
+TEST(a_batch_does_not_wait_behind_messages_for_an_absent_target, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = prepare(me, GET, &shared, 1), *message = scratch(4 * KIB);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        for (bool is_full = false; !is_full;) {
+            ucs_status_ptr_t sending = ucp_tag_send_nbx(me->ep, message, 4 * KIB, TAG, &no_options);
+            is_full = is_pending(sending);
+            abandon(sending);
+        }
+        await(me, start_block(me, GET, &shared, buffer, 0, SIZE));
+    }
+    idle_barrier(me);
+    verify(me, GET, &shared, buffer, 1);
+    close_window(me, &shared);
+}
+
+TEST(a_fenced_atomic_or_vector_needs_nothing_of_the_target, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, BLOCK), flag = open_window(me, ALLOCATED, KIB);
+    char *first = pattern(BLOCK, 1), *second = pattern(BLOCK, 2);
+    const ucp_dt_iov_t halves[] = {{second, BLOCK / 2}, {second + BLOCK / 2, BLOCK / 2}};
+    const uint64_t zero = 0;
+    idle_barrier(me);
+    for (int is_vector = 0; is_vector < 2 && me->rank == ORIGIN; is_vector++) {
+        const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                           .datatype = is_vector ? ucp_dt_make_iov()
+                                                                 : ucp_dt_make_contig(sizeof zero)};
+        start_batch(me, PUT, &shared, first, BLOCK);
+        check_ok(ucp_worker_fence(me->worker));
+        abandon(is_vector ? ucp_put_nbx(me->ep, halves, 2, shared.remote, shared.rkey, &param)
+                          : ucp_atomic_op_nbx(me->ep, UCP_ATOMIC_OP_AND, &zero, 1, flag.remote,
+                                              flag.rkey, &param));
+        flush_endpoint(me);
+    }
+    idle_barrier(me);
+    verify(me, PUT, &shared, second, 2);
+    check(me->rank == ORIGIN || *(uint64_t *)flag.local == 0);
+    close_window(me, &shared);
+    close_window(me, &flag);
+}
+
+/* Otherwise one block would leave every later put waiting, in a queue that only grows. */
+TEST(ordinary_puts_behind_a_batch_catch_up, ON_ONE_HOST)
+{
+    require_copies(me);
+    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
+        window shared = open_window(me, USER_MEMORY, BLOCK), other = open_window(me, kind, KIB);
+        char *buffer = prepare(me, PUT, &shared, 1);
+        if (me->rank == ORIGIN) {
+            start_batch(me, PUT, &shared, buffer, BLOCK);
+            check_ok(ucp_worker_fence(me->worker));
+            for (unsigned i = 1; i <= 1600; i++) {
+                abandon(start_put(me, &other, 0, buffer, 8));
+                if (i % 16 == 0)
+                    progress(me);
+            }
+            ucs_status_ptr_t last = start_put(me, &other, 0, buffer, 8);
+            check(!is_pending(last));
+            await(me, last);
+        }
+        close_window(me, &shared);
+        close_window(me, &other);
+    }
 }
 
 /* On a busy machine the target may miss a whole batch, so they go on until it has had a share. */
@@ -419,6 +493,79 @@ TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART)
     take_output(); /* the target may say that its replies were cut short */
 }
 
+/* NIXL keeps only a transfer's last request and its flush. */
+TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_flush, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = scratch(SIZE);
+    calls.delay = me->rank == TARGET ? 20000 : 0;
+    barrier(me);
+    for (unsigned turn = 0; turn < 4 && me->rank == ORIGIN; turn++) {
+        start_batch(me, GET, &shared, buffer, BLOCK);
+        ucs_status_ptr_t flush = ucp_ep_flush_nbx(me->ep, &no_options);
+        progress(me);
+        usleep(30000); /* the target's first call only finds out whether it may copy */
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        check_status(finish(me, flush), UCS_ERR_CANCELED);
+        memset(buffer, 0, SIZE);
+        me->ep = connect_to(me, TARGET);
+        flush_endpoint(me);
+        progress_for(me, 0.05);
+        check(!memchr(buffer, UNTOUCHED, SIZE));
+    }
+    close_window(me, &shared);
+    take_output();
+}
+
+/* Returns while the target is stuck in its share, for longer than any call waits. */
+static void start_batch_that_stalls(role *me, direction way, const window *shared, char *buffer)
+{
+    calls.stall = me->rank == TARGET ? 1500000 : 0;
+    barrier(me);
+    if (me->rank == ORIGIN) {
+        start_batch(me, way, shared, buffer, BLOCK);
+        progress(me);
+        usleep(100000);
+    }
+}
+
+TEST(a_forced_close_holds_the_flush_while_the_target_is_stalled, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *buffer = scratch(SIZE);
+    start_batch_that_stalls(me, GET, &shared, buffer);
+    if (me->rank == ORIGIN) {
+        ucs_status_ptr_t flush = ucp_ep_flush_nbx(me->ep, &no_options);
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        check_status(finish(me, flush), UCS_ERR_CANCELED);
+        memset(buffer, 0, SIZE);
+        me->ep = connect_to(me, TARGET);
+    }
+    barrier(me); /* the target is stalled within this one */
+    barrier(me);
+    check(me->rank == TARGET || !memchr(buffer, UNTOUCHED, SIZE));
+    close_window(me, &shared);
+    take_output();
+}
+
+TEST(a_fence_holds_while_the_target_is_stalled, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    char *first = pattern(SIZE, 1), *second = pattern(SIZE, 2);
+    start_batch_that_stalls(me, PUT, &shared, first);
+    if (me->rank == ORIGIN) {
+        check_ok(ucp_worker_fence(me->worker));
+        start_batch(me, PUT, &shared, second, BLOCK);
+        flush_endpoint(me);
+    }
+    barrier(me);
+    verify(me, PUT, &shared, second, 2);
+    close_window(me, &shared);
+}
+
 TEST(a_batch_ends_when_its_target_dies, APART, .peer_errors = true)
 {
     window shared = open_window(me, USER_MEMORY, SIZE);
@@ -455,6 +602,91 @@ TEST(a_hundred_thousand_gets_and_puts_take_little_time, RMA)
     verify(me, PUT, &written, put, 2);
     close_window(me, &read);
     close_window(me, &written);
+}
+
+/* Comparing each atomic with each block that is ahead of the reply to the get is quadratic. */
+TEST(a_long_batch_does_not_slow_the_accesses_of_its_target, ON_ONE_HOST)
+{
+    const ucp_request_param_t word = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                      .datatype = ucp_dt_make_contig(8)};
+    const uint64_t one = 1;
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, KIB);
+    char *buffer = scratch(KIB);
+    exchange_typical_messages(me); /* after which both directions share a channel */
+    barrier(me);
+    double start = seconds_now();
+    for (size_t i = 0; i < 200000 && me->rank == ORIGIN; i++)
+        abandon(start_block(me, GET, &shared, buffer, 0, 8));
+    for (size_t i = 0; i < 20000 && me->rank == TARGET; i++) {
+        abandon(ucp_atomic_op_nbx(me->ep, UCP_ATOMIC_OP_ADD, &one, 1, shared.remote + 8,
+                                  shared.rkey, &word));
+        if (!i)
+            abandon(start_get(me, &shared, 0, buffer, 8));
+    }
+    idle_barrier(me);
+    flush_endpoint(me);
+    check_within(5, start);
+    close_window(me, &shared);
+}
+
+/* Callbacks */
+
+typedef struct {
+    role *me;
+    window shared;
+    char *buffer;
+    direction way;
+    unsigned to_start, under_way, depth;
+} chain;
+
+static void start_next(chain *links);
+
+static void start_next_and_progress(void *request, ucs_status_t status, void *arg)
+{
+    chain *links = arg;
+    check_ok(status);
+    ucp_request_free(request);
+    links->under_way--;
+    check(++links->depth < 100);
+    start_next(links);
+    ucp_worker_progress(links->me->worker);
+    links->depth--;
+}
+
+static void start_next(chain *links)
+{
+    const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FLAG_MULTI_SEND |
+                                                       UCP_OP_ATTR_FIELD_CALLBACK |
+                                                       UCP_OP_ATTR_FIELD_USER_DATA,
+                                       .cb.send = start_next_and_progress,
+                                       .user_data = links};
+    const window *shared = &links->shared;
+    ucp_ep_h ep = links->me->ep;
+    ucs_status_ptr_t block = NULL;
+    for (; !block && links->to_start; links->to_start--)
+        block = links->way == GET
+                    ? ucp_get_nbx(ep, links->buffer, 4 * KIB, shared->remote, shared->rkey, &param)
+                    : ucp_put_nbx(ep, links->buffer, 4 * KIB, shared->remote, shared->rkey, &param);
+    check(!UCS_PTR_IS_ERR(block));
+    links->under_way += block != NULL;
+}
+
+TEST(callbacks_that_make_progress_do_not_nest_without_end, APART)
+{
+    chain links = {.me = me, .shared = open_window(me, USER_MEMORY, 4 * KIB)};
+    for (links.way = PUT; links.way <= GET; links.way++) {
+        links.buffer = prepare(me, links.way, &links.shared, links.way);
+        if (me->rank == ORIGIN) {
+            links.to_start = 1000;
+            start_next(&links);
+            progress_until(me, !links.under_way);
+            flush_endpoint(me);
+        }
+        barrier(me);
+        verify(me, links.way, &links.shared, links.buffer, links.way);
+    }
+    close_window(me, &links.shared);
 }
 
 /* Scatter-gather lists */
@@ -543,5 +775,22 @@ TEST(a_flush_reports_a_refused_entry_of_an_abandoned_list, APART)
         take_line("refused access");
     }
     ucp_rkey_destroy(gone.rkey);
+    close_window(me, &shared);
+}
+
+TEST(a_list_with_a_bad_entry_needs_nothing_of_its_target, ON_ONE_HOST)
+{
+    require_copies(me);
+    window shared = open_window(me, USER_MEMORY, SIZE);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        list *all = make_list(&shared, scratch(SIZE));
+        all->addresses[BLOCKS / 2] = shared.remote + SIZE;
+        check_status(finish(me, start_list(me, PUT, all, 0)), UCS_ERR_INVALID_ADDR);
+        take_line("outside the remote key's region");
+        check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_INVALID_ADDR);
+        flush_endpoint(me);
+    }
+    idle_barrier(me);
     close_window(me, &shared);
 }
