@@ -12,7 +12,8 @@
 static_assert(sizeof(fr_fabric_context) >= sizeof(struct fi_context2), "FI_CONTEXT2 is offered");
 
 enum {
-    DISCARDING_ROUNDS = 64 /* a poll that finds only the provider's own messages reports none */
+    DISCARDING_ROUNDS = 64, /* a poll that finds only the provider's own messages reports none */
+    POLLS_PER_EVENT_POLL = 1024,
 };
 
 /* A provider that has no descriptor to wait on is polled by the sleeper instead. */
@@ -28,6 +29,17 @@ static int open_queue(fr_fabric *fabric, bool sleeps)
     }
     attr.wait_obj = FI_WAIT_NONE;
     return fi_cq_open(fabric->domain, &attr, &fabric->cq, NULL);
+}
+
+/*
+ * EFA puts an error that belongs to no operation in the endpoint's event queue, and aborts the
+ * process if there is none. Other providers keep that queue for connections, or have their own.
+ */
+static int bind_event_queue(fr_fabric *fabric)
+{
+    struct fi_eq_attr attr = {.wait_obj = FI_WAIT_NONE};
+    int error = fi_eq_open(fabric->fabric, &attr, &fabric->eq, NULL);
+    return error ? error : fi_ep_bind(fabric->ep, &fabric->eq->fid, 0);
 }
 
 static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
@@ -46,6 +58,8 @@ static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
         error = fi_ep_bind(fabric->ep, &fabric->av->fid, 0);
     if (!error)
         error = fi_ep_bind(fabric->ep, &fabric->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (!error && ofi_is_built_on(info, "efa"))
+        error = bind_event_queue(fabric);
     return error ? error : fi_enable(fabric->ep);
 }
 
@@ -115,6 +129,8 @@ void ofi_close(fr_fabric *fabric)
     ofi_stop(fabric);
     if (fabric->cq)
         fi_close(&fabric->cq->fid);
+    if (fabric->eq)
+        fi_close(&fabric->eq->fid);
     if (fabric->av)
         fi_close(&fabric->av->fid);
     if (fabric->domain)
@@ -168,6 +184,16 @@ static unsigned take_failure(fr_fabric *fabric, fr_fabric_completion *completion
     return 1;
 }
 
+/* Empties the event queue, and gives one completion for all the errors that were in it. */
+static unsigned take_stray_errors(fr_fabric *fabric, fr_fabric_completion *completion)
+{
+    *completion = (fr_fabric_completion){0};
+    for (struct fi_eq_err_entry failure = {0}; fi_eq_readerr(fabric->eq, &failure, 0) > 0;
+         failure = (struct fi_eq_err_entry){0})
+        completion->error = failure.err ? -abs(failure.err) : -FI_EIO;
+    return completion->error != 0;
+}
+
 /*
  * The tcp provider consults errno when a peer hangs up while connecting. An EAGAIN left there makes
  * it keep the socket, readable for ever, so that its worker can never sleep.
@@ -176,6 +202,9 @@ unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned
 {
     struct fi_cq_msg_entry entries[FR_FABRIC_MOST_COMPLETIONS];
     errno = 0;
+    if (++fabric->polls % POLLS_PER_EVENT_POLL == 0 && fabric->eq &&
+        take_stray_errors(fabric, completions))
+        return 1;
     ssize_t count = fi_cq_read(fabric->cq, entries, most);
     if (count < 0)
         return count == -FI_EAVAIL ? take_failure(fabric, completions) : 0;

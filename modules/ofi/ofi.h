@@ -8,9 +8,6 @@
 #include "base/list.h"
 #include "transport/ofi/fabric.h"
 
-/* The oldest interface that can register device memory. */
-#define OFI_API FI_VERSION(1, 11)
-
 struct fr_fabric_provider {
     struct fi_info *info;
     int mr_mode;
@@ -20,6 +17,7 @@ struct fr_fabric_provider {
 struct fr_fabric {
     struct fid_ep *ep;
     struct fid_cq *cq;
+    struct fid_eq *eq; /* null unless the provider needs one */
     struct fid_av *av;
     struct fid_domain *domain;
     struct fid_fabric *fabric;
@@ -27,6 +25,7 @@ struct fr_fabric {
     uint64_t write_flags;
     int mr_mode;
     int wait_fd;
+    unsigned polls;
     bool enabled;
     fr_list registrations;
 };

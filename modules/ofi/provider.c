@@ -7,6 +7,14 @@
 #include "base/compiler.h"
 #include "ofi.h"
 
+/*
+ * The oldest interface that can register device memory, and the newest whose structures this module
+ * fills in, whichever headers it is built with. Below that one, EFA leaves RDMA off on some cards
+ * and aborts on others.
+ */
+#define OLDEST_API FI_VERSION(1, 11)
+#define NEWEST_API FI_VERSION(1, 18)
+
 #define EAGER_PACKET (16 * FR_KIB)
 #define STREAMED_PACKET (132 * FR_KIB)
 
@@ -38,7 +46,10 @@ static bool is_hardware(const struct fi_info *info)
     return false;
 }
 
-/* These reach only this host, and take signals to tidy up after themselves. */
+/*
+ * These reach only this host, and take signals to tidy up after themselves. Asking for
+ * FI_REMOTE_COMM would leave them out, but also the tcp provider on the loopback device.
+ */
 static bool is_shared_memory(const struct fi_info *info)
 {
     return ofi_is_built_on(info, "shm") || ofi_is_built_on(info, "sm2");
@@ -142,15 +153,14 @@ static struct fi_info *first_usable(const search *wanted, struct fi_info *list, 
     return NULL;
 }
 
-static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool software)
+static struct fi_info *find(const search *wanted, uint64_t extra_capabilities, bool hardware)
 {
     struct fi_info *hints = make_hints(extra_capabilities, wanted->criteria->strict);
     struct fi_info *list, *chosen = NULL;
-    int error = hints ? fi_getinfo(OFI_API, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
+    uint32_t api = (uint32_t)fr_max(OLDEST_API, fr_min(fi_version(), NEWEST_API));
+    int error = hints ? fi_getinfo(api, NULL, NULL, 0, hints, &list) : -FI_ENOMEM;
     if (!error) {
-        chosen = first_usable(wanted, list, true);
-        if (!chosen && software)
-            chosen = first_usable(wanted, list, false);
+        chosen = first_usable(wanted, list, hardware);
         fi_freeinfo(list);
     } else if (error != -FI_ENODATA) {
         snprintf(wanted->reason, wanted->reason_size, "libfabric cannot list its providers: %s",
@@ -169,10 +179,14 @@ fr_fabric_provider *ofi_choose(const fr_fabric_criteria *criteria, fr_fabric_tra
              filter ? " with FI_PROVIDER=" : "", filter ? filter : "");
 
     search wanted = {criteria, reason, reason_size};
-    struct fi_info *info =
-        criteria->device_memory && !criteria->strict ? find(&wanted, FI_HMEM, false) : NULL;
+    const uint64_t any_host = FI_LOCAL_COMM | FI_REMOTE_COMM;
+    struct fi_info *info = NULL;
+    if (criteria->device_memory && !criteria->strict)
+        info = find(&wanted, any_host | FI_HMEM, true);
     if (!info)
-        info = find(&wanted, 0, criteria->software);
+        info = find(&wanted, any_host, true);
+    if (!info && criteria->software)
+        info = find(&wanted, 0, false);
     fr_fabric_provider *provider = info ? malloc(sizeof *provider) : NULL;
     if (!provider) {
         fi_freeinfo(info);

@@ -47,8 +47,8 @@ typedef struct {
 } fr_fabric_context;
 
 typedef struct {
-    fr_fabric_context *context;
-    size_t length; /* of a message received */
+    fr_fabric_context *context; /* null for an error that belongs to no operation */
+    size_t length;              /* of a message received */
     int error;
 } fr_fabric_completion;
 

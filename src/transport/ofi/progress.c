@@ -9,6 +9,12 @@
 
 static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
 {
+    /* Whose error it is shows later: a death on the control connection, a loss in the counts. */
+    if (!completion->context) {
+        fr_diag("the fabric has reported an error: %s", ofi->ops->error_text(completion->error));
+        fr_ofi_ask_for_counts(ofi);
+        return;
+    }
     fr_ofi_work *work = fr_container_of(completion->context, fr_ofi_work, context);
     if (work->kind == FR_OFI_COPY) {
         fr_ofi_copied(work, completion->error);
@@ -34,7 +40,8 @@ void fr_ofi_collect_sent(fr_ofi *ofi)
     unsigned room = FR_FABRIC_MOST_COMPLETIONS - ofi->set_aside_count;
     unsigned count = room ? ofi->ops->poll(ofi->fabric, found, room) : 0;
     for (unsigned i = 0; i < count; i++) {
-        if (fr_container_of(found[i].context, fr_ofi_work, context)->kind == FR_OFI_SEND)
+        if (found[i].context &&
+            fr_container_of(found[i].context, fr_ofi_work, context)->kind == FR_OFI_SEND)
             complete(ofi, &found[i]);
         else
             ofi->set_aside[ofi->set_aside_count++] = found[i];
