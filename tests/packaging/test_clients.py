@@ -29,7 +29,8 @@ class WithClients(PackageTest):
         except case.Failure as failure:
             self.fail(f"{failure}\n{(folder / 'job.out').read_text()[-3000:]}")
         self.assertGreater(counts["passed"], 0)
-        self.assertEqual(services.loaded_engines(folder), {self.prefix / "lib/ferrule/libucp.so.0"})
+        engines = {path for path in case.loaded_libraries(folder) if path.match("libucp[.-]*")}
+        self.assertEqual(engines, {self.prefix / "lib/ferrule/libucp.so.0"})
 
 
 class Services(WithClients):
