@@ -130,7 +130,8 @@ def compare(ferrule: Headers, ucx: Headers, exact: bool) -> tuple[int, list[str]
     required = [n for n in ucx.declared_in(COMPLETE) if exact or n not in CHANGED_SINCE_1_13]
     differences = [f"{name}: missing from Ferrule" for name in required if name not in ours]
     if exact:
-        extra = (name for name in ours if name not in theirs and not name.startswith("ferrule_"))
+        own = ("ferrule_", "FERRULE_")
+        extra = (name for name in ours if name not in theirs and not name.startswith(own))
         differences += [f"{name}: not in UCX" for name in extra]
 
     probe = write_probe(theirs[name] for name in theirs if name in ours)
