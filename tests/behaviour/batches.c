@@ -14,6 +14,9 @@
 #define APART RMA, .apart = true
 #define ON_ONE_HOST APART, .shared_memory = true
 
+/* The other end may report a lost connection, and do so a while after the test's body has ended. */
+#define CUT_SHORT .settings = {"UCX_LOG_LEVEL=fatal"}
+
 #define BLOCK (20 * KIB)
 #define SIZE (BLOCKS * BLOCK)
 
@@ -472,7 +475,7 @@ TEST(blocks_arrive_if_the_kernel_refuses_the_target, ON_ONE_HOST)
     refuse_in_mid_batch(me, GET, TARGET);
 }
 
-TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART)
+TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART, CUT_SHORT)
 {
     window shared = open_window(me, USER_MEMORY, SIZE);
     char *buffer = scratch(SIZE);
@@ -490,11 +493,10 @@ TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_get, APART)
         check(!memchr(buffer, UNTOUCHED, SIZE));
     }
     close_window(me, &shared);
-    take_output(); /* the target may say that its replies were cut short */
 }
 
 /* NIXL keeps only a transfer's last request and its flush. */
-TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_flush, ON_ONE_HOST)
+TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_flush, ON_ONE_HOST, CUT_SHORT)
 {
     require_copies(me);
     window shared = open_window(me, USER_MEMORY, SIZE);
@@ -515,7 +517,6 @@ TEST(no_buffer_is_written_after_a_forced_close_has_ended_its_flush, ON_ONE_HOST)
         check(!memchr(buffer, UNTOUCHED, SIZE));
     }
     close_window(me, &shared);
-    take_output();
 }
 
 /* Returns while the target is stuck in its share, for longer than any call waits. */
@@ -530,7 +531,7 @@ static void start_batch_that_stalls(role *me, direction way, const window *share
     }
 }
 
-TEST(a_forced_close_holds_the_flush_while_the_target_is_stalled, ON_ONE_HOST)
+TEST(a_forced_close_holds_the_flush_while_the_target_is_stalled, ON_ONE_HOST, CUT_SHORT)
 {
     require_copies(me);
     window shared = open_window(me, USER_MEMORY, SIZE);
@@ -547,7 +548,6 @@ TEST(a_forced_close_holds_the_flush_while_the_target_is_stalled, ON_ONE_HOST)
     barrier(me);
     check(me->rank == TARGET || !memchr(buffer, UNTOUCHED, SIZE));
     close_window(me, &shared);
-    take_output();
 }
 
 TEST(a_fence_holds_while_the_target_is_stalled, ON_ONE_HOST)
@@ -566,7 +566,7 @@ TEST(a_fence_holds_while_the_target_is_stalled, ON_ONE_HOST)
     close_window(me, &shared);
 }
 
-TEST(a_batch_ends_when_its_target_dies, APART, .peer_errors = true)
+TEST(a_batch_ends_when_its_target_dies, APART, CUT_SHORT, .peer_errors = true)
 {
     window shared = open_window(me, USER_MEMORY, SIZE);
     if (me->rank == TARGET)
@@ -583,7 +583,6 @@ TEST(a_batch_ends_when_its_target_dies, APART, .peer_errors = true)
     progress_until(me, me->failure.calls);
     ucp_rkey_destroy(shared.rkey);
     check_ok(ucp_mem_unmap(me->context, shared.handle));
-    take_output();
 }
 
 /* Comparing each put with each get that is under way would take minutes. */

@@ -227,10 +227,16 @@ static void outlive(role *me, const ordeal *plan, protocol chosen, ucp_ep_h byst
     await_footprint(me, before);
     end_traffic(me);
 
-    /* The two may have dialled each other, and each connection may have its line. */
+    /*
+     * The two may have dialled each other, and each connection may have its line. A harmless death
+     * is reported after a delay, so one line that an earlier round left unused may come in this.
+     */
+    static bool is_line_owed;
     const char *output = take_output();
-    if (count_occurrences(output, "\n") > 2)
+    size_t lines = count_occurrences(output, "\n"), allowed = is_line_owed ? 3 : 2;
+    if (lines > allowed)
         fail_test("one death was reported at length:\n%s", output);
+    is_line_owed = lines < allowed;
     tell_value(me, VICTIMS, 0);
 }
 
