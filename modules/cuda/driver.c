@@ -56,15 +56,15 @@ uint64_t driver_allocation_at(const void *address)
 cuda_result driver_enter(driver_scope *scope, cuda_context context)
 {
     cuda_result result = driver.cuCtxPushCurrent_v2(context);
-    scope->capture_mode = CUDA_CAPTURE_RELAXED;
+    scope->saved = CUDA_CAPTURE_RELAXED;
     if (result == CUDA_OK)
-        driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+        driver.cuThreadExchangeStreamCaptureMode(&scope->saved);
     return result;
 }
 
 void driver_leave(driver_scope *scope)
 {
     cuda_context left;
-    driver.cuThreadExchangeStreamCaptureMode(&scope->capture_mode);
+    driver.cuThreadExchangeStreamCaptureMode(&scope->saved);
     driver.cuCtxPopCurrent_v2(&left);
 }

@@ -97,9 +97,7 @@ ucs_status_t driver_check(cuda_result result, const char *action);
 uint64_t driver_allocation_at(const void *address);
 
 /* Makes a context current in this thread. Call driver_leave() only if driver_enter() succeeded. */
-typedef struct {
-    unsigned capture_mode;
-} driver_scope;
+typedef fr_device_scope driver_scope;
 
 cuda_result driver_enter(driver_scope *scope, cuda_context context);
 void driver_leave(driver_scope *scope);

@@ -55,6 +55,13 @@ static cuda_context context_for(const fr_location *location)
     return context;
 }
 
+static ucs_status_t enter(const fr_location *location, fr_device_scope *scope)
+{
+    cuda_context context = context_for(location);
+    return context ? driver_check(driver_enter(scope, context), "enter a context")
+                   : UCS_ERR_IO_ERROR;
+}
+
 /*
  * The attribute does for one allocation what the flag does, and serves older drivers too. Memory
  * that has no context does not take it, and so comes here every time.
@@ -171,6 +178,8 @@ const void *ferrule_module_entry(const ferrule_host_t *host)
         .attach = attach,
         .detach = detach,
         .order = order,
+        .enter = enter,
+        .leave = driver_leave,
         .take = take,
         .give = give,
         .copy = copy,

@@ -34,6 +34,11 @@ typedef struct {
     size_t size;
 } fr_staging;
 
+/* What `enter` changed in the calling thread, for `leave` to put back. */
+typedef struct {
+    unsigned saved;
+} fr_device_scope;
+
 /* How another process on this host can map an allocation. It is part of the wire format. */
 typedef struct {
     uint8_t handle[64];
@@ -53,6 +58,13 @@ typedef struct {
 
     /* Makes the driver's blocking calls on the allocation finish before they return, if it can. */
     void (*order)(const fr_location *location, const void *address);
+
+    /*
+     * Makes the memory's context current in this thread, for another library that will call the
+     * driver about it. Call `leave`, in the same thread, only if `enter` succeeded.
+     */
+    ucs_status_t (*enter)(const fr_location *location, fr_device_scope *scope);
+    void (*leave)(fr_device_scope *scope);
 
     /* Null on failure. Giving a buffer back waits for its copies, and releases its import. */
     fr_staging *(*take)(const fr_location *location);
