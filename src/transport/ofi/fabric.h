@@ -7,39 +7,15 @@
 #ifndef FR_TRANSPORT_OFI_FABRIC_H
 #define FR_TRANSPORT_OFI_FABRIC_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-#include <ucs/memory/memory_type.h>
-
 #include "base/module_stamps.h"
+#include "transport/ofi/provider.h"
 
 #define FR_FABRIC_NAME_SIZE 128
 
 /* In place of a device's ordinal. */
 #define FR_HOST_MEMORY (-1)
 
-typedef struct fr_fabric_provider fr_fabric_provider;
 typedef struct fr_fabric fr_fabric;
-
-typedef struct {
-    bool software; /* a provider without RDMA hardware will do */
-    bool strict;   /* FERRULE_OFI_STRICT */
-    bool device_memory;
-    const char *devices;
-    bool (*allows)(const char *devices, const char *device);
-} fr_fabric_criteria;
-
-typedef struct {
-    char provider[32], device[64];
-    uint64_t protocol;   /* equal at two ends that can talk */
-    size_t packet_size;  /* the longest message that needs nothing of its receiver */
-    size_t longest_copy; /* by one read or write */
-    unsigned receive_depth;
-    bool autonomous;       /* a posted message needs nothing more from this process */
-    bool may_remove_peers; /* on EFA, for one, both ends must remove each other or neither */
-    uint32_t device_types; /* a bit for each type of device memory that it can register */
-} fr_fabric_traits;
 
 /* The first member of an operation's state. It is the provider's until that completes. */
 typedef struct {
