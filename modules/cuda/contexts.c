@@ -2,8 +2,6 @@
 
 #include <stdlib.h>
 
-#include "imports.h"
-
 #define POOLED_SIZE (256 * FR_KIB)
 #define EXTRA_SIZE (64 * FR_KIB)
 
@@ -119,7 +117,7 @@ static void free_if_unused(context_state *lost)
     fr_assert(lost->lost);
     if (!fr_list_empty(&lost->busy))
         return;
-    imports_close_idle(lost, ANY_EXPORTER);
+    imports_fini(&lost->imports);
     free(lost);
 }
 
@@ -129,10 +127,10 @@ static void destroy_idle_buffers(context_state *owner)
         destroy_buffer(fr_list_pop(&owner->idle, staging_buffer, node));
 }
 
-/* Makes no call to the driver. */
+/* Needs no current context. */
 static void mark_lost(context_state *which)
 {
-    which->lost = true;
+    which->lost = which->imports.context_lost = true;
     fr_list_remove(&which->node);
     destroy_idle_buffers(which);
     free_if_unused(which);
@@ -144,6 +142,9 @@ static cuda_result init_state(context_state *fresh)
     cuda_result result = driver_enter(&scope, fresh->context);
     if (result != CUDA_OK)
         return result;
+    int device = 0;
+    driver.cuCtxGetDevice(&device);
+    imports_init(&fresh->imports, device);
     result = driver.cuMemHostAlloc(&fresh->canary, 1, 0);
     if (result == CUDA_OK) {
         fresh->canary_id = driver_allocation_at(fresh->canary);
@@ -178,7 +179,6 @@ static context_state *state_for(cuda_context context)
     }
     fr_list_init(&fresh->idle);
     fr_list_init(&fresh->busy);
-    fr_list_init(&fresh->imports);
     fr_list_append(&states, &fresh->node);
     return fresh;
 }
@@ -207,7 +207,7 @@ staging_buffer *staging_take(cuda_context context)
 
 void staging_give(staging_buffer *given)
 {
-    fr_assert(!given->copying && !given->import);
+    fr_assert(!given->copying);
     context_state *owner = given->owner;
     fr_list_remove(&given->node);
     if (given->pooled && !owner->lost) {
@@ -219,7 +219,7 @@ void staging_give(staging_buffer *given)
         free_if_unused(owner);
 }
 
-void contexts_each(void (*visit)(context_state *each, uint64_t arg), uint64_t arg)
+void contexts_each(void (*visit)(context_state *each, void *arg), void *arg)
 {
     fr_list_each_safe (at, &states) {
         context_state *each = fr_container_of(at, context_state, node);
@@ -233,7 +233,7 @@ void contexts_each(void (*visit)(context_state *each, uint64_t arg), uint64_t ar
     }
 }
 
-static void synchronize(context_state *each, uint64_t unused)
+static void synchronize(context_state *each, void *unused)
 {
     (void)unused;
     fr_list_each (at, &each->busy)
@@ -242,21 +242,21 @@ static void synchronize(context_state *each, uint64_t unused)
 
 void contexts_synchronize(void)
 {
-    contexts_each(synchronize, 0);
+    contexts_each(synchronize, NULL);
 }
 
-static void release_resources(context_state *each, uint64_t unused)
+static void release_resources(context_state *each, void *unused)
 {
     (void)unused;
     destroy_idle_buffers(each);
-    imports_close_idle(each, ANY_EXPORTER);
+    imports_forget(&each->imports, ANY_EXPORTER);
     driver.cuStreamDestroy_v2(each->shared_stream);
     driver.cuMemFreeHost(each->canary);
 }
 
 void contexts_close(void)
 {
-    contexts_each(release_resources, 0);
+    contexts_each(release_resources, NULL);
     fr_list_each_safe (at, &states)
         mark_lost(fr_container_of(at, context_state, node));
     for (int ordinal = 0, device; ordinal < MOST_DEVICES; ordinal++) {

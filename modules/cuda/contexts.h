@@ -10,8 +10,7 @@
 #ifndef FR_CUDA_CONTEXTS_H
 #define FR_CUDA_CONTEXTS_H
 
-#include "base/list.h"
-#include "driver.h"
+#include "imports.h"
 
 typedef struct {
     fr_list node;
@@ -20,8 +19,8 @@ typedef struct {
     uint64_t canary_id;
     cuda_stream shared_stream; /* for the buffers beyond the limit on pinned memory */
     fr_list idle, busy;        /* staging buffers */
-    fr_list imports;           /* the most recently used is last */
-    bool lost;                 /* its context has gone; it lasts until no buffer is busy */
+    import_cache imports;
+    bool lost; /* its context has gone; it lasts until no buffer is busy */
 } context_state;
 
 typedef struct {
@@ -31,7 +30,6 @@ typedef struct {
     cuda_stream stream;
     bool pooled, pinned;
     bool copying;
-    struct import *import;
 } staging_buffer;
 
 /* The context in which to work on memory at a location. Null, and logged, on failure. */
@@ -45,7 +43,7 @@ staging_buffer *staging_take(cuda_context context);
 void staging_give(staging_buffer *given);
 
 /* Calls `visit` for each state whose context still exists, with that context current. */
-void contexts_each(void (*visit)(context_state *each, uint64_t arg), uint64_t arg);
+void contexts_each(void (*visit)(context_state *each, void *arg), void *arg);
 
 void contexts_synchronize(void);
 void contexts_close(void);

@@ -1,178 +1,309 @@
 #include "imports.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/random.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "base/clock.h"
+#include "mappings.h"
 
 enum {
-    MOST_IDLE = 64, /* per context: each keeps memory from being reused, even once freed */
+    MOST_IMPORTS = 4096, /* and as many chains */
+    DEVICE_SHARE = 4,    /* those that no key vouches for may fill a quarter of a device */
 };
 
-typedef struct import {
-    fr_list node;
-    fr_export exported;
-    cuda_pointer mapped;
-    size_t size; /* as the driver gives it, not the peer */
+/* Mapping again takes about a millisecond, which is nothing beside this. */
+#define LONGEST_IDLE (3 * FR_SECOND)
+
+typedef struct fr_import_entry {
+    fr_list node, chain_node;
+    uint64_t exporter;
+    mapping map;
+    fr_region_name region; /* whose key last used it, or zeros */
+    uint64_t used_at;
     unsigned holders;
-} import;
+    bool served;   /* until then a copy is waiting for it, so it must not make room for others */
+    bool unwanted; /* it is closed as soon as it is idle */
+    struct fr_import_entry *pool; /* held, if it is pooled memory */
+} entry;
 
-static uint32_t nonce;
-
-static void choose_nonce(void)
+static entry *entry_at(fr_list *node)
 {
-    if (getrandom(&nonce, sizeof nonce, GRND_NONBLOCK) != sizeof nonce)
-        nonce = (uint32_t)time(NULL);
+    return fr_container_of(node, entry, node);
 }
 
-/* Process ids alone are reused, and shared between containers; a nonce alone survives fork(). */
-static uint64_t own_exporter_id(void)
+static size_t unwatched_size(const entry *which)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, choose_nonce);
-    return (uint64_t)nonce << 32 | (uint32_t)getpid();
+    return which->region.token ? 0 : which->map.size;
 }
 
-static bool lies_within(uint64_t address, size_t length, uint64_t base, size_t size)
+static bool is_spare(const entry *which)
 {
-    return address - base <= size && length <= size - (address - base);
+    return which->served && !which->holders;
 }
 
-bool imports_export(const fr_location *location, const void *address, size_t length,
-                    fr_export *exported)
-{
-    driver_scope scope;
-    if (driver_enter(&scope, location->context) != CUDA_OK)
-        return false;
-    cuda_pointer base = 0;
-    size_t size = 0;
-    cuda_handle handle = {0};
-    cuda_result result = driver.cuMemGetAddressRange_v2(&base, &size, (uintptr_t)address);
-    if (result == CUDA_OK)
-        result = driver.cuIpcGetMemHandle(&handle, base);
-    driver_leave(&scope);
-    if (result != CUDA_OK) {
-        engine->log(UCS_LOG_LEVEL_DEBUG, "device memory at %p is staged: exporting it gives %s",
-                    address, driver_error_name(result));
-        return false;
-    }
-    *exported = (fr_export){.exporter = own_exporter_id(),
-                            .allocation = location->allocation,
-                            .base = base,
-                            .size = size};
-    memcpy(exported->handle, &handle, sizeof handle);
-    return lies_within((uintptr_t)address, length, base, size);
-}
+/* Closing */
 
-static import *import_at(fr_list *node)
+static void close_entry(import_cache *cache, entry *old)
 {
-    return fr_container_of(node, import, node);
-}
-
-static void close_import(const context_state *owner, import *old)
-{
-    if (!owner->lost)
-        driver.cuIpcCloseMemHandle(old->mapped);
+    entry *pool = old->pool;
+    mapping_close(&old->map, cache->context_lost);
     fr_list_remove(&old->node);
+    fr_list_remove(&old->chain_node);
+    cache->count--;
+    cache->unwatched_bytes -= unwatched_size(old);
     free(old);
+    if (pool)
+        imports_release(cache, pool);
 }
 
-void imports_close_idle(context_state *owner, uint64_t exporter)
+void imports_release(import_cache *cache, entry *held)
 {
-    fr_list_each_safe (at, &owner->imports) {
-        import *each = import_at(at);
-        if (!each->holders && (exporter == ANY_EXPORTER || each->exported.exporter == exporter))
-            close_import(owner, each);
+    held->used_at = fr_now_coarse();
+    if (--held->holders == 0 && held->unwanted)
+        close_entry(cache, held);
+}
+
+/* Pooled memory is never idle, so closing an idle entry closes no other. */
+void imports_forget(import_cache *cache, uint64_t exporter)
+{
+    fr_list_each_safe (at, &cache->all) {
+        entry *each = entry_at(at);
+        each->unwanted |= exporter == ANY_EXPORTER || each->exporter == exporter;
+        if (each->unwanted && !each->holders)
+            close_entry(cache, each);
     }
 }
 
-/* Closes idle imports whose addresses the exporter has reused, and the oldest beyond MOST_IDLE. */
-static void make_room(context_state *owner, const fr_export *coming)
+bool imports_sweep(import_cache *cache, const fr_sweep *sweep)
 {
-    unsigned idle = 0;
-    for (fr_list *at = owner->imports.prev, *before; at != &owner->imports; at = before) {
-        before = at->prev;
-        const fr_export *old = &import_at(at)->exported;
-        bool replaced =
-            old->exporter == coming->exporter &&
-            (old->base - coming->base < coming->size || coming->base - old->base < old->size);
-        if (!import_at(at)->holders && (replaced || ++idle >= MOST_IDLE))
-            close_import(owner, import_at(at));
+    uint64_t now = fr_now_coarse();
+    bool any_left = false;
+    fr_list_each_safe (at, &cache->all) {
+        entry *each = entry_at(at);
+        if (each->exporter != sweep->exporter)
+            continue;
+        if (each->holders || (each->region.token ? sweep->is_mapped(sweep->arg, &each->region)
+                                                 : now - each->used_at < LONGEST_IDLE))
+            any_left = true;
+        else
+            close_entry(cache, each);
+    }
+    return any_left;
+}
+
+/* These two walk the whole cache, but only before mapping something, which costs far more. */
+
+static void close_replaced(import_cache *cache, const entry *fresh, const fr_extent *coming)
+{
+    fr_list_each_safe (at, &cache->all) {
+        entry *each = entry_at(at);
+        if (!each->holders && each->exporter == fresh->exporter &&
+            mapping_is_replaced(&each->map, coming))
+            close_entry(cache, each);
     }
 }
 
-static cuda_result map(context_state *owner, import *fresh)
+static void make_room(import_cache *cache)
 {
-    cuda_handle handle;
-    memcpy(&handle, fresh->exported.handle, sizeof handle);
-    make_room(owner, &fresh->exported);
-    cuda_result result =
-        driver.cuIpcOpenMemHandle_v2(&fresh->mapped, handle, CUDA_LAZY_PEER_ACCESS);
-    if (result == CUDA_NO_MEMORY || result == CUDA_ALREADY_MAPPED) {
-        imports_close_idle(owner, ANY_EXPORTER);
-        result = driver.cuIpcOpenMemHandle_v2(&fresh->mapped, handle, CUDA_LAZY_PEER_ACCESS);
+    fr_list_each_safe (at, &cache->all) {
+        entry *each = entry_at(at);
+        bool too_many = cache->count > MOST_IMPORTS;
+        if (!too_many && cache->unwatched_bytes <= cache->most_unwatched_bytes)
+            break;
+        if (is_spare(each) && (too_many || unwatched_size(each)))
+            close_entry(cache, each);
     }
-    if (result != CUDA_OK)
-        return result;
-    cuda_pointer base;
-    size_t size;
-    result = driver.cuMemGetAddressRange_v2(&base, &size, fresh->mapped);
-    if (result == CUDA_OK)
-        fresh->size = size - (fresh->mapped - base);
-    else
-        driver.cuIpcCloseMemHandle(fresh->mapped);
-    return result;
 }
 
-static import *open_import(context_state *owner, const fr_export *exported)
+/* Whether the driver's failure may be for lack of what idle imports hold, which are then closed. */
+static bool may_retry(import_cache *cache, cuda_result result)
 {
-    import *fresh = calloc(1, sizeof *fresh);
+    if (result != CUDA_NO_MEMORY && result != CUDA_ALREADY_MAPPED)
+        return false;
+    fr_list_each_safe (at, &cache->all) {
+        if (is_spare(entry_at(at)))
+            close_entry(cache, entry_at(at));
+    }
+    return true;
+}
+
+void imports_init(import_cache *cache, int device)
+{
+    size_t capacity = 0;
+    driver.cuDeviceTotalMem_v2(&capacity, device);
+    *cache = (import_cache){.device = device, .most_unwatched_bytes = capacity / DEVICE_SHARE};
+    fr_list_init(&cache->all);
+}
+
+void imports_fini(import_cache *cache)
+{
+    imports_forget(cache, ANY_EXPORTER);
+    fr_assert(!cache->count);
+    free(cache->chains);
+    cache->chains = NULL;
+}
+
+/* Finding */
+
+static fr_list *chain_of(import_cache *cache, uint64_t exporter, uint64_t id)
+{
+    if (!cache->chains && (cache->chains = malloc(MOST_IMPORTS * sizeof *cache->chains))) {
+        for (size_t i = 0; i < MOST_IMPORTS; i++)
+            fr_list_init(&cache->chains[i]);
+    }
+    return cache->chains ? &cache->chains[fr_mix(exporter ^ fr_mix(id)) % MOST_IMPORTS] : NULL;
+}
+
+/* Holds the entry for an export or its pool, which is empty if it is new. Null without memory. */
+static entry *hold(import_cache *cache, const fr_export *exported, mapping_kind kind)
+{
+    uint64_t id = kind == MAPS_POOL ? exported->source : exported->allocation;
+    fr_list *chain = chain_of(cache, exported->exporter, id);
+    if (!chain)
+        return NULL;
+    fr_list_each (at, chain) {
+        entry *each = fr_container_of(at, entry, chain_node);
+        if (each->exporter == exported->exporter && each->map.id == id && each->map.kind == kind) {
+            fr_list_move(&cache->all, &each->node);
+            each->holders++;
+            return each;
+        }
+    }
+    entry *fresh = malloc(sizeof *fresh);
     if (!fresh)
         return NULL;
-    fresh->exported = *exported;
-    driver_scope scope;
-    cuda_result result = driver_enter(&scope, owner->context);
-    if (result == CUDA_OK) {
-        result = map(owner, fresh);
-        driver_leave(&scope);
-    }
-    if (result != CUDA_OK) {
-        engine->log(UCS_LOG_LEVEL_DIAG, "a peer's device memory is staged: importing it gives %s",
-                    driver_error_name(result));
-        free(fresh);
-        return NULL;
-    }
-    fr_list_append(&owner->imports, &fresh->node);
+    *fresh = (entry){.exporter = exported->exporter,
+                     .map = {kind, id, exported->base, kind == MAPS_POOL ? 0 : exported->size},
+                     .holders = 1};
+    fr_list_append(&cache->all, &fresh->node);
+    fr_list_append(chain, &fresh->chain_node);
+    cache->count++;
+    cache->unwatched_bytes += unwatched_size(fresh);
     return fresh;
 }
 
-static import *find_import(context_state *owner, const fr_export *exported)
+static entry *hold_for(import_cache *cache, const fr_import_wish *wish, mapping_kind kind)
 {
-    for (fr_list *at = owner->imports.prev; at != &owner->imports; at = at->prev) {
-        const fr_export *known = &import_at(at)->exported;
-        if (known->exporter == exported->exporter && known->allocation == exported->allocation)
-            return import_at(at);
+    entry *held = hold(cache, wish->exported, kind);
+    if (held && wish->region.token) {
+        cache->unwatched_bytes -= unwatched_size(held);
+        held->region = wish->region;
     }
-    return open_import(owner, exported);
+    if (held && !held->map.ready)
+        make_room(cache);
+    return held;
 }
 
-void *imports_acquire(staging_buffer *holder, const fr_export *exported, uint64_t address,
-                      size_t length)
+/* Opening */
+
+static const fr_ipc_obstacle needs_loan = {.cause = FR_IPC_NEEDS_LOAN};
+
+static fr_ipc_obstacle unless_imported(cuda_result result)
 {
-    import *found = exported->size ? find_import(holder->owner, exported) : NULL;
-    if (!found || !lies_within(address, length, found->exported.base, found->size))
-        return NULL;
-    fr_list_move(&holder->owner->imports, &found->node);
-    found->holders++;
-    holder->import = found;
-    return (void *)(found->mapped + (address - found->exported.base));
+    return (fr_ipc_obstacle){result == CUDA_OK ? FR_IPC_POSSIBLE : FR_IPC_IMPORT_FAILED, result};
 }
 
-void imports_release(staging_buffer *holder)
+static fr_ipc_obstacle open_plain(import_cache *cache, entry *fresh, const fr_export *exported)
 {
-    if (holder->import)
-        holder->import->holders--;
-    holder->import = NULL;
+    close_replaced(cache, fresh, &(fr_extent){.address = exported->base, .size = exported->size});
+    cuda_result result = mapping_open_plain(&fresh->map, exported->handle);
+    if (!fresh->map.pointer && may_retry(cache, result))
+        result = mapping_open_plain(&fresh->map, exported->handle);
+    return unless_imported(result);
+}
+
+static cuda_result extend(import_cache *cache, entry *growing, const fr_extent *lent)
+{
+    close_replaced(cache, growing, lent);
+    cuda_result result = mapping_extend(&growing->map, lent, cache->device);
+    return may_retry(cache, result) ? mapping_extend(&growing->map, lent, cache->device) : result;
+}
+
+/* If a fabric handle is refused, the exporter may still have a descriptor to lend. */
+static fr_ipc_obstacle open_extents(import_cache *cache, entry *fresh, const fr_export *exported)
+{
+    if (exported->form != FORM_FABRIC || fresh->map.count)
+        return needs_loan;
+    fr_extent only = {exported->base, exported->size, exported->source, .fd = -1};
+    memcpy(only.handle, exported->handle, sizeof only.handle);
+    cuda_result result = extend(cache, fresh, &only);
+    return fresh->map.count ? unless_imported(result) : needs_loan;
+}
+
+/* The manual has importers free pooled memory before its exporter does, so it is not kept. */
+static fr_ipc_obstacle open_pooled(import_cache *cache, entry *fresh, const fr_import_wish *wish)
+{
+    fresh->unwanted = true;
+    fresh->pool = hold_for(cache, wish, MAPS_POOL);
+    if (!fresh->pool)
+        return unless_imported(CUDA_NO_MEMORY);
+    if (!fresh->pool->map.ready)
+        return needs_loan;
+    fresh->pool->served = true;
+    return unless_imported(
+        mapping_open_pooled(&fresh->map, &fresh->pool->map, wish->exported->handle, cache->device));
+}
+
+static mapping_kind kind_of(const fr_export *exported)
+{
+    return exported->form == FORM_PLAIN    ? MAPS_PLAIN
+           : exported->form == FORM_POOLED ? MAPS_POOLED
+                                           : MAPS_EXTENTS;
+}
+
+fr_ipc_obstacle imports_acquire(import_cache *cache, const fr_import_wish *wish, fr_import *import)
+{
+    entry *held = hold_for(cache, wish, kind_of(wish->exported));
+    if (!held)
+        return unless_imported(CUDA_NO_MEMORY);
+    const mapping *map = &held->map;
+    fr_ipc_obstacle obstacle = {0};
+    if (!map->ready)
+        obstacle = map->kind == MAPS_PLAIN     ? open_plain(cache, held, wish->exported)
+                   : map->kind == MAPS_EXTENTS ? open_extents(cache, held, wish->exported)
+                                               : open_pooled(cache, held, wish);
+    if (!obstacle.cause &&
+        (!map->ready || !lies_within(wish->address, wish->length, map->base, map->usable)))
+        obstacle = unless_imported(CUDA_INVALID_VALUE);
+    if (!obstacle.cause) {
+        held->served = true;
+        import->entry = held;
+        import->pointer = (void *)(map->pointer + (wish->address - map->base));
+        return obstacle;
+    }
+    import->missing_from = map->base + map->usable;
+    held->unwanted |= obstacle.cause != FR_IPC_NEEDS_LOAN;
+    imports_release(cache, held);
+    return obstacle;
+}
+
+/*
+ * Another worker's parcel may have brought the same extents first. Or those before them may have
+ * been swept away while this one was awaited, and will be asked for again.
+ */
+static cuda_result unpack(import_cache *cache, entry *growing, const fr_parcel *parcel)
+{
+    mapping *map = &growing->map;
+    cuda_result result = CUDA_OK;
+    for (const fr_extent *lent = parcel->extents;
+         lent < parcel->extents + parcel->count && !map->ready && result == CUDA_OK; lent++) {
+        if (map->kind == MAPS_POOL)
+            result = lent->id == map->id ? mapping_open_pool(map, lent) : CUDA_INVALID_VALUE;
+        else if (lent->address <= map->base + map->usable &&
+                 !lies_within(lent->address, lent->size, map->base, map->usable))
+            result = extend(cache, growing, lent);
+    }
+    return result;
+}
+
+fr_ipc_obstacle imports_accept(import_cache *cache, const fr_export *exported,
+                               const fr_parcel *parcel)
+{
+    entry *held = hold(cache, exported, exported->form == FORM_POOLED ? MAPS_POOL : MAPS_EXTENTS);
+    if (!held)
+        return unless_imported(CUDA_NO_MEMORY);
+    cuda_result result = unpack(cache, held, parcel);
+    held->unwanted = result != CUDA_OK;
+    imports_release(cache, held);
+    return unless_imported(result);
 }

@@ -1,7 +1,8 @@
 /* The module's table, its lock, and memory for ucp_mem_map(). */
 #include <pthread.h>
 
-#include "imports.h"
+#include "contexts.h"
+#include "exports.h"
 
 FERRULE_MODULE_STAMP(FR_CUDA_INTERFACE);
 
@@ -92,7 +93,6 @@ static void give(fr_staging *buffer)
 {
     staging_finish(buffer_of(buffer), true);
     pthread_mutex_lock(&lock);
-    imports_release(buffer_of(buffer));
     staging_give(buffer_of(buffer));
     pthread_mutex_unlock(&lock);
 }
@@ -147,28 +147,125 @@ static void release(const fr_location *location, void *address)
     driver_leave(&scope);
 }
 
-/* Only memory from cuMemAlloc() has such a handle. A region may have outlived its allocation. */
-static bool export_range(const fr_location *location, const void *address, size_t length,
-                         fr_export *exported)
+/* Sharing */
+
+static cuda_result enter_quietly(const fr_location *location, driver_scope *scope)
 {
-    return location->type == UCS_MEMORY_TYPE_CUDA && location->context &&
-           driver_allocation_at(address) == location->allocation &&
-           imports_export(location, address, length, exported);
+    return driver_enter(scope, context_for(location));
 }
 
-static void *import_range(fr_staging *buffer, const fr_export *exported, uint64_t address,
-                          size_t length)
+static void export_range(const fr_location *location, const void *address, size_t length,
+                         fr_export *exported)
 {
+    driver_scope scope;
+    cuda_result result = enter_quietly(location, &scope);
+    if (result != CUDA_OK) {
+        *exported = (fr_export){.obstacle = {FR_IPC_EXPORT_FAILED, result}};
+        return;
+    }
+    exports_describe(location, address, length, exported);
+    driver_leave(&scope);
+}
+
+static void lend(const fr_location *location, const void *address, size_t length, fr_parcel *parcel)
+{
+    driver_scope scope;
+    cuda_result result = enter_quietly(location, &scope);
+    if (result != CUDA_OK) {
+        parcel->obstacle = (fr_ipc_obstacle){FR_IPC_EXPORT_FAILED, result};
+        return;
+    }
+    exports_lend(address, length, parcel);
+    driver_leave(&scope);
+}
+
+/* Takes the lock and enters the queue's context. If it cannot, the driver's next call says so. */
+typedef struct {
+    driver_scope scope;
+    bool entered;
+} cache_visit;
+
+static import_cache *open_cache(fr_staging *buffer, cache_visit *visit)
+{
+    context_state *owner = buffer_of(buffer)->owner;
     pthread_mutex_lock(&lock);
-    void *mapped = imports_acquire(buffer_of(buffer), exported, address, length);
+    visit->entered = !owner->lost && driver_enter(&visit->scope, owner->context) == CUDA_OK;
+    return &owner->imports;
+}
+
+static void close_cache(cache_visit *visit)
+{
+    if (visit->entered)
+        driver_leave(&visit->scope);
     pthread_mutex_unlock(&lock);
-    return mapped;
+}
+
+/* The driver does not let a process import its own memory, and there is no need to. */
+static fr_ipc_obstacle import_range(fr_staging *buffer, const fr_import_wish *wish,
+                                    fr_import *import)
+{
+    *import = (fr_import){0};
+    if (wish->exported->exporter == exports_own_id()) {
+        import->pointer =
+            driver_allocation_at((void *)wish->address) ? (void *)wish->address : NULL;
+        return (fr_ipc_obstacle){.cause = import->pointer ? FR_IPC_POSSIBLE : FR_IPC_REPLACED};
+    }
+    if (wish->exported->obstacle.cause)
+        return wish->exported->obstacle;
+    cache_visit visit;
+    fr_ipc_obstacle obstacle = imports_acquire(open_cache(buffer, &visit), wish, import);
+    close_cache(&visit);
+    return obstacle;
+}
+
+static void release_import(fr_staging *buffer, fr_import *import)
+{
+    if (!import->entry)
+        return;
+    cache_visit visit;
+    imports_release(open_cache(buffer, &visit), import->entry);
+    close_cache(&visit);
+    import->entry = NULL;
+}
+
+static fr_ipc_obstacle accept_parcel(fr_staging *buffer, const fr_export *exported,
+                                     const fr_parcel *parcel)
+{
+    cache_visit visit;
+    fr_ipc_obstacle obstacle = imports_accept(open_cache(buffer, &visit), exported, parcel);
+    close_cache(&visit);
+    return obstacle;
+}
+
+typedef struct {
+    const fr_sweep *sweep;
+    bool any_left;
+} sweep_state;
+
+static void sweep_context(context_state *each, void *arg)
+{
+    sweep_state *state = arg;
+    state->any_left |= imports_sweep(&each->imports, state->sweep);
+}
+
+static bool sweep(const fr_sweep *wish)
+{
+    sweep_state state = {wish, false};
+    pthread_mutex_lock(&lock);
+    contexts_each(sweep_context, &state);
+    pthread_mutex_unlock(&lock);
+    return state.any_left;
+}
+
+static void forget_in_context(context_state *each, void *exporter)
+{
+    imports_forget(&each->imports, *(uint64_t *)exporter);
 }
 
 static void forget(uint64_t exporter)
 {
     pthread_mutex_lock(&lock);
-    contexts_each(imports_close_idle, exporter);
+    contexts_each(forget_in_context, &exporter);
     pthread_mutex_unlock(&lock);
 }
 
@@ -188,7 +285,11 @@ const void *ferrule_module_entry(const ferrule_host_t *host)
         .allocate = allocate,
         .release = release,
         .export_range = export_range,
+        .lend = lend,
         .import_range = import_range,
+        .release_import = release_import,
+        .accept_parcel = accept_parcel,
+        .sweep = sweep,
         .forget = forget,
     };
     if (!engine)

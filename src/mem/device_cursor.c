@@ -100,6 +100,10 @@ static void start_copies(fr_cursor *cursor, fr_staging *buffer, size_t length)
 void fr_device_cursor_release(fr_cursor *cursor)
 {
     fr_device_pipe *pipe = cursor->pipe;
+    if (pipe->import.entry) {
+        pipe->ops->finish(pipe->staging[0], true);
+        pipe->ops->release_import(pipe->staging[0], &pipe->import);
+    }
     for (int which = 0; which < 2; which++) {
         if (pipe->staging[which])
             pipe->ops->give(pipe->staging[which]);
@@ -193,22 +197,24 @@ void fr_device_cursor_close(fr_cursor *cursor)
 
 /* Copies straight between devices */
 
-ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, const fr_export *exported,
-                                         uint64_t address, size_t length, bool is_get)
+fr_ipc_obstacle fr_device_cursor_import(fr_cursor *cursor, const fr_import_wish *wish)
 {
     fr_device_pipe *pipe = cursor->pipe;
-    void *there = (void *)address;
+    fr_ipc_obstacle obstacle = {.cause = FR_IPC_IMPORT_FAILED};
+    if (have_staging(cursor, 0))
+        obstacle = fr_memory_import(&pipe->location, pipe->staging[0], wish, &pipe->import);
+    if (obstacle.cause)
+        fr_device_cursor_release(cursor);
+    return obstacle;
+}
+
+ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, void *there, size_t length, bool is_get)
+{
+    fr_device_pipe *pipe = cursor->pipe;
     if (!have_staging(cursor, 0))
-        return exported ? UCS_ERR_UNREACHABLE : cursor->status;
-    if (exported)
-        there = exported->type == pipe->location.device->kind->type
-                    ? pipe->ops->import_range(pipe->staging[0], exported, address, length)
-                    : NULL;
-    if (there)
-        return pipe->ops->copy(pipe->staging[0], is_get ? cursor->base : there,
-                               is_get ? there : cursor->base, length);
-    fr_device_cursor_release(cursor);
-    return UCS_ERR_UNREACHABLE;
+        return cursor->status;
+    return pipe->ops->copy(pipe->staging[0], is_get ? cursor->base : there,
+                           is_get ? there : cursor->base, length);
 }
 
 ucs_status_t fr_device_cursor_finish_copy(fr_cursor *cursor, bool wait)

@@ -26,6 +26,7 @@ typedef struct fr_device_pipe {
     size_t taken; /* of the first, by a sender */
     bool receiving;
     fr_export exported; /* in a rendezvous: the sender's allocation */
+    fr_import import;   /* which goes with the first staging buffer */
 } fr_device_pipe;
 
 /* Makes a cursor that was just opened reach its data by the device's copies, if it has to. */
@@ -47,16 +48,16 @@ void fr_device_cursor_write(fr_cursor *cursor, const void *data, size_t length);
 void *fr_device_cursor_window(fr_cursor *cursor, size_t *length);
 void fr_device_cursor_close(fr_cursor *cursor);
 
-/* Waits for the copies under way, and gives the host buffers back. */
+/* Waits for the copies under way, and gives back the host buffers and any import. */
 void fr_device_cursor_release(fr_cursor *cursor);
 
-/*
- * Starts a copy between an untouched cursor in one piece and other device memory, with no staging.
- * `address` is in the process that `exported` it, or in this one if that is null. Gives
- * UCS_ERR_UNREACHABLE if the export cannot be mapped.
- */
-ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, const fr_export *exported,
-                                         uint64_t address, size_t length, bool is_get);
+/* Copies between an untouched cursor in one piece and other device memory, with no staging */
+
+/* Maps a peer's memory, at `pipe->import`, until the cursor is released. */
+fr_ipc_obstacle fr_device_cursor_import(fr_cursor *cursor, const fr_import_wish *wish);
+
+ucs_status_t fr_device_cursor_start_copy(fr_cursor *cursor, void *there, size_t length,
+                                         bool is_get);
 ucs_status_t fr_device_cursor_finish_copy(fr_cursor *cursor, bool wait);
 
 #endif

@@ -243,9 +243,19 @@ ucs_status_t fr_memory_copy(const fr_location *location, void *to, const void *f
 bool fr_memory_export(const fr_location *location, const void *address, size_t length,
                       fr_export *exported)
 {
-    if (!fr_memory_may_share(location) ||
-        !location->device->ops->export_range(location, address, length, exported))
+    if (!fr_memory_may_share(location)) {
+        *exported = (fr_export){.obstacle = {.cause = FR_IPC_TURNED_OFF}};
         return false;
-    exported->type = location->type;
+    }
+    location->device->ops->export_range(location, address, length, exported);
+    exported->type = location->device->kind->type;
     return true;
+}
+
+fr_ipc_obstacle fr_memory_import(const fr_location *location, fr_staging *staging,
+                                 const fr_import_wish *wish, fr_import *import)
+{
+    if (wish->exported->type != location->device->kind->type)
+        return (fr_ipc_obstacle){.cause = FR_IPC_IMPORT_FAILED};
+    return location->device->ops->import_range(staging, wish, import);
 }

@@ -14,6 +14,8 @@
 #include <ucs/memory/memory_type.h>
 #include <ucs/type/status.h>
 
+#include "mem/export.h"
+
 /* Where a buffer is, as its driver reports it. All zeros is ordinary host memory. */
 typedef struct {
     ucs_memory_type_t type;   /* unknown if the driver has failed... */
@@ -39,14 +41,30 @@ typedef struct {
     unsigned saved;
 } fr_device_scope;
 
-/* How another process on this host can map an allocation. It is part of the wire format. */
+/* A peer's region, in terms that the module only keeps and hands back. Zeros name none. */
 typedef struct {
-    uint8_t handle[64];
-    uint64_t exporter; /* names the process */
-    uint64_t allocation;
-    uint64_t base, size; /* in the exporter; a size of zero means that nothing is exported */
-    uint64_t type;       /* a ucs_memory_type_t, which the engine sets and checks */
-} fr_export;
+    uint64_t gate, id, token;
+} fr_region_name;
+
+/* A range of a peer's memory, to be mapped here. */
+typedef struct {
+    const fr_export *exported;
+    uint64_t address;
+    size_t length;
+    fr_region_name region; /* if the export came in a key */
+} fr_import_wish;
+
+typedef struct {
+    void *pointer;
+    struct fr_import_entry *entry; /* null if the exporter is this very process */
+    uint64_t missing_from;         /* with FR_IPC_NEEDS_LOAN: where the next parcel must start */
+} fr_import;
+
+typedef struct {
+    uint64_t exporter;
+    bool (*is_mapped)(void *arg, const fr_region_name *region); /* must not call the module */
+    void *arg;
+} fr_sweep;
 
 typedef struct {
     /*
@@ -66,7 +84,7 @@ typedef struct {
     ucs_status_t (*enter)(const fr_location *location, fr_device_scope *scope);
     void (*leave)(fr_device_scope *scope);
 
-    /* Null on failure. Giving a buffer back waits for its copies, and releases its import. */
+    /* Null on failure. Giving a buffer back waits for its copies. */
     fr_staging *(*take)(const fr_location *location);
     void (*give)(fr_staging *staging);
 
@@ -83,13 +101,29 @@ typedef struct {
     ucs_status_t (*allocate)(size_t length, bool managed, void **address_p);
     void (*release)(const fr_location *location, void *address);
 
-    /* Both fail quietly, since staging still works. An import lasts until `give`. */
-    bool (*export_range)(const fr_location *location, const void *address, size_t length,
-                         fr_export *exported);
-    void *(*import_range)(fr_staging *staging, const fr_export *exported, uint64_t address,
-                          size_t length);
+    /* Sharing with other processes. These log nothing, since staging still works. */
 
-    /* Unmaps what is cached of a process's memory, so that the device can reuse it. */
+    void (*export_range)(const fr_location *location, const void *address, size_t length,
+                         fr_export *exported);
+
+    /* Fills an empty parcel with the first extents of a range. The caller closes them. */
+    void (*lend)(const fr_location *location, const void *address, size_t length,
+                 fr_parcel *parcel);
+
+    /* An import is for one queue's copies. Release it after them, and before giving that back. */
+    fr_ipc_obstacle (*import_range)(fr_staging *staging, const fr_import_wish *wish,
+                                    fr_import *import);
+    void (*release_import)(fr_staging *staging, fr_import *import);
+
+    /* Maps what a parcel has brought of an export. The caller closes its descriptors. */
+    fr_ipc_obstacle (*accept_parcel)(fr_staging *staging, const fr_export *exported,
+                                     const fr_parcel *parcel);
+
+    /*
+     * What is cached of a process's memory keeps the device from reusing it. The first unmaps what
+     * no longer seems to be needed, and says whether any is left. The second unmaps it all.
+     */
+    bool (*sweep)(const fr_sweep *sweep);
     void (*forget)(uint64_t exporter);
 } fr_memory_ops;
 

@@ -41,7 +41,7 @@ typedef struct {
     uint64_t check;
 } fr_packed_export;
 
-static_assert(sizeof(fr_packed_rkey) == 88 && sizeof(fr_packed_export) == 112, "wire format");
+static_assert(sizeof(fr_packed_rkey) == 88 && sizeof(fr_packed_export) == 120, "wire format");
 
 static inline uint32_t fr_packed_rkey_check(const fr_packed_rkey *packed)
 {

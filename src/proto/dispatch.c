@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "proto/atomic.h"
+#include "proto/ipc.h"
 #include "proto/stream.h"
 #include "proto/tag.h"
 #include "worker/pairing.h"
@@ -39,6 +40,7 @@ static const struct {
     [FR_FRAME_DATA] = {fr_channel_on_data, sizeof(fr_wire_id), true},
     [FR_FRAME_FIN] = {fr_channel_on_fin, sizeof(fr_wire_id), false},
     [FR_FRAME_CREDIT] = {fr_credit_on_credit, sizeof(fr_wire_credit), false},
+    [FR_FRAME_LOAN] = {fr_loan_on_loan, sizeof(fr_wire_loan), false},
     [FR_FRAME_CTS] = {fr_rendezvous_on_cts, sizeof(fr_wire_cts), false},
     [FR_FRAME_EXPORT] = {fr_rendezvous_on_export, sizeof(fr_wire_export), true},
     [FR_FRAME_GRANT] = {fr_rma_on_grant, sizeof(fr_wire_grant), false},
@@ -171,6 +173,7 @@ static void channel_connected(fr_channel *channel)
 static void channel_ended(fr_channel *channel, bool lossy, bool reported)
 {
     fr_list_detach(&fr_channel_state_of(channel)->backlog.node);
+    fr_ipc_channel_ended(channel);
     fr_ep_channel_ended(channel, lossy, reported);
 }
 

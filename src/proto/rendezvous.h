@@ -50,7 +50,8 @@ typedef enum {
     FR_CTS_PIECES,
     FR_CTS_PUT,
     FR_CTS_EXPORT,
-    FR_CTS_CONFIRM, /* that the exported buffer was still there when the copy ended */
+    FR_CTS_CONFIRM,         /* that the exported buffer was still there when the copy ended */
+    FR_CTS_DATA_FOR_VECTOR, /* on a device: only that keeps it from asking for an export */
 } fr_cts_kind;
 
 typedef struct {
@@ -83,12 +84,18 @@ static inline fr_rendezvous *fr_rendezvous_of(const fr_request *request)
     return FR_REQUEST_STATE(fr_rendezvous, request);
 }
 
-/* Whether this end's buffer is on a device, and could be copied to or from the peer's. */
+/* Whether this end's buffer is on a device, and the peer is one that devices may copy with. */
+static inline bool fr_rendezvous_wants_export(const fr_channel *channel, const fr_request *request)
+{
+    const fr_cursor *data = &request->data;
+    return data->layout == FR_DEVICE && !data->offset && channel->link->caps.local &&
+           fr_memory_may_share(&data->pipe->location);
+}
+
+/* The same, if the buffer also lies in one piece. */
 static inline bool fr_rendezvous_may_export(const fr_channel *channel, const fr_request *request)
 {
-    const fr_location *device = fr_cursor_device(&request->data);
-    return device && !request->data.offset && channel->link->caps.local &&
-           fr_memory_may_share(device);
+    return fr_rendezvous_wants_export(channel, request) && fr_cursor_device(&request->data);
 }
 
 /* The sender: rendezvous_send.c. For `quickly`, see fr_channel_rendezvous_from(). */

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "channel/credit.h"
+#include "proto/ipc.h"
 #include "proto/state.h"
 
 /* Asking the sender */
@@ -26,6 +27,8 @@ void fr_rendezvous_ask_for_data(fr_channel *channel, fr_request *request)
         send_cts(channel, request, FR_CTS_PUT, grant, FR_SEND_NOW);
     else if (fr_rendezvous_may_export(channel, request))
         send_cts(channel, request, FR_CTS_EXPORT, grant, FR_SEND_SOON);
+    else if (fr_rendezvous_wants_export(channel, request))
+        send_cts(channel, request, FR_CTS_DATA_FOR_VECTOR, grant, FR_SEND_SOON);
     else
         send_cts(channel, request, FR_CTS_DATA, grant, FR_SEND_SOON);
 }
@@ -65,7 +68,9 @@ static fr_step get(fr_request *request)
     fr_channel *channel = request->channel;
     fr_rendezvous *state = fr_rendezvous_of(request);
     fr_transfer_result result =
-        fr_channel_transfer(request, request->info.length, &state->grant, true, NULL);
+        state->grant.exported
+            ? fr_ipc_get_message(request, &state->grant, state->peer_id)
+            : fr_channel_transfer(request, request->info.length, &state->grant, true, NULL);
     if (result == FR_TRANSFER_AGAIN || result == FR_TRANSFER_WAITING)
         return result == FR_TRANSFER_AGAIN ? FR_STEP_WORKED : FR_STEP_WAITING;
 

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "mem/obstacle.h"
 #include "proto/pipeline.h"
 
 /* Bounded so that other frames get a turn between them. */
@@ -111,14 +112,16 @@ static fr_step put_chunks(fr_request *request)
     return FR_STEP_FINISHED;
 }
 
-/* Within one process there is no handle, and the address is enough. */
+/* Within one process the address is enough, whatever keeps the memory from others. */
 static bool send_export(fr_channel *channel, fr_request *request)
 {
     fr_cursor *data = &request->data;
     fr_export *exported = &data->pipe->exported;
-    if (channel->link->caps.peer_pid != getpid() &&
-        !fr_memory_export(fr_cursor_device(data), data->base, data->length, exported))
+    fr_memory_export(fr_cursor_device(data), data->base, data->length, exported);
+    if (exported->obstacle.cause && channel->link->caps.peer_pid != getpid()) {
+        fr_ipc_obstacle_report(exported->obstacle);
         return false;
+    }
     fr_wire_export head = {
         {.type = FR_FRAME_EXPORT}, fr_rendezvous_of(request)->peer_id, (uintptr_t)data->base};
     fr_request_set_frame(request, &head, sizeof head, exported, sizeof *exported);
@@ -159,6 +162,9 @@ fr_verdict fr_rendezvous_on_cts(fr_channel *channel, const fr_arrival *frame)
         put(request) == FR_TRANSFER_STARTED)
         return FR_TAKEN;
     bool may_export = fr_rendezvous_may_export(channel, request);
+    if ((kind == FR_CTS_DATA_FOR_VECTOR || (kind == FR_CTS_EXPORT && !may_export)) &&
+        fr_rendezvous_wants_export(channel, request) && !channel->link->caps.loopback)
+        fr_ipc_obstacle_report((fr_ipc_obstacle){.cause = FR_IPC_SCATTERED});
     if (kind == FR_CTS_CONFIRM && may_export)
         confirm(request);
     else if (kind != FR_CTS_EXPORT || !may_export || !send_export(channel, request))

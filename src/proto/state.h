@@ -29,6 +29,7 @@ typedef struct {
     fr_backlog backlog;
     fr_pipeline pipeline;
     fr_batch batch;
+    struct fr_ipc *ipc;
     char unreported_peer[FR_PEER_NAME_SIZE]; /* see fr_peer_loss_report_late() */
 } fr_channel_state;
 

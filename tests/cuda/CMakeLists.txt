@@ -1,5 +1,5 @@
 # The tests use the machine's CUDA driver if it has a device, and otherwise this stand-in.
-add_library(fake_cuda SHARED fake_contexts.c fake_memory.c fake_streams.c)
+add_library(fake_cuda SHARED fake_contexts.c fake_mapped.c fake_memory.c fake_streams.c)
 target_include_directories(fake_cuda PRIVATE ${PROJECT_SOURCE_DIR}/include ${PROJECT_SOURCE_DIR}/src
                                              ${PROJECT_SOURCE_DIR}/modules)
 target_compile_options(fake_cuda PRIVATE -fno-strict-aliasing)
@@ -28,7 +28,9 @@ set(variants self shm shm-copy tcp tcp6 ${fabric_variants})
 add_cuda_program(messages ${variants})
 add_cuda_program(remote ${variants})
 add_cuda_program(endings ${variants})
+add_cuda_program(unused ${variants})
 add_cuda_program(sharing shm shm-copy tcp)
+add_cuda_program(mapped shm shm-copy tcp)
 add_cuda_program(detection self)
 target_sources(cuda_detection PRIVATE ${PROJECT_SOURCE_DIR}/src/base/loads.c)
 

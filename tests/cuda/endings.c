@@ -21,6 +21,7 @@ static void interrupt(role *me, int survivor, bool killed)
     } else {
         hear_value(me, RECEIVER);
     }
+    ALLOW_STAGING(BECAUSE_POOL);
     idle_barrier(me);
     if (me->rank != survivor && killed)
         kill_role(me->rank);
@@ -62,6 +63,7 @@ TEST(forced_close_halfway, FRAGILE)
     ucs_status_ptr_t request = start_vast(me, memory);
     if (me->rank == SENDER) {
         progress_until(me, fake->pending_copies);
+        ALLOW_STAGING(BECAUSE_POOL);
         close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
         check_status(finish(me, request), UCS_ERR_CANCELED);
     } else {
@@ -200,6 +202,7 @@ TEST(cleanup_gives_everything_back, FAKE_CUDA, .apart = true)
 {
     pass_message(me, DEVICE, DEVICE, LARGE);
     pass_message(me, POOL, POOL, LARGE);
+    ALLOW_STAGING(BECAUSE_POOL);
     check(fake->streams > 0 && fake->pinned_bytes > 0);
     barrier(me);
     shut_down(me);

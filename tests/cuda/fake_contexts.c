@@ -45,16 +45,16 @@ cuda_result cuInit(unsigned flags)
     lock_driver();
     fake_cuda.started |= !flags;
     unlock_driver(NULL);
-    return flags ? INVALID_VALUE : CUDA_OK;
+    return flags ? CUDA_INVALID_VALUE : CUDA_OK;
 }
 
 cuda_result cuGetErrorName(cuda_result result, const char **name)
 {
-    *name = result == CUDA_NO_MEMORY    ? "CUDA_ERROR_OUT_OF_MEMORY"
-            : result == INVALID_VALUE   ? "CUDA_ERROR_INVALID_VALUE"
-            : result == ILLEGAL_ADDRESS ? "CUDA_ERROR_ILLEGAL_ADDRESS"
-                                        : NULL;
-    return *name ? CUDA_OK : INVALID_VALUE;
+    *name = result == CUDA_NO_MEMORY       ? "CUDA_ERROR_OUT_OF_MEMORY"
+            : result == CUDA_INVALID_VALUE ? "CUDA_ERROR_INVALID_VALUE"
+            : result == ILLEGAL_ADDRESS    ? "CUDA_ERROR_ILLEGAL_ADDRESS"
+                                           : NULL;
+    return *name ? CUDA_OK : CUDA_INVALID_VALUE;
 }
 
 cuda_result cuDeviceGetCount(int *count)
@@ -71,6 +71,13 @@ cuda_result cuDeviceGet(int *device, int ordinal)
     return ordinal >= 0 && ordinal < DEVICES ? CUDA_OK : INVALID_DEVICE;
 }
 
+cuda_result cuDeviceTotalMem_v2(size_t *size, int device)
+{
+    ENTER();
+    *size = DEVICE_CAPACITY;
+    return device >= 0 && device < DEVICES ? CUDA_OK : INVALID_DEVICE;
+}
+
 cuda_result cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
 {
     ENTER();
@@ -84,6 +91,7 @@ cuda_result cuDevicePrimaryCtxRetain(cuda_context *context, int device)
     ENTER();
     *context = &primaries[device];
     primaries[device].retained++;
+    fake_cuda.contexts_started += !primaries[device].active;
     primaries[device].active = true;
     return CUDA_OK;
 }
@@ -138,7 +146,7 @@ cuda_result cuCtxSetFlags(unsigned flags)
 {
     ENTER_IN_CONTEXT();
     if (flags & CUDA_CONTEXT_MAP_HOST)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     current_context()->flags = flags;
     return CUDA_OK;
 }

@@ -12,33 +12,10 @@
 
 #include "fake_inside.h"
 
-#define DEVICE_CAPACITY (4096 * FR_MIB)
-
-typedef enum {
-    PLAIN,
-    POOLED,
-    MANAGED,
-    IMPORTED,
-    HOST_ALLOCATED,
-    HOST_REGISTERED,
-} origin;
-
-typedef struct {
-    fr_list node;
-    origin origin;
-    char *address, *bytes;
-    size_t size;
-    int fd;
-    uint64_t id;
-    cuda_context context;
-    bool ordered;
-} allocation;
-
 typedef struct {
     pid_t pid;
     int fd;
     ino_t inode;
-    size_t size;
 } handle_content;
 
 static fr_list allocations = {&allocations, &allocations};
@@ -53,7 +30,7 @@ static bool on_host(const allocation *memory)
     return memory->origin >= HOST_ALLOCATED;
 }
 
-static allocation *find(cuda_pointer address)
+allocation *find_allocation(cuda_pointer address)
 {
     fr_list_each (at, &allocations) {
         allocation *each = fr_container_of(at, allocation, node);
@@ -65,36 +42,62 @@ static allocation *find(cuda_pointer address)
 
 reach resolve(cuda_pointer address, size_t length, char **bytes)
 {
-    const allocation *memory = find(address);
+    const allocation *memory = find_allocation(address);
     *bytes = (char *)address;
     if (!memory)
         return PAGEABLE;
-    size_t offset = address - (uintptr_t)memory->address;
-    *bytes = memory->bytes + offset;
-    return length > memory->size - offset ? OUT_OF_BOUNDS : on_host(memory) ? PINNED : ON_DEVICE;
+    *bytes = memory->bytes + (address - (uintptr_t)memory->address);
+    for (;;) { /* only mappings can be run together */
+        cuda_pointer end = (uintptr_t)memory->address + memory->size;
+        if (!(access_to(memory) & 1U << current_context()->device))
+            return OUT_OF_BOUNDS;
+        if (length <= end - address)
+            return on_host(memory) ? PINNED : ON_DEVICE;
+        const allocation *next = memory->origin == MAPPED ? find_allocation(end) : NULL;
+        if (!next || next->origin != MAPPED || next->bytes != memory->bytes + memory->size)
+            return OUT_OF_BOUNDS;
+        memory = next;
+    }
 }
 
-static void add(allocation fresh)
+uint64_t next_id(void)
+{
+    return ++last_id;
+}
+
+void add_allocation(allocation fresh)
 {
     allocation *kept = malloc(sizeof *kept);
     if (!kept || fresh.address == MAP_FAILED || fresh.bytes == MAP_FAILED)
         misuse("more memory was asked for than the test machine has");
     *kept = fresh;
-    kept->id = ++last_id;
-    kept->context = current_context();
+    kept->id = next_id();
+    if (!fresh.backing) {
+        kept->context = current_context();
+        kept->device = kept->context->device;
+    }
     fr_list_append(&allocations, &kept->node);
-    fake_cuda.imports += fresh.origin == IMPORTED;
-    fake_cuda.allocations += fresh.origin != IMPORTED && fresh.origin != HOST_REGISTERED;
+    fake_cuda.imports += fresh.imported;
+    fake_cuda.imports_opened += fresh.imported;
+    fake_cuda.allocations += !fresh.imported && fresh.origin != HOST_REGISTERED;
     fake_cuda.pinned_bytes += on_host(kept) ? fresh.size : 0;
 }
 
-static ino_t inode_of(int fd)
+int create_memfd(size_t size)
+{
+    int fd = memfd_create("device", MFD_CLOEXEC);
+    if (fd < 0 || ftruncate(fd, (off_t)size) != 0)
+        misuse("more allocations were made than the test machine allows descriptors");
+    return fd;
+}
+
+ino_t inode_of(int fd)
 {
     struct stat file;
     return fstat(fd, &file) == 0 ? file.st_ino : 0;
 }
 
-static cuda_pointer map_twice(origin kind, int fd, size_t size)
+static cuda_pointer map_twice(origin kind, bool imported, int fd, size_t size)
 {
     int access = kind == MANAGED ? PROT_READ | PROT_WRITE : PROT_NONE;
     char *wanted = size == vacancy_size ? vacancy : NULL;
@@ -102,27 +105,29 @@ static cuda_pointer map_twice(origin kind, int fd, size_t size)
     if (wanted)
         vacancy_size = 0;
     char *bytes = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (kind != PLAIN) /* only that is ever exported */
+    bool exportable = kind == PLAIN && !imported;
+    if (!exportable)
         close(fd);
-    add((allocation){.origin = kind,
-                     .address = address,
-                     .bytes = bytes,
-                     .size = size,
-                     .fd = kind == PLAIN ? fd : -1});
+    add_allocation((allocation){.origin = kind,
+                                .address = address,
+                                .bytes = bytes,
+                                .size = size,
+                                .fd = exportable ? fd : -1,
+                                .imported = imported});
     return (uintptr_t)address;
 }
 
-static void destroy(allocation *memory)
+void destroy_allocation(allocation *memory)
 {
     if (is_being_copied((uintptr_t)memory->address, memory->size))
         misuse("memory was given back during a copy");
     fr_list_remove(&memory->node);
-    fake_cuda.imports -= memory->origin == IMPORTED;
-    fake_cuda.allocations -= memory->origin != IMPORTED && memory->origin != HOST_REGISTERED;
+    fake_cuda.imports -= memory->imported;
+    fake_cuda.allocations -= !memory->imported && memory->origin != HOST_REGISTERED;
     fake_cuda.pinned_bytes -= on_host(memory) ? memory->size : 0;
     if (memory->origin == HOST_ALLOCATED)
         free(memory->address);
-    if (!on_host(memory)) {
+    if (!on_host(memory) && memory->origin != MAPPED) {
         if (vacancy_size)
             munmap(vacancy, vacancy_size);
         munmap(memory->bytes, memory->size);
@@ -130,8 +135,10 @@ static void destroy(allocation *memory)
         vacancy = mmap(memory->address, memory->size, PROT_NONE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
     }
-    if (memory->origin == PLAIN)
+    if (memory->origin == PLAIN && !memory->imported)
         close(memory->fd);
+    if (memory->backing)
+        drop_physical(memory->backing);
     free(memory);
 }
 
@@ -139,7 +146,7 @@ void destroy_memory_of(cuda_context context)
 {
     fr_list_each_safe (at, &allocations) {
         if (fr_container_of(at, allocation, node)->context == context)
-            destroy(fr_container_of(at, allocation, node));
+            destroy_allocation(fr_container_of(at, allocation, node));
     }
 }
 
@@ -147,22 +154,19 @@ static cuda_result allocate(origin kind, cuda_pointer *address, size_t size)
 {
     ENTER_IN_CONTEXT();
     if (!size || size > DEVICE_CAPACITY)
-        return size ? CUDA_NO_MEMORY : INVALID_VALUE;
-    int fd = memfd_create("device", MFD_CLOEXEC);
-    if (fd < 0 || ftruncate(fd, (off_t)size) != 0)
-        misuse("more allocations were made than the test machine allows descriptors");
-    *address = map_twice(kind, fd, size);
+        return size ? CUDA_NO_MEMORY : CUDA_INVALID_VALUE;
+    *address = map_twice(kind, false, create_memfd(size), size);
     return CUDA_OK;
 }
 
-static cuda_result give_back(cuda_pointer address, origin first, origin last)
+static cuda_result give_back(cuda_pointer address, origin first, origin last, bool by_ipc)
 {
     ENTER_IN_CONTEXT();
-    allocation *memory = find(address);
+    allocation *memory = find_allocation(address);
     if (!memory || (uintptr_t)memory->address != address || memory->origin < first ||
-        memory->origin > last)
+        memory->origin > last || by_ipc != (memory->origin == PLAIN && memory->imported))
         misuse("memory was given back twice, or by the wrong call");
-    destroy(memory);
+    destroy_allocation(memory);
     return CUDA_OK;
 }
 
@@ -171,19 +175,14 @@ cuda_result cuMemAlloc_v2(cuda_pointer *address, size_t size)
     return allocate(PLAIN, address, size);
 }
 
-cuda_result cuMemAllocAsync(cuda_pointer *address, size_t size, cuda_stream stream)
-{
-    return stream ? NOT_SUPPORTED : allocate(POOLED, address, size);
-}
-
 cuda_result cuMemAllocManaged(cuda_pointer *address, size_t size, unsigned flags)
 {
-    return flags == CUDA_ATTACH_GLOBAL ? allocate(MANAGED, address, size) : INVALID_VALUE;
+    return flags == CUDA_ATTACH_GLOBAL ? allocate(MANAGED, address, size) : CUDA_INVALID_VALUE;
 }
 
 cuda_result cuMemFree_v2(cuda_pointer address)
 {
-    return give_back(address, PLAIN, MANAGED);
+    return give_back(address, PLAIN, MANAGED, false);
 }
 
 cuda_result cuMemHostAlloc(void **address, size_t size, unsigned flags)
@@ -192,14 +191,14 @@ cuda_result cuMemHostAlloc(void **address, size_t size, unsigned flags)
     ENTER_IN_CONTEXT();
     *address = malloc(size);
     if (*address)
-        add((allocation){
+        add_allocation((allocation){
             .origin = HOST_ALLOCATED, .address = *address, .bytes = *address, .size = size});
     return *address ? CUDA_OK : CUDA_NO_MEMORY;
 }
 
 cuda_result cuMemFreeHost(void *address)
 {
-    return give_back((uintptr_t)address, HOST_ALLOCATED, HOST_ALLOCATED);
+    return give_back((uintptr_t)address, HOST_ALLOCATED, HOST_ALLOCATED, false);
 }
 
 cuda_result cuMemHostRegister_v2(void *address, size_t size, unsigned flags)
@@ -208,16 +207,16 @@ cuda_result cuMemHostRegister_v2(void *address, size_t size, unsigned flags)
     ENTER_IN_CONTEXT();
     if (fake_cuda.refuse_pinning)
         return CUDA_NO_MEMORY;
-    if (find((uintptr_t)address) || find((uintptr_t)address + size - 1))
+    if (find_allocation((uintptr_t)address) || find_allocation((uintptr_t)address + size - 1))
         misuse("memory was pinned twice, or freed while it was pinned");
-    add((allocation){
+    add_allocation((allocation){
         .origin = HOST_REGISTERED, .address = address, .bytes = address, .size = size});
     return CUDA_OK;
 }
 
 cuda_result cuMemHostUnregister(void *address)
 {
-    return give_back((uintptr_t)address, HOST_REGISTERED, HOST_REGISTERED);
+    return give_back((uintptr_t)address, HOST_REGISTERED, HOST_REGISTERED, false);
 }
 
 /* Asking */
@@ -225,9 +224,9 @@ cuda_result cuMemHostUnregister(void *address)
 cuda_result cuMemGetAddressRange_v2(cuda_pointer *base, size_t *size, cuda_pointer address)
 {
     ENTER_IN_CONTEXT();
-    const allocation *memory = find(address);
+    const allocation *memory = find_allocation(address);
     if (!memory)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     *base = (uintptr_t)memory->address;
     *size = memory->size;
     return CUDA_OK;
@@ -241,12 +240,11 @@ cuda_result cuPointerGetAttributes(unsigned count, unsigned *attributes, void **
     fake_cuda.pointer_queries++;
     if (fake_cuda.query_failure)
         return fake_cuda.query_failure;
-    const allocation *memory = find(address);
+    const allocation *memory = find_allocation(address);
     for (unsigned i = 0; i < count; i++) {
         switch (attributes[i]) {
         case FR_CUDA_POINTER_CONTEXT:
-            *(cuda_context *)values[i] =
-                memory && memory->origin != POOLED ? memory->context : NULL;
+            *(cuda_context *)values[i] = memory ? memory->context : NULL;
             break;
         case FR_CUDA_POINTER_MEMORY_TYPE:
             *(unsigned *)values[i] = !memory ? 0 : on_host(memory) ? 1 : FR_CUDA_DEVICE_MEMORY;
@@ -261,36 +259,81 @@ cuda_result cuPointerGetAttributes(unsigned count, unsigned *attributes, void **
             *(unsigned *)values[i] = memory && memory->origin == MANAGED;
             break;
         case FR_CUDA_POINTER_DEVICE_ORDINAL:
-            *(int *)values[i] = memory ? memory->context->device : -2;
+            *(int *)values[i] = memory ? memory->device : -2;
             break;
         default:
-            return INVALID_VALUE;
+            return CUDA_INVALID_VALUE;
         }
     }
     return CUDA_OK;
 }
 
+cuda_result cuPointerGetAttribute(void *value, unsigned attribute, cuda_pointer address)
+{
+    ENTER();
+    const allocation *memory = find_allocation(address);
+    if (!memory)
+        return CUDA_INVALID_VALUE;
+    switch (attribute) {
+    case FR_CUDA_POINTER_BUFFER_ID:
+        *(uint64_t *)value = memory->id;
+        return CUDA_OK;
+    case CUDA_POINTER_HAS_IPC_HANDLE:
+        *(bool *)value = memory->origin == PLAIN && !memory->imported;
+        return CUDA_OK;
+    case CUDA_POINTER_HANDLE_TYPES:
+        fake_cuda.handle_queries++;
+        *(uint64_t *)value = handle_types_of(memory);
+        return CUDA_OK;
+    case CUDA_POINTER_POOL:
+        *(cuda_pool *)value = memory->origin == POOLED ? memory->backing : NULL;
+        return CUDA_OK;
+    case CUDA_POINTER_BLOCK_ID:
+        *(uint64_t *)value = block_of(memory);
+        return CUDA_OK;
+    default:
+        return CUDA_INVALID_VALUE;
+    }
+}
+
 cuda_result cuPointerSetAttribute(const void *value, unsigned attribute, cuda_pointer address)
 {
     ENTER();
-    allocation *memory = find(address);
+    allocation *memory = find_allocation(address);
     if (!memory || attribute != FR_CUDA_POINTER_SYNC_MEMOPS)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     memory->ordered = *(const unsigned *)value;
     return CUDA_OK;
 }
 
 /* Sharing */
 
+void describe_memfd(int fd, void *handle)
+{
+    memset(handle, 0, sizeof(cuda_handle));
+    memcpy(handle, &(handle_content){getpid(), fd, inode_of(fd)}, sizeof(handle_content));
+}
+
+int open_described_memfd(const void *handle)
+{
+    handle_content content;
+    memcpy(&content, handle, sizeof content);
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)content.pid, content.fd);
+    int fd = open(path, O_RDWR | O_CLOEXEC);
+    if (fd < 0 || inode_of(fd) == content.inode)
+        return fd;
+    close(fd);
+    return -1;
+}
+
 cuda_result cuIpcGetMemHandle(cuda_handle *handle, cuda_pointer address)
 {
     ENTER_IN_CONTEXT();
-    const allocation *memory = find(address);
-    if (!memory || memory->origin != PLAIN || fake_cuda.refuse_exports)
-        return INVALID_VALUE;
-    *handle = (cuda_handle){0};
-    memcpy(handle, &(handle_content){getpid(), memory->fd, inode_of(memory->fd), memory->size},
-           sizeof(handle_content));
+    const allocation *memory = find_allocation(address);
+    if (!memory || memory->origin != PLAIN || memory->imported || fake_cuda.refuse_exports)
+        return CUDA_INVALID_VALUE;
+    describe_memfd(memory->fd, handle);
     return CUDA_OK;
 }
 
@@ -302,22 +345,15 @@ cuda_result cuIpcOpenMemHandle_v2(cuda_pointer *address, cuda_handle handle, uns
     if (content.pid == getpid())
         return INVALID_CONTEXT;
     if (flags != CUDA_LAZY_PEER_ACCESS || fake_cuda.refuse_imports)
-        return INVALID_VALUE;
-    char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", (int)content.pid, content.fd);
-    int fd = open(path, O_RDWR | O_CLOEXEC);
+        return CUDA_INVALID_VALUE;
+    int fd = open_described_memfd(&handle);
     if (fd < 0)
         return INVALID_HANDLE;
-    if (inode_of(fd) != content.inode) {
-        close(fd);
-        return INVALID_HANDLE;
-    }
-    *address = map_twice(IMPORTED, fd, content.size);
-    fake_cuda.imports_opened++;
+    *address = map_twice(PLAIN, true, fd, (size_t)lseek(fd, 0, SEEK_END));
     return CUDA_OK;
 }
 
 cuda_result cuIpcCloseMemHandle(cuda_pointer address)
 {
-    return give_back(address, IMPORTED, IMPORTED);
+    return give_back(address, PLAIN, PLAIN, true);
 }

@@ -18,6 +18,7 @@ struct CUstream_st {
 typedef struct {
     fr_list node;
     cuda_pointer to, from;
+    char *target, *source; /* where the processor finds those */
     size_t length;
     bool fails;
 } copy;
@@ -68,13 +69,10 @@ static cuda_result run(cuda_stream stream)
     cuda_result result = CUDA_OK;
     fr_list_each_safe (at, &stream->copies) {
         copy *next = fr_container_of(at, copy, node);
-        char *to, *from;
-        resolve(next->to, next->length, &to);
-        resolve(next->from, next->length, &from);
         if (next->fails)
             result = ILLEGAL_ADDRESS;
         else
-            memmove(to, from, next->length);
+            memmove(next->target, next->source, next->length);
         fake_cuda.pending_copies--;
         free(next);
     }
@@ -143,14 +141,15 @@ cuda_result cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t length, cud
 {
     ENTER_IN_CONTEXT();
     check_stream(stream);
-    char *bytes;
-    reach target = resolve(to, length, &bytes), source = resolve(from, length, &bytes);
+    char *to_bytes, *from_bytes;
+    reach target = resolve(to, length, &to_bytes), source = resolve(from, length, &from_bytes);
     if (target == OUT_OF_BOUNDS || source == OUT_OF_BOUNDS)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     copy *fresh = malloc(sizeof *fresh);
     if (!fresh)
         return CUDA_NO_MEMORY;
-    *fresh = (copy){.to = to, .from = from, .length = length};
+    *fresh =
+        (copy){.to = to, .from = from, .target = to_bytes, .source = from_bytes, .length = length};
     fresh->fails = fake_cuda.failing_copy && --fake_cuda.failing_copy == 0;
     fr_list_append(&stream->copies, &fresh->node);
     stream->due = now() + COPY_NANOSECONDS;
@@ -173,7 +172,7 @@ cuda_result cuMemcpy(cuda_pointer to, cuda_pointer from, size_t length)
     char *target, *source;
     if (resolve(to, length, &target) == OUT_OF_BOUNDS ||
         resolve(from, length, &source) == OUT_OF_BOUNDS)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     memmove(target, source, length);
     return CUDA_OK;
 }
@@ -183,7 +182,7 @@ cuda_result cuMemsetD8_v2(cuda_pointer address, unsigned char value, size_t leng
     ENTER_IN_CONTEXT();
     char *bytes;
     if (resolve(address, length, &bytes) != ON_DEVICE)
-        return INVALID_VALUE;
+        return CUDA_INVALID_VALUE;
     memset(bytes, value, length);
     return CUDA_OK;
 }

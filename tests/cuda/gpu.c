@@ -5,6 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "measure.h"
+
 enum {
     GUARD = 64
 };
@@ -13,6 +15,8 @@ cuda_calls cuda;
 fake_controls *fake;
 
 static cuda_context context;
+static int chosen_device;
+static cuda_pool pools[2]; /* shared by descriptor, and by fabric handle */
 
 void load_driver(bool insist_on_fake)
 {
@@ -25,11 +29,15 @@ void load_driver(bool insist_on_fake)
     CUDA_FUNCTIONS(FIND)
     CUDA_CLIENT_FUNCTIONS(FIND)
 #undef FIND
+#define FIND(name, ...) cuda.name = dlsym(library, #name);
+    CUDA_OPTIONAL_FUNCTIONS(FIND)
+#undef FIND
 }
 
 void use_device(int ordinal)
 {
     int device;
+    chosen_device = ordinal;
     check_equal(cuda.cuInit(0), CUDA_OK);
     check_equal(cuda.cuDeviceGet(&device, ordinal), CUDA_OK);
     check_equal(cuda.cuDevicePrimaryCtxRetain(&context, device), CUDA_OK);
@@ -46,6 +54,14 @@ void start_fake_cuda(role *me)
 {
     load_driver(true);
     use_device(me->rank % 2);
+}
+
+/* Dask names cuda_ipc beside tcp, as this does. */
+void start_sharing(role *me)
+{
+    if (!me->variant->shares_memory)
+        setenv("UCX_TLS", "tcp,cuda_copy,cuda_ipc", 1);
+    start_fake_cuda(me);
 }
 
 static void enter(void)
@@ -77,22 +93,107 @@ static char *host_bytes(size_t size)
     return memset(bytes, UNTOUCHED, size + GUARD);
 }
 
+static bool is_mapped(kind where)
+{
+    return where == MAPPED || where == PRIVATE_MAPPED || where == FABRIC_MAPPED ||
+           where == DOUBLY_SHARED;
+}
+
+static unsigned handle_types(kind where)
+{
+    return where == PRIVATE_MAPPED  ? 0
+           : where == DOUBLY_SHARED ? CUDA_HANDLE_FABRIC | CUDA_HANDLE_DESCRIPTOR
+           : where == FABRIC_MAPPED || where == FABRIC_POOL ? CUDA_HANDLE_FABRIC
+                                                            : CUDA_HANDLE_DESCRIPTOR;
+}
+
+static void map_granule(kind where, cuda_pointer at)
+{
+    cuda_memory memory;
+    cuda_memory_properties wanted = {CUDA_ALLOCATION_PINNED, handle_types(where),
+                                     .location = {CUDA_LOCATION_DEVICE, chosen_device}};
+    cuda_access access = {{CUDA_LOCATION_DEVICE, chosen_device}, CUDA_ACCESS_READ_WRITE};
+    check_equal(cuda.cuMemCreate(&memory, GRANULE, &wanted, 0), CUDA_OK);
+    check_equal(cuda.cuMemMap(at, GRANULE, 0, memory, 0), CUDA_OK);
+    check_equal(cuda.cuMemRelease(memory), CUDA_OK);
+    check_equal(cuda.cuMemSetAccess(at, GRANULE, &access, 1), CUDA_OK);
+}
+
+void replace_granule(kind where, void *granule)
+{
+    check_equal(cuda.cuMemUnmap((uintptr_t)granule, GRANULE), CUDA_OK);
+    map_granule(where, (uintptr_t)granule);
+}
+
+/* One more granule is reserved and left unmapped, which is how unmap_granules() finds the end. */
+static cuda_pointer map_granules(kind where, size_t size)
+{
+    cuda_pointer memory;
+    size = fr_align_up(size, GRANULE);
+    check_equal(cuda.cuMemAddressReserve(&memory, size + GRANULE, 0, 0, 0), CUDA_OK);
+    for (size_t offset = 0; offset < size; offset += GRANULE)
+        map_granule(where, memory + offset);
+    return memory;
+}
+
+static void unmap_granules(cuda_pointer memory)
+{
+    size_t size = 0;
+    for (cuda_memory handle;
+         cuda.cuMemRetainAllocationHandle(&handle, (void *)(memory + size)) == CUDA_OK;
+         size += GRANULE) {
+        check_equal(cuda.cuMemRelease(handle), CUDA_OK);
+        check_equal(cuda.cuMemUnmap(memory + size, GRANULE), CUDA_OK);
+    }
+    check_equal(cuda.cuMemAddressFree(memory, size + GRANULE), CUDA_OK);
+}
+
+static cuda_pool pool_for(kind where)
+{
+    cuda_pool *pool = &pools[where == FABRIC_POOL];
+    cuda_pool_properties wanted = {CUDA_ALLOCATION_PINNED, handle_types(where),
+                                   .location = {CUDA_LOCATION_DEVICE, chosen_device}};
+    if (!*pool)
+        check_equal(cuda.cuMemPoolCreate(pool, &wanted), CUDA_OK);
+    return *pool;
+}
+
+void destroy_pools(void)
+{
+    for (size_t i = 0; i < LENGTH(pools); i++) {
+        if (pools[i])
+            check_equal(cuda.cuMemPoolDestroy(pools[i]), CUDA_OK);
+        pools[i] = NULL;
+    }
+}
+
+void *allocate_unfilled(kind where, size_t size)
+{
+    cuda_pointer memory;
+    enter();
+    if (is_mapped(where))
+        memory = map_granules(where, size);
+    else
+        check_equal(where == DEVICE    ? cuda.cuMemAlloc_v2(&memory, size)
+                    : where == MANAGED ? cuda.cuMemAllocManaged(&memory, size, CUDA_ATTACH_GLOBAL)
+                    : where == POOL
+                        ? cuda.cuMemAllocAsync(&memory, size, NULL)
+                        : cuda.cuMemAllocFromPoolAsync(&memory, size, pool_for(where), NULL),
+                    CUDA_OK);
+    leave_context();
+    return (void *)memory;
+}
+
 /* Takes over `bytes`. */
 static void *place(kind where, char *bytes, size_t size)
 {
     if (where == HOST)
         return bytes;
-    cuda_pointer memory;
     size += GUARD;
-    enter();
-    check_equal(where == DEVICE    ? cuda.cuMemAlloc_v2(&memory, size)
-                : where == MANAGED ? cuda.cuMemAllocManaged(&memory, size, CUDA_ATTACH_GLOBAL)
-                                   : cuda.cuMemAllocAsync(&memory, size, NULL),
-                CUDA_OK);
-    leave_context();
-    copy_bytes((void *)memory, bytes, size);
+    void *memory = allocate_unfilled(where, size);
+    copy_bytes(memory, bytes, size);
     free(bytes);
-    return (void *)memory;
+    return memory;
 }
 
 void *allocate(kind where, size_t size)
@@ -114,7 +215,10 @@ void release(kind where, void *memory)
         return;
     }
     enter();
-    check_equal(cuda.cuMemFree_v2((uintptr_t)memory), CUDA_OK);
+    if (is_mapped(where))
+        unmap_granules((uintptr_t)memory);
+    else
+        check_equal(cuda.cuMemFree_v2((uintptr_t)memory), CUDA_OK);
     leave_context();
 }
 
@@ -151,6 +255,29 @@ void expect_no_copies(void)
 {
     if (fake)
         check_equal(fake->pending_copies, 0);
+}
+
+size_t staged(void)
+{
+    return fake->pinned_bytes_copied + fake->pageable_bytes_copied;
+}
+
+static const char staging_warning[] = "copies between devices on this host go through host memory";
+
+void expect_staging_warning(const char *cause)
+{
+    check_contains(take_line(staging_warning), cause);
+}
+
+void allow_staging_warnings(const char *const causes[])
+{
+    const char *output = take_output();
+    size_t expected = 0;
+    for (; *causes; causes++)
+        expected += strstr(output, *causes) != NULL;
+    if (count_occurrences(output, "\n") != expected ||
+        count_occurrences(output, staging_warning) != expected)
+        fail_test("there is more here than one warning for each cause:\n%s", output);
 }
 
 ucs_status_ptr_t send_from(role *me, const void *memory, size_t size, ucp_tag_t tag)

@@ -20,6 +20,7 @@ TEST(every_kind_to_every_kind, CUDA, .seconds = 120)
         for (kind to = HOST; to < KINDS; to++)
             for (size_t i = 0; i < TYPICAL_SIZES; i++)
                 pass_message(me, from, to, typical_sizes[i]);
+    ALLOW_STAGING(BECAUSE_MANAGED, BECAUSE_POOL);
 }
 
 TEST(sizes_around_the_staging_buffers, CUDA, .settings = {"UCX_TLS=^cuda_ipc"},
@@ -112,6 +113,7 @@ TEST(vectors, CUDA)
         }
         check_pattern(whole, total, shape);
     }
+    ALLOW_STAGING(BECAUSE_SCATTERED);
 }
 
 TEST(active_messages, CUDA, .features = UCP_FEATURE_AM)
@@ -263,6 +265,7 @@ TEST(sleeping_workers, CUDA, .apart = true, .features = UCP_FEATURE_TAG | UCP_FE
         expect_only_pattern(memory, size, i);
         release(where, memory);
     }
+    ALLOW_STAGING(BECAUSE_POOL);
 }
 
 TEST(long_messages_are_pipelined_through_pinned_memory, FAKE_CUDA, .apart = true)
@@ -272,6 +275,7 @@ TEST(long_messages_are_pipelined_through_pinned_memory, FAKE_CUDA, .apart = true
     check_equal(fake->pageable_bytes_copied, 0);
     check(fake->overlapped_copies >= 30);
     check(fake->pinned_bytes <= MIB);
+    ALLOW_STAGING(BECAUSE_POOL);
 }
 
 TEST(staging_works_where_nothing_can_be_pinned, FAKE_CUDA)
@@ -279,6 +283,7 @@ TEST(staging_works_where_nothing_can_be_pinned, FAKE_CUDA)
     fake->refuse_pinning = true;
     pass_message(me, POOL, POOL, LARGE);
     check_equal(fake->pinned_bytes_copied, 0);
+    ALLOW_STAGING(BECAUSE_POOL);
 }
 
 TEST(pinned_memory_is_bounded_however_many_transfers_run, FAKE_CUDA)
@@ -303,6 +308,7 @@ TEST(pinned_memory_is_bounded_however_many_transfers_run, FAKE_CUDA)
         release(POOL, memory[i]);
     }
     check(fake->pinned_bytes <= 33 * MIB);
+    ALLOW_STAGING(BECAUSE_POOL);
 }
 
 static void *talk_to_itself(void *arg)

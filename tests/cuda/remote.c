@@ -41,6 +41,7 @@ TEST(puts_and_gets_between_every_kind, RMA, .seconds = 120)
         }
         close_target(me, target, &shared);
     }
+    ALLOW_STAGING(BECAUSE_MANAGED, BECAUSE_POOL);
 }
 
 TEST(device_buffers_and_memory_that_the_library_allocated, RMA)
@@ -68,6 +69,7 @@ TEST(nothing_overtakes_a_put_that_goes_in_pieces, RMA)
         expect_only_pattern((char *)shared.local + 4 * MIB - SMALL, SMALL, 2);
     }
     close_target(me, POOL, &shared);
+    ALLOW_STAGING(BECAUSE_POOL);
 }
 
 TEST(get_does_not_see_a_later_put_and_a_flush_covers_it, RMA)
@@ -229,8 +231,9 @@ static ucp_mem_attr_t describe(ucp_mem_h handle)
 
 TEST(mapped_memory_is_classified, RMA, .ranks = 1)
 {
-    const ucs_memory_type_t types[KINDS] = {UCS_MEMORY_TYPE_HOST, UCS_MEMORY_TYPE_CUDA,
-                                            UCS_MEMORY_TYPE_CUDA_MANAGED, UCS_MEMORY_TYPE_CUDA};
+    const ucs_memory_type_t types[KINDS] = {UCS_MEMORY_TYPE_HOST,         UCS_MEMORY_TYPE_CUDA,
+                                            UCS_MEMORY_TYPE_CUDA_MANAGED, UCS_MEMORY_TYPE_CUDA,
+                                            UCS_MEMORY_TYPE_CUDA,         UCS_MEMORY_TYPE_CUDA};
     for (kind where = HOST; where < KINDS; where++) {
         char *memory = allocate(where, KIB);
         ucp_mem_h handle = map_memory(me, memory + 8, SMALL, 0);

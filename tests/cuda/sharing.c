@@ -1,23 +1,9 @@
 /* Copies between the devices of two processes on one host, and the cache of mapped allocations. */
 #include <stdlib.h>
 
+#include "measure.h"
 #include "sleep.h"
 #include "windows.h"
-
-/* The TCP variant leaves cuda_ipc out. Dask names it beside tcp, as this does. */
-static void start_sharing(role *me)
-{
-    if (!me->variant->shares_memory)
-        setenv("UCX_TLS", "tcp,cuda_copy,cuda_ipc", 1);
-    start_fake_cuda(me);
-}
-
-#define SHARING .setup = start_sharing, .apart = true
-
-static size_t staged(void)
-{
-    return fake->pinned_bytes_copied + fake->pageable_bytes_copied;
-}
 
 TEST(one_allocation_is_mapped_once, SHARING)
 {
@@ -57,34 +43,117 @@ TEST(reused_address_is_mapped_afresh, SHARING)
     }
 }
 
-TEST(mappings_are_bounded_and_end_with_the_connection, SHARING)
+static void pass_byte(role *me, void *memory)
 {
-    void *memory[80];
-    for (size_t i = 0; i < LENGTH(memory); i++) {
-        memory[i] = allocate(DEVICE, 300 * KIB);
-        await(me, me->rank == SENDER ? send_from(me, memory[i], 300 * KIB, TAG)
-                                     : receive_into(me, memory[i], 300 * KIB, TAG));
-    }
+    await(me,
+          me->rank == SENDER ? send_from(me, memory, 1, TAG) : receive_into(me, memory, 1, TAG));
+}
+
+#define ALWAYS_RENDEZVOUS .settings = {"UCX_RNDV_THRESH=0"}
+
+TEST(hundreds_of_mappings_are_kept_and_end_with_the_connection, SHARING, ALWAYS_RENDEZVOUS)
+{
+    void *memory[300];
+    size_t count = LENGTH(memory);
+    for (size_t i = 0; i < count; i++)
+        memory[i] = allocate_unfilled(DEVICE, KIB);
+    for (size_t i = 0; i < 2 * count; i++)
+        pass_byte(me, memory[i % count]);
     if (me->rank == RECEIVER) {
-        check_equal(fake->imports_opened, LENGTH(memory));
-        check_equal(fake->imports, 64);
+        check_equal(fake->imports_opened, count);
+        check_equal(fake->imports, count);
     }
     barrier(me);
+    double since = seconds_now();
     close_endpoint(me, me->ep, 0);
     progress_until(me, fake->imports == 0);
+    check_within(2, since); /* sooner than they would have expired */
+    for (size_t i = 0; i < count; i++)
+        release(DEVICE, memory[i]);
+}
+
+/* The test driver's devices have 4 GiB. */
+TEST(mappings_of_messages_fill_at_most_a_quarter_of_a_device, SHARING, ALWAYS_RENDEZVOUS)
+{
+    void *memory[6];
+    for (size_t i = 0; i < LENGTH(memory); i++) {
+        memory[i] = allocate_unfilled(DEVICE, 300 * MIB);
+        pass_byte(me, memory[i]);
+        if (me->rank == RECEIVER)
+            check_equal(fake->imports, fr_min(i + 1, 3));
+    }
     for (size_t i = 0; i < LENGTH(memory); i++)
         release(DEVICE, memory[i]);
 }
 
-TEST(refusal_at_either_end_falls_back_to_staging, SHARING)
+TEST(idle_mapping_is_closed_even_by_a_worker_that_sleeps, SHARING,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
+{
+    pass_message(me, DEVICE, DEVICE, LARGE);
+    check_equal(fake->imports, me->rank == RECEIVER);
+    sleep_until(me, fake->imports == 0);
+    barrier(me);
+}
+
+TEST(refusal_at_either_end_falls_back_to_staging_and_is_told_once, SHARING)
 {
     fake->refuse_exports = true;
-    pass_message(me, DEVICE, DEVICE, LARGE);
+    for (int i = 0; i < 2; i++)
+        pass_message(me, DEVICE, DEVICE, LARGE);
+    if (me->rank == SENDER)
+        expect_staging_warning("does not export the memory (driver error 1)");
     fake->refuse_exports = false;
     fake->refuse_imports = true;
-    pass_message(me, DEVICE, DEVICE, LARGE);
-    check_equal(staged(), 2 * LARGE);
+    for (int i = 0; i < 2; i++)
+        pass_message(me, DEVICE, DEVICE, LARGE);
+    if (me->rank == RECEIVER)
+        expect_staging_warning("does not map the peer's memory");
+    check_equal(staged(), 4 * LARGE);
     check_equal(fake->imports_opened, 0);
+}
+
+TEST(memory_that_cannot_be_shared_is_named_once_and_only_between_devices, SHARING)
+{
+    const kind kinds[] = {MANAGED, POOL, PRIVATE_MAPPED};
+    const char *const causes[] = {BECAUSE_MANAGED, BECAUSE_POOL, "cuMemCreate with no shareable"};
+    for (size_t i = 0; i < LENGTH(kinds); i++) {
+        pass_message(me, kinds[i], HOST, LARGE);
+        pass_message(me, DEVICE, kinds[i], LARGE);
+        check_text(take_output(), "");
+        size_t before = staged();
+        pass_message(me, kinds[i], DEVICE, LARGE);
+        pass_message(me, kinds[i], DEVICE, LARGE);
+        check_equal(staged() - before, 2 * LARGE);
+        if (me->rank == SENDER)
+            expect_staging_warning(causes[i]);
+    }
+}
+
+static void pass_with_a_vector_at(role *me, int rank)
+{
+    char *memory =
+        me->rank == SENDER ? allocate_pattern(DEVICE, LARGE, 1) : allocate(DEVICE, LARGE);
+    ucp_dt_iov_t entries[] = {{memory, KIB}, {memory + KIB, LARGE - KIB}};
+    ucp_request_param_t param = {.op_attr_mask = me->rank == rank ? UCP_OP_ATTR_FIELD_DATATYPE : 0,
+                                 .datatype = ucp_dt_make_iov()};
+    void *buffer = me->rank == rank ? (void *)entries : memory;
+    size_t count = me->rank == rank ? LENGTH(entries) : LARGE;
+    await(me, me->rank == SENDER ? ucp_tag_send_nbx(me->ep, buffer, count, TAG, &param)
+                                 : ucp_tag_recv_nbx(me->worker, buffer, count, TAG, EXACT, &param));
+    expect_only_pattern(memory, LARGE, 1);
+    if (me->rank == SENDER)
+        expect_staging_warning(BECAUSE_SCATTERED);
+    release(DEVICE, memory);
+}
+
+TEST(vector_at_the_sender_is_named, SHARING)
+{
+    pass_with_a_vector_at(me, SENDER);
+}
+
+TEST(vector_at_the_receiver_is_named, SHARING)
+{
+    pass_with_a_vector_at(me, RECEIVER);
 }
 
 static void receiver_declines(role *me)
