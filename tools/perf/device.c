@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdint.h>
+#include <stdio.h>
 
 enum {
     ATTACH_GLOBAL = 1
@@ -26,7 +27,8 @@ static struct {
     int (*set)(device_pointer memory, unsigned char value, size_t length);
 } cuda;
 
-static void *context;
+static void *library, *context;
+static int device;
 
 static void check(int error, const char *action)
 {
@@ -37,7 +39,7 @@ static void check(int error, const char *action)
     perf_fail("cannot %s: the CUDA driver reports %s", action, name ? name : "an unknown error");
 }
 
-static void *find(void *library, const char *name)
+static void *find(const char *name)
 {
     void *function = dlsym(library, name);
     if (!function)
@@ -47,22 +49,21 @@ static void *find(void *library, const char *name)
 
 static void start_driver(void)
 {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library)
-        perf_fail("-m cuda needs NVIDIA's driver: %s", dlerror());
-    cuda.init = find(library, "cuInit");
-    cuda.error_name = find(library, "cuGetErrorName");
-    cuda.device = find(library, "cuDeviceGet");
-    cuda.retain = find(library, "cuDevicePrimaryCtxRetain");
-    cuda.set_current = find(library, "cuCtxSetCurrent");
-    cuda.synchronize = find(library, "cuCtxSynchronize");
-    cuda.allocate = find(library, "cuMemAlloc_v2");
-    cuda.allocate_managed = find(library, "cuMemAllocManaged");
-    cuda.free = find(library, "cuMemFree_v2");
-    cuda.copy = find(library, "cuMemcpy");
-    cuda.set = find(library, "cuMemsetD8_v2");
+        perf_fail("CUDA memory needs NVIDIA's driver: %s", dlerror());
+    cuda.init = find("cuInit");
+    cuda.error_name = find("cuGetErrorName");
+    cuda.device = find("cuDeviceGet");
+    cuda.retain = find("cuDevicePrimaryCtxRetain");
+    cuda.set_current = find("cuCtxSetCurrent");
+    cuda.synchronize = find("cuCtxSynchronize");
+    cuda.allocate = find("cuMemAlloc_v2");
+    cuda.allocate_managed = find("cuMemAllocManaged");
+    cuda.free = find("cuMemFree_v2");
+    cuda.copy = find("cuMemcpy");
+    cuda.set = find("cuMemsetD8_v2");
 
-    int device;
     check(cuda.init(0), "start CUDA");
     check(cuda.device(&device, 0), "find a device");
     check(cuda.retain(&context, device), "use the device");
@@ -73,6 +74,22 @@ void perf_device_enter(void)
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_driver);
     check(cuda.set_current(context), "use the device");
+}
+
+void perf_device_describe(char *text, size_t size)
+{
+    perf_device_enter();
+    int (*get_name)(char *, int, int) = dlsym(library, "cuDeviceGetName");
+    int (*get_version)(int *) = dlsym(library, "cuDriverGetVersion");
+    char name[96];
+    int version;
+    if (!get_name || get_name(name, sizeof name, device) != 0)
+        snprintf(name, sizeof name, "a device");
+    if (get_version && get_version(&version) == 0)
+        snprintf(text, size, "%s, with the driver of CUDA %d.%d", name, version / 1000,
+                 version % 1000 / 10);
+    else
+        snprintf(text, size, "%s", name);
 }
 
 void *perf_device_allocate(size_t size, bool managed)

@@ -8,6 +8,9 @@
 /* Makes the device's primary context current in this thread. The functions below do it too. */
 void perf_device_enter(void);
 
+/* The device's name and the driver's version, for people. */
+void perf_device_describe(char *text, size_t size);
+
 void *perf_device_allocate(size_t size, bool managed);
 void perf_device_free(void *memory);
 

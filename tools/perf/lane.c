@@ -117,12 +117,7 @@ void perf_lane_sleep(const perf_lane *lane)
 
 void perf_lane_wait(const perf_lane *lane, ucs_status_ptr_t request, const char *action)
 {
-    ucs_status_t status = UCS_PTR_STATUS(request);
-    if (UCS_PTR_IS_PTR(request)) {
-        for (unsigned idle = 0; (status = ucp_request_check_status(request)) == UCS_INPROGRESS;)
-            perf_lane_progress(lane, &idle);
-        ucp_request_free(request);
-    }
+    ucs_status_t status = perf_lane_finish(lane, request);
     if (status != UCS_OK)
         perf_check(status, action);
 }

@@ -60,6 +60,18 @@ static inline void perf_lane_progress(const perf_lane *lane, unsigned *idle)
         perf_lane_yield(lane);
 }
 
+/* Sees the result of a UCP call through to its end, whichever that is. */
+static inline ucs_status_t perf_lane_finish(const perf_lane *lane, ucs_status_ptr_t request)
+{
+    ucs_status_t status = UCS_PTR_STATUS(request);
+    if (UCS_PTR_IS_PTR(request)) {
+        for (unsigned idle = 0; (status = ucp_request_check_status(request)) == UCS_INPROGRESS;)
+            perf_lane_progress(lane, &idle);
+        ucp_request_free(request);
+    }
+    return status;
+}
+
 /* Sees the result of a UCP call through to success. `action` completes "cannot ...". */
 void perf_lane_wait(const perf_lane *lane, ucs_status_ptr_t request, const char *action);
 

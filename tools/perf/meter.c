@@ -5,11 +5,16 @@
 
 #define SECOND 1000000000
 
-static perf_mark mark(uint64_t iterations)
+uint64_t perf_now(void)
 {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return (perf_mark){(uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec, iterations};
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static perf_mark mark(uint64_t iterations)
+{
+    return (perf_mark){perf_now(), iterations};
 }
 
 /* Nanoseconds per iteration. It is never zero, since rates divide by it. */

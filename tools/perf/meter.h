@@ -21,6 +21,9 @@ typedef struct {
     float samples[PERF_SAMPLES]; /* the latest ones, in nanoseconds per iteration */
 } perf_meter;
 
+/* In nanoseconds. */
+uint64_t perf_now(void);
+
 void perf_meter_start(perf_meter *meter);
 
 /* Takes a sample, once `iterations` have passed in all, and prints a row each second. */

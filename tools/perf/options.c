@@ -14,6 +14,8 @@ enum {
     OPTION_COMPARE,
     OPTION_ROUNDS,
     OPTION_SVG,
+    OPTION_CHECK,
+    OPTION_LIMIT,
 };
 
 /* A batch line may use only the options from FIRST_PARAMS_OPTION on. */
@@ -25,12 +27,14 @@ static const struct option long_options[] = {
     {"compare", required_argument, NULL, OPTION_COMPARE},
     {"rounds", required_argument, NULL, OPTION_ROUNDS},
     {"svg", required_argument, NULL, OPTION_SVG},
+    {"check", no_argument, NULL, OPTION_CHECK},
+    {"limit", required_argument, NULL, OPTION_LIMIT},
     {"touch", no_argument, NULL, PERF_OPTION_TOUCH},
     {"verify", no_argument, NULL, PERF_OPTION_VERIFY},
     {"own-memory", no_argument, NULL, PERF_OPTION_OWN_MEMORY},
     {NULL, 0, NULL, 0},
 };
-#define FIRST_PARAMS_OPTION (&long_options[7])
+#define FIRST_PARAMS_OPTION (&long_options[9])
 
 static bool parse_cpus(perf_cpus *cpus, const char *text, perf_error *error)
 {
@@ -73,6 +77,8 @@ static bool *switch_of(perf_options *options, int option)
         return &options->loopback;
     case OPTION_PAIR:
         return &options->pair;
+    case OPTION_CHECK:
+        return &options->check;
     case 'q':
         return &options->quiet;
     case 'f':
@@ -112,6 +118,9 @@ static bool set_option(perf_options *options, int option, const char *value, per
     case OPTION_ROUNDS:
         return perf_parse_number('n', value, 1, PERF_MAX_ROUNDS, &options->sweep.rounds, error) ||
                perf_refuse(error, "--rounds takes a number from 1 to %d", PERF_MAX_ROUNDS);
+    case OPTION_LIMIT:
+        return perf_parse_number('n', value, 1, PERF_MAX_LIMIT, &options->limit, error) ||
+               perf_refuse(error, "--limit takes seconds, from 1 to %d", PERF_MAX_LIMIT);
     case 'b':
         if (options->batch_count == PERF_MAX_BATCH_FILES)
             return perf_refuse(error, "at most %d batch files can nest", PERF_MAX_BATCH_FILES);
@@ -130,6 +139,23 @@ static bool is_understood(int option, char **words, perf_error *error)
     if (option == '?' && optopt > 0 && optopt < PERF_OPTION_TOUCH)
         return perf_refuse(error, "unknown option -%c", optopt);
     return option != '?' || perf_refuse(error, "unknown option %s", words[optind - 1]);
+}
+
+static bool settle_check(perf_options *options, perf_error *error)
+{
+    perf_params untouched;
+    perf_params_init(&untouched);
+    const perf_params *params = &options->params;
+    if (!options->check && options->limit)
+        return perf_refuse(error, "--limit needs --check");
+    if (options->check &&
+        (params->test[0] || params->flags || params->send_memory || params->receive_memory ||
+         perf_message_size(params) != perf_message_size(&untouched) || options->batch_count ||
+         options->sweep.first || options->loopback || options->quiet))
+        return perf_refuse(error, "--check chooses its own tests, and runs them between two ends");
+    if (!options->limit)
+        options->limit = 10;
+    return true;
 }
 
 bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error *error)
@@ -155,7 +181,7 @@ bool perf_options_parse(perf_options *options, int argc, char **argv, perf_error
         return perf_refuse(error, "--compare, --svg and --rounds need --sweep");
     if (!sweep->rounds)
         sweep->rounds = 3;
-    return true;
+    return settle_check(options, error);
 }
 
 bool perf_options_parse_line(perf_params *params, int count, char **words, perf_error *error)
@@ -177,6 +203,7 @@ void perf_print_help(void)
          "       ferrule perf [-p PORT] [-6] [-c CPUS]     wait for one client, and serve it\n"
          "       ferrule perf HOST -t TEST [OPTION...]     be the client of the server on HOST\n"
          "       mpiexec -n 2 ferrule perf -t TEST [OPTION...]   rank 0 is the client of rank 1\n"
+         "       ferrule perf --check [HOST | --pair]      verify every path between two ends\n"
          "\n"
          "Measures latency, bandwidth and message rate. UCX_TLS and UCX_NET_DEVICES choose the\n"
          "transport.\n"
@@ -225,6 +252,10 @@ void perf_print_help(void)
         "  --compare FILE      take turns with another libucp, and give the ratios\n"
         "  --rounds COUNT      runs of 0.2 s at each size, of which the median counts (3)\n"
         "  --svg FILE          also write a plot\n"
+        "\n"
+        "Checking an installation:\n"
+        "  --check             try each transport, memory and operation, and print a report\n"
+        "  --limit SECONDS     how long one of them may take before it has failed (10)\n"
         "\n"
         "Output:\n"
         "  -f            final figures only\n"

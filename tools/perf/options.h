@@ -10,6 +10,7 @@
 enum {
     PERF_MAX_BATCH_FILES = 8,
     PERF_MAX_ROUNDS = 99,
+    PERF_MAX_LIMIT = 3600,
 };
 
 typedef struct {
@@ -32,7 +33,8 @@ typedef struct {
     const char *server; /* the host to connect to */
     const char *bind;   /* the address to listen on */
     uint64_t port;
-    bool ipv6, loopback, pair, quiet, help;
+    uint64_t limit; /* seconds for one row of a check */
+    bool ipv6, loopback, pair, check, quiet, help;
     const char *batch_files[PERF_MAX_BATCH_FILES];
     size_t batch_count;
 } perf_options;

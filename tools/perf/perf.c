@@ -1,6 +1,7 @@
 /* `ferrule perf`. It needs only UCP's public interface, so the same code measures any libucp. */
 #include "commands.h"
 
+#include "perf/check/check.h"
 #include "perf/control.h"
 #include "perf/fail.h"
 #include "perf/lane.h"
@@ -21,36 +22,50 @@
 /* What the client sends before each test, and at the end. The number is the protocol's version. */
 static const char another_test[16] = "ferrule perf 1+", no_more_tests[16] = "ferrule perf 1.";
 
-static bool receive_test(int control, perf_params *params)
+/* What it sends instead for a check. Raise the number with any change to the rows of one. */
+static const char a_check[16] = "ferrule check 1";
+
+static void serve_test(perf_options *options, int control)
+{
+    perf_params params;
+    perf_control_receive(control, &params, sizeof params);
+    perf_error error;
+    if (!perf_params_settle(&params, &error))
+        perf_fail("cannot run the client's test: %s", error.text);
+
+    if (options->pair || control == PERF_LAUNCHED_CONTROL)
+        options->cpus.first = params.threads;
+    else
+        perf_report_description(&params, true);
+    perf_trial(&params, PERF_SERVER, control, &options->cpus, NULL);
+}
+
+/* This and run_client() return false if a check has found a fault. */
+static bool run_server(perf_options *options, int control)
 {
     char word[sizeof another_test];
     perf_control_receive(control, word, sizeof word);
-    if (memcmp(word, no_more_tests, sizeof word) == 0)
-        return false;
-    if (memcmp(word, another_test, sizeof word) != 0)
-        perf_fail("the client is not this version of `ferrule perf`");
-
-    perf_control_receive(control, params, sizeof *params);
-    perf_error error;
-    if (!perf_params_settle(params, &error))
-        perf_fail("cannot run the client's test: %s", error.text);
+    if (memcmp(word, a_check, sizeof word) == 0 && control != PERF_LAUNCHED_CONTROL) {
+        options->cpus.first = options->pair;
+        return check_paths(options, PERF_SERVER, control);
+    }
+    while (memcmp(word, no_more_tests, sizeof word) != 0) {
+        if (memcmp(word, another_test, sizeof word) != 0)
+            perf_fail("the client is not this version of `ferrule perf`");
+        serve_test(options, control);
+        perf_control_receive(control, word, sizeof word);
+    }
+    perf_control_close(control);
     return true;
 }
 
-static void run_server(perf_options *options, int control)
+static bool run_client(const perf_options *options, const perf_step *plan, int control)
 {
-    for (perf_params params; receive_test(control, &params);) {
-        if (options->pair || control == PERF_LAUNCHED_CONTROL)
-            options->cpus.first = params.threads;
-        else
-            perf_report_description(&params, true);
-        perf_trial(&params, PERF_SERVER, control, &options->cpus, NULL);
+    if (options->check) {
+        perf_control_send(control, a_check, sizeof a_check);
+        return check_paths(options, PERF_CLIENT, control);
     }
-    perf_control_close(control);
-}
 
-static void run_client(const perf_options *options, const perf_step *plan, int control)
-{
     bool alone = control == PERF_NO_CONTROL;
     if (!options->server && !options->format.csv && options->batch_count == 0)
         perf_report_description(&plan->params, false);
@@ -71,10 +86,11 @@ static void run_client(const perf_options *options, const perf_step *plan, int c
         perf_control_send(control, no_more_tests, sizeof no_more_tests);
         perf_control_close(control);
     }
+    return true;
 }
 
 /* Returns in both processes. */
-static void run_pair(perf_options *options, const perf_step *plan)
+static bool run_pair(perf_options *options, const perf_step *plan)
 {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -87,15 +103,16 @@ static void run_pair(perf_options *options, const perf_step *plan)
     if (server == 0) {
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         close(ends[0]);
-        run_server(options, ends[1]);
-        return;
+        return run_server(options, ends[1]);
     }
 
     close(ends[1]);
-    run_client(options, plan, ends[0]);
+    if (!run_client(options, plan, ends[0]))
+        return false;
     int status;
     if (waitpid(server, &status, 0) != server || status != 0)
         perf_fail("the server did not end cleanly");
+    return true;
 }
 
 int perf_main(int argc, char **argv)
@@ -116,30 +133,36 @@ int perf_main(int argc, char **argv)
     bool is_server = !options.server && !options.pair && !options.loopback;
     unsigned rank;
     bool launched = is_server && !options.bind && perf_launch_join(&rank);
+    if (launched && options.check) {
+        perf_launch_leave();
+        return usage_error("perf", "--check cannot use a launcher; start a server and a client");
+    }
     if (launched)
         is_server = rank == 1;
 
     /* A server runs what its client asks for, whatever test its own options name. */
     perf_step *plan = NULL;
-    if (!is_server && !perf_plan_make(&options, &plan, &error))
+    if (!is_server && !options.check && !perf_plan_make(&options, &plan, &error))
         return usage_error("perf", "%s", error.text);
     if (options.quiet)
         perf_fail_quietly();
     setvbuf(stdout, NULL, _IOLBF, 0);
 
     unsigned port = (unsigned)options.port;
+    bool passed;
     if (launched && is_server)
-        run_server(&options, PERF_LAUNCHED_CONTROL);
+        passed = run_server(&options, PERF_LAUNCHED_CONTROL);
     else if (launched)
-        run_client(&options, plan, PERF_LAUNCHED_CONTROL);
+        passed = run_client(&options, plan, PERF_LAUNCHED_CONTROL);
     else if (is_server)
-        run_server(&options, perf_control_accept(options.bind, port, options.ipv6));
+        passed = run_server(&options, perf_control_accept(options.bind, port, options.ipv6));
     else if (options.server)
-        run_client(&options, plan, perf_control_connect(options.server, port, options.ipv6));
+        passed =
+            run_client(&options, plan, perf_control_connect(options.server, port, options.ipv6));
     else if (options.pair)
-        run_pair(&options, plan);
+        passed = run_pair(&options, plan);
     else
-        run_client(&options, plan, PERF_NO_CONTROL);
+        passed = run_client(&options, plan, PERF_NO_CONTROL);
     perf_plan_release(plan);
-    return EXIT_SUCCESS;
+    return passed ? EXIT_SUCCESS : EXIT_FAILURE;
 }

@@ -1,16 +1,33 @@
-/* Puts, gets and atomics. Both ends lay out their rings alike, so offsets carry over. */
+/* Puts, gets and atomics. */
+#include "perf/remote.h"
+
 #include "perf/control.h"
 #include "perf/fail.h"
-#include "perf/lane.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct {
-    uint64_t base, spare;
-    ucp_rkey_h key;
-} peer_ring;
+perf_peer_ring *perf_peer_ring_open(const perf_lane *lane, const perf_ring *own)
+{
+    perf_peer_ring addresses = {(uintptr_t)own->memory, (uintptr_t)own->spare, NULL};
+    perf_peer_ring *peer = perf_control_swap(lane->control, &addresses, sizeof addresses);
+
+    void *packed;
+    size_t size;
+    perf_check(ucp_rkey_pack(lane->context, own->memh, &packed, &size), "pack a remote key");
+    void *received = perf_control_swap(lane->control, packed, size);
+    ucp_rkey_buffer_release(packed);
+    perf_check(ucp_ep_rkey_unpack(lane->ep, received, &peer->key), "unpack the remote key");
+    free(received);
+    return peer;
+}
+
+void perf_peer_ring_close(perf_peer_ring *peer)
+{
+    ucp_rkey_destroy(peer->key);
+    free(peer);
+}
 
 static void open_remote(perf_lane *lane)
 {
@@ -20,17 +37,7 @@ static void open_remote(perf_lane *lane)
         if (slot == own->slots || (lane->flags & PERF_TOUCH))
             perf_slot_write(own, slot);
     }
-
-    peer_ring addresses = {(uintptr_t)own->memory, (uintptr_t)own->spare, NULL};
-    peer_ring *peer = lane->state = perf_control_swap(lane->control, &addresses, sizeof addresses);
-
-    void *packed;
-    size_t size;
-    perf_check(ucp_rkey_pack(lane->context, own->memh, &packed, &size), "pack a remote key");
-    void *received = perf_control_swap(lane->control, packed, size);
-    ucp_rkey_buffer_release(packed);
-    perf_check(ucp_ep_rkey_unpack(lane->ep, received, &peer->key), "unpack the remote key");
-    free(received);
+    lane->state = perf_peer_ring_open(lane, own);
 }
 
 static uint64_t load_integer(const perf_ring *ring, const void *from, size_t size)
@@ -79,15 +86,14 @@ static void close_remote(perf_lane *lane)
 {
     if ((lane->flags & PERF_VERIFY) && (lane->roles & PERF_SERVER))
         verify_target(lane);
-    peer_ring *peer = lane->state;
-    ucp_rkey_destroy(peer->key);
-    free(peer);
+    perf_peer_ring_close(lane->state);
 }
 
 const perf_family perf_remote_memory = {UCP_FEATURE_RMA, open_remote, close_remote};
 const perf_family perf_atomics = {UCP_FEATURE_AMO32 | UCP_FEATURE_AMO64, open_remote, close_remote};
 
-static uint64_t counterpart(const peer_ring *peer, const perf_ring *ring, const perf_slot *slot)
+static uint64_t counterpart(const perf_peer_ring *peer, const perf_ring *ring,
+                            const perf_slot *slot)
 {
     return peer->base + (uint64_t)((char *)slot->data - ring->memory);
 }
@@ -97,7 +103,7 @@ ucs_status_ptr_t perf_put(perf_lane *lane, perf_slot *slot)
     /* Puts to one place may otherwise land in any order. */
     if ((lane->flags & PERF_VERIFY) && slot == lane->out.slots)
         perf_check(ucp_worker_fence(lane->worker), "fence");
-    const peer_ring *peer = lane->state;
+    const perf_peer_ring *peer = lane->state;
     return ucp_put_nbx(lane->ep, slot->data, lane->out.count, counterpart(peer, &lane->out, slot),
                        peer->key, &lane->out.param);
 }
@@ -108,7 +114,7 @@ ucs_status_ptr_t perf_get(perf_lane *lane, perf_slot *slot)
     slot->number = (uint64_t)(slot - lane->in.slots);
     if (lane->flags & PERF_VERIFY)
         perf_ring_clear(&lane->in, slot->data, lane->in.count);
-    const peer_ring *peer = lane->state;
+    const perf_peer_ring *peer = lane->state;
     return ucp_get_nbx(lane->ep, slot->data, lane->in.count, counterpart(peer, &lane->in, slot),
                        peer->key, &lane->in.param);
 }
@@ -137,7 +143,7 @@ ucs_status_ptr_t perf_put_marked(perf_lane *lane, perf_slot *slot)
 
     perf_lane_wait(lane, perf_put(lane, slot), "put");
     perf_check(ucp_worker_fence(lane->worker), "fence");
-    const peer_ring *peer = lane->state;
+    const perf_peer_ring *peer = lane->state;
     return ucp_put_nbx(lane->ep, marker, 1, peer->spare, peer->key, &lane->out.param);
 }
 
@@ -178,7 +184,7 @@ static ucs_status_ptr_t apply(perf_lane *lane, perf_slot *slot, ucp_atomic_op_t 
         store_integer(&lane->in, param.reply_buffer, lane->message_size, slot->number + 1);
     }
 
-    const peer_ring *peer = lane->state;
+    const perf_peer_ring *peer = lane->state;
     ucs_status_ptr_t request =
         ucp_atomic_op_nbx(lane->ep, op, slot->data, 1, peer->spare, peer->key, &param);
     if (!fetch || !(lane->flags & PERF_VERIFY))

@@ -148,41 +148,66 @@ static void close_endpoint(const trial *self, perf_lane *lane)
     ucp_request_free(request);
 }
 
+static void open_trial(trial *self, const perf_params *params, unsigned roles, int control,
+                       const perf_cpus *cpus)
+{
+    pin_thread(cpus, 0);
+    ucp_context_h context = create_context(params);
+    *self = (trial){.params = params,
+                    .cpus = cpus,
+                    .control = control,
+                    .runners = perf_allocate(params->threads, sizeof(runner)),
+                    .figures = perf_allocate(params->threads, sizeof(perf_figures))};
+    for (size_t i = 0; i < params->threads; i++) {
+        self->runners[i] = (runner){
+            .lane = {.context = context, .params = params, .roles = roles, .control = control},
+            .trial = self};
+        perf_lane_open(&self->runners[i].lane);
+    }
+    meet_peer(self, 0);
+}
+
+static void disconnect(trial *self)
+{
+    for (size_t i = 0; i < self->params->threads; i++)
+        close_endpoint(self, &self->runners[i].lane);
+    meet_peer(self, self->params->threads);
+}
+
+static void close_trial(trial *self)
+{
+    for (size_t i = 0; i < self->params->threads; i++)
+        perf_lane_close(&self->runners[i].lane);
+    ucp_cleanup(self->runners->lane.context);
+    free(self->figures);
+    free(self->runners);
+}
+
 void perf_trial(const perf_params *params, unsigned roles, int control, const perf_cpus *cpus,
                 const perf_report *report)
 {
-    pin_thread(cpus, 0);
-    size_t count = params->threads;
-    ucp_context_h context = create_context(params);
-    trial self = {.params = params,
-                  .cpus = cpus,
-                  .control = control,
-                  .runners = perf_allocate(count, sizeof(runner)),
-                  .figures = perf_allocate(count, sizeof(perf_figures))};
-    for (size_t i = 0; i < count; i++) {
-        self.runners[i] = (runner){
-            .lane = {.context = context, .params = params, .roles = roles, .control = control},
-            .trial = &self};
-        perf_lane_open(&self.runners[i].lane);
-    }
-
-    meet_peer(&self, 0);
+    trial self;
+    open_trial(&self, params, roles, control, cpus);
     run_phase(&self, params->warmup);
     measure(&self, report);
     char transports[128] = "";
     if (report && report->format.transports)
         perf_lane_transports(&self.runners->lane, transports, sizeof transports);
 
-    for (size_t i = 0; i < count; i++)
-        close_endpoint(&self, &self.runners[i].lane);
-    meet_peer(&self, count);
+    disconnect(&self);
     /* Only now is it known that the server found nothing wrong. */
     if (report)
         perf_report_final(report, self.figures, transports);
+    close_trial(&self);
+}
 
-    for (size_t i = 0; i < count; i++)
-        perf_lane_close(&self.runners[i].lane);
-    ucp_cleanup(context);
-    free(self.figures);
-    free(self.runners);
+void perf_trial_play(const perf_params *params, unsigned roles, int control, const perf_cpus *cpus,
+                     void (*script)(perf_lane *lane, void *arg), void *arg)
+{
+    trial self;
+    open_trial(&self, params, roles, control, cpus);
+    script(&self.runners->lane, arg);
+    meet_peer(&self, 1);
+    disconnect(&self);
+    close_trial(&self);
 }
