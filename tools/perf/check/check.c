@@ -247,8 +247,8 @@ static void try_transport(check *self, unsigned transport)
     bool connected = try_path(self, &row);
     if (!connected && transport == CHECK_SHM && ends_are_apart(self)) {
         skip(self, transport);
-        check_print_output("  both ends: ", "they are on different hosts, or in containers apart",
-                           1);
+        check_print_output("  both ends: ", "they cannot share memory, as on two hosts", 1);
+        quote_ends(self);
     } else {
         report(self, &row, connected);
     }
