@@ -28,6 +28,7 @@ class Route:
 
     settings: str  # NAME=value ...
     transports: str  # one of these words must turn out to carry the messages
+    libraries: str = ""  # more for LD_LIBRARY_PATH
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,10 @@ class Client:
     def __init__(self, binary: Path, cpus: str, folder: Path, route: Route) -> None:
         self.route = route
         settings = dict(setting.split("=", 1) for setting in route.settings.split())
+        path = f"{folder}:{route.libraries}" if route.libraries else str(folder)
         self.process = subprocess.Popen(
             [binary, *cpus.split(",")],
-            env=clean_environment() | settings | {"LD_LIBRARY_PATH": str(folder)},
+            env=clean_environment() | settings | {"LD_LIBRARY_PATH": path},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -90,7 +90,8 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
         print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
         print_footprints(bench, args.filter)
     if "fabric" in args.tables:  # fi_pingpong times its connecting too, which must not show
-        fabric.print_table(replace(bench, seconds=bench.seconds * 25, counts={}), args.filter)
+        fabric.print_latencies(replace(bench, seconds=bench.seconds * 25, counts={}), args.filter)
+        fabric.print_windows(replace(bench, seconds=bench.seconds * 10, counts={}), args.filter)
     if "survey" in args.tables:
         rounds = math.ceil(bench.rounds / 3)
         brief = replace(bench, rounds=rounds, seconds=bench.seconds / 4, counts={})

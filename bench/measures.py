@@ -33,9 +33,13 @@ def size_name(size: int) -> str:
     return f"{size // KIB} KiB" if size >= KIB else f"{size} B"
 
 
-def perf(route: Route, test: str, size: int, options: str = "") -> Probe:
+def warm_up_count(route: Route, size: int) -> int:
     """However short the run, its warm-up touches all of either library's buffers once."""
-    warm_up = max(1, min(300 if route.transports == "tcp" else 2500, 16 * MIB // size))
+    return max(1, min(300 if route.transports == "tcp" else 2500, 16 * MIB // size))
+
+
+def perf(route: Route, test: str, size: int, options: str = "") -> Probe:
+    warm_up = warm_up_count(route, size)
     line = f"perf -t {test} -s {size} -O {WINDOW} -w {warm_up} -n {{count}} {options}"
     return Probe("Ferrule", route, line, bounces=test.endswith("_lat"), fewest=max(2, warm_up // 2))
 

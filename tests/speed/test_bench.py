@@ -20,7 +20,7 @@ class Bench(unittest.TestCase):
         self.other, self.build = Path(folder.name), Path(folder.name, "build")
         (self.other / "lib").symlink_to(BUILD / "lib/ferrule")
         (self.build / "bench").mkdir(parents=True)  # so that real plots are left alone
-        for name in "lib", "bench/bench_client":
+        for name in "bin", "lib", "bench/bench_client", "bench/bench_plain_fabric":
             (self.build / name).symlink_to(BUILD / name)
 
     def compare(self, table, rows, *options, status=0):
@@ -48,9 +48,15 @@ class Bench(unittest.TestCase):
             script = self.other / "bin" / name
             script.write_text(f'#!/bin/sh\nexec {name}.openmpi "$@"\n')
             script.chmod(0o755)
-        (self.build / "bin").symlink_to(BUILD / "bin")
         output = self.compare("patterns", "^Shared memory")
         self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 21, output)
+
+    @unittest.skipUnless((BUILD / "bench/bench_plain_fabric").exists(), "it needs libfabric")
+    def test_windows_over_the_fabric_get_a_verdict(self):
+        output = self.compare("fabric", "window .* 256 KiB")
+        self.assertRegex(output, r"On libfabric \d+\.\d+'s tcp")
+        rows = re.findall(r"(gets|puts) of .* GB/s .*: (?:met|MISSED)$", output, re.MULTILINE)
+        self.assertEqual(rows, ["gets", "puts"], output)
 
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
