@@ -5,10 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 from case import Case, Failure, Job, Route
 from installs import CACHE, ROOT, output_of
+from mpi_fabric import OFI, STRICT
 
 SHM = Route("default", {}, "shm")
 TCP = Route("tcp", {"UCX_TLS": "tcp"}, "tcp")
@@ -46,3 +48,6 @@ def cases() -> Iterator[Case]:
         yield Case("nixl", "lists", route, partial(prepare, "transfers", "polling", lists))
     deep = {"NIXL_UCX_DEEPBIND": "1"}
     yield Case("nixl", "deepbind", SHM, partial(prepare, "transfers", "polling", deep))
+    for route, mode, work in product([OFI, STRICT], ["polling", "thread"], WORKS):
+        slow = (route, mode) == (STRICT, "thread")
+        yield Case("nixl", f"{work}-{mode}", route, partial(prepare, work, mode, {}), slow)
