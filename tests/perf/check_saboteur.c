@@ -9,7 +9,8 @@
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
 
 enum {
-    LONG = 1024
+    LONG = 1024,
+    LATE_SECONDS = 10, /* the target notices long before, which ends this process too */
 };
 
 static bool wanted(const char *fault)
@@ -56,8 +57,8 @@ ucs_status_ptr_t ucp_get_nbx(ucp_ep_h ep, void *buffer, size_t count, uint64_t r
     return REAL(ucp_get_nbx)(ep, buffer, count - wanted("truncate"), remote_addr, rkey, param);
 }
 
-/* "overtake" holds back a long put that follows a fence, until the next flush. */
-static bool fenced;
+/* "overtake" holds back a long put that follows a short one, until late in the next flush. */
+static bool after_short_put;
 static struct {
     const void *buffer;
     size_t count;
@@ -65,19 +66,14 @@ static struct {
     ucp_rkey_h key;
 } held;
 
-ucs_status_t ucp_worker_fence(ucp_worker_h worker)
-{
-    fenced = true;
-    return REAL(ucp_worker_fence)(worker);
-}
-
 ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint64_t remote_addr,
                              ucp_rkey_h rkey, const ucp_request_param_t *param)
 {
-    if (wanted("overtake") && fenced && count > LONG && !held.buffer) {
+    if (wanted("overtake") && after_short_put && count > LONG && !held.buffer) {
         held = (__typeof__(held)){buffer, count, remote_addr, rkey};
         return NULL;
     }
+    after_short_put = count <= LONG;
     if (count > 1) /* a lost marker would only show as a hang */
         damage(buffer, count);
     return REAL(ucp_put_nbx)(ep, buffer, count, remote_addr, rkey, param);
@@ -85,13 +81,15 @@ ucs_status_ptr_t ucp_put_nbx(ucp_ep_h ep, const void *buffer, size_t count, uint
 
 ucs_status_ptr_t ucp_ep_flush_nbx(ucp_ep_h ep, const ucp_request_param_t *param)
 {
+    if (held.buffer)
+        sleep(LATE_SECONDS);
     ucs_status_ptr_t late =
         held.buffer ? REAL(ucp_put_nbx)(ep, held.buffer, held.count, held.address, held.key, param)
                     : NULL;
     if (UCS_PTR_IS_PTR(late))
         ucp_request_free(late);
     held.buffer = NULL;
-    fenced = false;
+    after_short_put = false;
     return REAL(ucp_ep_flush_nbx)(ep, param);
 }
 

@@ -253,8 +253,7 @@ class Faults(Case):
         self.assert_caught("truncate", dict.fromkeys(operations, "client: .*is corrupt: byte"))
 
     def test_a_put_that_a_later_one_overtakes(self):
-        output = self.pair(sabotage("overtake") | {"UCX_TLS": "tcp"}, 1)
-        self.assertRegex(self.row(output, "tcp", "fence").notes, "server: .*is corrupt: byte 0")
+        self.assert_caught("overtake", {"fence": "server: .*is corrupt: byte 0 "})
 
     def test_a_key_that_outlives_its_memory(self):
         self.assert_caught("keep-keys", {"stale key": "put succeeded after .* unmapped"})
