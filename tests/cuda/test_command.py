@@ -46,23 +46,29 @@ class Info(Case):
 
 
 class Perf(Case):
-    def verify(self, tests, variants):
+    def verify(self, tests, variants, staged_because=None):
         (self.folder / "tests").write_text("".join(f"{test} -t {test}\n" for test in tests))
         (self.folder / "variants").write_text("".join(f"'with {v}' {v}\n" for v in variants))
         for tls, start in [("all", "-l"), ("all", "--pair"), ("tcp,cuda_copy", "--pair")]:
             with self.subTest(tls=tls, start=start):
                 options = f"{start} -n 6 -O 3 -v -f --verify -b tests -b variants".split()
                 result = self.call(FERRULE, "perf", *options, UCX_TLS=tls, **WITH_DRIVER)
-                self.assertEqual(result.stderr, "")
+                warns = staged_because and (tls, start) == ("all", "--pair")
+                lines = result.stderr.splitlines()
+                self.assertEqual(len(lines), 2 if warns else 0, lines)  # one in each process
+                for line in lines:
+                    self.assertIn(f"which is slower: {staged_because}", line)
                 rows = list(csv.reader(result.stdout.splitlines()))[1:]
                 self.assertEqual(len(rows), len(tests) * len(variants))
 
     def test_messages_and_accesses(self):
         memories = ["cuda", "cuda-managed", "host,cuda", "cuda,host -z"]
-        self.verify(MESSAGES + ACCESSES, [f"-m {m} -s {s}" for m in memories for s in (9, 600001)])
+        variants = [f"-m {m} -s {s}" for m in memories for s in (9, 600001)]
+        self.verify(MESSAGES + ACCESSES, variants, staged_because="managed memory")
 
     def test_vectors_threads_and_sleep(self):
-        self.verify(MESSAGES, ["-m cuda -D iov -s 5,300000,7", "-m cuda -T 2 -E sleep -s 1M"])
+        variants = ["-m cuda -D iov -s 5,300000,7", "-m cuda -T 2 -E sleep -s 1M"]
+        self.verify(MESSAGES, variants, staged_because="a buffer is a vector")
 
     def test_atomics(self):
         self.verify(ATOMICS, ["-m cuda -s 8", "-m cuda,host -s 4"])
