@@ -35,53 +35,11 @@ static int open_queue(fr_fabric *fabric, bool sleeps)
  * EFA puts an error that belongs to no operation in the endpoint's event queue, and aborts the
  * process if there is none. Other providers keep that queue for connections, or have their own.
  */
-static int bind_event_queue(fr_fabric *fabric)
+static int bind_event_queue(fr_fabric *fabric, struct fid_ep *ep)
 {
     struct fi_eq_attr attr = {.wait_obj = FI_WAIT_NONE};
     int error = fi_eq_open(fabric->fabric, &attr, &fabric->eq, NULL);
-    return error ? error : fi_ep_bind(fabric->ep, &fabric->eq->fid, 0);
-}
-
-static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
-{
-    struct fi_av_attr addresses = {.type = info->domain_attr->av_type};
-    int error = fi_fabric(info->fabric_attr, &fabric->fabric, NULL);
-    if (!error)
-        error = fi_domain(fabric->fabric, info, &fabric->domain, NULL);
-    if (!error)
-        error = fi_av_open(fabric->domain, &addresses, &fabric->av, NULL);
-    if (!error)
-        error = open_queue(fabric, sleeps);
-    if (!error)
-        error = fi_endpoint(fabric->domain, info, &fabric->ep, NULL);
-    if (!error)
-        error = fi_ep_bind(fabric->ep, &fabric->av->fid, 0);
-    if (!error)
-        error = fi_ep_bind(fabric->ep, &fabric->cq->fid, FI_TRANSMIT | FI_RECV);
-    if (!error && ofi_is_built_on(info, "efa"))
-        error = bind_event_queue(fabric);
-    return error ? error : fi_enable(fabric->ep);
-}
-
-static int open_fabric(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
-{
-    fr_fabric *fabric = calloc(1, sizeof *fabric);
-    if (!fabric)
-        return -FI_ENOMEM;
-    fabric->info = provider->info;
-    fabric->mr_mode = provider->mr_mode;
-    fabric->wait_fd = -1;
-    fr_list_init(&fabric->registrations);
-    bool sends_follow_writes = provider->info->tx_attr->msg_order & FI_ORDER_SAW;
-    fabric->write_flags = FI_COMPLETION | (sends_follow_writes ? 0 : FI_DELIVERY_COMPLETE);
-
-    int error = open_parts(fabric, provider->info, sleeps);
-    fabric->enabled = !error;
-    if (error)
-        ofi_close(fabric);
-    else
-        *fabric_p = fabric;
-    return error;
+    return error ? error : fi_ep_bind(ep, &fabric->eq->fid, 0);
 }
 
 /*
@@ -90,17 +48,77 @@ static int open_fabric(const fr_fabric_provider *provider, bool sleeps, fr_fabri
  * A receive queue that all connections share outlives them, and only a variable can ask for one.
  * Some iWARP cards have no such queue, and have to do without.
  */
-int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+static int create_endpoint(fr_fabric *fabric, struct fid_ep **ep_p)
 {
     static char shared_queue[] = "FI_OFI_RXM_USE_SRX=1";
-    if (ofi_is_built_on(provider->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
-        int error =
-            putenv(shared_queue) == 0 ? open_fabric(provider, sleeps, fabric_p) : -FI_ENOMEM;
+    if (ofi_is_built_on(fabric->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
+        int error = putenv(shared_queue) == 0
+                        ? fi_endpoint(fabric->domain, fabric->info, ep_p, NULL)
+                        : -FI_ENOMEM;
         ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
         if (error != -FI_ENODATA)
             return error;
     }
-    return open_fabric(provider, sleeps, fabric_p);
+    return fi_endpoint(fabric->domain, fabric->info, ep_p, NULL);
+}
+
+int ofi_open_endpoint(fr_fabric *fabric, ofi_endpoint *endpoint)
+{
+    struct fi_av_attr addresses = {.type = fabric->info->domain_attr->av_type};
+    int error = fi_av_open(fabric->domain, &addresses, &endpoint->av, NULL);
+    if (!error)
+        error = create_endpoint(fabric, &endpoint->ep);
+    if (!error)
+        error = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
+    if (!error)
+        error = fi_ep_bind(endpoint->ep, &fabric->cq->fid, FI_TRANSMIT | FI_RECV);
+    if (!error && ofi_is_built_on(fabric->info, "efa"))
+        error = bind_event_queue(fabric, endpoint->ep);
+    if (!error)
+        error = fi_enable(endpoint->ep);
+    if (error)
+        ofi_close_endpoint(endpoint);
+    return error;
+}
+
+void ofi_close_endpoint(ofi_endpoint *endpoint)
+{
+    if (endpoint->ep)
+        fi_close(&endpoint->ep->fid);
+    if (endpoint->av)
+        fi_close(&endpoint->av->fid);
+    *endpoint = (ofi_endpoint){0};
+}
+
+static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
+{
+    int error = fi_fabric(info->fabric_attr, &fabric->fabric, NULL);
+    if (!error)
+        error = fi_domain(fabric->fabric, info, &fabric->domain, NULL);
+    if (!error)
+        error = open_queue(fabric, sleeps);
+    return error ? error : ofi_open_endpoint(fabric, &fabric->main);
+}
+
+int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+{
+    fr_fabric *fabric = calloc(1, sizeof *fabric);
+    if (!fabric)
+        return -FI_ENOMEM;
+    pthread_mutex_init(&fabric->lock, NULL);
+    fabric->info = provider->info;
+    fabric->mr_mode = provider->mr_mode;
+    fabric->wait_fd = -1;
+    fr_list_init(&fabric->registrations);
+    bool sends_follow_writes = provider->info->tx_attr->msg_order & FI_ORDER_SAW;
+    fabric->write_flags = FI_COMPLETION | (sends_follow_writes ? 0 : FI_DELIVERY_COMPLETE);
+
+    int error = open_parts(fabric, provider->info, sleeps);
+    if (error)
+        ofi_close(fabric);
+    else
+        *fabric_p = fabric;
+    return error;
 }
 
 /* Where rxm has no shared receive queue, this at least makes its crash unlikely: see above. */
@@ -114,13 +132,13 @@ static void discard_completions(fr_fabric *fabric)
 /* A registration that is bound to the endpoint must go before it; any other, after it. */
 void ofi_stop(fr_fabric *fabric)
 {
-    if (fabric->ep && fabric->enabled)
+    if (fabric->main.ep)
         discard_completions(fabric);
     if (fabric->mr_mode & FI_MR_ENDPOINT)
         ofi_close_registrations(fabric);
-    if (fabric->ep)
-        fi_close(&fabric->ep->fid);
-    fabric->ep = NULL;
+    ofi_close_endpoint(&fabric->outlet);
+    ofi_close_endpoint(&fabric->inlet);
+    ofi_close_endpoint(&fabric->main);
     ofi_close_registrations(fabric);
 }
 
@@ -131,46 +149,63 @@ void ofi_close(fr_fabric *fabric)
         fi_close(&fabric->cq->fid);
     if (fabric->eq)
         fi_close(&fabric->eq->fid);
-    if (fabric->av)
-        fi_close(&fabric->av->fid);
     if (fabric->domain)
         fi_close(&fabric->domain->fid);
     if (fabric->fabric)
         fi_close(&fabric->fabric->fid);
+    pthread_mutex_destroy(&fabric->lock);
     free(fabric);
 }
 
 /* The last byte stays zero, for the providers whose names are strings. */
-int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE])
+int ofi_name_endpoint(const ofi_endpoint *endpoint, char name[FR_FABRIC_NAME_SIZE])
 {
     size_t length = FR_FABRIC_NAME_SIZE - 1;
     memset(name, 0, FR_FABRIC_NAME_SIZE);
-    return fi_getname(&fabric->ep->fid, name, &length);
+    return fi_getname(&endpoint->ep->fid, name, &length);
+}
+
+int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE])
+{
+    ofi_lock(fabric);
+    return ofi_unlock(fabric, ofi_name_endpoint(&fabric->main, name));
+}
+
+int ofi_enter_name(const ofi_endpoint *endpoint, const char name[FR_FABRIC_NAME_SIZE],
+                   uint64_t *peer)
+{
+    if (name[FR_FABRIC_NAME_SIZE - 1])
+        return -FI_EINVAL;
+    int entered = fi_av_insert(endpoint->av, name, 1, peer, 0, NULL);
+    return entered == 1 ? 0 : entered < 0 ? entered : -FI_EADDRNOTAVAIL;
 }
 
 int ofi_enter_peer(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer)
 {
-    if (name[FR_FABRIC_NAME_SIZE - 1])
-        return -FI_EINVAL;
-    int entered = fi_av_insert(fabric->av, name, 1, peer, 0, NULL);
-    return entered == 1 ? 0 : entered < 0 ? entered : -FI_EADDRNOTAVAIL;
+    ofi_lock(fabric);
+    return ofi_unlock(fabric, ofi_enter_name(&fabric->main, name, peer));
 }
 
 void ofi_remove_peer(fr_fabric *fabric, uint64_t peer)
 {
-    fi_av_remove(fabric->av, &peer, 1, 0);
+    ofi_lock(fabric);
+    ofi_unlock(fabric, fi_av_remove(fabric->main.av, &peer, 1, 0));
 }
 
 int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
-    return (int)fi_send(fabric->ep, operation->data, operation->length, operation->mr->descriptor,
-                        operation->peer, operation->context);
+    ofi_lock(fabric);
+    return ofi_unlock(fabric,
+                      fi_send(fabric->main.ep, operation->data, operation->length,
+                              operation->mr->descriptor, operation->peer, operation->context));
 }
 
 int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
-    return (int)fi_recv(fabric->ep, operation->data, operation->length, operation->mr->descriptor,
-                        FI_ADDR_UNSPEC, operation->context);
+    ofi_lock(fabric);
+    return ofi_unlock(fabric,
+                      fi_recv(fabric->main.ep, operation->data, operation->length,
+                              operation->mr->descriptor, FI_ADDR_UNSPEC, operation->context));
 }
 
 /* A failure of the provider's own messages has no context. */
@@ -198,7 +233,7 @@ static unsigned take_stray_errors(fr_fabric *fabric, fr_fabric_completion *compl
  * The tcp provider consults errno when a peer hangs up while connecting. An EAGAIN left there makes
  * it keep the socket, readable for ever, so that its worker can never sleep.
  */
-unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most)
+static unsigned read_queues(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most)
 {
     struct fi_cq_msg_entry entries[FR_FABRIC_MOST_COMPLETIONS];
     errno = 0;
@@ -213,6 +248,12 @@ unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned
     return (unsigned)count;
 }
 
+unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most)
+{
+    ofi_lock(fabric);
+    return (unsigned)ofi_unlock(fabric, read_queues(fabric, completions, most));
+}
+
 int ofi_wait_descriptor(fr_fabric *fabric)
 {
     return fabric->wait_fd;
@@ -221,5 +262,6 @@ int ofi_wait_descriptor(fr_fabric *fabric)
 bool ofi_may_sleep(fr_fabric *fabric)
 {
     struct fid *queue = &fabric->cq->fid;
-    return fi_trywait(fabric->fabric, &queue, 1) == FI_SUCCESS;
+    ofi_lock(fabric);
+    return ofi_unlock(fabric, fi_trywait(fabric->fabric, &queue, 1)) == FI_SUCCESS;
 }

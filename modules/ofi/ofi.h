@@ -2,6 +2,7 @@
 #ifndef OFI_H
 #define OFI_H
 
+#include <pthread.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_domain.h>
 
@@ -13,22 +14,39 @@ struct fr_fabric_provider {
     int mr_mode;
 };
 
+/* An endpoint, with the addresses that it knows. Both are null until it is opened. */
+typedef struct {
+    struct fid_ep *ep;
+    struct fid_av *av;
+} ofi_endpoint;
+
 /* Each worker has a domain of its own, so that no worker's progress or lock involves another. */
 struct fr_fabric {
-    struct fid_ep *ep;
+    pthread_mutex_t lock; /* over the whole domain, since any thread may map and unmap memory */
+    ofi_endpoint main, inlet, outlet; /* see access.c for the last two */
     struct fid_cq *cq;
     struct fid_eq *eq; /* null unless the provider needs one */
-    struct fid_av *av;
     struct fid_domain *domain;
     struct fid_fabric *fabric;
-    const struct fi_info *info;
+    struct fi_info *info;
     uint64_t write_flags;
     int mr_mode;
     int wait_fd;
     unsigned polls;
-    bool enabled;
     fr_list registrations;
 };
+
+static inline void ofi_lock(fr_fabric *fabric)
+{
+    pthread_mutex_lock(&fabric->lock);
+}
+
+/* Gives back `result`, so that it can wrap the one call that needed the lock. */
+static inline int ofi_unlock(fr_fabric *fabric, ssize_t result)
+{
+    pthread_mutex_unlock(&fabric->lock);
+    return (int)result;
+}
 
 /* module.c */
 
@@ -41,7 +59,13 @@ fr_fabric_provider *ofi_choose(const fr_fabric_criteria *criteria, fr_fabric_tra
                                char *reason, size_t reason_size);
 void ofi_release(fr_fabric_provider *provider);
 
-/* endpoint.c */
+/* endpoint.c. The first four are called with the lock. */
+int ofi_open_endpoint(fr_fabric *fabric, ofi_endpoint *endpoint);
+void ofi_close_endpoint(ofi_endpoint *endpoint);
+int ofi_name_endpoint(const ofi_endpoint *endpoint, char name[FR_FABRIC_NAME_SIZE]);
+int ofi_enter_name(const ofi_endpoint *endpoint, const char name[FR_FABRIC_NAME_SIZE],
+                   uint64_t *peer);
+
 int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
 void ofi_stop(fr_fabric *fabric);
 void ofi_close(fr_fabric *fabric);
@@ -55,11 +79,23 @@ int ofi_wait_descriptor(fr_fabric *fabric);
 bool ofi_may_sleep(fr_fabric *fabric);
 
 /* memory.c */
-int ofi_register_mr(fr_fabric *fabric, void *data, size_t length, int device, fr_mr_purpose purpose,
+int ofi_register_mr(fr_fabric *fabric, void *data, size_t length, int device, unsigned purposes,
                     fr_fabric_mr *mr);
 void ofi_deregister_mr(fr_fabric *fabric, fr_fabric_mr *mr);
 void ofi_close_registrations(fr_fabric *fabric);
+/* With the lock. */
+int ofi_post_rma(struct fid_ep *ep, const fr_fabric_operation *operation, fr_fabric_place there,
+                 bool reads, uint64_t flags);
 int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
 int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
+
+/* access.c */
+void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits);
+int ofi_open_inlet(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+int ofi_open_outlet(fr_fabric *fabric);
+int ofi_enter_inlet(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
+void ofi_remove_inlet(fr_fabric *fabric, uint64_t peer);
+int ofi_access(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place there,
+               bool is_get);
 
 #endif

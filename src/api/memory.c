@@ -65,7 +65,7 @@ ucs_status_t ucp_mem_query(ucp_mem_h memh, ucp_mem_attr_t *attr)
     return UCS_OK;
 }
 
-/* Nothing is pinned or registered with a device, so there is nothing for advice to change. */
+/* A region is registered whole, when it is first needed, so advice has nothing to change. */
 ucs_status_t ucp_mem_advise(ucp_context_h context, ucp_mem_h memh, ucp_mem_advise_params_t *params)
 {
     (void)context;
@@ -110,7 +110,7 @@ ucs_status_t ucp_ep_rkey_unpack(ucp_ep_h ep, const void *rkey_buffer, ucp_rkey_h
 void ucp_rkey_destroy(ucp_rkey_h rkey)
 {
     if (rkey)
-        fr_rkey_destroy(rkey);
+        fr_rkey_drop(rkey);
 }
 
 ucs_status_t ucp_rkey_ptr(ucp_rkey_h rkey, uint64_t raddr, void **addr_p)

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
+#include "channel/barrier.h"
 #include "channel/credit.h"
 #include "transport/listener.h"
 
@@ -14,9 +15,9 @@ fr_channel *fr_channel_create(fr_channel_set *set)
     channel->holders = 1;
     fr_flush_state *flush = &channel->flush;
     FR_LISTS_INIT(&channel->queue, &channel->written, &channel->credit.queue, &channel->awaiting,
-                  &channel->working, &channel->behind_barrier, &channel->node, &channel->busy_node,
-                  &flush->waiting, &flush->sends, &flush->used_node, &flush->unflushed_node,
-                  &flush->watched_node);
+                  &channel->working, &channel->behind_barrier, &channel->accessing, &channel->node,
+                  &channel->busy_node, &flush->waiting, &flush->sends, &flush->used_node,
+                  &flush->unflushed_node, &flush->watched_node);
     set->events->created(channel);
     return channel;
 }
@@ -65,6 +66,7 @@ void fr_channel_link_connected(void *owner, fr_link *link)
     link->owner = channel;
     if (channel->status == UCS_OK)
         fr_channel_mark_untried(channel, channel->untried);
+    fr_barrier_review(channel);
     channel->set->events->connected(channel);
 }
 
@@ -99,8 +101,8 @@ bool fr_channel_is_idle(const fr_channel *channel)
 bool fr_channel_loses_work(const fr_channel *channel)
 {
     const unsigned harmless = FR_REQUEST_INTERNAL | FR_REQUEST_DECIDED | FR_REQUEST_CLOSING;
-    const fr_list *lists[] = {&channel->queue, &channel->credit.queue, &channel->behind_barrier,
-                              &channel->awaiting, &channel->working};
+    const fr_list *lists[] = {&channel->queue,     &channel->credit.queue, &channel->behind_barrier,
+                              &channel->accessing, &channel->awaiting,     &channel->working};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each (at, lists[i]) {
             if (!(fr_request_at(at)->flags & harmless))
@@ -154,7 +156,8 @@ static void withdraw_buffers(fr_channel *channel, fr_list *doomed)
         sched_yield();
     if (!fr_link_is_copying(link))
         return;
-    fr_list *lists[] = {doomed, &channel->awaiting, &channel->queue, &channel->written};
+    fr_list *lists[] = {doomed, &channel->accessing, &channel->awaiting, &channel->queue,
+                        &channel->written};
     for (size_t i = 0; i < fr_count_of(lists); i++) {
         fr_list_each_safe (at, lists[i]) {
             fr_request *request = fr_request_at(at);
@@ -196,6 +199,7 @@ void fr_channel_end(fr_channel *channel, ucs_status_t status, const char *cause)
     set->events->ended(channel, lossy, reported);
     fr_channel_abandon_body(channel, status);
     fr_list *lists[] = {&doomed,
+                        &channel->accessing,
                         &channel->awaiting,
                         &channel->queue,
                         &channel->behind_barrier,

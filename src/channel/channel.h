@@ -22,6 +22,9 @@ typedef struct {
     /* Each frame as it arrives: this is the link's event of the same name. */
     bool (*frame)(void *channel, const void *data, size_t have, size_t total);
 
+    /* Likewise. */
+    void (*accessed)(void *channel, void *request, bool made);
+
     /* It has a link, or another link, or has learnt who its peer is. */
     void (*connected)(fr_channel *channel);
 
@@ -96,7 +99,8 @@ struct fr_channel {
     } in;
 
     fr_list written;        /* out of the queue, and about to have their `next` called */
-    fr_list behind_barrier; /* see fr_channel_ask_alone() */
+    fr_list behind_barrier; /* see barrier.h */
+    fr_list accessing;      /* likewise */
     fr_list awaiting;       /* requests that wait for the peer, or for the link to copy */
     fr_list working;        /* requests with a `step` for each turn */
     fr_flush_state flush;
@@ -208,12 +212,8 @@ void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr
 /* Writes the frame of a request with an id, which then awaits a frame of the type `reply`. */
 void fr_channel_ask(fr_channel *channel, fr_request *request, uint8_t reply, fr_urgency urgency);
 
-/*
- * Like fr_channel_ask(), and raises a barrier: operations that start later are not sent until it is
- * lifted, so they cannot overtake a transfer that follows. Replies to the peer still go.
- */
-void fr_channel_ask_alone(fr_channel *channel, fr_request *request, uint8_t reply);
-void fr_channel_lift_barrier(fr_channel *channel);
+/* Moves a request with a frame or a marker from another list to the end of the queue. */
+void fr_channel_requeue(fr_channel *channel, fr_request *request);
 
 /*
  * Submits a run of frames that nothing may come between, while the request's data lasts. The

@@ -328,7 +328,7 @@ static void ask_peer(fr_request *request, uint64_t confirms, fr_urgency urgency)
     fr_channel_ask(channel, request, FR_FRAME_FIN, urgency);
 }
 
-/* A batched access may have had to go as a frame after all. */
+/* An access that was to be a transfer may have had to go as a frame after all. */
 static void marker_passed(fr_request *request)
 {
     if (fr_unlikely(request->channel->flush.accesses_done < marks_of(request)->covers))

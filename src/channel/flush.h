@@ -4,7 +4,7 @@
  * A flush is over when all that was started before it would take effect even if this process then
  * exited. An orderly close is one too. It has three stages:
  *
- *   1. Frames are written, and batched transfers made. Remote accesses that went as frames also
+ *   1. Frames are written, and transfers made. Remote accesses that went as frames also
  *      need the peer's confirmation. Any reply to a later one gives it, since the peer works in
  *      order.
  *   2. The data of rendezvous sends leaves: the peer is asked to fetch what it has no receive for.
@@ -26,6 +26,7 @@ typedef struct fr_channel_set fr_channel_set;
 typedef struct {
     uint64_t accesses_sent, accesses_done; /* those that went through the queue */
     uint64_t batched; /* of those, the ones that wait there to be made as transfers */
+    uint64_t by_card; /* and the ones that an RDMA card is making, or is to make */
     uint64_t puts_delegated, puts_over;
     bool fenced;        /* loads and stores must not overtake any of those either */
     uint64_t fenced_at; /* `accesses_sent` at the last fence that mattered */
@@ -81,7 +82,7 @@ FR_INLINE bool fr_flush_has_delegated(const fr_flush_state *flush)
 /* Whether an access has gone as a frame, and the peer has yet to confirm it. */
 FR_INLINE bool fr_flush_awaits_peer(const fr_flush_state *flush)
 {
-    return flush->accesses_done + flush->batched != flush->accesses_sent;
+    return flush->accesses_done + flush->batched + flush->by_card != flush->accesses_sent;
 }
 
 static inline bool fr_flush_has_failures(const fr_flush_state *flush)

@@ -57,9 +57,7 @@ fr_verdict fr_channel_on_fin(fr_channel *channel, const fr_arrival *frame)
     fr_request *request = head->id ? fr_channel_find(channel, head->id, FR_FRAME_FIN) : NULL;
     if (request) {
         bool awaited_data = request->awaits == FR_FRAME_DATA;
-        bool holds_barrier = (request->flags & (FR_REQUEST_BARRIER | FR_REQUEST_PASSES_BARRIER)) ==
-                             FR_REQUEST_BARRIER;
-        if ((awaited_data && status == UCS_OK) || holds_barrier)
+        if (awaited_data && status == UCS_OK)
             return FR_MALFORMED;
         fr_channel_claim(request);
         if (awaited_data) {

@@ -141,6 +141,8 @@ void fr_request_clean_up(fr_request *request)
         free(request->memory);
     if (flags & FR_REQUEST_HAS_REGION)
         fr_region_drop(request->region);
+    if (flags & FR_REQUEST_HAS_KEY)
+        fr_rkey_drop(request->key);
     fr_cursor_close(&request->data);
 }
 

@@ -54,7 +54,7 @@ enum {
     FR_REQUEST_SHARED = 1 << 10, /* the peer has been invited to copy to or from its buffer */
     FR_REQUEST_FLUSH = 1 << 11,
     FR_REQUEST_CLOSING = 1 << 12, /* a flush that need not wait for the link to connect */
-    FR_REQUEST_BARRIER = 1 << 13, /* see fr_channel_ask_alone() */
+    FR_REQUEST_BARRIER = 1 << 13, /* see barrier.h */
     FR_REQUEST_PASSES_BARRIER = 1 << 14,
     FR_REQUEST_READS_REGION = 1 << 15, /* see region_reply.h */
     FR_REQUEST_HOLDS_QUEUE = 1 << 16,  /* see fr_channel_submit_work() */
@@ -66,6 +66,7 @@ enum {
     FR_REQUEST_HAS_MEMORY = 1 << 20,
     FR_REQUEST_HAS_REGION = 1 << 21,
     FR_REQUEST_HAS_REGISTRATION = 1 << 22,
+    FR_REQUEST_HAS_KEY = 1 << 23,
 };
 
 /* What one step of a request has come to: see fr_channel_work(). */
@@ -117,7 +118,10 @@ struct fr_request {
     /* Each is valid with its FR_REQUEST_HAS_* flag. */
     uint64_t id;
     void *memory;
-    fr_region *region;
+    union {
+        fr_region *region;
+        fr_rkey *key;
+    };
     fr_registration *registration;
 };
 

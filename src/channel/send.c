@@ -124,26 +124,10 @@ void fr_channel_ask(fr_channel *channel, fr_request *request, uint8_t reply, fr_
     fr_channel_submit(channel, request, await_reply, urgency);
 }
 
-void fr_channel_ask_alone(fr_channel *channel, fr_request *request, uint8_t reply)
+void fr_channel_requeue(fr_channel *channel, fr_request *request)
 {
-    request->flags |= FR_REQUEST_BARRIER;
-    fr_channel_ask(channel, request, reply, FR_SEND_NOW);
-    if (channel->status == UCS_OK)
-        channel->link->barrier = true;
-}
-
-void fr_channel_lift_barrier(fr_channel *channel)
-{
-    if (channel->status != UCS_OK)
-        return;
-    fr_assert(channel->link->barrier);
-    channel->link->barrier = false;
-    while (!channel->link->barrier && !fr_list_empty(&channel->behind_barrier)) {
-        fr_request *request = fr_request_at(channel->behind_barrier.next);
-        fr_list_move(&channel->queue, &request->node);
-        count_in_queue(channel, request);
-        channel->link->barrier = request->flags & FR_REQUEST_BARRIER;
-    }
+    fr_list_move(&channel->queue, &request->node);
+    count_in_queue(channel, request);
     fr_channel_mark_busy(channel);
 }
 

@@ -1,3 +1,4 @@
+#include "channel/barrier.h"
 #include "channel/credit.h"
 
 static void link_written(void *owner)
@@ -5,6 +6,11 @@ static void link_written(void *owner)
     fr_channel *channel = owner;
     if (channel->status == UCS_OK)
         fr_channel_write_queue(channel);
+}
+
+static void link_may_access(void *owner)
+{
+    fr_barrier_review(owner);
 }
 
 static void link_ended(void *owner, ucs_status_t status, const char *cause)
@@ -26,6 +32,8 @@ ucs_status_t fr_channel_set_open(fr_channel_set *set, const fr_channel_events *e
                                               .connected = fr_channel_link_connected,
                                               .written = link_written,
                                               .copied = fr_channel_link_copied,
+                                              .accessed = events->accessed,
+                                              .may_access = link_may_access,
                                               .ended = link_ended};
     return fr_transports_open(&set->transports, sleeps);
 }

@@ -6,6 +6,7 @@
 
 #include "base/hash.h"
 #include "base/wire_version.h"
+#include "mem/card.h"
 #include "mem/memory_ops.h"
 
 /*
@@ -32,7 +33,9 @@ typedef struct {
     uint64_t token_address;
     uint64_t token;
     uint64_t allocated; /* the offset of the token in `memfd` */
-    int32_t memfd;      /* in the owner's process, or negative */
+    fr_card_key card;
+    uint64_t card_check; /* a card knows nothing of the token, so this ties its key to the rest */
+    int32_t memfd;       /* in the owner's process, or negative */
     uint32_t check;
 } fr_packed_rkey;
 
@@ -41,11 +44,16 @@ typedef struct {
     uint64_t check;
 } fr_packed_export;
 
-static_assert(sizeof(fr_packed_rkey) == 88 && sizeof(fr_packed_export) == 120, "wire format");
+static_assert(sizeof(fr_packed_rkey) == 120 && sizeof(fr_packed_export) == 120, "wire format");
 
 static inline uint32_t fr_packed_rkey_check(const fr_packed_rkey *packed)
 {
     return (uint32_t)fr_checksum(packed, offsetof(fr_packed_rkey, check));
+}
+
+static inline uint64_t fr_packed_card_check(const fr_packed_rkey *packed)
+{
+    return fr_checksum(packed, offsetof(fr_packed_rkey, card_check));
 }
 
 static inline uint64_t fr_packed_export_check(const fr_packed_export *packed)

@@ -19,6 +19,7 @@ void fr_region_table_init(fr_region_table *table, bool with_gate)
     if (with_gate)
         table->gate = fr_gate_create(&table->gate_memfd);
     fr_list_init(&table->list);
+    fr_card_set_init(&table->cards);
 }
 
 void fr_region_table_fini(fr_region_table *table)
@@ -107,6 +108,7 @@ ucs_status_t fr_region_map(fr_region_table *table, fr_memory *memory,
                           .holders = 1,
                           .table = table,
                           .memfd = -1};
+    fr_list_init(&region->registrations);
     ucs_status_t status = obtain_memory(region, memory, params);
     if (status == UCS_OK) {
         fr_lock_acquire(&table->lock);
@@ -146,6 +148,7 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
         sched_yield();
     if (table->gate)
         fr_gate_drain(table->gate, token);
+    fr_card_set_withdraw(&table->cards, region);
 
     /* Peers may keep their mappings for ever: wipe the token, and take their pages away. */
     if (region->memfd >= 0) {
@@ -170,6 +173,24 @@ fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token)
         region = NULL;
     fr_lock_release(&table->lock);
     return region;
+}
+
+fr_region *fr_region_hold_covering(fr_region_table *table, const void *buffer, size_t length)
+{
+    fr_region *found = NULL;
+    fr_lock_acquire(&table->lock);
+    for (fr_list *at = table->list.next; at != &table->list && !found; at = at->next) {
+        fr_region *region = fr_container_of(at, fr_region, node);
+        if (fr_range_within((uintptr_t)buffer, length, (uintptr_t)region->address, region->length))
+            found = region;
+    }
+    if (found) {
+        found->holders++;
+        fr_list_remove(&found->node);
+        fr_list_insert_after(&table->list, &found->node);
+    }
+    fr_lock_release(&table->lock);
+    return found;
 }
 
 void fr_region_drop(fr_region *region)

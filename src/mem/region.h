@@ -7,7 +7,7 @@
  *
  * Regions belong to a context, and may be used from any of its workers' threads. Whoever touches
  * the memory enters the region first, or from another process the context's gate; and unmapping
- * waits until all have left.
+ * waits until all have left. An RDMA card does neither, and is stopped instead.
  */
 #ifndef FR_MEM_REGION_H
 #define FR_MEM_REGION_H
@@ -18,6 +18,7 @@
 #include "base/id_table.h"
 #include "base/list.h"
 #include "base/lock.h"
+#include "mem/card.h"
 #include "mem/gate.h"
 #include "mem/memory.h"
 
@@ -28,6 +29,7 @@ typedef struct {
     fr_gate *gate; /* null unless peers may copy to and from this process */
     int gate_memfd;
     atomic_bool keys_are_out; /* one has been packed, ever */
+    fr_card_set cards;
 } fr_region_table;
 
 typedef struct ucp_mem {
@@ -43,7 +45,8 @@ typedef struct ucp_mem {
     size_t allocated; /* whole pages; zero if the memory is the application's */
     int memfd;        /* if peers can map it: those pages, then one that starts with the token */
 
-    fr_location location; /* on a device, `allocated` is exact */
+    fr_location location;  /* on a device, `allocated` is exact */
+    fr_list registrations; /* with cards, to which they belong */
 } fr_region;
 
 void fr_region_table_init(fr_region_table *table, bool with_gate);
@@ -77,6 +80,10 @@ void fr_region_unmap(fr_region_table *table, fr_region *region);
 
 /* Finds a live region and holds it, which keeps its description but not its memory. */
 fr_region *fr_region_hold(fr_region_table *table, uint64_t id, uint64_t token);
+
+/* The same for a region that covers a buffer. It looks at each, those found lately first. */
+fr_region *fr_region_hold_covering(fr_region_table *table, const void *buffer, size_t length);
+
 void fr_region_drop(fr_region *region);
 
 static inline void fr_region_leave(fr_region *region)

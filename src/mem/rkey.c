@@ -33,7 +33,9 @@ ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p)
                                .gate = guard.gate,
                                .gate_memfd = guard.gate_memfd,
                                .allocated = region->allocated,
+                               .card = fr_card_set_expose(&region->table->cards, region),
                                .memfd = region->location.device ? FR_KEY_ON_DEVICE : region->memfd};
+    packed->card_check = fr_packed_card_check(packed);
     packed->check = fr_packed_rkey_check(packed);
     if (region->location.device)
         pack_export(region, (fr_packed_export *)(packed + 1));
@@ -108,13 +110,18 @@ ucs_status_t fr_rkey_unpack(const void *bytes, fr_rkey **key_p)
                      .allocated = packed.allocated,
                      .memfd = packed.memfd,
                      .on_device = packed.memfd == FR_KEY_ON_DEVICE,
-                     .exported = device.exported};
+                     .exported = device.exported,
+                     .holders = 1};
+    if (packed.card_check == fr_packed_card_check(&packed))
+        key->card.key = packed.card;
     *key_p = key;
     return UCS_OK;
 }
 
-void fr_rkey_destroy(fr_rkey *key)
+void fr_rkey_drop(fr_rkey *key)
 {
+    if (--key->holders)
+        return;
     if (key->own_region)
         fr_region_drop(key->own_region);
     if (key->mapping_size)

@@ -4,7 +4,7 @@
 
 #include "mem/region.h"
 
-/* It refers to no endpoint, and operations copy what they need, so it may be destroyed any time. */
+/* Operations hold it or copy what they need, so the application may destroy it at any time. */
 typedef struct ucp_rkey {
     uint64_t address;
     size_t length;
@@ -24,13 +24,24 @@ typedef struct ucp_rkey {
 
     bool on_device; /* and so never reached by loads, stores or the kernel */
     fr_export exported;
+
+    struct {                  /* see proto/rma_card.h */
+        const void *user;     /* the worker that unpacked it, which alone may touch the rest */
+        const void *asked_on; /* the channel on which a question about it is unanswered */
+        fr_card_key key;
+        uint64_t refused_by; /* the id of a worker that has no such key to give */
+        unsigned failures;   /* since an access last worked */
+    } card;
+    atomic_uint holders;
 } fr_rkey;
 
 /* The result is one block from malloc. */
 ucs_status_t fr_rkey_pack(fr_region *region, void **packed_p, size_t *size_p);
 
 ucs_status_t fr_rkey_unpack(const void *bytes, fr_rkey **key_p);
-void fr_rkey_destroy(fr_rkey *key);
+
+/* Counts down `holders`, and frees the key after the last. */
+void fr_rkey_drop(fr_rkey *key);
 
 /*
  * Each sets `memory` if it can, and otherwise leaves the key to work by slower means. The first is

@@ -33,7 +33,7 @@ static const struct {
     [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
     [FR_FRAME_DELEGATED] = {fr_rma_on_delegated, sizeof(fr_wire_delegated), true},
     [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
-    [FR_FRAME_ASK_GRANT] = {fr_rma_on_ask_grant, sizeof(fr_wire_get), false},
+    [FR_FRAME_ASK_KEY] = {fr_rma_card_on_ask_key, sizeof(fr_wire_ask_key), false},
     [FR_FRAME_ATOMIC] = {fr_atomic_on_atomic, sizeof(fr_wire_atomic), false},
     [FR_FRAME_OFFER] = {fr_batch_on_offer, sizeof(fr_wire_offer), true},
 
@@ -43,8 +43,7 @@ static const struct {
     [FR_FRAME_LOAN] = {fr_loan_on_loan, sizeof(fr_wire_loan), false},
     [FR_FRAME_CTS] = {fr_rendezvous_on_cts, sizeof(fr_wire_cts), false},
     [FR_FRAME_EXPORT] = {fr_rendezvous_on_export, sizeof(fr_wire_export), true},
-    [FR_FRAME_GRANT] = {fr_rma_on_grant, sizeof(fr_wire_grant), false},
-    [FR_FRAME_END_GRANT] = {fr_rma_on_end_grant, sizeof(fr_wire_id), false},
+    [FR_FRAME_KEY] = {fr_rma_card_on_key, sizeof(fr_wire_key), false},
 };
 
 /* The head is copied first: in shared memory, the peer could change it after it was checked. */
@@ -199,6 +198,7 @@ const fr_worker_events fr_protocol_events = {
     .channel = {.size = sizeof(fr_channel_state),
                 .created = channel_created,
                 .frame = take_frame,
+                .accessed = fr_rma_card_accessed,
                 .connected = channel_connected,
                 .maybe_idle = fr_pairing_review,
                 .will_fetch = fr_backlog_will_fetch,

@@ -1,8 +1,8 @@
-#include "proto/batch.h"
-
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "proto/batch.h"
+#include "proto/rma_card.h"
 
 /* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
 void fr_rma_map_key(fr_ep *ep, fr_rkey *key)
@@ -18,6 +18,7 @@ void fr_rma_map_key(fr_ep *ep, fr_rkey *key)
                         !worker->threaded && !worker->context->shared_by_threads);
     else if (ep->channel)
         fr_rkey_map_peer(key, ep->channel->link->caps.peer_pid);
+    fr_rma_card_adopt_key(ep, key);
 }
 
 ucs_status_t fr_rma_report_stale(void)
@@ -135,8 +136,8 @@ FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *k
         return true;
     }
     if (!fr_rma_check(request, key, address, data->length, is_get ? FR_READ : FR_WRITE) ||
-        (channel->link->caps.needs_registration &&
-         fr_rma_try_grant(channel, request, fr_rma_place(key, address), !is_get)) ||
+        (channel->link->ops->start_access &&
+         fr_rma_card_take(channel, request, key, address, is_get)) ||
         (may_join_batch(channel, request, key) &&
          fr_batch_join(channel, request, key, address, is_get)))
         return true;

@@ -1,6 +1,6 @@
 /*
  * Remote memory access: puts and gets. Each is a transfer (transport/transfer.h) if it can be. That
- * is over at once, unless the link must register memory, when the target first grants a buffer.
+ * is over at once, unless an RDMA card makes it: see rma_card.h.
  * Otherwise it goes as a frame, which the target checks and carries out during its progress.
  *
  * Nothing may overtake an access that went as a frame, so transfers are not used until all those
@@ -22,10 +22,6 @@ enum {
     FR_FRAME_PUT = 15,         /* the body is the data. It is answered only if refused */
     FR_FRAME_DELEGATED = 16,   /* a put that its sender may take back. Empty, it is a probe */
     FR_FRAME_GET = 17,         /* answered by DATA, or by FIN if refused */
-    FR_FRAME_ASK_GRANT = 18,   /* an fr_wire_get, answered by GRANT */
-    FR_FRAME_GRANT = 37,       /* answered by END_GRANT, unless it grants nothing */
-    FR_FRAME_END_GRANT = 38,   /* an fr_wire_id; the copy is over */
-    FR_GRANT_WRITES = 1 << 0,  /* a flag of ASK_GRANT and END_GRANT: it is for a put */
     FR_PUT_UNORDERED = 1 << 0, /* a flag of PUT: the replies to earlier gets may show its data */
 };
 
@@ -54,13 +50,6 @@ typedef struct {
     uint64_t id;
     uint64_t length;
 } fr_wire_get;
-
-typedef struct {
-    fr_wire_common common; /* with a status, a refusal */
-    uint64_t id;
-    uint64_t grant_id; /* zero if the access must go in frames */
-    uint64_t address, key;
-} fr_wire_grant;
 
 static inline fr_wire_place fr_rma_place(const fr_rkey *key, uint64_t address)
 {
@@ -119,14 +108,5 @@ static inline char *fr_rma_target(const fr_region *region, const fr_wire_place *
 fr_verdict fr_rma_on_put(fr_channel *channel, const fr_arrival *frame);
 fr_verdict fr_rma_on_delegated(fr_channel *channel, const fr_arrival *frame);
 fr_verdict fr_rma_on_get(fr_channel *channel, const fr_arrival *frame);
-
-/* Both ends of an access with a grant: rma_grant.c */
-
-/* Takes a checked access if that is worthwhile. */
-bool fr_rma_try_grant(fr_channel *channel, fr_request *request, fr_wire_place place, bool is_put);
-
-fr_verdict fr_rma_on_ask_grant(fr_channel *channel, const fr_arrival *frame);
-fr_verdict fr_rma_on_grant(fr_channel *channel, const fr_arrival *frame);
-fr_verdict fr_rma_on_end_grant(fr_channel *channel, const fr_arrival *frame);
 
 #endif

@@ -12,6 +12,7 @@
 #include "proto/match.h"
 #include "proto/peer_loss.h"
 #include "proto/pipeline.h"
+#include "proto/rma_card.h"
 
 typedef struct {
     fr_worker worker;
@@ -30,6 +31,7 @@ typedef struct {
     fr_pipeline pipeline;
     fr_batch batch;
     struct fr_ipc *ipc;
+    fr_card_accesses card;
     char unreported_peer[FR_PEER_NAME_SIZE]; /* see fr_peer_loss_report_late() */
 } fr_channel_state;
 

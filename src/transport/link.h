@@ -57,6 +57,7 @@ typedef struct {
     bool writes_in_place;   /* see channel/short_path.h */
     bool one_sided;         /* `put` and `get` take a region's key, and need nothing of its owner */
     bool needs_registration;  /* they take only what `grant` gave, and finish in the background */
+    bool orders_accesses;     /* see `start_access` */
     uint32_t device_types;    /* a bit for each type of device memory that it registers too */
     const char *ucx_name;     /* of the transport, as UCX's clients expect it */
     float latency, bandwidth; /* an order of magnitude, in seconds and in bytes per second */
@@ -117,6 +118,30 @@ typedef struct {
      */
     void (*withdraw)(fr_link *link);
     bool (*is_copying)(fr_link *link);
+
+    /* For a link through which an RDMA card reaches the peer's regions: ofi/access.c */
+
+    /* The key by which peers reach one of this worker's regions, if they can. */
+    fr_card_key (*expose)(fr_link *link, fr_region *region);
+
+    /* Whether such an access is worth starting, so far as its data can tell. */
+    bool (*suits_access)(const fr_link *link, const fr_cursor *data, bool is_get);
+
+    /* Begins whatever the first access would wait for. */
+    void (*prepare_access)(fr_link *link);
+
+    /*
+     * Starts a transfer with a key that has the peer's card key. FR_TRANSFER_STARTED is followed by
+     * the event `accessed`, and FR_TRANSFER_WAITING by `may_access`. If the link
+     * `copies_put`, it changes the transfer's `data` to the copy, which lasts with the
+     * registration.
+     *
+     * With `orders_accesses`, they take effect in order, except that a put may overtake a get.
+     */
+    fr_transfer_result (*start_access)(fr_link *link, fr_transfer *transfer, bool is_get);
+
+    /* Whether it would copy the data of a put of this length from the host. */
+    bool (*copies_put)(const fr_link *link, size_t length);
 
     /* For a link whose two processors can work on one message together */
 
@@ -264,6 +289,10 @@ typedef struct fr_link_events {
 
     /* A transfer that gave FR_TRANSFER_STARTED has finished. */
     void (*copied)(void *owner, void *context);
+
+    /* The same for `start_access`. One that was not `made` may have been made in part. */
+    void (*accessed)(void *owner, void *context, bool made);
+    void (*may_access)(void *owner);
 
     /* The last call, after every frame that arrived. The link must still be closed. */
     void (*ended)(void *owner, ucs_status_t status, const char *cause);

@@ -7,6 +7,9 @@
  *   cross-process copies    the peer is on this host                       shm/direct.c
  *   RDMA writes and reads   the peer has registered its buffer             ofi/rdma.c
  *
+ * An RDMA card's accesses to a region are transfers too, which begin with the link's
+ * `start_access`.
+ *
  * A transfer can always be refused, and the protocol then sends the data in frames.
  */
 #ifndef FR_TRANSPORT_TRANSFER_H
@@ -44,7 +47,7 @@ typedef struct {
     fr_registration *registration; /* set with FR_TRANSFER_STARTED, for the caller to release */
 } fr_transfer;
 
-/* A transfer with an `rkey` ends at once, with one of the first three. */
+/* With an `rkey`, fr_link_put() and fr_link_get() end at once, with one of the first three. */
 typedef enum {
     FR_TRANSFER_DONE,
     FR_TRANSFER_STALE,   /* the key's region has been unmapped */

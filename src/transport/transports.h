@@ -60,6 +60,7 @@ typedef struct fr_transports {
 
     const fr_settings *settings;
     const fr_resources *resources;
+    fr_region_table *regions;
     struct fr_transport *each[FR_TRANSPORT_COUNT];
 
     /* What goes into the worker's address. */
@@ -75,7 +76,7 @@ typedef struct fr_transports {
 
 /* Life cycle and links: transports.c */
 
-/* The caller zeroes the structure, and sets `events`, `admit`, `settings` and `resources`. */
+/* The caller zeroes the structure, and sets the members from `events` to `regions`. */
 ucs_status_t fr_transports_open(fr_transports *transports, bool sleeps);
 
 /* Ends all copying by hardware. Every link must have been withdrawn. May wait for data to leave. */

@@ -30,6 +30,7 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     set->transports.admit = fr_pairing_admit;
     set->transports.settings = &context->settings;
     set->transports.resources = &context->resources;
+    set->transports.regions = &context->regions;
     ucs_status_t status =
         fr_channel_set_open(set, &events->channel, context->features & UCP_FEATURE_WAKEUP);
     if (status == UCS_OK)

@@ -76,7 +76,7 @@ fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZ
             return known;
         }
     }
-    fr_ofi_peer *peer = malloc(sizeof *peer);
+    fr_ofi_peer *peer = calloc(1, sizeof *peer);
     if (!peer || ofi->ops->enter_peer(ofi->fabric, name, &peer->address) != 0) {
         free(peer);
         return NULL;
@@ -92,6 +92,8 @@ void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer)
     fr_assert(peer->links);
     if (--peer->links || ofi->stopped || !ofi->traits->may_remove_peers)
         return;
+    if (peer->inlet.entered)
+        ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
     ofi->ops->remove_peer(ofi->fabric, peer->address);
     fr_list_remove(&peer->node);
     free(peer);
@@ -104,6 +106,7 @@ static void close_endpoint(fr_ofi *ofi)
     if (!ofi->fabric)
         return;
     fr_poller_watch(&ofi->transport.transports->poller, &ofi->watch, 0);
+    fr_ofi_leave_cards(ofi);
     ofi->ops->stop(ofi->fabric);
     fr_list_each_safe (at, &ofi->abandoned)
         fr_ofi_free_copy(fr_container_of(at, fr_ofi_work, node));
@@ -149,7 +152,10 @@ static int open_endpoint(fr_ofi *ofi)
     ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
     if (ofi->watch.fd >= 0 && !fr_poller_watch(&transports->poller, &ofi->watch, EPOLLIN))
         return -errno;
-    return post_receives(ofi);
+    error = post_receives(ofi);
+    if (!error)
+        fr_ofi_join_cards(ofi);
+    return error;
 }
 
 bool fr_ofi_open(fr_ofi *ofi)
@@ -173,6 +179,7 @@ void fr_ofi_close(fr_transport *transport)
     fr_ofi *ofi = (fr_ofi *)transport;
     while (!fr_list_empty(&ofi->links))
         fr_ofi_link_free(fr_list_pop(&ofi->links, fr_ofi_link, node));
+    fr_ofi_free_accesses(ofi);
     fr_list_each_safe (at, &ofi->peers)
         free(fr_container_of(at, fr_ofi_peer, node));
     close_endpoint(ofi);

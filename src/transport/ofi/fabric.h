@@ -3,6 +3,7 @@
  * between libfabric's providers hidden or reduced to a trait.
  *
  * Functions that return int give zero or a negative error, of which -EAGAIN means "after a poll".
+ * Memory may be registered and deregistered by any thread; the rest belongs to the worker's.
  */
 #ifndef FR_TRANSPORT_OFI_FABRIC_H
 #define FR_TRANSPORT_OFI_FABRIC_H
@@ -28,13 +29,25 @@ typedef struct {
     int error;
 } fr_fabric_completion;
 
-typedef enum {
-    FR_MR_MESSAGES,
-    FR_MR_COPY_SOURCE, /* of a write from here */
-    FR_MR_COPY_TARGET, /* of a read from here */
-    FR_MR_PEER_READS,
-    FR_MR_PEER_WRITES,
-} fr_mr_purpose;
+/* What registered memory is for: FR_MR_MESSAGES, or some of the others. */
+enum {
+    FR_MR_MESSAGES = 1 << 0,
+    FR_MR_COPY_SOURCE = 1 << 1, /* of a write from here */
+    FR_MR_COPY_TARGET = 1 << 2, /* of a read from here */
+    FR_MR_PEER_READS = 1 << 3,
+    FR_MR_PEER_WRITES = 1 << 4,
+    FR_MR_REGION = 1 << 5, /* deregistering it stops every access, even one that has begun */
+};
+
+/* How an open fabric makes accesses: puts and gets to a peer's region. */
+typedef struct {
+    const char *no_gets, *no_puts; /* why it makes none; or null */
+    bool ordered;     /* those to one peer take effect in order, but a put may overtake a get */
+    bool connects;    /* they need an inlet and an outlet: see access.c */
+    bool in_software; /* they need progress at both ends */
+    bool registers;   /* a buffer on the host must be registered at the initiator too */
+    unsigned depth;   /* how many may be under way, to all peers together */
+} fr_access_traits;
 
 /* How a peer names the start of some registered memory. */
 typedef struct {
@@ -72,8 +85,8 @@ typedef struct {
     int (*enter_peer)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
     void (*remove_peer)(fr_fabric *fabric, uint64_t peer);
 
-    int (*register_mr)(fr_fabric *fabric, void *data, size_t length, int device,
-                       fr_mr_purpose purpose, fr_fabric_mr *mr);
+    int (*register_mr)(fr_fabric *fabric, void *data, size_t length, int device, unsigned purposes,
+                       fr_fabric_mr *mr);
     void (*deregister_mr)(fr_fabric *fabric, fr_fabric_mr *mr);
 
     /* Messages to one peer fill its receives in order, but may complete in any. */
@@ -83,6 +96,20 @@ typedef struct {
     /* A message sent after a write has completed finds the written bytes in place. */
     int (*write)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
     int (*read)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
+
+    void (*describe_accesses)(fr_fabric *fabric, fr_access_traits *traits);
+
+    /* If accesses connect: gives the name to which peers direct theirs. It may change. */
+    int (*open_inlet)(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+
+    /* And the initiator's side. Entering an inlet begins to connect to it; removing it hangs up. */
+    int (*open_outlet)(fr_fabric *fabric);
+    int (*enter_inlet)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
+    void (*remove_inlet)(fr_fabric *fabric, uint64_t peer);
+
+    /* It completes when the bytes are in place. The peer is an inlet, if accesses connect. */
+    int (*access)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place there,
+                  bool is_get);
 
     /* Drives the provider. Returns how many completions it gives. */
     unsigned (*poll)(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);

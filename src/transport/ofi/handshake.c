@@ -25,6 +25,9 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
         memcpy(message.name, link->ofi->name, sizeof message.name);
     } else if (kind == FR_OFI_GOODBYE || kind == FR_OFI_FAILURE || kind == FR_OFI_COUNT) {
         message.packets = link->packets_committed;
+    } else if (kind == FR_OFI_INLET &&
+               link->ofi->ops->open_inlet(link->ofi->fabric, message.name)) {
+        memset(message.name, 0, sizeof message.name);
     }
     if (link->control && fr_tcp_send(&link->control->link, &message, sizeof message, NULL, 0))
         return true;
@@ -41,6 +44,7 @@ static fr_link *apply_decision(fr_ofi_link *link)
         return &link->control->link;
     const fr_fabric_traits *traits = link->ofi->traits;
     link->link.connecting = link->link.blocked = false;
+    link->link.caps.orders_accesses = link->ofi->access_traits.ordered;
     link->link.caps.local = link->control->link.caps.local;
     link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
     memcpy(link->link.peer_name, link->control->link.peer_name, sizeof link->link.peer_name);
@@ -171,6 +175,11 @@ static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
         link->checking_count = true;
         link->packets_due = message->packets;
         link->quiet_since = 0;
+    } else if (message->kind == FR_OFI_ASK_INLET && link->decision == FR_OFI_USE_FABRIC &&
+               !link->withdrawn) {
+        fr_ofi_send_control(link, FR_OFI_INLET);
+    } else if (message->kind == FR_OFI_INLET && link->asked_for_inlet) {
+        fr_ofi_on_inlet(link, message->name);
     } else if (!link->decision && !fr_ofi_is_ending(link) && !on_handshake_message(link, message)) {
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
     }

@@ -59,12 +59,17 @@ static void count_quiet_pass(fr_ofi_link *link)
     link->quiet_passes += link->quiet_passes < DRAIN_PASSES;
 }
 
+static bool has_copies(const fr_ofi_link *link)
+{
+    return !fr_list_empty(&link->copies) || link->lent;
+}
+
 /* Even once the peer has stopped copying, what it has written may still be on its way. */
 static bool is_copying(fr_link *base)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
     bool quiesced = (link->got_quiesced || link->control_lost) && quiet_for(link, DRAIN_TIME);
-    return !link->ofi->stopped && (!fr_list_empty(&link->copies) || (link->grants && !quiesced));
+    return !link->ofi->stopped && (has_copies(link) || (link->grants && !quiesced));
 }
 
 static bool has_all_packets(const fr_ofi_link *link)
@@ -84,7 +89,8 @@ static bool is_end_due(const fr_ofi_link *link)
     uint64_t linger = link->ofi->transport.transports->settings->linger;
     if (!has_all_packets(link))
         return quiet_for(link, fr_max(linger, FR_SECOND));
-    return (!link->packets_in_flight && !link->frames_done && fr_list_empty(&link->copies)) ||
+    return (!link->packets_in_flight && !link->frames_done && !has_copies(link) &&
+            !link->peer->inlet.posted) ||
            quiet_for(link, DRAIN_TIME);
 }
 
@@ -179,12 +185,13 @@ void fr_ofi_link_free(fr_ofi_link *link)
 /* The control connection stays while either end may be copying, so its loss then means a death. */
 static void service_withdrawn(fr_ofi_link *link)
 {
-    bool provider_is_busy = link->packets_in_flight || !fr_list_empty(&link->copies);
+    bool provider_is_busy = link->packets_in_flight || has_copies(link);
     if (link->control_lost && provider_is_busy && quiet_for(link, PROVIDER_TIMEOUT)) {
         fr_ofi_abandon_copies(link);
+        link->lent = 0;
         provider_is_busy = false;
     }
-    if (fr_list_empty(&link->copies) && link->control) {
+    if (!has_copies(link) && link->control) {
         if (link->control_lost || !(link->grants || fr_ofi_may_lose_frames(link))) {
             close_control(link);
         } else if (!link->sent_quiesced) {
@@ -204,6 +211,7 @@ unsigned fr_ofi_service(fr_ofi_link *link)
         fr_ofi_service_handshake(link);
     unsigned count = fr_ofi_service_packets(link);
     fr_ofi_service_copies(link);
+    fr_ofi_service_accesses(link);
     if (link->status != UCS_OK)
         count_quiet_pass(link);
     else if (link->checking_count && !link->withdrawn)
@@ -249,7 +257,12 @@ static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .get = fr_ofi_get,
                                     .grant = fr_ofi_grant,
                                     .withdraw = fr_ofi_withdraw,
-                                    .is_copying = is_copying};
+                                    .is_copying = is_copying,
+                                    .expose = fr_ofi_expose,
+                                    .suits_access = fr_ofi_suits_access,
+                                    .prepare_access = fr_ofi_prepare_access,
+                                    .start_access = fr_ofi_start_access,
+                                    .copies_put = fr_ofi_copies_put};
 
 static const fr_link_caps ofi_caps = {.ucx_name = "ofi",
                                       .latency = 2e-6F,

@@ -9,7 +9,9 @@
  *   endpoint.c   the worker's endpoint, its buffers and its peers
  *   handshake.c  control messages, and opening a link with them
  *   packets.c    moving frames
- *   rdma.c       copying straight to and from the peer's memory
+ *   rdma.c       copying a long message straight to the peer's buffer
+ *   access.c     puts and gets, straight to and from the peer's regions
+ *   regions.c    registering memory, and keeping regions registered
  *   link.c       servicing a link, and ending it
  *   progress.c   polling and sleeping
  */
@@ -38,6 +40,7 @@ typedef enum {
     FR_OFI_SEND,
     FR_OFI_RECEIVE,
     FR_OFI_COPY,
+    FR_OFI_ACCESS,
 } fr_ofi_work_kind;
 
 /* Something that the provider completes. */
@@ -61,8 +64,20 @@ typedef struct {
 typedef struct {
     fr_list node;
     uint64_t address;
-    unsigned links;
+    unsigned links; /* and accesses, which may outlive theirs */
     char name[FR_FABRIC_NAME_SIZE];
+
+    struct { /* the connection to its inlet: see access.c */
+        uint64_t address;
+        uint64_t ask_due; /* when a connection that has not come is asked about again */
+        unsigned posted;
+        unsigned rounds; /* of such questions that have been answered */
+        bool entered;
+        bool draining; /* nothing more is posted until all that has been is over */
+        bool failed;   /* and then it is made afresh */
+        bool hopeless;
+        char name[FR_FABRIC_NAME_SIZE];
+    } inlet;
 } fr_ofi_peer;
 
 typedef struct {
@@ -85,6 +100,15 @@ typedef struct {
     struct fr_ofi_slab *slabs;
     unsigned set_aside_count; /* completions that a writer has polled, kept for the next pass */
     fr_fabric_completion set_aside[FR_FABRIC_MOST_COMPLETIONS];
+
+    fr_card card;          /* in the context's set, while the fabric is open */
+    fr_list registrations; /* of regions; under that set's lock */
+    fr_access_traits access_traits;
+    fr_list accesses; /* that the provider has */
+    unsigned accesses_posted,
+        puts_copied; /* how many those are, and how many of them have completed already */
+    bool has_outlet;
+
     fr_watch watch;
     fr_timer timer;
     char name[FR_FABRIC_NAME_SIZE];
@@ -113,8 +137,11 @@ struct fr_ofi_link {
     uint64_t bytes_begun, bytes_reported;     /* in the former; and as last told to the peer */
     bool corrupt;                             /* nothing more of the stream is delivered */
 
-    fr_list copies;  /* RDMA reads and writes that this end has started */
-    unsigned grants; /* buffers that the peer may be copying */
+    fr_list copies;    /* RDMA reads and writes that this end has started */
+    unsigned grants;   /* buffers that the peer may be copying */
+    unsigned lent;     /* accesses that the provider has, with buffers of the application's */
+    bool access_waits; /* the owner is due the event `may_access` */
+    bool asked_for_inlet;
 
     /* Opening */
     fr_tcp_link *control;
@@ -204,6 +231,31 @@ void fr_ofi_copied(fr_ofi_work *work, int error);
 void fr_ofi_service_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);
 void fr_ofi_free_copy(fr_ofi_work *work);
+
+/* access.c */
+bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get);
+bool fr_ofi_copies_put(const fr_link *base, size_t length);
+void fr_ofi_prepare_access(fr_link *base);
+fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get);
+void fr_ofi_accessed(fr_ofi_work *work, int error);
+void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE]);
+void fr_ofi_service_accesses(fr_ofi_link *link);
+/* Frees those that the provider had when it was stopped. */
+void fr_ofi_free_accesses(fr_ofi *ofi);
+
+/* regions.c */
+typedef struct fr_ofi_region fr_ofi_region;
+/* `device` is null for host memory. The first failure of each kind is explained to the user. */
+bool fr_ofi_register(fr_ofi *ofi, void *data, size_t length, const fr_location *device,
+                     unsigned purposes, fr_fabric_mr *mr);
+/* The first makes the open fabric one of the context's cards. The second follows it, or nothing. */
+void fr_ofi_join_cards(fr_ofi *ofi);
+void fr_ofi_leave_cards(fr_ofi *ofi);
+fr_card_key fr_ofi_expose(fr_link *base, fr_region *region);
+/* The registration of a mapped region that covers a buffer of an access from here, or null. */
+fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, const void *data, size_t length,
+                                  const fr_fabric_mr **mr);
+void fr_ofi_drop_region(fr_ofi_region *held);
 
 /* link.c */
 fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi);

@@ -20,6 +20,10 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
         fr_ofi_copied(work, completion->error);
         return;
     }
+    if (work->kind == FR_OFI_ACCESS) {
+        fr_ofi_accessed(work, completion->error);
+        return;
+    }
     fr_ofi_packet *packet = fr_container_of(work, fr_ofi_packet, work);
     if (work->kind == FR_OFI_SEND) {
         fr_ofi_packet_sent(ofi, packet, completion->error);
@@ -134,6 +138,12 @@ static fr_ofi_link *link_with_frames_at_risk(fr_ofi *ofi)
     return found;
 }
 
+static void poll_or_pause(fr_ofi *ofi)
+{
+    if (!fr_ofi_poll(&ofi->transport))
+        nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
+}
+
 void fr_ofi_stop(fr_transport *transport)
 {
     fr_ofi *ofi = (fr_ofi *)transport;
@@ -152,10 +162,12 @@ void fr_ofi_stop(fr_transport *transport)
                    link->link.peer_name);
             break;
         }
-        if (!fr_ofi_poll(transport))
-            nanosleep(&(struct timespec){.tv_nsec = 100 * FR_MICROSECOND}, NULL);
+        poll_or_pause(ofi);
     }
+    while (ofi->puts_copied && fr_now() < deadline)
+        poll_or_pause(ofi);
     fr_poller_watch(&transport->transports->poller, &ofi->watch, 0);
+    fr_ofi_leave_cards(ofi);
     ofi->ops->stop(ofi->fabric);
     ofi->stopped = true;
 }

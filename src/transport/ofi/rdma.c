@@ -1,5 +1,5 @@
 /*
- * Transfers by the fabric's own reads and writes. Each end registers its buffer for one transfer.
+ * Long messages, by the fabric's own reads and writes. Each end registers its buffer for one.
  *
  * Neither a provider nor a peer can be stopped in mid-copy. So registered memory may be handed back
  * only when its copy has finished, or when a withdrawn link's `is_copying` has become false.
@@ -41,8 +41,7 @@ static void release(fr_registration *base)
         fr_ofi_free_copy(&reg->work);
 }
 
-static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local,
-                                     fr_mr_purpose purpose)
+static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local, unsigned purpose)
 {
     fr_ofi *ofi = link->ofi;
     registration *reg = link->withdrawn || !local->length ? NULL : malloc(sizeof *reg);
@@ -56,13 +55,9 @@ static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local
                           .length = local->length,
                           .context = local->context};
     fr_list_init(&reg->work.node);
-    int device = local->device ? fr_cursor_device(local->device)->ordinal : FR_HOST_MEMORY;
-    int error =
-        ofi->ops->register_mr(ofi->fabric, reg->data, reg->length, device, purpose, &reg->mr);
-    if (!error)
+    const fr_location *device = local->device ? fr_cursor_device(local->device) : NULL;
+    if (fr_ofi_register(ofi, reg->data, reg->length, device, purpose, &reg->mr))
         return reg;
-    fr_debug("cannot register %zu bytes, which go in packets instead: %s", reg->length,
-             ofi->ops->error_text(error));
     free(reg);
     return NULL;
 }

@@ -28,6 +28,8 @@ typedef enum {
     FR_OFI_QUIESCED,    /* after either: its copies are over. Closing says the same. */
     FR_OFI_ASK_COUNT,   /* a receive has failed, which may have been for this link */
     FR_OFI_COUNT,       /* the answer */
+    FR_OFI_ASK_INLET,   /* where are puts and gets to go? */
+    FR_OFI_INLET,       /* the answer: a name, which is empty if there is no such place */
 } fr_ofi_message_kind;
 
 /* A control message: a frame on the control connection. */

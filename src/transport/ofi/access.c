@@ -1,0 +1,358 @@
+/*
+ * Accesses: puts and gets that the provider makes straight to and from a peer's region.
+ *
+ * Where a provider has connections, it answers a stale key by breaking one, and all that is under
+ * way on it fails. So accesses have connections of their own, from this worker's outlet to the
+ * peer's inlet, and no packet is lost with them. The peer names its inlet over the control
+ * connection. As in handshake.c, only its answers show that it has had the chance to connect.
+ */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/footprint.h"
+#include "base/log.h"
+#include "transport/ofi/ofi.h"
+
+/* Up to this length, copying through a packet costs less than finding a registration. */
+#define COPY_LIMIT (8 * FR_KIB)
+
+#define ASK_PERIOD (10 * FR_MILLISECOND)
+
+enum {
+    MOST_ROUNDS = 1000
+};
+
+typedef struct {
+    fr_registration base;
+    fr_ofi_work work; /* its link is null once it has been released */
+    fr_ofi *ofi;
+    fr_ofi_peer *peer;
+    void *context;
+    fr_fabric_operation piece; /* the one that is posted, or next */
+    fr_fabric_place there;
+    size_t left;
+    bool is_get, posted;
+
+    /* The memory here is exactly one of these. */
+    fr_ofi_packet *packet; /* with a copy of `buffer` */
+    fr_ofi_region *region;
+    fr_fabric_mr own;
+    void *buffer;
+} fabric_access;
+
+/* Which accesses are made */
+
+static bool is_copied(const fr_ofi *ofi, size_t length)
+{
+    return length <= fr_min(COPY_LIMIT, ofi->traits->packet_size);
+}
+
+bool fr_ofi_copies_put(const fr_link *base, size_t length)
+{
+    return is_copied(((const fr_ofi_link *)base)->ofi, length);
+}
+
+/*
+ * A provider that works in software needs the target's progress as a frame does, but a short frame
+ * can complete sooner. Before a link is open, nothing is known of the provider.
+ */
+bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get)
+{
+    const fr_ofi *ofi = ((const fr_ofi_link *)base)->ofi;
+    const fr_location *device = fr_cursor_device(data);
+    if (!device && data->layout != FR_CONTIGUOUS)
+        return false;
+    if (base->connecting)
+        return is_get || data->length > FR_OFI_SURELY_BUFFERED;
+    return is_get || data->length > FR_OFI_SURELY_BUFFERED || !ofi->access_traits.in_software ||
+           ofi->transport.transports->settings->ofi_strict;
+}
+
+static void explain_absence(const fr_ofi *ofi, bool is_get, const char *why)
+{
+    static atomic_bool warned[2];
+    if (!atomic_exchange(&warned[is_get], true))
+        fr_warn("%s through %s go as messages, and need their target's progress: %s",
+                is_get ? "gets" : "puts", ofi->traits->device, why);
+}
+
+/* The connection to the peer's inlet */
+
+static void give_up_on_inlet(fr_ofi_link *link, const char *why)
+{
+    static atomic_bool warned;
+    link->peer->inlet.hopeless = true;
+    fr_log(atomic_exchange(&warned, true) ? UCS_LOG_LEVEL_INFO : UCS_LOG_LEVEL_WARN,
+           "puts and gets to the peer at %s go as messages, and need its progress: %s",
+           link->link.peer_name, why);
+}
+
+static void ask_for_inlet(fr_ofi_link *link)
+{
+    if (!link->asked_for_inlet)
+        link->asked_for_inlet = fr_ofi_send_control(link, FR_OFI_ASK_INLET);
+}
+
+static void hang_up(fr_ofi *ofi, fr_ofi_peer *peer)
+{
+    if (peer->inlet.entered)
+        ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
+    peer->inlet.entered = peer->inlet.failed = false;
+}
+
+static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC_NAME_SIZE])
+{
+    if (!ofi->has_outlet) {
+        fr_footprint *before = fr_footprint_take();
+        if (!before)
+            return -ENOMEM;
+        int error = ofi->ops->open_outlet(ofi->fabric);
+        fr_footprint_restore(before);
+        if (error)
+            return error;
+        ofi->has_outlet = true;
+    }
+    hang_up(ofi, peer);
+    memcpy(peer->inlet.name, name, sizeof peer->inlet.name);
+    int error = ofi->ops->enter_inlet(ofi->fabric, name, &peer->inlet.address);
+    peer->inlet.entered = !error;
+    return error;
+}
+
+/* A name that has changed under accesses is left to them, since they are about to fail. */
+void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE])
+{
+    static const char none[FR_FABRIC_NAME_SIZE];
+    fr_ofi_peer *peer = link->peer;
+    link->asked_for_inlet = false;
+    if (peer->inlet.posted || peer->inlet.hopeless || fr_ofi_is_ending(link))
+        return;
+    peer->inlet.ask_due = fr_time_after(ASK_PERIOD);
+    int error;
+    if (memcmp(name, none, sizeof none) == 0)
+        give_up_on_inlet(link, "it cannot open an endpoint for them");
+    else if (++peer->inlet.rounds > MOST_ROUNDS)
+        give_up_on_inlet(link, "the fabric does not make a second connection to it");
+    else if ((!peer->inlet.entered || memcmp(name, peer->inlet.name, sizeof none) != 0) &&
+             (error = enter_inlet(link->ofi, peer, name)))
+        give_up_on_inlet(link, link->ofi->ops->error_text(error));
+}
+
+void fr_ofi_prepare_access(fr_link *base)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    if (!base->connecting && !fr_ofi_is_ending(link) && link->ofi->access_traits.connects &&
+        !link->peer->inlet.entered && !link->peer->inlet.hopeless)
+        ask_for_inlet(link);
+}
+
+/* While a question is unanswered, it is the answer that has the link serviced. */
+static fr_transfer_result wait_for_service(fr_ofi_link *link)
+{
+    link->access_waits = true;
+    if (!link->asked_for_inlet)
+        fr_ofi_retry_later(link);
+    return FR_TRANSFER_WAITING;
+}
+
+/*
+ * The provider may be about to replace a connection that has broken. What it then took would
+ * overtake the accesses whose failure has yet to be seen, so those are waited for.
+ */
+static fr_transfer_result wait_for_provider(fr_ofi_link *link)
+{
+    fr_ofi_peer *peer = link->peer;
+    if (link->ofi->access_traits.connects) {
+        peer->inlet.draining = peer->inlet.posted;
+        if (!peer->inlet.posted && fr_now() >= peer->inlet.ask_due)
+            ask_for_inlet(link);
+    }
+    return wait_for_service(link);
+}
+
+void fr_ofi_service_accesses(fr_ofi_link *link)
+{
+    if (!link->access_waits || fr_ofi_is_ending(link))
+        return;
+    link->access_waits = false;
+    link->link.events->may_access(link->link.owner);
+}
+
+/* One access */
+
+static void free_access(fabric_access *access)
+{
+    fr_ofi *ofi = access->ofi;
+    if (access->packet)
+        fr_ofi_return_packet(ofi, access->packet);
+    else if (access->region)
+        fr_ofi_drop_region(access->region);
+    else
+        ofi->ops->deregister_mr(ofi->fabric, &access->own);
+    fr_ofi_release_peer(ofi, access->peer);
+    free(access);
+}
+
+static void release(fr_registration *base)
+{
+    fabric_access *access = (fabric_access *)base;
+    access->work.link = NULL;
+    if (!access->posted)
+        free_access(access);
+}
+
+static bool find_memory(fabric_access *access, const fr_transfer *transfer)
+{
+    fr_ofi *ofi = access->ofi;
+    const fr_location *device = transfer->device ? fr_cursor_device(transfer->device) : NULL;
+    if (!device && is_copied(ofi, transfer->length)) {
+        if (!(access->packet = fr_ofi_take_packet(ofi)))
+            return false;
+        access->piece.data = access->packet->bytes;
+        access->piece.mr = access->packet->mr;
+        if (!access->is_get)
+            memcpy(access->piece.data, transfer->data, transfer->length);
+        return true;
+    }
+    if (device || ofi->access_traits.registers)
+        access->region =
+            fr_ofi_hold_region(ofi, transfer->data, transfer->length, &access->piece.mr);
+    return access->region ||
+           fr_ofi_register(ofi, transfer->data, transfer->length, device,
+                           access->is_get ? FR_MR_COPY_TARGET : FR_MR_COPY_SOURCE, &access->own);
+}
+
+static fabric_access *create_access(fr_ofi_link *link, const fr_transfer *transfer, bool is_get)
+{
+    fabric_access *access = malloc(sizeof *access);
+    if (!access)
+        return NULL;
+    const fr_rkey *key = transfer->rkey;
+    fr_ofi_peer *peer = link->peer;
+    *access = (fabric_access){
+        .base.release = release,
+        .work = {.kind = FR_OFI_ACCESS, .link = link},
+        .ofi = link->ofi,
+        .peer = peer,
+        .context = transfer->context,
+        .piece = {link->ofi->access_traits.connects ? peer->inlet.address : peer->address,
+                  transfer->data, 0, &access->own, &access->work.context},
+        .there = {key->card.key.address + (transfer->address - key->address), key->card.key.key},
+        .left = transfer->length,
+        .is_get = is_get,
+        .buffer = transfer->data};
+    if (!find_memory(access, transfer)) {
+        free(access);
+        return NULL;
+    }
+    peer->links++;
+    return access;
+}
+
+static int post_piece(fabric_access *access)
+{
+    fr_ofi *ofi = access->ofi;
+    access->piece.length = fr_min(access->left, ofi->traits->longest_copy);
+    return ofi->ops->access(ofi->fabric, &access->piece, access->there, access->is_get);
+}
+
+static void count_as_posted(fabric_access *access, fr_ofi_link *link)
+{
+    fr_ofi *ofi = access->ofi;
+    fr_ofi_peer *peer = access->peer;
+    access->posted = true;
+    fr_list_append(&ofi->accesses, &access->work.node);
+    ofi->accesses_posted++;
+    ofi->puts_copied += access->packet && !access->is_get;
+    link->lent += !access->packet;
+    peer->inlet.posted++;
+    peer->inlet.rounds = 0;
+    peer->inlet.ask_due = 0;
+    peer->inlet.draining = access->piece.length < access->left; /* nothing may overtake the rest */
+}
+
+fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get)
+{
+    fr_ofi_link *link = (fr_ofi_link *)base;
+    fr_ofi *ofi = link->ofi;
+    const fr_access_traits *traits = &ofi->access_traits;
+    const char *absence = is_get ? traits->no_gets : traits->no_puts;
+    if (absence)
+        explain_absence(ofi, is_get, absence);
+    if (absence || link->peer->inlet.hopeless || fr_ofi_is_ending(link) ||
+        (transfer->device && !fr_link_can_register(base, transfer->device)))
+        return FR_TRANSFER_REFUSED;
+    fr_ofi_prepare_access(base);
+    if ((traits->connects && !link->peer->inlet.entered) || link->peer->inlet.draining ||
+        ofi->accesses_posted >= traits->depth)
+        return wait_for_service(link);
+
+    fabric_access *access = create_access(link, transfer, is_get);
+    if (!access)
+        return FR_TRANSFER_REFUSED;
+    int error = post_piece(access);
+    if (error) {
+        free_access(access);
+        if (error == -EAGAIN)
+            return wait_for_provider(link);
+        fr_diag("the fabric has refused an access: %s", ofi->ops->error_text(error));
+        return FR_TRANSFER_REFUSED;
+    }
+    fr_debug("the fabric %s %zu bytes", is_get ? "reads" : "writes", transfer->length);
+    count_as_posted(access, link);
+    transfer->data = access->piece.data;
+    transfer->registration = &access->base;
+    return FR_TRANSFER_STARTED;
+}
+
+static void count_as_over(fabric_access *access, int error)
+{
+    fr_ofi *ofi = access->ofi;
+    fr_ofi_peer *peer = access->peer;
+    access->posted = false;
+    fr_list_remove(&access->work.node);
+    ofi->accesses_posted--;
+    ofi->puts_copied -= access->packet && !access->is_get;
+    if (error && !peer->inlet.failed)
+        fr_diag("an access has failed, and goes as a message: %s", ofi->ops->error_text(error));
+    if (error)
+        peer->inlet.failed = peer->inlet.draining = true;
+    if (--peer->inlet.posted)
+        return;
+    peer->inlet.draining = false;
+    if (peer->inlet.failed)
+        hang_up(ofi, peer);
+}
+
+void fr_ofi_accessed(fr_ofi_work *work, int error)
+{
+    fabric_access *access = fr_container_of(work, fabric_access, work);
+    fr_ofi_link *link = work->link;
+    size_t length = access->piece.length;
+    if (!error && (access->left -= length)) {
+        access->piece.data = (char *)access->piece.data + length;
+        access->there.address += length;
+        if (!(error = link && !link->withdrawn ? post_piece(access) : -ECANCELED))
+            return;
+    }
+    count_as_over(access, error);
+    if (!link) {
+        free_access(access);
+        return;
+    }
+    link->lent -= link->lent && !access->packet; /* the link may have given up waiting */
+    if (fr_ofi_is_ending(link))
+        fr_ofi_schedule(link);
+    if (link->withdrawn)
+        return;
+    if (!error && access->packet && access->is_get)
+        memcpy(access->buffer, access->packet->bytes, length);
+    link->link.events->accessed(link->link.owner, access->context, !error);
+}
+
+void fr_ofi_free_accesses(fr_ofi *ofi)
+{
+    for (; ofi->accesses_posted; ofi->accesses_posted--)
+        free_access(fr_list_pop(&ofi->accesses, fabric_access, work.node));
+}
