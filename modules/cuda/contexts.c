@@ -1,6 +1,7 @@
 #include "contexts.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 #define POOLED_SIZE (256 * FR_KIB)
 #define EXTRA_SIZE (64 * FR_KIB)
@@ -293,4 +294,49 @@ ucs_status_t staging_finish(staging_buffer *held, bool wait)
     }
     held->copying = result == CUDA_NOT_READY;
     return held->copying ? UCS_INPROGRESS : driver_check(result, "finish a copy of device memory");
+}
+
+/*
+ * Signals. A callback after each copy would stop the stream until the driver's thread had run it,
+ * whereas a write by the device costs about as much as an event.
+ */
+
+static void *page_of(void *word)
+{
+    return (void *)((uintptr_t)word & -(uintptr_t)getpagesize());
+}
+
+/* The driver is asked each time, because a reset of the context that pinned the page unpins it. */
+static cuda_result find_on_device(void *word, cuda_pointer *found)
+{
+    if (driver.cuMemHostGetDevicePointer_v2(found, word, 0) == CUDA_OK)
+        return CUDA_OK;
+    cuda_result result = driver.cuMemHostRegister_v2(
+        page_of(word), (size_t)getpagesize(), CUDA_REGISTER_PORTABLE | CUDA_REGISTER_FOR_DEVICE);
+    return result == CUDA_OK ? driver.cuMemHostGetDevicePointer_v2(found, word, 0) : result;
+}
+
+bool staging_signal(staging_buffer *held, void *word, uint32_t value)
+{
+    driver_scope scope;
+    if (!driver.cuStreamWriteValue32_v2 || driver_enter(&scope, held->owner->context) != CUDA_OK)
+        return false;
+    cuda_pointer target;
+    bool queued = find_on_device(word, &target) == CUDA_OK &&
+                  driver.cuStreamWriteValue32_v2(held->stream, target, value, 0) == CUDA_OK;
+    driver_leave(&scope);
+    held->copying |= queued;
+    return queued;
+}
+
+void contexts_unpin(void *word)
+{
+    cuda_context context = NULL;
+    driver_scope scope;
+    if (driver.cuPointerGetAttributes(1, &(unsigned){FR_CUDA_POINTER_CONTEXT}, &(void *){&context},
+                                      (uintptr_t)word) != CUDA_OK ||
+        !context || driver_enter(&scope, context) != CUDA_OK)
+        return;
+    driver.cuMemHostUnregister(page_of(word));
+    driver_leave(&scope);
 }

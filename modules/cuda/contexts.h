@@ -48,8 +48,12 @@ void contexts_each(void (*visit)(context_state *each, void *arg), void *arg);
 void contexts_synchronize(void);
 void contexts_close(void);
 
-/* These two are for the buffer's holder, without the lock. */
+/* These are for the buffer's holder, without the lock. */
 ucs_status_t staging_copy(staging_buffer *held, void *to, const void *from, size_t length);
 ucs_status_t staging_finish(staging_buffer *held, bool wait);
+bool staging_signal(staging_buffer *held, void *word, uint32_t value);
+
+/* Undoes the pinning that signals have needed. It needs no lock either. */
+void contexts_unpin(void *word);
 
 #endif

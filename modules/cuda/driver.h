@@ -50,6 +50,7 @@ enum {
 
     CUDA_STREAM_NON_BLOCKING = 1,
     CUDA_REGISTER_PORTABLE = 1,
+    CUDA_REGISTER_FOR_DEVICE = 2,
     CUDA_ATTACH_GLOBAL = 1,
     CUDA_LAZY_PEER_ACCESS = 1,
     CUDA_CAPTURE_RELAXED = 2,
@@ -91,6 +92,7 @@ enum {
     X(cuMemHostAlloc, void **, size_t, unsigned)                                             \
     X(cuMemFreeHost, void *)                                                                 \
     X(cuMemHostRegister_v2, void *, size_t, unsigned)                                        \
+    X(cuMemHostGetDevicePointer_v2, cuda_pointer *, void *, unsigned)                        \
     X(cuMemHostUnregister, void *)                                                           \
     X(cuMemGetAddressRange_v2, cuda_pointer *, size_t *, cuda_pointer)                       \
     X(cuPointerGetAttribute, void *, unsigned, cuda_pointer)                                 \
@@ -109,8 +111,7 @@ enum {
     X(cuMemUnmap, cuda_pointer, size_t)                                                      \
     X(cuMemSetAccess, cuda_pointer, size_t, const cuda_access *, size_t)
 
-/* Null with an older driver. Pools came all together in CUDA 11.2, and the last of these in 12.1.
- */
+/* Null with an older driver. Pools came in CUDA 11.2, and the last two in 11.7 and 12.1. */
 #define CUDA_OPTIONAL_FUNCTIONS(X)                                                           \
     X(cuMemPoolExportToShareableHandle, void *, cuda_pool, unsigned, unsigned long long)     \
     X(cuMemPoolImportFromShareableHandle, cuda_pool *, void *, unsigned, unsigned long long) \
@@ -118,6 +119,7 @@ enum {
     X(cuMemPoolImportPointer, cuda_pointer *, cuda_pool, cuda_pool_data *)                   \
     X(cuMemPoolSetAccess, cuda_pool, const cuda_access *, size_t)                            \
     X(cuMemPoolDestroy, cuda_pool)                                                           \
+    X(cuStreamWriteValue32_v2, cuda_stream, cuda_pointer, uint32_t, unsigned)                \
     X(cuCtxSetFlags, unsigned)
 
 typedef struct {

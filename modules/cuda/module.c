@@ -107,6 +107,16 @@ static ucs_status_t finish(fr_staging *buffer, bool wait)
     return staging_finish(buffer_of(buffer), wait);
 }
 
+static bool signal_after(fr_staging *buffer, _Atomic uint32_t *word, uint32_t value)
+{
+    return staging_signal(buffer_of(buffer), (void *)word, value);
+}
+
+static void unpin(_Atomic uint32_t *word)
+{
+    contexts_unpin((void *)word);
+}
+
 static void drain(void)
 {
     pthread_mutex_lock(&lock);
@@ -281,6 +291,8 @@ const void *ferrule_module_entry(const ferrule_host_t *host)
         .give = give,
         .copy = copy,
         .finish = finish,
+        .signal = signal_after,
+        .unpin = unpin,
         .drain = drain,
         .allocate = allocate,
         .release = release,

@@ -94,6 +94,14 @@ typedef struct {
     /* How the copies in this queue have ended; or UCS_INPROGRESS, unless told to wait. */
     ucs_status_t (*finish)(fr_staging *staging, bool wait);
 
+    /*
+     * Has the device store `value` in a word of host memory, once the queue's copies so far are
+     * over; but not after a fault. False if it cannot. The word's page may stay pinned until
+     * `unpin`, so it must hold nothing else that is given to the driver.
+     */
+    bool (*signal)(fr_staging *staging, _Atomic uint32_t *word, uint32_t value);
+    void (*unpin)(_Atomic uint32_t *word);
+
     /* Waits for the copies in every queue. */
     void (*drain)(void);
 

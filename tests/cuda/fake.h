@@ -2,7 +2,8 @@
  * A libcuda.so.1 for machines without a GPU, as strict as the real one is allowed to be.
  *
  * Its device pointers fault when the processor touches them. A copy happens only when its stream
- * is waited for, or asked after some time. Freed addresses are reused at once, and allocations can
+ * is waited for, or asked after some time; or by itself then, if the device is to write a value
+ * after it. Freed addresses are reused at once, and allocations can
  * be shared between processes. Whatever the real driver leaves undefined ends the process.
  */
 #ifndef TESTS_CUDA_FAKE_H
@@ -56,7 +57,7 @@ enum {
 /* The exported variable `fake_cuda`. */
 typedef struct {
     /* For a test to set. */
-    bool hold_copies; /* asking never finishes one; waiting still does */
+    _Atomic bool hold_copies; /* only waiting finishes one */
     bool refuse_exports, refuse_imports, refuse_pinning;
     bool refuse_fabric;        /* as for a process without an IMEX channel */
     unsigned failing_copy;     /* that many asynchronous copies from now, one fails as it runs */
@@ -66,7 +67,8 @@ typedef struct {
     bool started;
     unsigned contexts_started;
     unsigned pointer_queries, handle_queries;
-    unsigned pending_copies;
+    _Atomic unsigned pending_copies;
+    unsigned waits;             /* for a stream that had copies to make */
     unsigned overlapped_copies; /* started while another was pending */
     size_t pinned_bytes_copied, pageable_bytes_copied, device_bytes_copied;
     unsigned imports_opened, imports, streams, allocations;

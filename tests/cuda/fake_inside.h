@@ -73,6 +73,7 @@ typedef struct {
     size_t offset;   /* in its pool */
     unsigned access; /* a bit for each device, if it is mapped by hand */
     bool imported, ordered;
+    bool has_device_pointer; /* if it is pinned */
 } allocation;
 
 /* fake_memory.c */

@@ -203,15 +203,25 @@ cuda_result cuMemFreeHost(void *address)
 
 cuda_result cuMemHostRegister_v2(void *address, size_t size, unsigned flags)
 {
-    (void)flags;
     ENTER_IN_CONTEXT();
     if (fake_cuda.refuse_pinning)
         return CUDA_NO_MEMORY;
     if (find_allocation((uintptr_t)address) || find_allocation((uintptr_t)address + size - 1))
         misuse("memory was pinned twice, or freed while it was pinned");
-    add_allocation((allocation){
-        .origin = HOST_REGISTERED, .address = address, .bytes = address, .size = size});
+    add_allocation((allocation){.origin = HOST_REGISTERED,
+                                .has_device_pointer = flags & CUDA_REGISTER_FOR_DEVICE,
+                                .address = address,
+                                .bytes = address,
+                                .size = size});
     return CUDA_OK;
+}
+
+cuda_result cuMemHostGetDevicePointer_v2(cuda_pointer *found, void *address, unsigned flags)
+{
+    ENTER_IN_CONTEXT();
+    const allocation *memory = find_allocation((uintptr_t)address);
+    *found = (uintptr_t)address;
+    return memory && memory->has_device_pointer && !flags ? CUDA_OK : CUDA_INVALID_VALUE;
 }
 
 cuda_result cuMemHostUnregister(void *address)

@@ -1,4 +1,5 @@
 /* The test driver's copies, which read and write nothing until the last possible moment. */
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -13,6 +14,8 @@ struct CUstream_st {
     fr_list node, copies;
     cuda_context context;
     int64_t due;
+    bool has_signals;   /* so that it must run even if nobody asks after it */
+    cuda_result result; /* for whoever asks next */
 };
 
 typedef struct {
@@ -21,6 +24,8 @@ typedef struct {
     char *target, *source; /* where the processor finds those */
     size_t length;
     bool fails;
+    bool is_signal; /* and not a copy: it stores `value` at `target` */
+    uint32_t value;
 } copy;
 
 static fr_list streams = {&streams, &streams};
@@ -64,20 +69,55 @@ bool is_being_copied(cuda_pointer address, size_t length)
     return false;
 }
 
-static cuda_result run(cuda_stream stream)
+/* Nothing that follows a fault is carried out. */
+static void run(cuda_stream stream)
 {
-    cuda_result result = CUDA_OK;
     fr_list_each_safe (at, &stream->copies) {
         copy *next = fr_container_of(at, copy, node);
         if (next->fails)
-            result = ILLEGAL_ADDRESS;
-        else
+            stream->result = ILLEGAL_ADDRESS;
+        fake_cuda.pending_copies -= !next->is_signal;
+        if (stream->result == CUDA_OK && next->is_signal)
+            *(_Atomic uint32_t *)next->target = next->value;
+        else if (stream->result == CUDA_OK)
             memmove(next->target, next->source, next->length);
-        fake_cuda.pending_copies--;
         free(next);
     }
     fr_list_init(&stream->copies);
+    stream->has_signals = false;
+}
+
+static cuda_result run_and_report(cuda_stream stream)
+{
+    run(stream);
+    cuda_result result = stream->result;
+    stream->result = CUDA_OK;
     return result;
+}
+
+static bool is_due(cuda_stream stream)
+{
+    return !fake_cuda.hold_copies && now() >= stream->due;
+}
+
+static bool device_is_working;
+
+/* The device's own work, for as long as there are signals to give. */
+static void *work(void *arg)
+{
+    for (bool more = true; more;) {
+        nanosleep(&(struct timespec){.tv_nsec = COPY_NANOSECONDS}, NULL);
+        lock_driver();
+        more = false;
+        fr_list_each (at, &streams) {
+            if (stream_at(at)->has_signals && is_due(stream_at(at)))
+                run(stream_at(at));
+            more |= stream_at(at)->has_signals;
+        }
+        device_is_working = more;
+        unlock_driver(NULL);
+    }
+    return arg;
 }
 
 static void destroy(cuda_stream stream)
@@ -125,16 +165,17 @@ cuda_result cuStreamSynchronize(cuda_stream stream)
 {
     ENTER_IN_CONTEXT();
     check_stream(stream);
-    return run(stream);
+    fake_cuda.waits += !fr_list_empty(&stream->copies);
+    return run_and_report(stream);
 }
 
 cuda_result cuStreamQuery(cuda_stream stream)
 {
     ENTER_IN_CONTEXT();
     check_stream(stream);
-    if (!fr_list_empty(&stream->copies) && (fake_cuda.hold_copies || now() < stream->due))
+    if (!fr_list_empty(&stream->copies) && !is_due(stream))
         return CUDA_NOT_READY;
-    return run(stream);
+    return run_and_report(stream);
 }
 
 cuda_result cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t length, cuda_stream stream)
@@ -161,6 +202,32 @@ cuda_result cuMemcpyAsync(cuda_pointer to, cuda_pointer from, size_t length, cud
         fake_cuda.pinned_bytes_copied += length;
     else
         fake_cuda.pageable_bytes_copied += length;
+    return CUDA_OK;
+}
+
+cuda_result cuStreamWriteValue32_v2(cuda_stream stream, cuda_pointer address, uint32_t value,
+                                    unsigned flags)
+{
+    ENTER_IN_CONTEXT();
+    check_stream(stream);
+    const allocation *memory = find_allocation(address);
+    if (!memory || !memory->has_device_pointer || address % sizeof value || flags)
+        return CUDA_INVALID_VALUE;
+    copy *fresh = malloc(sizeof *fresh);
+    if (!fresh)
+        return CUDA_NO_MEMORY;
+    *fresh = (copy){.to = address,
+                    .from = address,
+                    .target = (char *)address,
+                    .length = sizeof value,
+                    .is_signal = true,
+                    .value = value};
+    fr_list_append(&stream->copies, &fresh->node);
+    stream->has_signals = true;
+    pthread_t thread;
+    if (!device_is_working && (pthread_create(&thread, NULL, work, NULL) || pthread_detach(thread)))
+        misuse("more threads were made than the test machine allows");
+    device_is_working = true;
     return CUDA_OK;
 }
 
