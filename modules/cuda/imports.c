@@ -45,25 +45,27 @@ static bool is_spare(const entry *which)
 
 static void close_entry(import_cache *cache, entry *old)
 {
-    entry *pool = old->pool;
     mapping_close(&old->map, cache->context_lost);
     fr_list_remove(&old->node);
     fr_list_remove(&old->chain_node);
     cache->count--;
     cache->unwatched_bytes -= unwatched_size(old);
     free(old);
-    if (pool)
-        imports_release(cache, pool);
 }
 
+/* Only here can pooled memory be closed, since it is never left idle. */
 void imports_release(import_cache *cache, entry *held)
 {
-    held->used_at = fr_now_coarse();
-    if (--held->holders == 0 && held->unwanted)
+    while (held) {
+        held->used_at = fr_now_coarse();
+        if (--held->holders || !held->unwanted)
+            return;
+        entry *pool = held->pool;
         close_entry(cache, held);
+        held = pool;
+    }
 }
 
-/* Pooled memory is never idle, so closing an idle entry closes no other. */
 void imports_forget(import_cache *cache, uint64_t exporter)
 {
     fr_list_each_safe (at, &cache->all) {
@@ -90,6 +92,8 @@ bool imports_sweep(import_cache *cache, const fr_sweep *sweep)
     }
     return any_left;
 }
+
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): it misses that a closed entry has left the list
 
 /* These two walk the whole cache, but only before mapping something, which costs far more. */
 
@@ -126,6 +130,8 @@ static bool may_retry(import_cache *cache, cuda_result result)
     }
     return true;
 }
+
+// NOLINTEND(clang-analyzer-unix.Malloc)
 
 void imports_init(import_cache *cache, int device)
 {
@@ -172,9 +178,10 @@ static entry *hold(import_cache *cache, const fr_export *exported, mapping_kind 
     entry *fresh = malloc(sizeof *fresh);
     if (!fresh)
         return NULL;
-    *fresh = (entry){.exporter = exported->exporter,
-                     .map = {kind, id, exported->base, kind == MAPS_POOL ? 0 : exported->size},
-                     .holders = 1};
+    *fresh =
+        (entry){.exporter = exported->exporter,
+                .map = {kind, id, exported->base, .size = kind == MAPS_POOL ? 0 : exported->size},
+                .holders = 1};
     fr_list_append(&cache->all, &fresh->node);
     fr_list_append(chain, &fresh->chain_node);
     cache->count++;
@@ -196,7 +203,7 @@ static entry *hold_for(import_cache *cache, const fr_import_wish *wish, mapping_
 
 /* Opening */
 
-static const fr_ipc_obstacle needs_loan = {.cause = FR_IPC_NEEDS_LOAN};
+static const fr_ipc_obstacle needs_loan = {.cause = FR_IPC_PENDING};
 
 static fr_ipc_obstacle unless_imported(cuda_result result)
 {
@@ -272,37 +279,37 @@ fr_ipc_obstacle imports_acquire(import_cache *cache, const fr_import_wish *wish,
         return obstacle;
     }
     import->missing_from = map->base + map->usable;
-    held->unwanted |= obstacle.cause != FR_IPC_NEEDS_LOAN;
+    held->unwanted |= obstacle.cause != FR_IPC_PENDING;
     imports_release(cache, held);
     return obstacle;
 }
 
 /*
- * Another worker's parcel may have brought the same extents first. Or those before them may have
- * been swept away while this one was awaited, and will be asked for again.
+ * Since the parcel was asked for, another worker's may have brought the same extents, or those
+ * before them may have been swept away. It is then of no use, and the caller asks again.
  */
-static cuda_result unpack(import_cache *cache, entry *growing, const fr_parcel *parcel)
+static cuda_result unpack(import_cache *cache, entry *growing, uint64_t from,
+                          const fr_parcel *parcel)
 {
     mapping *map = &growing->map;
+    if (map->ready || (map->kind == MAPS_EXTENTS && from != map->base + map->usable))
+        return CUDA_OK;
+    if (map->kind == MAPS_POOL)
+        return parcel->extents[0].id == map->id ? mapping_open_pool(map, &parcel->extents[0])
+                                                : CUDA_INVALID_VALUE;
     cuda_result result = CUDA_OK;
-    for (const fr_extent *lent = parcel->extents;
-         lent < parcel->extents + parcel->count && !map->ready && result == CUDA_OK; lent++) {
-        if (map->kind == MAPS_POOL)
-            result = lent->id == map->id ? mapping_open_pool(map, lent) : CUDA_INVALID_VALUE;
-        else if (lent->address <= map->base + map->usable &&
-                 !lies_within(lent->address, lent->size, map->base, map->usable))
-            result = extend(cache, growing, lent);
-    }
+    for (unsigned i = 0; i < parcel->count && !map->ready && result == CUDA_OK; i++)
+        result = extend(cache, growing, &parcel->extents[i]);
     return result;
 }
 
-fr_ipc_obstacle imports_accept(import_cache *cache, const fr_export *exported,
+fr_ipc_obstacle imports_accept(import_cache *cache, const fr_export *exported, uint64_t from,
                                const fr_parcel *parcel)
 {
     entry *held = hold(cache, exported, exported->form == FORM_POOLED ? MAPS_POOL : MAPS_EXTENTS);
     if (!held)
         return unless_imported(CUDA_NO_MEMORY);
-    cuda_result result = unpack(cache, held, parcel);
+    cuda_result result = unpack(cache, held, from, parcel);
     held->unwanted = result != CUDA_OK;
     imports_release(cache, held);
     return unless_imported(result);

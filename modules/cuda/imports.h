@@ -34,7 +34,7 @@ void imports_fini(import_cache *cache);
 /* The module's operations of the same names. */
 fr_ipc_obstacle imports_acquire(import_cache *cache, const fr_import_wish *wish, fr_import *import);
 void imports_release(import_cache *cache, struct fr_import_entry *held);
-fr_ipc_obstacle imports_accept(import_cache *cache, const fr_export *exported,
+fr_ipc_obstacle imports_accept(import_cache *cache, const fr_export *exported, uint64_t from,
                                const fr_parcel *parcel);
 bool imports_sweep(import_cache *cache, const fr_sweep *sweep);
 

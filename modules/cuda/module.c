@@ -221,7 +221,7 @@ static fr_ipc_obstacle import_range(fr_staging *buffer, const fr_import_wish *wi
         return (fr_ipc_obstacle){.cause = import->pointer ? FR_IPC_POSSIBLE : FR_IPC_REPLACED};
     }
     if (wish->exported->obstacle.cause)
-        return wish->exported->obstacle;
+        return fr_ipc_obstacle_of_peer(wish->exported->obstacle);
     cache_visit visit;
     fr_ipc_obstacle obstacle = imports_acquire(open_cache(buffer, &visit), wish, import);
     close_cache(&visit);
@@ -238,11 +238,11 @@ static void release_import(fr_staging *buffer, fr_import *import)
     import->entry = NULL;
 }
 
-static fr_ipc_obstacle accept_parcel(fr_staging *buffer, const fr_export *exported,
+static fr_ipc_obstacle accept_parcel(fr_staging *buffer, const fr_export *exported, uint64_t from,
                                      const fr_parcel *parcel)
 {
     cache_visit visit;
-    fr_ipc_obstacle obstacle = imports_accept(open_cache(buffer, &visit), exported, parcel);
+    fr_ipc_obstacle obstacle = imports_accept(open_cache(buffer, &visit), exported, from, parcel);
     close_cache(&visit);
     return obstacle;
 }

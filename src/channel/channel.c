@@ -29,14 +29,22 @@ void fr_channel_drop(fr_channel *channel)
         free(channel);
 }
 
-void fr_channel_mark_untried(fr_channel *channel, bool untried)
+void fr_channel_update_limits(fr_channel *channel)
 {
-    const fr_link_caps *caps = &channel->link->caps;
+    const fr_link *link = channel->link;
     size_t surely_eager = fr_min(fr_channel_rendezvous_from(channel, false),
                                  fr_channel_rendezvous_from(channel, true));
+    bool usable = !channel->untried && channel->status == UCS_OK;
+    channel->quick_limit = usable ? fr_min(link->caps.send_limit, surely_eager) : 0;
+    channel->short_limit = link->caps.writes_in_place && !link->barrier
+                               ? fr_min(channel->quick_limit, FR_SHORT + 1)
+                               : 0;
+}
+
+void fr_channel_mark_untried(fr_channel *channel, bool untried)
+{
     channel->untried = untried;
-    channel->quick_limit = untried ? 0 : fr_min(caps->send_limit, surely_eager);
-    channel->short_limit = caps->writes_in_place ? fr_min(channel->quick_limit, FR_SHORT + 1) : 0;
+    fr_channel_update_limits(channel);
 }
 
 /* Until a listener answers, its budget is taken to be the same as ours. */
@@ -64,9 +72,8 @@ void fr_channel_link_connected(void *owner, fr_link *link)
         fr_link_close(channel->link, 0);
     channel->link = link;
     link->owner = channel;
-    if (channel->status == UCS_OK)
-        fr_channel_mark_untried(channel, channel->untried);
     fr_barrier_review(channel);
+    fr_channel_update_limits(channel);
     channel->set->events->connected(channel);
 }
 

@@ -153,6 +153,9 @@ void fr_channel_drop(fr_channel *channel);
 
 void fr_channel_mark_untried(fr_channel *channel, bool untried);
 
+/* The short path does not look at the barrier, so this must follow a change of that on a ring. */
+void fr_channel_update_limits(fr_channel *channel);
+
 /* Ends every operation with `status`. `cause` is null if this worker chose to end it. */
 void fr_channel_end(fr_channel *channel, ucs_status_t status, const char *cause);
 

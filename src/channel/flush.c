@@ -1,5 +1,6 @@
 #include "base/hash.h"
 #include "base/log.h"
+#include "channel/barrier.h"
 #include "channel/credit.h"
 
 #define FIRST_LOOK (100 * FR_MICROSECOND)
@@ -54,6 +55,33 @@ void fr_flush_note_done(fr_channel *channel, uint64_t number)
     channel->flush.accesses_done = fr_max(channel->flush.accesses_done, number);
     channel->flush.fenced &= has_accesses_under_way(channel);
     track(channel);
+}
+
+static void confirmed(void *handle, ucs_status_t status, void *arg)
+{
+    fr_channel *channel = arg;
+    channel->flush.confirming = false;
+    if (status == UCS_OK)
+        fr_flush_note_done(channel, fr_request_of(handle)->number);
+    fr_barrier_review(channel);
+    fr_channel_update_limits(channel);
+}
+
+bool fr_flush_confirm(fr_channel *channel, uint64_t number)
+{
+    if (channel->flush.confirming)
+        return true;
+    fr_request *question = fr_request_internal(&channel->set->requests);
+    if (!question || !fr_request_assign_id(question))
+        return false;
+    channel->flush.confirming = true;
+    fr_request_on_completion(question, confirmed, channel);
+    question->flags |= FR_REQUEST_PASSES_BARRIER;
+    question->number = number;
+    const fr_wire_id head = {{.type = FR_FRAME_FLUSH}, question->id};
+    fr_request_set_frame(question, &head, sizeof head, NULL, 0);
+    fr_channel_ask(channel, question, FR_FRAME_FIN, FR_SEND_NOW);
+    return true;
 }
 
 void fr_flush_note_failure(fr_channel *channel, ucs_status_t status)

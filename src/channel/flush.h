@@ -26,9 +26,10 @@ typedef struct fr_channel_set fr_channel_set;
 typedef struct {
     uint64_t accesses_sent, accesses_done; /* those that went through the queue */
     uint64_t batched; /* of those, the ones that wait there to be made as transfers */
-    uint64_t by_card; /* and the ones that an RDMA card is making, or is to make */
+    uint64_t by_card; /* and the ones that an RDMA card or a device is making, or is to make */
     uint64_t puts_delegated, puts_over;
     bool fenced;        /* loads and stores must not overtake any of those either */
+    bool confirming;    /* see fr_flush_confirm() */
     uint64_t fenced_at; /* `accesses_sent` at the last fence that mattered */
     uint64_t sends_begun;
     fr_list sends; /* rendezvous whose data has yet to leave, by their `send_node`, oldest first */
@@ -61,6 +62,12 @@ uint64_t fr_flush_note_access(fr_channel *channel);
 
 /* The peer has carried out every access up to this one. */
 void fr_flush_note_done(fr_channel *channel, uint64_t number);
+
+/*
+ * Asks the peer to confirm that, unless an earlier question is still out. The question passes the
+ * barrier, and the answer has that reviewed. Returns false for lack of memory.
+ */
+bool fr_flush_confirm(fr_channel *channel, uint64_t number);
 
 /* An access has failed. Flushes fail until one that was started after it has said so. */
 void fr_flush_note_failure(fr_channel *channel, ucs_status_t status);

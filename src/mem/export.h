@@ -14,8 +14,9 @@
 /* Why a copy cannot go straight from one device to another. mem/obstacle.c has the words. */
 typedef enum {
     FR_IPC_POSSIBLE,
-    FR_IPC_NEEDS_LOAN, /* only until a parcel has come */
-    FR_IPC_TURNED_OFF,
+    FR_IPC_PENDING,    /* only for now, as until a parcel has come */
+    FR_IPC_STALE,      /* the key's region has been unmapped, so no other way works either */
+    FR_IPC_NOT_WANTED, /* as UCX_TLS says, or for a reason that has been told already */
     FR_IPC_MANAGED,
     FR_IPC_PRIVATE_MAPPING,
     FR_IPC_PRIVATE_POOL,
@@ -24,6 +25,8 @@ typedef enum {
     FR_IPC_EXPORT_FAILED,
     FR_IPC_IMPORT_FAILED,
     FR_IPC_NO_PARCEL,
+    FR_IPC_NO_GATE,
+    FR_IPC_BY_FABRIC,
     FR_IPC_CAUSES,
 } fr_ipc_cause;
 
@@ -32,8 +35,16 @@ typedef struct {
     uint16_t code;  /* the driver's error, or else the system's; or zero */
 } fr_ipc_obstacle;
 
+/* An obstacle that a peer reports can only lead to staging, whatever it claims to be. */
+static inline fr_ipc_obstacle fr_ipc_obstacle_of_peer(fr_ipc_obstacle claimed)
+{
+    if (claimed.cause == FR_IPC_PENDING || claimed.cause == FR_IPC_STALE)
+        claimed.cause = FR_IPC_NOT_WANTED;
+    return claimed;
+}
+
 typedef struct {
-    uint64_t exporter;   /* names the process. The lower half is its process id */
+    uint64_t exporter;   /* names the process */
     uint64_t base, size; /* of what an importer maps, in the exporter */
     fr_ipc_obstacle obstacle;
     uint16_t type; /* its kind's ucs_memory_type_t, which the engine sets and checks */

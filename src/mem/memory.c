@@ -240,16 +240,15 @@ ucs_status_t fr_memory_copy(const fr_location *location, void *to, const void *f
     return status;
 }
 
-bool fr_memory_export(const fr_location *location, const void *address, size_t length,
+void fr_memory_export(const fr_location *location, const void *address, size_t length,
                       fr_export *exported)
 {
     if (!fr_memory_may_share(location)) {
-        *exported = (fr_export){.obstacle = {.cause = FR_IPC_TURNED_OFF}};
-        return false;
+        *exported = (fr_export){.obstacle = {.cause = FR_IPC_NOT_WANTED}};
+        return;
     }
     location->device->ops->export_range(location, address, length, exported);
     exported->type = location->device->kind->type;
-    return true;
 }
 
 fr_ipc_obstacle fr_memory_import(const fr_location *location, fr_staging *staging,

@@ -75,11 +75,8 @@ static inline bool fr_memory_may_share(const fr_location *location)
     return location->device->settings->transports & location->device->kind->ipc_bit;
 }
 
-/*
- * Describes device memory for another process to import, or else the obstacle to that. Returns
- * false if the obstacle is UCX_TLS.
- */
-bool fr_memory_export(const fr_location *location, const void *address, size_t length,
+/* Describes device memory for another process to import, or else the obstacle to that. */
+void fr_memory_export(const fr_location *location, const void *address, size_t length,
                       fr_export *exported);
 
 /* The module's `import_range`, for an export that may be of another kind than `location`. */

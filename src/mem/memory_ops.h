@@ -57,7 +57,7 @@ typedef struct {
 typedef struct {
     void *pointer;
     struct fr_import_entry *entry; /* null if the exporter is this very process */
-    uint64_t missing_from;         /* with FR_IPC_NEEDS_LOAN: where the next parcel must start */
+    uint64_t missing_from;         /* with FR_IPC_PENDING: where the next parcel must start */
 } fr_import;
 
 typedef struct {
@@ -123,8 +123,8 @@ typedef struct {
                                     fr_import *import);
     void (*release_import)(fr_staging *staging, fr_import *import);
 
-    /* Maps what a parcel has brought of an export. The caller closes its descriptors. */
-    fr_ipc_obstacle (*accept_parcel)(fr_staging *staging, const fr_export *exported,
+    /* Maps a parcel that was asked for from `missing_from`. The caller closes its descriptors. */
+    fr_ipc_obstacle (*accept_parcel)(fr_staging *staging, const fr_export *exported, uint64_t from,
                                      const fr_parcel *parcel);
 
     /*

@@ -15,7 +15,7 @@
 /* Without a gate, as when descriptors have run out, peers send messages instead. */
 void fr_region_table_init(fr_region_table *table, bool with_gate)
 {
-    *table = (fr_region_table){.gate_memfd = -1};
+    *table = (fr_region_table){.gate_memfd = -1, .device_gate_memfd = -1};
     if (with_gate)
         table->gate = fr_gate_create(&table->gate_memfd);
     fr_list_init(&table->list);
@@ -29,6 +29,7 @@ void fr_region_table_fini(fr_region_table *table)
     fr_id_table_fini(&table->ids);
     fr_memfd_unmap(table->gate, sizeof *table->gate);
     fr_fd_close(table->gate_memfd);
+    fr_device_gate_destroy(table->device_gate, table->device_gate_memfd);
 }
 
 /* Replaces the region's private pages by ones that peers can map. Without that it still works. */
@@ -128,10 +129,32 @@ ucs_status_t fr_region_map(fr_region_table *table, fr_memory *memory,
     return UCS_OK;
 }
 
+/* Returns the identity of the device gate; or zero if the region is not listed there. */
+static uint64_t open_to_devices(fr_region *region)
+{
+    fr_region_table *table = region->table;
+    fr_region_name name = {.id = region->id, .token = region->token};
+    if (!fr_memory_may_share(&region->location))
+        return 0;
+    fr_lock_acquire(&table->lock);
+    if (!table->device_gate)
+        table->device_gate = fr_device_gate_create(&table->device_gate_memfd);
+    if (table->device_gate)
+        fr_device_gate_open(
+            table->device_gate, &name,
+            (fr_device_access){(uintptr_t)region->address, region->length, region->prot});
+    fr_lock_release(&table->lock);
+    return name.gate;
+}
+
 fr_guard fr_region_publish(fr_region *region)
 {
     fr_region_table *table = region->table;
     table->keys_are_out = true;
+    if (region->location.device) {
+        uint64_t gate = open_to_devices(region);
+        return (fr_guard){0, region->token, gate, gate ? table->device_gate_memfd : -1};
+    }
     return (fr_guard){(uintptr_t)&region->token, region->token,
                       table->gate ? table->gate->identity : 0, table->gate_memfd};
 }
@@ -148,6 +171,9 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
         sched_yield();
     if (table->gate)
         fr_gate_drain(table->gate, token);
+    if (region->location.device && table->device_gate)
+        fr_device_gate_close(table->device_gate, table->device_gate_memfd,
+                             &(fr_region_name){.id = region->id, .token = token});
     fr_card_set_withdraw(&table->cards, region);
 
     /* Peers may keep their mappings for ever: wipe the token, and take their pages away. */

@@ -19,6 +19,7 @@
 #include "base/list.h"
 #include "base/lock.h"
 #include "mem/card.h"
+#include "mem/device_gate.h"
 #include "mem/gate.h"
 #include "mem/memory.h"
 
@@ -28,6 +29,8 @@ typedef struct {
     fr_list list;
     fr_gate *gate; /* null unless peers may copy to and from this process */
     int gate_memfd;
+    fr_device_gate *_Atomic device_gate; /* null until a key to device memory is packed */
+    int device_gate_memfd;
     atomic_bool keys_are_out; /* one has been packed, ever */
     fr_card_set cards;
 } fr_region_table;
@@ -56,7 +59,7 @@ void fr_region_table_fini(fr_region_table *table);
 typedef struct {
     uint64_t address; /* of the token, in the owner's process */
     uint64_t value;
-    uint64_t gate; /* the identity of the owner's gate, and its descriptor there */
+    uint64_t gate; /* the identity of the owner's gate or device gate, and its descriptor there */
     int gate_memfd;
 } fr_guard;
 

@@ -10,8 +10,7 @@
 
 static void pack_export(const fr_region *region, fr_packed_export *packed)
 {
-    if (!fr_memory_export(&region->location, region->address, region->length, &packed->exported))
-        packed->exported = (fr_export){0};
+    fr_memory_export(&region->location, region->address, region->length, &packed->exported);
     packed->check = fr_packed_export_check(packed);
 }
 

@@ -2,6 +2,7 @@
 
 #include "channel/region_reply.h"
 #include "proto/batch.h"
+#include "proto/rma_device.h"
 
 // NOLINTBEGIN(bugprone-macro-parentheses): `type` is a type
 #define DEFINE_APPLY(name, type)                                                       \
@@ -55,7 +56,8 @@ static bool is_held_by_fence(fr_channel *channel)
 {
     const fr_flush_state *flush = &channel->flush;
     return flush->fenced &&
-           !(flush->batched && !fr_flush_awaits_peer(flush) && fr_batch_make_all(channel));
+           !((flush->batched || flush->by_card) && !fr_flush_awaits_peer(flush) &&
+             (!flush->batched || fr_batch_make_all(channel)) && fr_rma_device_wait(channel));
 }
 
 void fr_atomic_start(fr_channel *channel, fr_request *request, const fr_rkey *key, uint64_t address,

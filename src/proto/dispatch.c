@@ -207,5 +207,6 @@ const fr_worker_events fr_protocol_events = {
     .size = sizeof(fr_worker_state),
     .created = worker_created,
     .destroyed = worker_destroyed,
+    .ep_moved = fr_ipc_channel_moved,
     .ep_destroyed = fr_stream_discard,
 };

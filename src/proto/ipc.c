@@ -17,21 +17,21 @@ static fr_poller *poller_of(const fr_ipc *ipc)
     return &ipc->channel->set->transports.poller;
 }
 
+/* A region in another gate is another channel's to judge. */
 static bool is_mapped(void *arg, const fr_region_name *region)
 {
-    (void)arg, (void)region;
-    return true;
+    const fr_seat *seat = arg;
+    return !seat->gate || seat->identity != region->gate || fr_seat_is_open(seat, region);
 }
 
 static void sweep(fr_timer *timer)
 {
     fr_ipc *ipc = fr_container_of(timer, fr_ipc, sweeper);
-    if (ipc->ops->sweep(&(fr_sweep){ipc->exporter, is_mapped, ipc}))
+    if (ipc->ops->sweep(&(fr_sweep){ipc->exporter, is_mapped, &ipc->seat}))
         fr_timer_start(poller_of(ipc), timer, SWEEP_PERIOD);
 }
 
-/* Notes that something of the peer's is about to be imported. Null without memory. */
-static fr_ipc *prepare(fr_channel *channel, const fr_location *location, const fr_export *exported)
+static fr_ipc *prepare(fr_channel *channel, const fr_memory_ops *ops, uint64_t exporter)
 {
     fr_ipc *ipc = fr_ipc_of(channel);
     if (!ipc) {
@@ -41,10 +41,30 @@ static fr_ipc *prepare(fr_channel *channel, const fr_location *location, const f
         ipc->channel = channel;
         fr_timer_init(&ipc->sweeper, sweep);
     }
-    ipc->ops = location->device->ops;
-    ipc->exporter = exported->exporter;
+    ipc->ops = ops;
+    ipc->exporter = exporter;
     fr_timer_ensure(poller_of(ipc), &ipc->sweeper, SWEEP_PERIOD);
     return ipc;
+}
+
+fr_ipc *fr_ipc_prepare(fr_channel *channel, const fr_location *location, const fr_export *exported)
+{
+    return prepare(channel, location->device->ops, exported->exporter);
+}
+
+/* Starting afresh would take new loans, from a peer that may have stopped making progress. */
+void fr_ipc_channel_moved(fr_channel *old, fr_channel *new)
+{
+    fr_ipc *from = fr_ipc_of(old), *to = from ? prepare(new, from->ops, from->exporter) : NULL;
+    if (!to)
+        return;
+    from->has_heir = true;
+    if (!to->seat.gate) {
+        to->seat = from->seat;
+        to->copies.signalled = from->copies.signalled;
+        from->seat = (fr_seat){0};
+        from->copies.signalled = false;
+    }
 }
 
 void fr_ipc_channel_ended(fr_channel *channel)
@@ -52,9 +72,12 @@ void fr_ipc_channel_ended(fr_channel *channel)
     fr_ipc *ipc = fr_ipc_of(channel);
     if (!ipc)
         return;
+    fr_rma_device_end(channel);
+    fr_seat_leave(&ipc->seat);
     fr_loan_abandon(&ipc->loan);
     fr_timer_stop(poller_of(ipc), &ipc->sweeper);
-    ipc->ops->forget(ipc->exporter);
+    if (!ipc->has_heir)
+        ipc->ops->forget(ipc->exporter);
     free(ipc);
     fr_channel_state_of(channel)->ipc = NULL;
 }
@@ -65,18 +88,18 @@ static fr_transfer_result start_message(fr_request *request, fr_grant *grant, ui
 {
     fr_cursor *data = &request->data;
     const fr_location *location = fr_cursor_device(data);
-    fr_ipc *ipc = prepare(request->channel, location, grant->exported);
-    if (!ipc)
+    if (!fr_ipc_prepare(request->channel, location, grant->exported))
         return FR_TRANSFER_REFUSED;
     const fr_import *import = &data->pipe->import;
     fr_ipc_obstacle obstacle = fr_device_cursor_import(
         data, &(fr_import_wish){grant->exported, grant->address, .length = request->info.length});
-    if (obstacle.cause == FR_IPC_NEEDS_LOAN)
-        obstacle = fr_loan_ask(request->channel, &ipc->loan, location, grant->exported,
-                               (fr_wire_loan){{.flags = FR_LOAN_OF_MESSAGE},
-                                              .subject = send_id,
-                                              .from = import->missing_from});
-    if (obstacle.cause == FR_IPC_NEEDS_LOAN)
+    if (obstacle.cause == FR_IPC_PENDING)
+        obstacle = fr_loan_ask(request->channel, &(fr_loan_wish){FR_LOAN_OF_MESSAGE,
+                                                                 {.id = send_id},
+                                                                 *location,
+                                                                 *grant->exported,
+                                                                 import->missing_from});
+    if (obstacle.cause == FR_IPC_PENDING)
         return FR_TRANSFER_WAITING;
     fr_ipc_obstacle_report(obstacle);
     return !obstacle.cause && fr_device_cursor_start_copy(data, import->pointer,

@@ -21,6 +21,8 @@ enum {
 /* What the peer has been offered, and so may borrow. This is the frame's `flags`. */
 typedef enum {
     FR_LOAN_OF_MESSAGE, /* `subject` is the id of a send that has been exported */
+    FR_LOAN_OF_REGION,  /* it is the id of a region, with `token` */
+    FR_LOAN_OF_GATE,    /* likewise, and what is wanted is the device gate that lists it */
 } fr_loan_kind;
 
 typedef struct {
@@ -31,21 +33,29 @@ typedef struct {
     uint64_t from; /* an address in the first extent that is wanted */
 } fr_wire_loan;
 
+typedef struct {
+    fr_loan_kind kind;
+    fr_region_name subject; /* for a message, only its `id` */
+
+    /* These are not needed for a gate. */
+    fr_location location; /* of the buffer here, in whose context the parcel is mapped */
+    fr_export exported;
+    uint64_t from;
+} fr_loan_wish;
+
 /* A channel's part. It starts as zeros. */
 typedef struct {
     bool pending;
     fr_mailbox mailbox;
-    fr_location location; /* of the buffer here, in whose context the parcel is mapped */
-    fr_export exported;
+    fr_loan_wish wish;
     fr_ipc_obstacle refusal; /* how the last loan failed, until that has been told */
 } fr_loan;
 
 /*
- * For whoever finds that an export needs a loan, each time that it does. Returns FR_IPC_NEEDS_LOAN
- * while there is hope, and the caller should then try its import again on a later turn.
+ * For whoever finds that it needs a loan, each time that it does. The result is FR_IPC_PENDING
+ * while there is hope, and the caller should then look again on a later turn.
  */
-fr_ipc_obstacle fr_loan_ask(fr_channel *channel, fr_loan *loan, const fr_location *location,
-                            const fr_export *exported, fr_wire_loan head);
+fr_ipc_obstacle fr_loan_ask(fr_channel *channel, const fr_loan_wish *wish);
 
 /* The channel has ended. */
 void fr_loan_abandon(fr_loan *loan);

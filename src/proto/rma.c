@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "proto/batch.h"
 #include "proto/rma_card.h"
+#include "proto/rma_device.h"
 
 /* Whatever fails here leaves the key to work by slower means. Distant peers are not dialled. */
 void fr_rma_map_key(fr_ep *ep, fr_rkey *key)
@@ -46,11 +47,15 @@ bool fr_rma_check(fr_request *request, const fr_rkey *key, uint64_t address, siz
 
 /* Transfers */
 
-/* Atomics on unmapped memory go as frames too, and a transfer must not overtake them either. */
-static bool is_target_up_to_date(const fr_channel *channel, const fr_rkey *key)
+/*
+ * Atomics on unmapped memory go as frames too, and a transfer must not overtake them either. Copies
+ * by a device are to other regions, and so matter only after a fence.
+ */
+static bool is_target_up_to_date(fr_channel *channel, const fr_rkey *key)
 {
     return (key->own_region || (key->try_direct && channel->link->caps.one_sided)) &&
-           !fr_flush_awaits_peer(&channel->flush);
+           !fr_flush_awaits_peer(&channel->flush) &&
+           (fr_likely(!channel->flush.fenced) || fr_rma_device_wait(channel));
 }
 
 FR_INLINE bool has_no_delegated_puts(fr_channel *channel)
@@ -65,15 +70,14 @@ FR_INLINE bool may_join_batch(fr_channel *channel, const fr_request *request, co
 {
     return fr_unlikely(request->flags & FR_REQUEST_ONE_OF_MANY) &&
            request->data.layout == FR_CONTIGUOUS && !key->on_device && !key->memory &&
-           is_target_up_to_date(channel, key) && has_no_delegated_puts(channel);
+           !channel->flush.by_card && is_target_up_to_date(channel, key) &&
+           has_no_delegated_puts(channel);
 }
 
 /* `device` is the cursor of the buffer here, if that is on a device. Both or neither must be. */
 FR_INLINE bool may_transfer(fr_channel *channel, const fr_rkey *key, const fr_cursor *device)
 {
-    if (key->on_device != (device != NULL) ||
-        (device && !key->own_region &&
-         !(key->exported.size && fr_memory_may_share(fr_cursor_device(device)))))
+    if (key->on_device != (device != NULL))
         return false;
     if (key->memory && !channel->flush.fenced)
         return true;
@@ -126,6 +130,15 @@ bool fr_rma_delegate(fr_channel *channel, const void *data, size_t length, fr_rk
     return false;
 }
 
+/* Earlier transfers are made first, which leaves only frames for the copy to wait for. */
+static bool leave_to_device(fr_channel *channel, fr_request *request, fr_rkey *key,
+                            uint64_t address, bool is_get)
+{
+    return key->on_device && (!channel->flush.batched || fr_batch_make_all(channel)) &&
+           has_no_delegated_puts(channel) &&
+           fr_rma_device_take(channel, request, key, address, is_get);
+}
+
 /* What puts and gets have in common. Returns whether it has dealt with the request. */
 FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *key,
                             uint64_t address, bool is_get)
@@ -141,7 +154,11 @@ FR_INLINE bool begin_access(fr_channel *channel, fr_request *request, fr_rkey *k
         (may_join_batch(channel, request, key) &&
          fr_batch_join(channel, request, key, address, is_get)))
         return true;
-    if (fr_likely(!fr_cursor_device(data)) || !may_transfer(channel, key, data))
+    if (fr_likely(data->layout != FR_DEVICE))
+        return false;
+    if (!key->own_region)
+        return leave_to_device(channel, request, key, address, is_get);
+    if (!fr_cursor_device(data) || !may_transfer(channel, key, data))
         return false;
     fr_transfer whole = {data->base, data->length, data, address, .rkey = key};
     return conclude(request, transfer(channel, whole, is_get));

@@ -1,6 +1,6 @@
 /*
  * Remote memory access: puts and gets. Each is a transfer (transport/transfer.h) if it can be. That
- * is over at once, unless an RDMA card makes it: see rma_card.h.
+ * is over at once, unless an RDMA card or a device makes it: see rma_card.h and rma_device.h.
  * Otherwise it goes as a frame, which the target checks and carries out during its progress.
  *
  * Nothing may overtake an access that went as a frame, so transfers are not used until all those

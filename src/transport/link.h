@@ -212,13 +212,11 @@ struct fr_link {
     unsigned taken;    /* whole frames that the link has copied, and `write` has yet to report */
     bool blocked;      /* the last write found no room; room will wake a sleeping worker */
     bool connecting;   /* implies `blocked` */
-    bool barrier;      /* set by the owner, if the link needs registration: `send` must refuse */
+    bool barrier;      /* set by the owner: `send` must refuse */
     bool peer_left;    /* it has ended because the peer closed it, and not by a death or a fault */
     fr_link_caps caps;
     struct fr_transport *transport;
     const char *device;
-    const fr_memory_ops *importer;     /* if it has mapped device memory of the peer's... */
-    uint64_t exporter;                 /* ...whose process this names */
     char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
 
@@ -230,9 +228,6 @@ void fr_link_close(fr_link *link, uint64_t frames_received);
 
 fr_transfer_result fr_link_put(fr_link *link, fr_transfer *transfer);
 fr_transfer_result fr_link_get(fr_link *link, fr_transfer *transfer);
-
-/* For a link's own `put` and `get`, once they have made sure that the key's region will stay. */
-fr_transfer_result fr_link_copy_between_devices(fr_link *link, fr_transfer *transfer, bool is_get);
 
 static inline bool fr_link_has_delivered(fr_link *link, uint64_t sent)
 {

@@ -3,12 +3,14 @@
  * fr_link_put() and fr_link_get() make every such copy, each in the first way that applies:
  *
  *   loads and stores        the key has the region mapped                  link.c
- *   device to device        both buffers are on devices of one host        link.c
+ *   device to device        both are this worker's, and on devices         link.c
  *   cross-process copies    the peer is on this host                       shm/direct.c
  *   RDMA writes and reads   the peer has registered its buffer             ofi/rdma.c
  *
  * An RDMA card's accesses to a region are transfers too, which begin with the link's
  * `start_access`.
+ *
+ * Copies between the devices of two processes need nothing of a link: see proto/ipc.h.
  *
  * A transfer can always be refused, and the protocol then sends the data in frames.
  */

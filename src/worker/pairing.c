@@ -289,6 +289,7 @@ static void try_merge(fr_ep *ep)
     new->flush.former = old;
     old->holders++;
     fr_ep_use(ep, new);
+    ep->worker->events->ep_moved(old, new);
     fr_channel_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }
 

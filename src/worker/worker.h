@@ -21,7 +21,8 @@ typedef struct {
     size_t size; /* of a worker together with the protocols' state, which follows it */
     void (*created)(fr_worker *worker);
     void (*destroyed)(fr_worker *worker); /* its channels have ended, and no callback will run */
-    void (*ep_destroyed)(fr_ep *ep);      /* its unread stream data is to be discarded */
+    void (*ep_moved)(fr_channel *old, fr_channel *new); /* as two channels merge: pairing.h */
+    void (*ep_destroyed)(fr_ep *ep); /* its unread stream data is to be discarded */
 } fr_worker_events;
 
 /* The workers that this one has endpoints to, or from. It belongs to pairing.c. */

@@ -31,6 +31,8 @@ add_cuda_program(endings ${variants})
 add_cuda_program(unused shm tcp ${fabric_variants})
 add_cuda_program(sharing shm shm-copy tcp)
 add_cuda_program(mapped shm shm-copy tcp)
+add_cuda_program(direct shm tcp)
+add_cuda_program(direct_endings shm tcp)
 add_cuda_program(detection self)
 target_sources(cuda_detection PRIVATE ${PROJECT_SOURCE_DIR}/src/base/loads.c)
 

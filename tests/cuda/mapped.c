@@ -102,8 +102,8 @@ TEST(one_private_handle_has_the_whole_buffer_staged, SHARING)
 TEST(many_messages_at_once_share_one_loan, SHARING)
 {
     char *memory = me->rank == SENDER ? allocate_pattern(MAPPED, GRANULE - KIB, 1) : NULL;
-    void *landed[20];
-    ucs_status_ptr_t requests[LENGTH(landed)];
+    void *landed[20] = {0};
+    ucs_status_ptr_t requests[LENGTH(landed)] = {0};
     for (size_t i = 0; i < LENGTH(landed) && me->rank == RECEIVER; i++) {
         landed[i] = allocate(DEVICE, MIB);
         requests[i] = receive_into(me, landed[i], MIB, TAG);
@@ -199,19 +199,26 @@ TEST(sender_dies_before_it_lends, SHARING, .peer_errors = true)
 {
     void *memory = allocate(MAPPED, LARGE);
     pass_message(me, HOST, HOST, SMALL);
+    progress_for(me, 0.1); /* until no connection is still opening or closing */
     barrier(me);
+    unsigned descriptors = count_descriptors(), queries = fake->handle_queries;
+    ucs_status_ptr_t request = me->rank == SENDER ? send_from(me, memory, LARGE, TAG)
+                                                  : receive_into(me, memory, LARGE, TAG);
     if (me->rank == SENDER) {
-        unsigned queries = fake->handle_queries;
-        check(is_pending(send_from(me, memory, LARGE, TAG)));
+        idle_barrier(me);
+        idle_barrier(me);
         progress_until(me, fake->handle_queries != queries); /* it has been exported */
-        repeat_until(has_news(me, RECEIVER), rest(false));
+        idle_barrier(me);
+        idle_barrier(me);
         kill_role(SENDER);
     }
-    unsigned descriptors = count_descriptors();
-    ucs_status_ptr_t receiving = receive_into(me, memory, LARGE, TAG);
+    idle_barrier(me);
+    progress_for(me, 0.1);
+    idle_barrier(me);
+    idle_barrier(me);
     progress_until(me, count_descriptors() > descriptors); /* the mailbox */
-    tell_value(me, SENDER, 0);
-    check(finish(me, receiving) != UCS_OK);
+    idle_barrier(me);
+    check(finish(me, request) != UCS_OK);
     check(count_descriptors() <= descriptors);
     release(MAPPED, memory);
     take_output(); /* the loss of the peer */

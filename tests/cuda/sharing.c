@@ -1,9 +1,9 @@
 /* Copies between the devices of two processes on one host, and the cache of mapped allocations. */
 #include <stdlib.h>
 
+#include "gpu.h"
 #include "measure.h"
 #include "sleep.h"
-#include "windows.h"
 
 TEST(one_allocation_is_mapped_once, SHARING)
 {
@@ -235,29 +235,4 @@ TEST(destroying_a_worker_waits_for_its_copy, SHARING, .peer_errors = true)
         check_equal(fake->imports, 0);
     }
     release(DEVICE, memory);
-}
-
-TEST(puts_and_gets_need_nothing_from_the_target, SHARING, .shared_memory = true,
-     .features = UCP_FEATURE_RMA)
-{
-    if (!can_copy_from(me->peer))
-        skip_test("a key's token cannot be read without cross-process copies");
-    window shared = open_target(me, DEVICE, LARGE, 1);
-    flush_endpoint(me);
-    idle_barrier(me);
-    if (me->rank == ORIGIN) {
-        void *got = allocate(DEVICE, LARGE), *put = allocate_pattern(POOL, LARGE - 1, 2);
-        await(me, start_get(me, &shared, 0, got, LARGE));
-        await(me, start_put(me, &shared, 1, put, LARGE - 1));
-        flush_endpoint(me);
-        expect_only_pattern(got, LARGE, 1);
-        check_equal(fake->imports_opened, 1);
-        release(DEVICE, got);
-        release(POOL, put);
-    }
-    idle_barrier(me);
-    if (me->rank == TARGET)
-        expect_only_pattern((char *)shared.local + 1, LARGE - 1, 2);
-    check_equal(staged(), 0);
-    close_target(me, DEVICE, &shared);
 }

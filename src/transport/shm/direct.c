@@ -337,10 +337,8 @@ static fr_transfer_result access_region(fr_link *link, fr_transfer *access, bool
     fr_transfer_result result = enter_gate(shm, &access->rkey->guard);
     if (result != FR_TRANSFER_DONE)
         return result;
-    if (access->rkey->on_device)
-        result = fr_link_copy_between_devices(link, access, is_get);
-    else if (!copy_across(is_get ? process_vm_readv : process_vm_writev, link->caps.peer_pid,
-                          access->data, access->address, access->length))
+    if (!copy_across(is_get ? process_vm_readv : process_vm_writev, link->caps.peer_pid,
+                     access->data, access->address, access->length))
         result = FR_TRANSFER_REFUSED;
     fr_gate_leave(shm->gate_slot);
     return result;
@@ -358,7 +356,7 @@ fr_transfer_result fr_direct_put(fr_link *link, fr_transfer *transfer)
     if (!transfer->rkey)
         return write_shared(link, transfer);
     fr_transfer_result result = access_region(link, transfer, false);
-    transfer->rkey->took_put = result == FR_TRANSFER_DONE && !transfer->rkey->on_device;
+    transfer->rkey->took_put = result == FR_TRANSFER_DONE;
     return result;
 }
 

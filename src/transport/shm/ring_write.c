@@ -61,7 +61,7 @@ bool fr_ring_link_send(fr_link *base, const void *head, size_t head_length, cons
 {
     fr_ring_link *link = (fr_ring_link *)base;
     size_t length = head_length + body_length;
-    if (fr_unlikely(length > FR_RECORD_MAX ||
+    if (fr_unlikely(length > FR_RECORD_MAX || base->barrier ||
                     !write_whole(link, &(fr_frame){head, head_length, body, body_length, false})))
         return false;
     fr_ring_link_announce_if_due(base);

@@ -220,7 +220,7 @@ bool fr_tcp_send(fr_link *base, const void *head, size_t head_length, const void
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     fr_frame frame = {head, head_length, body, body_length, false};
-    if (base->blocked || wire_length(&frame) > WHOLE_LIMIT ||
+    if (base->blocked || base->barrier || wire_length(&frame) > WHOLE_LIMIT ||
         fr_fd_poll(link->watch.fd, POLLOUT, 0) != POLLOUT)
         return false;
     while (!write_now(link, &frame, 1, 0)) {
