@@ -5,9 +5,9 @@ if(NOT FABRIC_INCLUDE_DIR OR NOT FABRIC_LIBRARY)
   return()
 endif()
 
-add_ferrule_module(ofi module.c provider.c endpoint.c memory.c access.c)
+add_ferrule_module(ofi module.c start.c provider.c endpoint.c memory.c access.c)
 target_include_directories(module_ofi SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 target_link_libraries(module_ofi PRIVATE ${FABRIC_LIBRARY})
-target_link_options(module_ofi PRIVATE LINKER:-z,initfirst) # see module.c
+target_link_options(module_ofi PRIVATE LINKER:-z,initfirst) # see start.c
 # The machine's own libfabric is wanted, not the one that this was built against.
 set_target_properties(module_ofi PROPERTIES SKIP_BUILD_RPATH ON)

@@ -52,9 +52,8 @@ static int create_endpoint(fr_fabric *fabric, struct fid_ep **ep_p)
 {
     static char shared_queue[] = "FI_OFI_RXM_USE_SRX=1";
     if (ofi_is_built_on(fabric->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
-        int error = putenv(shared_queue) == 0
-                        ? fi_endpoint(fabric->domain, fabric->info, ep_p, NULL)
-                        : -FI_ENOMEM;
+        int error = ofi_lend(shared_queue) ? fi_endpoint(fabric->domain, fabric->info, ep_p, NULL)
+                                           : -FI_ENOMEM;
         ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
         if (error != -FI_ENODATA)
             return error;
@@ -219,14 +218,13 @@ static unsigned take_failure(fr_fabric *fabric, fr_fabric_completion *completion
     return 1;
 }
 
-/* Empties the event queue, and gives one completion for all the errors that were in it. */
-static unsigned take_stray_errors(fr_fabric *fabric, fr_fabric_completion *completion)
+/* Empties the event queue. One completion will stand for all the errors that were in it. */
+static void collect_stray_errors(fr_fabric *fabric)
 {
-    *completion = (fr_fabric_completion){0};
-    for (struct fi_eq_err_entry failure = {0}; fi_eq_readerr(fabric->eq, &failure, 0) > 0;
+    for (struct fi_eq_err_entry failure = {0};
+         fabric->eq && fi_eq_readerr(fabric->eq, &failure, 0) > 0;
          failure = (struct fi_eq_err_entry){0})
-        completion->error = failure.err ? -abs(failure.err) : -FI_EIO;
-    return completion->error != 0;
+        fabric->stray_error = failure.err ? -abs(failure.err) : -FI_EIO;
 }
 
 /*
@@ -237,9 +235,13 @@ static unsigned read_queues(fr_fabric *fabric, fr_fabric_completion *completions
 {
     struct fi_cq_msg_entry entries[FR_FABRIC_MOST_COMPLETIONS];
     errno = 0;
-    if (++fabric->polls % POLLS_PER_EVENT_POLL == 0 && fabric->eq &&
-        take_stray_errors(fabric, completions))
+    if (++fabric->polls % POLLS_PER_EVENT_POLL == 0)
+        collect_stray_errors(fabric);
+    if (fabric->stray_error) {
+        *completions = (fr_fabric_completion){.error = fabric->stray_error};
+        fabric->stray_error = 0;
         return 1;
+    }
     ssize_t count = fi_cq_read(fabric->cq, entries, most);
     if (count < 0)
         return count == -FI_EAVAIL ? take_failure(fabric, completions) : 0;
@@ -259,9 +261,12 @@ int ofi_wait_descriptor(fr_fabric *fabric)
     return fabric->wait_fd;
 }
 
+/* The event queue wakes nobody, but is filled only while the provider is being driven. */
 bool ofi_may_sleep(fr_fabric *fabric)
 {
     struct fid *queue = &fabric->cq->fid;
     ofi_lock(fabric);
-    return ofi_unlock(fabric, fi_trywait(fabric->fabric, &queue, 1)) == FI_SUCCESS;
+    bool idle = fi_trywait(fabric->fabric, &queue, 1) == FI_SUCCESS;
+    collect_stray_errors(fabric);
+    return ofi_unlock(fabric, idle && !fabric->stray_error);
 }

@@ -7,6 +7,7 @@
 #include <rdma/fi_domain.h>
 
 #include "base/list.h"
+#include "start.h"
 #include "transport/ofi/fabric.h"
 
 struct fr_fabric_provider {
@@ -32,6 +33,7 @@ struct fr_fabric {
     uint64_t write_flags;
     int mr_mode;
     int wait_fd;
+    int stray_error; /* taken from the event queue, and not yet reported */
     unsigned polls;
     fr_list registrations;
 };
@@ -47,11 +49,6 @@ static inline int ofi_unlock(fr_fabric *fabric, ssize_t result)
     pthread_mutex_unlock(&fabric->lock);
     return (int)result;
 }
-
-/* module.c */
-
-/* Removes a variable that this module has put into the environment as `assignment`, if it has. */
-void ofi_take_back(const char *name, const char *assignment);
 
 /* provider.c */
 bool ofi_is_built_on(const struct fi_info *info, const char *core);

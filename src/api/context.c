@@ -28,14 +28,14 @@ static ucs_status_t check_version(unsigned major, unsigned minor, uint64_t featu
                    UCP_API_MINOR);
 }
 
-static ucs_status_t open_resources(fr_context *context, const ucp_config_t *config)
+static ucs_status_t open_resources(fr_context *context, const ucp_config_t *config, bool thorough)
 {
     ucs_status_t status = config ? fr_settings_copy(&context->settings, &config->settings)
                                  : fr_settings_read(&context->settings, NULL, NULL);
     if (status != UCS_OK)
         return status;
     fr_log_configure(context->settings.log_level, context->settings.log_file);
-    status = fr_resources_survey(&context->resources, &context->settings);
+    status = fr_resources_survey(&context->resources, &context->settings, thorough);
     if (status == UCS_OK)
         fr_memory_init(&context->memory, &context->settings);
     else
@@ -86,7 +86,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
     fr_context *context = calloc(1, sizeof *context);
     if (!context)
         return fr_fail(UCS_ERR_NO_MEMORY, "no memory for a context");
-    status = open_resources(context, config);
+    status = open_resources(context, config, false);
     if (status == UCS_OK) {
         status = fr_resources_check(&context->resources, &context->settings);
         if (status != UCS_OK)
@@ -146,7 +146,7 @@ ucs_status_t ferrule_list_devices(const ucp_config_t *config, ferrule_device_vis
 {
     FR_REQUIRE(visit, "ferrule_list_devices needs a visitor");
     fr_context context;
-    ucs_status_t status = open_resources(&context, config);
+    ucs_status_t status = open_resources(&context, config, true);
     if (status == UCS_OK) {
         fr_resources_list(&context.resources, visit, arg);
         fr_memory_list_devices(&context.memory, visit, arg);

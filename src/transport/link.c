@@ -1,3 +1,6 @@
+#include "base/log.h"
+#include "base/mention.h"
+#include "mem/memory.h"
 #include "transport/transport.h"
 
 const char *fr_link_name(const fr_link *link)
@@ -9,6 +12,14 @@ void fr_link_close(fr_link *link, uint64_t frames_received)
 {
     link->transport->frames_received += frames_received;
     link->ops->close(link);
+}
+
+void fr_link_explain_staging(const fr_link *link, ucs_memory_type_t type)
+{
+    const char *name = fr_memory_type_name(type);
+    if (link->why_staged && fr_is_first_mention(name, link->why_staged))
+        fr_warn("staging %s memory through the host on its way to or from %s: %s", name,
+                link->device, link->why_staged);
 }
 
 /* The transfers that need nothing of a transport */

@@ -217,6 +217,7 @@ struct fr_link {
     fr_link_caps caps;
     struct fr_transport *transport;
     const char *device;
+    const char *why_staged;            /* optional: why `caps.device_types` has no more */
     char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
 };
 
@@ -244,13 +245,21 @@ static inline bool fr_link_is_copying(fr_link *link)
     return link->ops->is_copying && link->ops->is_copying(link);
 }
 
+/* Warns, once for each cause, that the link's hardware cannot take this type of memory. */
+void fr_link_explain_staging(const fr_link *link, ucs_memory_type_t type);
+
 /* The data must lie in one piece. */
 static inline bool fr_link_can_register(const fr_link *link, const fr_cursor *data)
 {
+    if (!link->caps.needs_registration || link->connecting)
+        return false;
     const fr_location *device = fr_cursor_device(data);
-    return link->caps.needs_registration && !link->connecting &&
-           (device ? link->caps.device_types & UCS_BIT(device->type)
-                   : data->layout == FR_CONTIGUOUS);
+    if (!device)
+        return data->layout == FR_CONTIGUOUS;
+    bool can = link->caps.device_types & UCS_BIT(device->type);
+    if (!can)
+        fr_link_explain_staging(link, device->type);
+    return can;
 }
 
 /* What a link tells its owner, always from inside fr_transports_progress(). */

@@ -79,6 +79,8 @@ static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr
     fr_tcp_answer(tcp, caller->fd, FR_GREET_WELCOME); /* if the client has gone, the link ends */
     *link_p = &link->link;
     bool fabric = fr_both_have_fabric(transports, &caller->greeting.from);
+    if (!fabric)
+        fr_ofi_explain_tcp(transports, *link_p, FR_PEER_HAS_NO_FABRIC);
     return fabric ? fr_ofi_wrap(transports, link_p, true, true) : UCS_OK;
 }
 
@@ -120,4 +122,6 @@ void fr_transports_log_answer(const fr_link *link, const fr_identity *server)
         fr_transport_find(link->transport->transports, &fr_shm_transport)->finding->obstacle;
     fr_info("endpoint to server process %u uses %s (shm: %s)", server->pid, fr_link_name(link),
             why_not_shm ? why_not_shm : "the server could not reach this worker that way");
+    if (link->transport->ops == &fr_tcp_transport)
+        fr_ofi_explain_tcp(link->transport->transports, link, FR_PEER_HAS_NO_FABRIC);
 }

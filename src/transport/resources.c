@@ -12,9 +12,10 @@ unsigned fr_transport_index(const fr_transport_ops *ops)
     return index;
 }
 
-ucs_status_t fr_resources_survey(fr_resources *resources, const fr_settings *settings)
+ucs_status_t fr_resources_survey(fr_resources *resources, const fr_settings *settings,
+                                 bool thorough)
 {
-    *resources = (fr_resources){.listed = settings->transports};
+    *resources = (fr_resources){.listed = settings->transports, .thorough = thorough};
     ucs_status_t status = fr_network_survey(&resources->network, settings);
     if (status != UCS_OK)
         return status;

@@ -19,9 +19,11 @@ typedef struct {
     unsigned listed; /* the FR_TLS_* bits of UCX_TLS */
     fr_network network;
     bool shares_memory; /* peers on this host may map the context's regions, or copy to them */
+    bool thorough;      /* the survey is for a report, and loads whatever it takes to be sure */
 } fr_resources;
 
-ucs_status_t fr_resources_survey(fr_resources *resources, const fr_settings *settings);
+ucs_status_t fr_resources_survey(fr_resources *resources, const fr_settings *settings,
+                                 bool thorough);
 void fr_resources_fini(fr_resources *resources);
 
 /* Fails, with the causes, if no transport is usable. Warns of devices named in vain. */

@@ -6,6 +6,7 @@
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "transport/ofi/ofi.h"
 #include "transport/shm/ring_link.h"
 
 /* Life cycle */
@@ -171,5 +172,9 @@ ucs_status_t fr_transports_dial(fr_transports *transports, const fr_contact *pee
     else if (status == UCS_OK && fr_log_enabled(UCS_LOG_LEVEL_INFO))
         fr_info("endpoint to process %u uses %s (%s)", peer->who.pid, fr_link_name(*link_p),
                 fr_obstacles_text(obstacles, text));
+    /* A link that is still connecting does not know yet whether it leaves the host. */
+    if (status == UCS_OK && (*link_p)->transport->ops == &fr_tcp_transport &&
+        (!peer->network || peer->network != transports->resources->network.identity))
+        fr_ofi_explain_tcp(transports, *link_p, FR_PEER_HAS_NO_FABRIC);
     return status == UCS_ERR_UNREACHABLE ? report_unreachable(peer, obstacles) : status;
 }

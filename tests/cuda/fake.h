@@ -44,6 +44,7 @@ enum {
 /* What tests and `ferrule perf` call, beyond what the module does. */
 #define CUDA_CLIENT_FUNCTIONS(X)                                                              \
     X(cuInit, unsigned)                                                                       \
+    X(cuDeviceGetPCIBusId, char *, int, int)                                                  \
     X(cuCtxSetCurrent, cuda_context)                                                          \
     X(cuCtxSynchronize, void)                                                                 \
     X(cuDevicePrimaryCtxReset_v2, int)                                                        \

@@ -78,6 +78,14 @@ cuda_result cuDeviceTotalMem_v2(size_t *size, int device)
     return device >= 0 && device < DEVICES ? CUDA_OK : INVALID_DEVICE;
 }
 
+/* In capitals, as the real one writes it. */
+cuda_result cuDeviceGetPCIBusId(char *address, int size, int device)
+{
+    ENTER();
+    snprintf(address, (size_t)size, "0000:A%d:00.0", device);
+    return CUDA_OK;
+}
+
 cuda_result cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *active)
 {
     ENTER();

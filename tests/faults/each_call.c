@@ -52,7 +52,7 @@ static const char *const infallible[] = {
     "freeaddrinfo", "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf",
     "timerfd_settime",
     /* Only to find an optional file, and to explain why one could not be opened. */
-    "dladdr", "access", "opendir", "readdir", "closedir",
+    "dladdr", "access", "glob", "globfree",
     /* A size or a time is parsed in the built-in locale, which takes no memory. */
     "newlocale", "freelocale",
     /* Only for optional facts: fields of the log's name, and the ancestors' environments. */

@@ -59,7 +59,7 @@ typedef struct fr_settings {
     int tcp_families[2]; /* AF_INET and AF_INET6 by preference; AF_UNSPEC where one is left out */
     uint64_t tcp_sndbuf, tcp_rcvbuf;
     bool tcp_nodelay;
-    bool ofi_strict;
+    bool ofi_routed, ofi_strict;
     const char *bootstrap; /* a method's name in either case, or a path, which has a slash */
     uint64_t bootstrap_rank, bootstrap_size;
     const char *bootstrap_root, *bootstrap_job, *bootstrap_mpi_library;

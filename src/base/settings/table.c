@@ -70,6 +70,9 @@ const fr_setting fr_setting_table[] = {
      "shared memory across network namespaces."},
     {"FERRULE_MODULE_DIR", "", &fr_type_string, FIELD(module_dir),
      "The folder that holds the modules. Empty means the folder named modules beside libucp."},
+    {"FERRULE_OFI_ROUTED", "n", &fr_type_bool, FIELD(ofi_routed),
+     "Whether every RDMA card reaches every card of the other hosts, even on another IP subnet. "
+     "Otherwise a worker chooses only among the cards on the first one's subnet."},
     {"FERRULE_OFI_STRICT", "n", &fr_type_bool, FIELD(ofi_strict),
      "Whether to switch on the registration modes that RDMA hardware demands, even if the "
      "libfabric provider can do without them. It is for trying those paths on a software "

@@ -5,6 +5,7 @@
 
 #include "base/footprint.h"
 #include "base/log.h"
+#include "base/mention.h"
 #include "transport/ofi/ofi.h"
 
 /* Registering memory is slow, so packets are made this many bytes' worth at a time. */
@@ -142,8 +143,7 @@ static int open_endpoint(fr_ofi *ofi)
         return -ENOMEM;
     fr_transports *transports = ofi->transport.transports;
     bool sleeps = transports->self.flags & FR_WORKER_SLEEPS;
-    const fr_ofi_choice *choice = ofi->transport.finding->details;
-    int error = ofi->ops->open(choice->provider, sleeps, &ofi->fabric);
+    int error = ofi->ops->open(ofi->choice.provider, sleeps, &ofi->fabric);
     fr_footprint_restore(before);
     if (!error)
         error = ofi->ops->name(ofi->fabric, ofi->name);
@@ -162,15 +162,19 @@ bool fr_ofi_open(fr_ofi *ofi)
 {
     if (ofi->fabric || ofi->broken)
         return !ofi->broken;
+    if (!fr_ofi_choose(&ofi->choice, &ofi->transport))
+        return false;
+    ofi->ops = ofi->choice.ops;
     int error = open_endpoint(ofi);
     if (!error)
         return true;
     close_endpoint(ofi);
     ofi->broken = true;
-    fr_warn("cannot open %s through libfabric's %s provider: %s%s; falling back to TCP where "
-            "UCX_TLS allows it",
-            ofi->traits->device, ofi->traits->provider, ofi->ops->error_text(error),
-            error == -ENOMEM ? " (see `ulimit -l`)" : "");
+    if (fr_is_first_mention(ofi->traits->device, ofi->ops->error_text(error)))
+        fr_warn("cannot open %s through libfabric's %s provider: %s%s; falling back to TCP where "
+                "UCX_TLS allows it",
+                ofi->traits->device, ofi->traits->provider, ofi->ops->error_text(error),
+                error == -ENOMEM ? " (see `ulimit -l`)" : "");
     return false;
 }
 
@@ -183,6 +187,7 @@ void fr_ofi_close(fr_transport *transport)
     fr_list_each_safe (at, &ofi->peers)
         free(fr_container_of(at, fr_ofi_peer, node));
     close_endpoint(ofi);
+    fr_ofi_choice_fini(&ofi->choice);
     fr_timer_stop(&ofi->transport.transports->poller, &ofi->timer);
     fr_id_table_fini(&ofi->ids);
 }

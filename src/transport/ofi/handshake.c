@@ -25,6 +25,8 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
         memcpy(message.name, link->ofi->name, sizeof message.name);
     } else if (kind == FR_OFI_GOODBYE || kind == FR_OFI_FAILURE || kind == FR_OFI_COUNT) {
         message.packets = link->packets_committed;
+    } else if (kind == FR_OFI_USE_TCP && link->ofi->fabric) {
+        message.protocol = link->ofi->traits->protocol;
     } else if (kind == FR_OFI_INLET &&
                link->ofi->ops->open_inlet(link->ofi->fabric, message.name)) {
         memset(message.name, 0, sizeof message.name);
@@ -46,7 +48,9 @@ static fr_link *apply_decision(fr_ofi_link *link)
     link->link.connecting = link->link.blocked = false;
     link->link.caps.orders_accesses = link->ofi->access_traits.ordered;
     link->link.caps.local = link->control->link.caps.local;
-    link->link.caps.send_limit = traits->autonomous ? traits->packet_size / 2 : 0;
+    link->link.caps.send_limit = fr_ofi_send_limit(traits);
+    link->link.caps.device_types = traits->device_types;
+    link->link.why_staged = traits->why_staged;
     memcpy(link->link.peer_name, link->control->link.peer_name, sizeof link->link.peer_name);
     return &link->link;
 }
@@ -91,8 +95,12 @@ static void fall_back(fr_ofi_link *link, const char *why, bool tell)
     if (tell && !fr_ofi_send_control(link, FR_OFI_USE_TCP))
         return;
     if (link->may_use_tcp) {
-        fr_log(link->rounds == MOST_ROUNDS ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_INFO,
-               "using tcp for the peer at %s (ofi: %s)", link->control->link.peer_name, why);
+        const fr_link *control = &link->control->link;
+        fr_info("using tcp for the peer at %s (ofi: %s)", control->peer_name, why);
+        if (link->rounds == MOST_ROUNDS) /* that took ten seconds, with or without a card */
+            fr_ofi_warn_of_tcp(control, why);
+        else
+            fr_ofi_explain_tcp(link->ofi->transport.transports, control, why);
         decide(link, FR_OFI_USE_TCP);
     } else {
         fr_ofi_fail(link, UCS_ERR_UNREACHABLE, "%s, and UCX_TLS at one end leaves out tcp", why);
@@ -101,13 +109,23 @@ static void fall_back(fr_ofi_link *link, const char *why, bool tell)
 
 /* Control messages */
 
+static const char other_provider[] = "it uses another libfabric provider";
+
+static const char *why_peer_declines(const fr_ofi_link *link, const fr_ofi_message *message)
+{
+    if (!message->protocol || !link->ofi->fabric)
+        return "the fabric would not open at its end";
+    return message->protocol == link->ofi->traits->protocol ? "the fabric does not reach it"
+                                                            : other_provider;
+}
+
 static void on_address(fr_ofi_link *link, const fr_ofi_message *address)
 {
     fr_ofi *ofi = link->ofi;
     if (!fr_ofi_open(ofi)) {
         fall_back(link, "the fabric would not open here", true);
     } else if (address->protocol != ofi->traits->protocol) {
-        fall_back(link, "it uses another libfabric provider", true);
+        fall_back(link, other_provider, true);
     } else if (!(link->peer = fr_ofi_acquire_peer(ofi, address->name))) {
         fall_back(link, "the provider refuses its address", true);
     } else {
@@ -144,8 +162,7 @@ static bool on_handshake_message(fr_ofi_link *link, const fr_ofi_message *messag
     else if (message->kind == FR_OFI_USE_FABRIC && link->peer && !link->passive)
         decide(link, FR_OFI_USE_FABRIC);
     else if (message->kind == FR_OFI_USE_TCP)
-        fall_back(link, link->peer ? "the fabric does not reach it" : "it cannot use the fabric",
-                  false);
+        fall_back(link, why_peer_declines(link, message), false);
     else
         return false;
     return true;
@@ -225,7 +242,7 @@ static void control_answered(void *owner, const fr_identity *server)
     if (link->withdrawn)
         return;
     if (!(server->flags & FR_WORKER_OFI))
-        fall_back(link, "it does not offer the fabric", false);
+        fall_back(link, FR_PEER_HAS_NO_FABRIC, false);
     link->link.events->answered(link->link.owner, server);
 }
 
@@ -313,8 +330,10 @@ ucs_status_t fr_ofi_wrap(fr_transports *transports, fr_link **link_p, bool passi
 
 fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello)
 {
-    if (!fr_both_have_fabric(transports, &hello->from))
+    if (!fr_both_have_fabric(transports, &hello->from)) {
+        fr_ofi_explain_tcp(transports, control, FR_PEER_HAS_NO_FABRIC);
         return transports->admit(transports, control, hello);
+    }
     fr_ofi_link *link =
         wrap(transports, control, true, fr_both_allow_tcp(transports, &hello->from));
     if (!link)

@@ -151,18 +151,10 @@ static void close_control(fr_ofi_link *link)
     link->control = NULL;
 }
 
-static bool has_delivered(fr_link *base, uint64_t sent)
-{
-    const fr_ofi_link *link = (fr_ofi_link *)base;
-    size_t unseen = link->ofi->traits->autonomous ? 0 : FR_OFI_SURELY_BUFFERED;
-    /* A peer that closes the link has had all that it wants, though it may not have said so. */
-    return sent <= link->bytes_confirmed + unseen || base->peer_left;
-}
-
 bool fr_ofi_may_lose_frames(fr_ofi_link *link)
 {
     return link->control && !link->got_goodbye && !link->control_lost &&
-           !has_delivered(&link->link, link->link.sent);
+           !fr_ofi_has_delivered(&link->link, link->link.sent);
 }
 
 void fr_ofi_link_free(fr_ofi_link *link)
@@ -250,7 +242,7 @@ static bool peer_has_gone(fr_link *base)
 static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .write = fr_ofi_write,
                                     .peer_has_gone = peer_has_gone,
-                                    .has_delivered = has_delivered,
+                                    .has_delivered = fr_ofi_has_delivered,
                                     .write_ahead = fr_ofi_write_ahead,
                                     .close = ofi_close,
                                     .put = fr_ofi_put,
@@ -284,7 +276,6 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
                            .blocked = true,
                            .connecting = true,
                            .device = ofi->traits->device};
-    link->link.caps.device_types = ofi->traits->device_types;
     link->ofi = ofi;
     link->key = fr_random();
     FR_LISTS_INIT(&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node);

@@ -5,7 +5,9 @@
  * addresses over it, and fall back to it if the fabric does not connect them. After that it tells
  * of the link's end: the kernel can tell a dead peer from a busy one, but a provider cannot.
  *
- *   transport.c  the transport's table, and choosing a provider
+ *   transport.c  the transport's table
+ *   survey.c     what a context knows of the fabric
+ *   choice.c     a worker's provider and card, from cards.c and picker.c
  *   endpoint.c   the worker's endpoint, its buffers and its peers
  *   handshake.c  control messages, and opening a link with them
  *   packets.c    moving frames
@@ -19,22 +21,16 @@
 #define FR_TRANSPORT_OFI_OFI_H
 
 #include "base/id_table.h"
-#include "base/module.h"
+#include "transport/ofi/choice.h"
 #include "transport/ofi/wire.h"
 #include "transport/tcp/tcp.h"
 
 /* With a software provider, the peer's kernel takes this much without its program's help. */
 #define FR_OFI_SURELY_BUFFERED (32 * FR_KIB)
 
-typedef struct fr_ofi_link fr_ofi_link;
+#define FR_PEER_HAS_NO_FABRIC "it does not offer the fabric"
 
-/* Whether a context uses libfabric, and which provider. */
-typedef struct {
-    const fr_fabric_ops *ops;
-    fr_fabric_provider *provider; /* null if there is none to use */
-    fr_fabric_traits traits;
-    char obstacle[FR_REASON_SIZE];
-} fr_ofi_choice;
+typedef struct fr_ofi_link fr_ofi_link;
 
 typedef enum {
     FR_OFI_SEND,
@@ -112,6 +108,7 @@ typedef struct {
     fr_watch watch;
     fr_timer timer;
     char name[FR_FABRIC_NAME_SIZE];
+    fr_ofi_choice choice;
 } fr_ofi;
 
 struct fr_ofi_link {
@@ -125,8 +122,9 @@ struct fr_ofi_link {
     fr_list in_flight; /* packets, in order */
     unsigned packets_in_flight;
     unsigned frames_done; /* in committed packets, and not yet counted by `write` */
-    uint32_t packets_sent, packets_committed;
-    uint64_t bytes_confirmed; /* by the peer's program, or by an autonomous provider */
+    uint32_t packets_sent, packets_committed, packets_completed;
+    uint64_t bytes_completed; /* by the provider, with none lost among them */
+    uint64_t bytes_confirmed; /* by the peer's program */
     bool short_of_packets;
     unsigned burst, burst_pass; /* the number of writes within that pass */
 
@@ -194,6 +192,14 @@ ucs_status_t fr_ofi_wrap(fr_transports *transports, fr_link **link_p, bool passi
 /* For each TCP link that a peer opens. One for the fabric is admitted only once that is open. */
 fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_greeting *hello);
 
+/*
+ * For a TCP link that carries frames. If it leads to another host, and this one has a card that
+ * UCX_TLS allows, the user is warned once for each cause: this end's own obstacle, or else `why`.
+ */
+void fr_ofi_explain_tcp(fr_transports *transports, const fr_link *link, const char *why);
+/* The same warning, wherever the peer is and whatever this host has. */
+void fr_ofi_warn_of_tcp(const fr_link *link, const char *why);
+
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);
 fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi);
@@ -210,6 +216,8 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind);
 void fr_ofi_service_handshake(fr_ofi_link *link);
 
 /* packets.c */
+size_t fr_ofi_send_limit(const fr_fabric_traits *traits);
+bool fr_ofi_has_delivered(fr_link *base, uint64_t sent);
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length);
 unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, bool in_burst);

@@ -1,6 +1,7 @@
 /*
- * Frames are copied into packets, so the provider never sees the application's memory. Unless the
- * provider is autonomous, a frame counts as written only when its last packet has completed.
+ * Frames are copied into packets, so the provider never sees the application's memory. A frame
+ * counts as written when its last packet is committed: as it is posted, if it is sure to leave with
+ * no more help from this process, and otherwise when it has completed.
  */
 #include <errno.h>
 #include <string.h>
@@ -58,6 +59,26 @@ static void commit(fr_ofi_link *link, const fr_ofi_packet *packet)
     link->packets_committed++;
 }
 
+/*
+ * A provider passes on a packet of its inject size while that is being posted, with two exceptions.
+ * Its first may have to wait for a handshake of the provider's own. And once the peer's buffers
+ * are full, whether the kernel's or those of EFA or Slingshot, it takes progress here to go on.
+ * Cards have more of those, which keeps a stream going while a confirmation is on its way. A
+ * software provider has one socket for all that goes to a worker, so the link must have it alone.
+ */
+static bool leaves_unaided(const fr_ofi_link *link, size_t length, uint64_t sent_after)
+{
+    const fr_fabric_traits *traits = link->ofi->traits;
+    if (traits->autonomous)
+        return true;
+    if (length > traits->inject_size || !link->packets_completed)
+        return false;
+    if (traits->hardware)
+        return sent_after <= link->bytes_confirmed + 2 * FR_OFI_SURELY_BUFFERED;
+    return sent_after <= link->bytes_confirmed + FR_OFI_SURELY_BUFFERED && link->peer->links == 1 &&
+           fr_list_empty(&link->copies) && !link->grants;
+}
+
 static void lose_packet(fr_ofi_link *link, int error)
 {
     if (!link->link.connecting) /* a probe is sent again */
@@ -79,9 +100,14 @@ static bool post(fr_ofi_link *link, fr_ofi_packet *packet)
         fr_ofi_retry_later(link);
     else if (error)
         lose_packet(link, error);
-    else if (ofi->traits->autonomous)
-        commit(link, packet);
     return !error;
+}
+
+/* For the last packet of the stream, which has been counted as sent. */
+static void commit_if_sure(fr_ofi_link *link, const fr_ofi_packet *packet)
+{
+    if (leaves_unaided(link, packet->length, link->link.sent))
+        commit(link, packet);
 }
 
 /* Only the last packet can be one that the provider had no room for. */
@@ -128,7 +154,8 @@ static size_t pack(char *to, size_t room, const fr_frame *frame, size_t offset)
     size_t length = fr_min(room, frame->head_length + frame->body_length - offset);
     fr_frame piece = fr_frame_piece(frame, offset, length);
     fr_copy(to, piece.head, piece.head_length);
-    fr_copy(to + piece.head_length, piece.body, piece.body_length);
+    if (piece.body)
+        fr_copy(to + piece.head_length, piece.body, piece.body_length);
     return length;
 }
 
@@ -164,7 +191,8 @@ static unsigned post_frames(fr_ofi_link *link, const fr_frame *frames, unsigned 
     for (fr_ofi_packet *packet; taken < count && is_open(link) && (packet = begin_packet(link));) {
         taken += fill(link, packet, frames + taken, count - taken);
         count_sent(link, packet->length);
-        post(link, packet);
+        if (post(link, packet))
+            commit_if_sure(link, packet);
     }
     link->link.taken += taken;
     return taken;
@@ -180,7 +208,8 @@ static bool is_worth_asking(fr_ofi_link *link, bool in_burst)
     if (link->burst_pass != pass)
         link->burst = 0;
     link->burst_pass = pass;
-    return !link->ofi->traits->autonomous && (!in_burst || link->burst++ < BURST_WRITES);
+    return link->packets_committed != link->packets_sent &&
+           (!in_burst || link->burst++ < BURST_WRITES);
 }
 
 /* Packets that the provider has finished with are free for the rest of a long frame or burst. */
@@ -214,9 +243,15 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
     return done;
 }
 
+size_t fr_ofi_send_limit(const fr_fabric_traits *traits)
+{
+    size_t limit = traits->packet_size / 2;
+    return traits->autonomous ? limit : traits->hardware ? fr_min(limit, traits->inject_size) : 0;
+}
+
 /*
- * fi_inject() is not used, since a provider need not report the loss of such a message. One that is
- * not autonomous may need progress to send a packet, so it takes only frames with no body here.
+ * fi_inject() is not used, since it gives no completion, and a flush needs one. A frame is taken
+ * only if it can be committed at once, or in software if it is a bare head.
  */
 bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length)
@@ -225,8 +260,10 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     const fr_fabric_traits *traits = link->ofi->traits;
     fr_frame frame = {head, head_length, body, body_length, false};
     size_t length = HEADER + FR_PREFIX_SIZE + head_length + body_length;
-    if (!is_open(link) || base->barrier || length > traits->packet_size ||
-        (body_length && !traits->autonomous))
+    if (!is_open(link) || base->barrier || length > traits->packet_size)
+        return false;
+    if ((body_length || traits->hardware) && (link->packets_committed != link->packets_sent ||
+                                              !leaves_unaided(link, length, base->sent + length)))
         return false;
     fr_ofi_packet *packet = begin_packet(link);
     if (!packet)
@@ -234,11 +271,13 @@ bool fr_ofi_send(fr_link *base, const void *head, size_t head_length, const void
     fill(link, packet, &frame, 1);
     fr_assert(packet->frames == 1);
     packet->frames = 0; /* it is not in the owner's queue */
-    if (post(link, packet))
-        count_sent(link, length);
-    else
+    if (!post(link, packet)) {
         drop_packet(link, packet);
-    return packet->posted;
+        return false;
+    }
+    count_sent(link, length);
+    commit_if_sure(link, packet);
+    return true;
 }
 
 /* Sends a probe or a confirmation. Returns false if it is to be tried again. */
@@ -264,13 +303,25 @@ void fr_ofi_packet_sent(fr_ofi *ofi, fr_ofi_packet *packet, int error)
     packet->complete = true;
     while (link->packets_in_flight && (packet = packet_at(link->in_flight.next))->complete) {
         commit(link, packet);
-        if (ofi->traits->autonomous && packet->length > HEADER)
-            link->bytes_confirmed += packet->length;
+        if (packet->length > HEADER && header_of(packet).sequence == link->packets_completed) {
+            link->packets_completed++;
+            link->bytes_completed += packet->length;
+        }
         drop_packet(link, packet);
     }
     link->link.blocked = link->link.connecting;
     if (!is_open(link) || owes_confirmation(link))
         fr_ofi_schedule(link);
+}
+
+/* A peer that closes the link has had all that it wants, though it may not have said so. */
+bool fr_ofi_has_delivered(fr_link *base, uint64_t sent)
+{
+    const fr_ofi_link *link = (fr_ofi_link *)base;
+    bool is_buffered =
+        link->ofi->traits->autonomous || sent <= link->bytes_confirmed + FR_OFI_SURELY_BUFFERED;
+    return sent <= link->bytes_confirmed || (sent <= link->bytes_completed && is_buffered) ||
+           base->peer_left;
 }
 
 /* Receiving */
@@ -403,8 +454,8 @@ unsigned fr_ofi_service_packets(fr_ofi_link *link)
     link->short_of_packets = false;
     if (unposted && !is_open(link))
         drop_packet(link, unposted);
-    else if (unposted)
-        freed = post(link, unposted);
+    else if (unposted && (freed = post(link, unposted)))
+        commit_if_sure(link, unposted);
     if (freed)
         link->link.blocked = link->link.connecting;
     unsigned count = freed + drain_reorder_queue(link);

@@ -36,7 +36,8 @@ typedef enum {
 typedef struct {
     uint32_t kind;
     uint32_t packets; /* in a goodbye, a failure or a count: how many must arrive */
-    uint64_t link, key, protocol;
+    uint64_t link, key;
+    uint64_t protocol; /* in an address; and in FR_OFI_USE_TCP, if the sender's fabric is open */
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_message;
 
