@@ -224,36 +224,60 @@ TEST(both_ends_borrow_at_once, DIRECT)
     ucp_rkey_destroy(shared.rkey);
 }
 
-TEST(no_frame_overtakes_a_copy_and_no_copy_a_frame, DIRECT)
+/* Stating the memory's type lets a send take its shortcuts, of which each size has another. */
+TEST(no_message_overtakes_a_copy, DIRECT)
 {
-    window shared = open_used_target(me, DEVICE, 3 * BLOCK, 0);
-    const size_t sizes[] = {8, SMALL, MEDIUM};
-    if (me->rank == ORIGIN) {
-        void *first = allocate_pattern(DEVICE, 3 * BLOCK, 1),
-             *last = allocate_pattern(DEVICE, BLOCK, 3);
-        ucs_status_ptr_t sends[LENGTH(sizes)];
+    window shared = open_used_target(me, DEVICE, BLOCK, 0);
+    const size_t sizes[] = {8, SMALL, KIB, MEDIUM};
+    for (size_t i = 0; i < 2 * LENGTH(sizes); i++) {
+        size_t size = sizes[i / 2];
+        note("%zu bytes", size);
+        if (me->rank == TARGET) {
+            barrier(me);
+            progress_for(me, 0.02);
+            check(!ucp_tag_probe_nb(me->worker, 0, 0, false, &(ucp_tag_recv_info_t){0}));
+            barrier(me);
+            expect_message(me, size, TAG);
+            expect_only_pattern(shared.local, BLOCK, i + 1);
+            barrier(me);
+            continue;
+        }
+        ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE};
         fake->hold_copies = true;
-        abandon(start_put(me, &shared, 0, first, 3 * BLOCK));
-        for (size_t i = 0; i < LENGTH(sizes); i++)
-            sends[i] = send_from(me, pattern(sizes[i], TAG), sizes[i], TAG);
-        abandon(start_put(me, &shared, BLOCK, pattern(2 * BLOCK, 2), 2 * BLOCK));
-        abandon(start_put(me, &shared, 2 * BLOCK, last, BLOCK));
+        abandon(start_put(me, &shared, 0, allocate_pattern(DEVICE, BLOCK, i + 1), BLOCK));
+        if (i % 2) {
+            param.op_attr_mask |= UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL;
+            check_status(finish(me, ucp_tag_send_nbx(me->ep, blank(size), size, TAG, &param)),
+                         UCS_ERR_NO_RESOURCE);
+            param.op_attr_mask = UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+        }
+        ucs_status_ptr_t sending = ucp_tag_send_nbx(me->ep, pattern(size, TAG), size, TAG, &param);
         barrier(me);
         check_status(ucp_worker_arm(me->worker), UCS_ERR_BUSY);
         barrier(me);
         fake->hold_copies = false;
-        flush_endpoint(me);
-        for (size_t i = 0; i < LENGTH(sizes); i++)
-            await(me, sends[i]);
+        await(me, sending);
+        barrier(me);
+    }
+    close_target(me, DEVICE, &shared);
+}
+
+TEST(copies_and_staged_puts_keep_their_order, DIRECT)
+{
+    window shared = open_used_target(me, DEVICE, 3 * BLOCK, 0);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        abandon(start_put(me, &shared, 0, allocate_pattern(DEVICE, 3 * BLOCK, 1), 3 * BLOCK));
+        abandon(start_put(me, &shared, BLOCK, pattern(2 * BLOCK, 2), 2 * BLOCK));
+        ucs_status_ptr_t last =
+            start_put(me, &shared, 2 * BLOCK, allocate_pattern(DEVICE, BLOCK, 3), BLOCK);
+        progress_for(me, 0.05);
+        check(is_pending(last)); /* until the target has stored the one before */
+        idle_barrier(me);
+        await(me, last);
         check_equal(staged(), 0);
     } else {
-        barrier(me);
-        progress_for(me, 0.05);
-        check(!ucp_tag_probe_nb(me->worker, 0, 0, false, &(ucp_tag_recv_info_t){0}));
-        expect_only_pattern(shared.local, 3 * BLOCK, 0);
-        barrier(me);
-        for (size_t i = 0; i < LENGTH(sizes); i++)
-            expect_message(me, sizes[i], TAG);
+        idle_barrier(me);
     }
     barrier(me);
     for (size_t i = 0; i < 3 && me->rank == TARGET; i++)
