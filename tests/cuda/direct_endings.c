@@ -81,12 +81,15 @@ TEST(unmapping_amid_a_stream_of_puts_stops_them, DIRECT)
 {
     window shared = open_used_target(me, DEVICE, MEDIUM, 0);
     if (me->rank == TARGET) {
+        hear_value(me, ORIGIN);
         rest_for(0.02);
         unmap(me, &shared);
         expect_only_pattern(shared.local, MEDIUM, 1);
         copy_bytes(shared.local, pattern(MEDIUM, 2), MEDIUM);
     } else {
         void *memory = allocate_pattern(DEVICE, MEDIUM, 1);
+        await(me, start_put(me, &shared, 0, memory, MEDIUM));
+        tell_value(me, TARGET, 0);
         ucs_status_t status = UCS_OK;
         for (ucs_status_ptr_t putting[8]; status == UCS_OK;) {
             for (size_t i = 0; i < LENGTH(putting); i++)

@@ -56,8 +56,15 @@ TEST(buffer_spans_many_handles_which_are_mapped_once, SHARING)
 {
     const size_t granules = FR_PARCEL_EXTENTS + 3;
     char *memory = allocate_unfilled(MAPPED, (granules + 2) * GRANULE);
+    char *start = memory + GRANULE + 5;
+    const size_t size = granules * GRANULE - 9;
+    if (me->rank == SENDER)
+        copy_bytes(start, pattern(size, 1), size);
+    barrier(me);
     for (int i = 0; i < 2; i++)
-        pass_range(me, memory + GRANULE + 5, granules * GRANULE - 9, i);
+        await(me, me->rank == SENDER ? send_from(me, start, size, TAG)
+                                     : receive_into(me, start, size, TAG));
+    expect_pattern(start, size, 1);
     check_equal(staged(), 0);
     check_at_receiver(me, fake->handles_imported, granules);
     check_equal(fake->handles, 0);
