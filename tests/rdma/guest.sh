@@ -26,7 +26,7 @@ if [ $# -eq 0 ]; then
         *) set -- "$@" "${program##*/}" ;;
         esac
     done
-    set -- "$@" resilience_peer_death resilience_protection
+    set -- "$@" resilience_peer_death resilience_protection resilience_unmap
 fi
 
 failed=
