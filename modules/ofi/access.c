@@ -94,12 +94,6 @@ int ofi_open_inlet(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE])
     return ofi_unlock(fabric, error ? error : ofi_name_endpoint(inlet, name));
 }
 
-int ofi_open_outlet(fr_fabric *fabric)
-{
-    ofi_lock(fabric);
-    return ofi_unlock(fabric, ofi_open_endpoint(fabric, &fabric->outlet));
-}
-
 /*
  * A provider begins to connect when it first has to refuse an operation. An empty message serves,
  * which the peer would ignore. On sockets, accesses wait for the peer's progress in any case.

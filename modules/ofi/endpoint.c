@@ -42,31 +42,12 @@ static int bind_event_queue(fr_fabric *fabric, struct fid_ep *ep)
     return error ? error : fi_ep_bind(ep, &fabric->eq->fid, 0);
 }
 
-/*
- * rxm frees a connection before it reads that connection's last completions, and then posts their
- * buffers to it again. So a message that arrives just as either end closes would crash the process.
- * A receive queue that all connections share outlives them, and only a variable can ask for one.
- * Some iWARP cards have no such queue, and have to do without.
- */
-static int create_endpoint(fr_fabric *fabric, struct fid_ep **ep_p)
-{
-    static char shared_queue[] = "FI_OFI_RXM_USE_SRX=1";
-    if (ofi_is_built_on(fabric->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
-        int error = ofi_lend(shared_queue) ? fi_endpoint(fabric->domain, fabric->info, ep_p, NULL)
-                                           : -FI_ENOMEM;
-        ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
-        if (error != -FI_ENODATA)
-            return error;
-    }
-    return fi_endpoint(fabric->domain, fabric->info, ep_p, NULL);
-}
-
 int ofi_open_endpoint(fr_fabric *fabric, ofi_endpoint *endpoint)
 {
     struct fi_av_attr addresses = {.type = fabric->info->domain_attr->av_type};
     int error = fi_av_open(fabric->domain, &addresses, &endpoint->av, NULL);
     if (!error)
-        error = create_endpoint(fabric, &endpoint->ep);
+        error = fi_endpoint(fabric->domain, fabric->info, &endpoint->ep, NULL);
     if (!error)
         error = fi_ep_bind(endpoint->ep, &endpoint->av->fid, 0);
     if (!error)
@@ -99,7 +80,7 @@ static int open_parts(fr_fabric *fabric, struct fi_info *info, bool sleeps)
     return error ? error : ofi_open_endpoint(fabric, &fabric->main);
 }
 
-int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+static int open_fabric(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
 {
     fr_fabric *fabric = calloc(1, sizeof *fabric);
     if (!fabric)
@@ -117,6 +98,38 @@ int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric
         ofi_close(fabric);
     else
         *fabric_p = fabric;
+    return error;
+}
+
+/*
+ * rxm frees a connection before it reads that connection's last completions, and then posts their
+ * buffers to it again. So a message that arrives just as either end closes would crash the process.
+ * A receive queue that all connections share outlives them, and only a variable can ask for one,
+ * which the domain and its endpoints must all see. Some iWARP cards have no such queue.
+ */
+static char shared_queue[] = "FI_OFI_RXM_USE_SRX=1";
+
+int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p)
+{
+    if (ofi_is_built_on(provider->info, "verbs") && !getenv("FI_OFI_RXM_USE_SRX")) {
+        int error =
+            ofi_lend(shared_queue) ? open_fabric(provider, sleeps, fabric_p) : -FI_ENOMEM;
+        ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
+        if (!error)
+            (*fabric_p)->shares_receives = true;
+        if (error != -FI_ENODATA)
+            return error;
+    }
+    return open_fabric(provider, sleeps, fabric_p);
+}
+
+int ofi_open_outlet(fr_fabric *fabric)
+{
+    if (fabric->shares_receives && !ofi_lend(shared_queue))
+        return -FI_ENOMEM;
+    ofi_lock(fabric);
+    int error = ofi_unlock(fabric, ofi_open_endpoint(fabric, &fabric->outlet));
+    ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
     return error;
 }
 

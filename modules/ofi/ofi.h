@@ -35,6 +35,7 @@ struct fr_fabric {
     int wait_fd;
     int stray_error; /* taken from the event queue, and not yet reported */
     unsigned polls;
+    bool shares_receives; /* because this module asked for that */
     fr_list registrations;
 };
 
@@ -64,6 +65,7 @@ int ofi_enter_name(const ofi_endpoint *endpoint, const char name[FR_FABRIC_NAME_
                    uint64_t *peer);
 
 int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
+int ofi_open_outlet(fr_fabric *fabric);
 void ofi_stop(fr_fabric *fabric);
 void ofi_close(fr_fabric *fabric);
 int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
@@ -89,7 +91,6 @@ int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_
 /* access.c */
 void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits);
 int ofi_open_inlet(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
-int ofi_open_outlet(fr_fabric *fabric);
 int ofi_enter_inlet(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
 void ofi_remove_inlet(fr_fabric *fabric, uint64_t peer);
 int ofi_access(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place there,
