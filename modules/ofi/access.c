@@ -73,6 +73,7 @@ void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
     bool sockets = uses_sockets(fabric);
     *traits = (fr_access_traits){.connects = verbs || sockets,
                                  .ordered = (verbs || sockets) && is_ordered(info),
+                                 .keeps_broken = verbs && fi_version() < FI_VERSION(1, 19),
                                  .in_software = sockets,
                                  .registers = fabric->mr_mode & FI_MR_LOCAL,
                                  .depth = (unsigned)fr_max(1, info->tx_attr->size / 2)};

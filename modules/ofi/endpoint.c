@@ -128,6 +128,7 @@ int ofi_open_outlet(fr_fabric *fabric)
     if (fabric->shares_receives && !ofi_lend(shared_queue))
         return -FI_ENOMEM;
     ofi_lock(fabric);
+    ofi_close_endpoint(&fabric->outlet);
     int error = ofi_unlock(fabric, ofi_open_endpoint(fabric, &fabric->outlet));
     ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
     return error;

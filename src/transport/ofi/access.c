@@ -98,11 +98,29 @@ static void hang_up(fr_ofi *ofi, fr_ofi_peer *peer)
 {
     if (peer->inlet.entered)
         ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
-    peer->inlet.entered = peer->inlet.failed = false;
+    peer->inlet.entered = false;
 }
 
+/* Every peer then has to be connected to again. */
+static void discard_outlet_when_idle(fr_ofi *ofi)
+{
+    ofi->outlet_draining = ofi->accesses_posted;
+    if (ofi->outlet_draining)
+        return;
+    ofi->has_outlet = false;
+    fr_list_each (at, &ofi->peers) {
+        fr_ofi_peer *peer = fr_container_of(at, fr_ofi_peer, node);
+        peer->inlet.entered = peer->inlet.failed = false;
+    }
+}
+
+/* It is only now known that a peer whose connection failed is alive, and worth a new outlet. */
 static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC_NAME_SIZE])
 {
+    if (peer->inlet.failed && ofi->access_traits.keeps_broken)
+        discard_outlet_when_idle(ofi);
+    if (ofi->outlet_draining)
+        return 0;
     if (!ofi->has_outlet) {
         fr_footprint *before = fr_footprint_take();
         if (!before)
@@ -117,6 +135,7 @@ static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC
     memcpy(peer->inlet.name, name, sizeof peer->inlet.name);
     int error = ofi->ops->enter_inlet(ofi->fabric, name, &peer->inlet.address);
     peer->inlet.entered = !error;
+    peer->inlet.failed = false;
     return error;
 }
 
@@ -285,7 +304,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
         return FR_TRANSFER_REFUSED;
     fr_ofi_prepare_access(base);
     if ((traits->connects && !link->peer->inlet.entered) || link->peer->inlet.draining ||
-        ofi->accesses_posted >= traits->depth)
+        ofi->outlet_draining || ofi->accesses_posted >= traits->depth)
         return wait_for_service(link);
 
     fabric_access *access = create_access(link, transfer, is_get);
@@ -314,15 +333,17 @@ static void count_as_over(fabric_access *access, int error)
     fr_list_remove(&access->work.node);
     ofi->accesses_posted--;
     ofi->puts_copied -= access->packet && !access->is_get;
-    if (error && !peer->inlet.failed)
+    if (error && !peer->inlet.draining)
         fr_diag("an access has failed, and goes as a message: %s", ofi->ops->error_text(error));
-    if (error)
+    if (error && ofi->access_traits.connects)
         peer->inlet.failed = peer->inlet.draining = true;
     if (--peer->inlet.posted)
         return;
     peer->inlet.draining = false;
     if (peer->inlet.failed)
         hang_up(ofi, peer);
+    if (ofi->outlet_draining)
+        discard_outlet_when_idle(ofi);
 }
 
 void fr_ofi_accessed(fr_ofi_work *work, int error)

@@ -42,11 +42,12 @@ enum {
 /* How an open fabric makes accesses: puts and gets to a peer's region. */
 typedef struct {
     const char *no_gets, *no_puts; /* why it makes none; or null */
-    bool ordered;     /* those to one peer take effect in order, but a put may overtake a get */
-    bool connects;    /* they need an inlet and an outlet: see access.c */
-    bool in_software; /* they need progress at both ends */
-    bool registers;   /* a buffer on the host must be registered at the initiator too */
-    unsigned depth;   /* how many may be under way, to all peers together */
+    bool ordered;      /* those to one peer take effect in order, but a put may overtake a get */
+    bool connects;     /* they need an inlet and an outlet: see access.c */
+    bool keeps_broken; /* a connection that has failed is replaced only with the whole outlet */
+    bool in_software;  /* they need progress at both ends */
+    bool registers;    /* a buffer on the host must be registered at the initiator too */
+    unsigned depth;    /* how many may be under way, to all peers together */
 } fr_access_traits;
 
 /* How a peer names the start of some registered memory. */
@@ -102,7 +103,7 @@ typedef struct {
     /* If accesses connect: gives the name to which peers direct theirs. It may change. */
     int (*open_inlet)(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
 
-    /* And the initiator's side. Entering an inlet begins to connect to it; removing it hangs up. */
+    /* And the initiator's side. A new outlet replaces the last. Entering begins to connect. */
     int (*open_outlet)(fr_fabric *fabric);
     int (*enter_inlet)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
     void (*remove_inlet)(fr_fabric *fabric, uint64_t peer);

@@ -70,7 +70,7 @@ typedef struct {
         unsigned rounds; /* of such questions that have been answered */
         bool entered;
         bool draining; /* nothing more is posted until all that has been is over */
-        bool failed;   /* and then it is made afresh */
+        bool failed;   /* an access has, since it was entered */
         bool hopeless;
         char name[FR_FABRIC_NAME_SIZE];
     } inlet;
@@ -104,6 +104,7 @@ typedef struct {
     unsigned accesses_posted,
         puts_copied; /* how many those are, and how many of them have completed already */
     bool has_outlet;
+    bool outlet_draining; /* it is to be replaced, once the provider has no accesses */
 
     fr_watch watch;
     fr_timer timer;
