@@ -39,19 +39,18 @@ static const char *efa_obstacle(fr_fabric *fabric, int option)
                       : NULL;
 }
 
-/* Two registrations of one buffer have the same key only if a cache keeps it alive. */
-static const char *cache_obstacle(fr_fabric *fabric)
+/* Two registrations of one buffer have the same key only if they are one entry of a cache. */
+static bool is_cached(fr_fabric *fabric, unsigned purposes)
 {
-    const unsigned purposes = FR_MR_REGION | FR_MR_PEER_READS;
     fr_fabric_mr first = {0}, second = {0};
-    uint64_t *word = &fabric->write_flags; /* any will do that outlives a cache */
+    uint64_t *word = &fabric->write_flags; /* any will do that lasts as long as a cache */
     bool distinct =
         !ofi_register_mr(fabric, word, sizeof *word, FR_HOST_MEMORY, purposes, &first) &&
         !ofi_register_mr(fabric, word, sizeof *word, FR_HOST_MEMORY, purposes, &second) &&
         first.place.key != second.place.key;
     ofi_deregister_mr(fabric, &first);
     ofi_deregister_mr(fabric, &second);
-    return distinct ? NULL : "libfabric would keep a key working after its memory was unmapped";
+    return !distinct;
 }
 
 static bool is_ordered(const struct fi_info *info)
@@ -81,7 +80,10 @@ void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
         traits->no_gets = efa_obstacle(fabric, EFA_EMULATED_READ);
         traits->no_puts = efa_obstacle(fabric, EFA_EMULATED_WRITE);
     } else if (verbs || ofi_is_built_on(info, "cxi")) {
-        traits->no_gets = traits->no_puts = cache_obstacle(fabric);
+        if (is_cached(fabric, FR_MR_REGION | FR_MR_PEER_READS))
+            traits->no_gets = traits->no_puts =
+                "libfabric would keep a key working after its memory was unmapped";
+        traits->ignores_rights = verbs && is_cached(fabric, FR_MR_PEER_READS);
     } else if (!sockets) {
         traits->no_gets = traits->no_puts = "this provider is not known to stop one at unmapping";
     }

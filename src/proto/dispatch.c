@@ -33,7 +33,7 @@ static const struct {
     [FR_FRAME_PUT] = {fr_rma_on_put, sizeof(fr_wire_put), true},
     [FR_FRAME_DELEGATED] = {fr_rma_on_delegated, sizeof(fr_wire_delegated), true},
     [FR_FRAME_GET] = {fr_rma_on_get, sizeof(fr_wire_get), false},
-    [FR_FRAME_ASK_KEY] = {fr_rma_card_on_ask_key, sizeof(fr_wire_ask_key), false},
+    [FR_FRAME_ASK_KEY] = {fr_rma_card_on_ask_key, sizeof(fr_wire_get), false},
     [FR_FRAME_ATOMIC] = {fr_atomic_on_atomic, sizeof(fr_wire_atomic), false},
     [FR_FRAME_OFFER] = {fr_batch_on_offer, sizeof(fr_wire_offer), true},
 

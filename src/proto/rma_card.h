@@ -17,15 +17,9 @@
 #include "proto/rma.h"
 
 enum {
-    FR_FRAME_ASK_KEY = 18, /* answered by KEY */
+    FR_FRAME_ASK_KEY = 18, /* an fr_wire_get of the whole region, answered by KEY */
     FR_FRAME_KEY = 37,
 };
-
-typedef struct {
-    fr_wire_common common;
-    fr_wire_place place; /* the region's start */
-    uint64_t id;
-} fr_wire_ask_key;
 
 typedef struct {
     fr_wire_common common;

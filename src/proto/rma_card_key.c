@@ -32,8 +32,8 @@ bool fr_rma_card_ask_for_key(fr_channel *channel, fr_rkey *key)
     key->card.asked_on = channel;
     fr_request_on_completion(question, question_ended, key);
     question->flags |= FR_REQUEST_PASSES_BARRIER;
-    fr_wire_ask_key head = {
-        {.type = FR_FRAME_ASK_KEY}, fr_rma_place(key, key->address), question->id};
+    fr_wire_get head = {
+        {.type = FR_FRAME_ASK_KEY}, fr_rma_place(key, key->address), question->id, key->length};
     fr_request_set_frame(question, &head, sizeof head, NULL, 0);
     channel->link->ops->prepare_access(channel->link);
     fr_channel_ask(channel, question, FR_FRAME_KEY, FR_SEND_NOW);
@@ -89,13 +89,14 @@ void fr_rma_card_doubt_key(fr_channel *channel, fr_rkey *key)
 
 fr_verdict fr_rma_card_on_ask_key(fr_channel *channel, const fr_arrival *frame)
 {
-    const fr_wire_ask_key *question = frame->head;
+    const fr_wire_get *question = frame->head;
     fr_link *link = channel->link;
     fr_wire_key answer = {{.type = FR_FRAME_KEY}, question->id, {0}};
     fr_region *region = fr_region_hold(channel->set->transports.regions, question->place.region,
                                        question->place.token);
     if (region) {
-        if (link->ops->expose && question->place.address == (uintptr_t)region->address)
+        if (link->ops->expose && question->place.address == (uintptr_t)region->address &&
+            question->length == region->length)
             answer.key = link->ops->expose(link, region);
         fr_region_drop(region);
     }

@@ -36,7 +36,8 @@ for wanted in "$@"; do
     echo "== $program"
     unset FI_OFI_RXM_MSG_RX_SIZE
     # So many workers could not each pin the usual 4,096 receive buffers in this machine's memory.
-    case $program in *_crowds) export FI_OFI_RXM_MSG_RX_SIZE=512 ;; esac
+    # And registering them takes seconds here, which this libfabric repeats after each stale key.
+    case $program in *_crowds | *_unmap | *_protection) export FI_OFI_RXM_MSG_RX_SIZE=512 ;; esac
     "$build/tests/${program%%_*}/$program" ofi "$glob" 2>&1 || failed="$failed $program"
 done
 if [ -n "$failed" ]; then

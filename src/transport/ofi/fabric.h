@@ -42,12 +42,13 @@ enum {
 /* How an open fabric makes accesses: puts and gets to a peer's region. */
 typedef struct {
     const char *no_gets, *no_puts; /* why it makes none; or null */
-    bool ordered;      /* those to one peer take effect in order, but a put may overtake a get */
-    bool connects;     /* they need an inlet and an outlet: see access.c */
-    bool keeps_broken; /* a connection that has failed is replaced only with the whole outlet */
-    bool in_software;  /* they need progress at both ends */
-    bool registers;    /* a buffer on the host must be registered at the initiator too */
-    unsigned depth;    /* how many may be under way, to all peers together */
+    bool ordered;        /* those to one peer take effect in order, but a put may overtake a get */
+    bool connects;       /* they need an inlet and an outlet: see access.c */
+    bool keeps_broken;   /* a connection that has failed is replaced only with the whole outlet */
+    bool ignores_rights; /* peers can read and write whatever is registered for either */
+    bool in_software;    /* they need progress at both ends */
+    bool registers;      /* a buffer on the host must be registered at the initiator too */
+    unsigned depth;      /* how many may be under way, to all peers together */
 } fr_access_traits;
 
 /* How a peer names the start of some registered memory. */

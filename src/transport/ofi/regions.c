@@ -101,12 +101,26 @@ static bool register_once(fr_ofi *ofi, const fr_region *region, unsigned purpose
     return wanted->made;
 }
 
+static void explain_limited_rights(const fr_ofi *ofi)
+{
+    static atomic_bool warned;
+    if (!atomic_exchange(&warned, true))
+        fr_warn("memory that peers may only read, or only write, is served by messages: libfabric "
+                "would "
+                "let them do both through %s, unless FI_MR_CACHE_MAX_COUNT=0",
+                ofi->traits->device);
+}
+
 static fr_card_key expose(fr_card *card, fr_region *region)
 {
     fr_ofi *ofi = fr_container_of(card, fr_ofi, card);
     const fr_access_traits *traits = &ofi->access_traits;
     bool reads = (region->prot & UCP_MEM_MAP_PROT_REMOTE_READ) && !traits->no_gets;
     bool writes = (region->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) && !traits->no_puts;
+    if (reads != writes && traits->ignores_rights) {
+        explain_limited_rights(ofi);
+        return (fr_card_key){0};
+    }
     unsigned purposes =
         FR_MR_REGION | (reads ? FR_MR_PEER_READS : 0) | (writes ? FR_MR_PEER_WRITES : 0);
     fr_ofi_region *known = reads || writes ? find_or_add(ofi, region) : NULL;
