@@ -81,33 +81,6 @@ static bool follows_no_frames(const fr_channel *channel, const fr_request *reque
     return channel->flush.accesses_done + accesses_of(channel)->started + 1 == request->number;
 }
 
-static void confirmed(void *handle, ucs_status_t status, void *arg)
-{
-    fr_channel *channel = arg;
-    accesses_of(channel)->confirming = false;
-    if (status == UCS_OK)
-        fr_flush_note_done(channel, fr_request_of(handle)->number);
-    fr_barrier_review(channel);
-}
-
-/* Has the target confirm every access before this one. Returns false for lack of memory. */
-static bool ask_for_confirmation(fr_channel *channel, const fr_request *request)
-{
-    if (accesses_of(channel)->confirming)
-        return true;
-    fr_request *question = fr_request_internal(&channel->set->requests);
-    if (!question || !fr_request_assign_id(question))
-        return false;
-    accesses_of(channel)->confirming = true;
-    fr_request_on_completion(question, confirmed, channel);
-    question->flags |= FR_REQUEST_PASSES_BARRIER;
-    question->number = request->number - 1;
-    const fr_wire_id head = {{.type = FR_FRAME_FLUSH}, question->id};
-    fr_request_set_frame(question, &head, sizeof head, NULL, 0);
-    fr_channel_ask(channel, question, FR_FRAME_FIN, FR_SEND_NOW);
-    return true;
-}
-
 /* Starting */
 
 /* If the link copies a put's data, the put completes now, and another request sees it through. */
@@ -165,7 +138,8 @@ static fr_transfer_result try_to_start(fr_channel *channel, fr_request *request)
         return start(channel, request);
     if (accesses_of(channel)->started || is_short_put(request))
         return FR_TRANSFER_WAITING;
-    return ask_for_confirmation(channel, request) ? FR_TRANSFER_WAITING : FR_TRANSFER_REFUSED;
+    return fr_flush_confirm(channel, request->number - 1) ? FR_TRANSFER_WAITING
+                                                          : FR_TRANSFER_REFUSED;
 }
 
 /* With no access under way, what an access waits for is the target. */

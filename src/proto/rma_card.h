@@ -30,7 +30,6 @@ typedef struct {
 /* A channel's part. The counts are of the requests in its `accessing`. */
 typedef struct {
     uint8_t started, gets, unfinished, failed;
-    bool confirming; /* the target has been asked to confirm the accesses that went as frames */
 } fr_card_accesses;
 
 /* The initiator: rma_card.c */
