@@ -5,7 +5,7 @@ if(NOT FABRIC_INCLUDE_DIR OR NOT FABRIC_LIBRARY)
   return()
 endif()
 
-add_ferrule_module(ofi module.c start.c provider.c endpoint.c memory.c access.c)
+add_ferrule_module(ofi module.c start.c provider.c endpoint.c queues.c memory.c access.c)
 target_include_directories(module_ofi SYSTEM PRIVATE ${FABRIC_INCLUDE_DIR})
 target_link_libraries(module_ofi PRIVATE ${FABRIC_LIBRARY})
 target_link_options(module_ofi PRIVATE LINKER:-z,initfirst) # see start.c

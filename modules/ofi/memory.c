@@ -104,7 +104,7 @@ void ofi_deregister_mr(fr_fabric *fabric, fr_fabric_mr *mr)
         return;
     ofi_lock(fabric);
     if (made->is_region)
-        ofi_close_endpoint(&fabric->inlet);
+        ofi_close_endpoint(fabric, &fabric->inlet);
     close_registration(made);
     ofi_unlock(fabric, 0);
     free(made);

@@ -34,7 +34,7 @@ static const fr_fabric_ops ops = {
     .remove_inlet = ofi_remove_inlet,
     .access = ofi_access,
     .poll = ofi_poll,
-    .wait_descriptor = ofi_wait_descriptor,
+    .wakes = ofi_wakes,
     .may_sleep = ofi_may_sleep,
 };
 

@@ -15,24 +15,26 @@ struct fr_fabric_provider {
     int mr_mode;
 };
 
-/* An endpoint, with the addresses that it knows. Both are null until it is opened. */
+/* An endpoint, with its addresses and its completions. It is all zeros while it is closed. */
 typedef struct {
     struct fid_ep *ep;
     struct fid_av *av;
+    struct fid_cq *cq;
+    bool wakes; /* the queue has a descriptor, which is in the sleeper's set */
+    int fd;
 } ofi_endpoint;
 
 /* Each worker has a domain of its own, so that no worker's progress or lock involves another. */
 struct fr_fabric {
     pthread_mutex_t lock; /* over the whole domain, since any thread may map and unmap memory */
     ofi_endpoint main, inlet, outlet; /* see access.c for the last two */
-    struct fid_cq *cq;
-    struct fid_eq *eq; /* null unless the provider needs one */
+    struct fid_eq *eq;                /* null unless the provider needs one */
     struct fid_domain *domain;
     struct fid_fabric *fabric;
     struct fi_info *info;
     uint64_t write_flags;
     int mr_mode;
-    int wait_fd;
+    int sleeper;
     int stray_error; /* taken from the event queue, and not yet reported */
     unsigned polls;
     bool shares_receives; /* because this module asked for that */
@@ -59,12 +61,12 @@ void ofi_release(fr_fabric_provider *provider);
 
 /* endpoint.c. The first four are called with the lock. */
 int ofi_open_endpoint(fr_fabric *fabric, ofi_endpoint *endpoint);
-void ofi_close_endpoint(ofi_endpoint *endpoint);
+void ofi_close_endpoint(fr_fabric *fabric, ofi_endpoint *endpoint);
 int ofi_name_endpoint(const ofi_endpoint *endpoint, char name[FR_FABRIC_NAME_SIZE]);
 int ofi_enter_name(const ofi_endpoint *endpoint, const char name[FR_FABRIC_NAME_SIZE],
                    uint64_t *peer);
 
-int ofi_open(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
+int ofi_open(const fr_fabric_provider *provider, int sleeper, fr_fabric **fabric_p);
 int ofi_open_outlet(fr_fabric *fabric);
 void ofi_stop(fr_fabric *fabric);
 void ofi_close(fr_fabric *fabric);
@@ -73,8 +75,12 @@ int ofi_enter_peer(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint
 void ofi_remove_peer(fr_fabric *fabric, uint64_t peer);
 int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation);
 int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation);
+
+/* queues.c. The first two are called with the lock. */
+int ofi_open_queue(fr_fabric *fabric, ofi_endpoint *endpoint);
+void ofi_close_queue(fr_fabric *fabric, ofi_endpoint *endpoint);
 unsigned ofi_poll(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);
-int ofi_wait_descriptor(fr_fabric *fabric);
+bool ofi_wakes(fr_fabric *fabric);
 bool ofi_may_sleep(fr_fabric *fabric);
 
 /* memory.c */

@@ -276,6 +276,9 @@ TEST(a_get_outlasts_its_targets_close_for_as_long_as_data_may_come, TWO_WORKERS)
     check_ok(ucp_ep_rkey_unpack(origin.ep, packed, &key));
     ucp_rkey_buffer_release(packed);
 
+    void *first = ucp_get_nbx(origin.ep, scratch(1), 1, (uintptr_t)region, key, &no_options);
+    repeat_until(!is_pending(first), run_for(&origin, &target, 0.001));
+    abandon(first);
     void *get = ucp_get_nbx(origin.ep, scratch(FLOOD), FLOOD, (uintptr_t)region, key, &no_options);
     run_for(&origin, NULL, 0.05);
     run_for(&target, NULL, 0.05);

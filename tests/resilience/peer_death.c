@@ -11,6 +11,7 @@
 #include "server.h"
 #include "sleep.h"
 #include "traffic.h"
+#include "window.h"
 
 #include <signal.h>
 #include <stdlib.h>
@@ -246,6 +247,13 @@ static void echo(role *me)
 {
     open_worker(me);
     me->ep = create_endpoint(me->worker, swap_addresses(me, SURVIVOR));
+    static uint64_t word;
+    void *key;
+    size_t length;
+    check_ok(ucp_rkey_pack(me->context, map_memory(me, &word, sizeof word, 0), &key, &length));
+    tell_value(me, SURVIVOR, (uintptr_t)&word);
+    tell(me, SURVIVOR, key, length);
+    ucp_rkey_buffer_release(key);
     for (ucp_tag_recv_info_t info;;) {
         sleep_until(me, ucp_tag_probe_nb(me->worker, 0, ANY, 0, &info));
         expect_message(me, MEDIUM, info.sender_tag);
@@ -255,10 +263,16 @@ static void echo(role *me)
     }
 }
 
+/* This also opens whatever a worker keeps for all its peers, which would look like a leak later. */
 static ucp_ep_h meet_bystander(role *me)
 {
     open_worker(me);
     ucp_ep_h ep = create_endpoint(me->worker, swap_addresses(me, BYSTANDER));
+    uint64_t word, address = hear_value(me, BYSTANDER);
+    ucp_rkey_h key;
+    check_ok(ucp_ep_rkey_unpack(ep, hear(me, BYSTANDER, NULL), &key));
+    await(me, ucp_get_nbx(ep, &word, sizeof word, address, key, &no_options));
+    ucp_rkey_destroy(key);
     finish_send(me, start_send(ep, MEDIUM, TAG));
     expect_message(me, MEDIUM, TAG);
     return ep;

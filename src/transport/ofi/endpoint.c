@@ -106,7 +106,6 @@ static void close_endpoint(fr_ofi *ofi)
 {
     if (!ofi->fabric)
         return;
-    fr_poller_watch(&ofi->transport.transports->poller, &ofi->watch, 0);
     fr_ofi_leave_cards(ofi);
     ofi->ops->stop(ofi->fabric);
     fr_list_each_safe (at, &ofi->abandoned)
@@ -119,7 +118,7 @@ static void close_endpoint(fr_ofi *ofi)
     }
     ofi->ops->close(ofi->fabric);
     ofi->fabric = NULL;
-    ofi->watch.fd = -1;
+    ofi->wakes = false;
     FR_LISTS_INIT(&ofi->spare_packets, &ofi->idle_receives);
 }
 
@@ -142,16 +141,14 @@ static int open_endpoint(fr_ofi *ofi)
     if (!before)
         return -ENOMEM;
     fr_transports *transports = ofi->transport.transports;
-    bool sleeps = transports->self.flags & FR_WORKER_SLEEPS;
-    int error = ofi->ops->open(ofi->choice.provider, sleeps, &ofi->fabric);
+    int sleeper = transports->self.flags & FR_WORKER_SLEEPS ? transports->poller.fd : -1;
+    int error = ofi->ops->open(ofi->choice.provider, sleeper, &ofi->fabric);
     fr_footprint_restore(before);
     if (!error)
         error = ofi->ops->name(ofi->fabric, ofi->name);
     if (error)
         return error;
-    ofi->watch.fd = ofi->ops->wait_descriptor(ofi->fabric);
-    if (ofi->watch.fd >= 0 && !fr_poller_watch(&transports->poller, &ofi->watch, EPOLLIN))
-        return -errno;
+    ofi->wakes = ofi->ops->wakes(ofi->fabric);
     error = post_receives(ofi);
     if (!error)
         fr_ofi_join_cards(ofi);

@@ -77,7 +77,8 @@ typedef struct {
     void (*release)(fr_fabric_provider *provider);
     const char *(*error_text)(int error);
 
-    int (*open)(const fr_fabric_provider *provider, bool sleeps, fr_fabric **fabric_p);
+    /* `sleeper` is the worker's epoll set, or -1 if it never sleeps. Events there have no data. */
+    int (*open)(const fr_fabric_provider *provider, int sleeper, fr_fabric **fabric_p);
     /* Stops all use of memory. Only deregister_mr() and close() may follow. */
     void (*stop)(fr_fabric *fabric);
     void (*close)(fr_fabric *fabric);
@@ -116,9 +117,8 @@ typedef struct {
     /* Drives the provider. Returns how many completions it gives. */
     unsigned (*poll)(fr_fabric *fabric, fr_fabric_completion *completions, unsigned most);
 
-    /* The provider's own descriptor, or -1 if it cannot wake a sleeper. */
-    int (*wait_descriptor)(fr_fabric *fabric);
-    /* Whether it is safe to sleep on that descriptor now. */
+    /* Whether the provider can wake a sleeper; and if so, whether it is safe to sleep now. */
+    bool (*wakes)(fr_fabric *fabric);
     bool (*may_sleep)(fr_fabric *fabric);
 } fr_fabric_ops;
 

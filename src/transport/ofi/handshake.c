@@ -194,6 +194,7 @@ static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
         link->quiet_since = 0;
     } else if (message->kind == FR_OFI_ASK_INLET && link->decision == FR_OFI_USE_FABRIC &&
                !link->withdrawn) {
+        link->ofi->named_inlet = true;
         fr_ofi_send_control(link, FR_OFI_INLET);
     } else if (message->kind == FR_OFI_INLET && link->asked_for_inlet) {
         fr_ofi_on_inlet(link, message->name);

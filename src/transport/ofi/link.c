@@ -157,6 +157,15 @@ bool fr_ofi_may_lose_frames(fr_ofi_link *link)
            !fr_ofi_has_delivered(&link->link, link->link.sent);
 }
 
+/* A software provider could go on with the peer's accesses whenever this worker makes progress. */
+static bool must_keep_control(fr_ofi_link *link)
+{
+    const fr_ofi *ofi = link->ofi;
+    return link->grants || fr_ofi_may_lose_frames(link) ||
+           (ofi->named_inlet && ofi->access_traits.in_software &&
+            link->decision == FR_OFI_USE_FABRIC && !link->got_quiesced);
+}
+
 void fr_ofi_link_free(fr_ofi_link *link)
 {
     fr_ofi *ofi = link->ofi;
@@ -184,7 +193,7 @@ static void service_withdrawn(fr_ofi_link *link)
         provider_is_busy = false;
     }
     if (!has_copies(link) && link->control) {
-        if (link->control_lost || !(link->grants || fr_ofi_may_lose_frames(link))) {
+        if (link->control_lost || !must_keep_control(link)) {
             close_control(link);
         } else if (!link->sent_quiesced) {
             link->sent_quiesced = true;
@@ -228,7 +237,7 @@ static void ofi_close(fr_link *base)
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->owned = false;
     fr_ofi_withdraw(&link->link);
-    if (!fr_ofi_may_lose_frames(link))
+    if (!must_keep_control(link))
         close_control(link);
 }
 

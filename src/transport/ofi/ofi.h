@@ -102,11 +102,12 @@ typedef struct {
     fr_access_traits access_traits;
     fr_list accesses; /* that the provider has */
     unsigned accesses_posted,
-        puts_copied; /* how many those are, and how many of them have completed already */
+        puts_copied;  /* how many those are, and how many of them have completed already */
+    bool named_inlet; /* to some peer, ever */
     bool has_outlet;
     bool outlet_draining; /* it is to be replaced, once the provider has no accesses */
 
-    fr_watch watch;
+    bool wakes; /* the provider wakes a sleeping worker */
     fr_timer timer;
     char name[FR_FABRIC_NAME_SIZE];
     fr_ofi_choice choice;

@@ -85,8 +85,8 @@ static FR_NOINLINE unsigned service_pending(fr_ofi *ofi)
 static bool is_disarmed(fr_ofi *ofi, unsigned count)
 {
     if (count || ofi->sleeper_woken || !fr_list_empty(&ofi->pending) ||
-        (ofi->fabric && (ofi->watch.fd < 0 ? !fr_timer_running(&ofi->timer) && ofi->link_count
-                                           : !ofi->ops->may_sleep(ofi->fabric))))
+        (ofi->fabric && (!ofi->wakes ? !fr_timer_running(&ofi->timer) && ofi->link_count
+                                     : !ofi->ops->may_sleep(ofi->fabric))))
         ofi->armed = false;
     return !ofi->armed;
 }
@@ -114,9 +114,9 @@ bool fr_ofi_arm(fr_transport *transport)
         return true;
     bool pending = !fr_list_empty(&ofi->pending);
     if ((pending && ofi->urgent) || ofi->set_aside_count ||
-        (ofi->watch.fd >= 0 && !ofi->ops->may_sleep(ofi->fabric)))
+        (ofi->wakes && !ofi->ops->may_sleep(ofi->fabric)))
         return false;
-    bool cannot_wake = ofi->fabric && ofi->watch.fd < 0 && ofi->link_count;
+    bool cannot_wake = ofi->fabric && !ofi->wakes && ofi->link_count;
     if ((pending || cannot_wake) && !fr_timer_running(&ofi->timer))
         fr_timer_start(&transport->transports->poller, &ofi->timer, RETRY_PERIOD);
     ofi->armed = true;
@@ -166,7 +166,6 @@ void fr_ofi_stop(fr_transport *transport)
     }
     while (ofi->puts_copied && fr_now() < deadline)
         poll_or_pause(ofi);
-    fr_poller_watch(&transport->transports->poller, &ofi->watch, 0);
     fr_ofi_leave_cards(ofi);
     ofi->ops->stop(ofi->fabric);
     ofi->stopped = true;

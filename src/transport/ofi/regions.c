@@ -106,8 +106,7 @@ static void explain_limited_rights(const fr_ofi *ofi)
     static atomic_bool warned;
     if (!atomic_exchange(&warned, true))
         fr_warn("memory that peers may only read, or only write, is served by messages: libfabric "
-                "would "
-                "let them do both through %s, unless FI_MR_CACHE_MAX_COUNT=0",
+                "would let them do both through %s, unless FI_MR_CACHE_MAX_COUNT=0",
                 ofi->traits->device);
 }
 

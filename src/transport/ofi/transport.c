@@ -15,7 +15,6 @@ static ucs_status_t open_transport(fr_transport *transport)
     fr_transports *transports = transport->transports;
     FR_LISTS_INIT(&ofi->links, &ofi->pending, &ofi->peers, &ofi->spare_packets, &ofi->idle_receives,
                   &ofi->abandoned);
-    ofi->watch.fd = -1;
     fr_timer_init(&ofi->timer, timer_expired);
     fr_tcp *tcp = fr_tcp_of(transports);
     tcp->admit = fr_ofi_admit;
