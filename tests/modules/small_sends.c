@@ -4,9 +4,9 @@
 #include "mock.h"
 #include "server.h"
 #include "surroundings.h"
+#include "window.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 #define ON_MOCK BY_HAND, .peer_errors = true, .settings = {"UCX_TLS=ofi"}
 
@@ -205,5 +205,27 @@ TEST(on_the_tcp_provider_they_arrive_with_no_more_progress, ON_MOCK)
     else
         expect_burst(me);
     idle_barrier(me);
+    part(me);
+}
+
+/* Nothing polls the provider for them, so their packets must be collected once they run out. */
+TEST(more_of_them_than_may_be_in_flight_leave_with_no_progress, ON_MOCK,
+     .features = UCP_FEATURE_TAG | REMOTE_MEMORY)
+{
+    const uint64_t count = 200, one = 1;
+    const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                       .datatype = ucp_dt_make_contig(sizeof one)};
+    mock.mask = NULL;
+    connect_and_hold(me);
+    window shared = open_window(me, USER_MEMORY, sizeof one);
+    const _Atomic uint64_t *word = shared.local;
+    uint64_t expected = *word + count;
+    barrier(me);
+    for (uint64_t i = 0; i < count && me->rank == ORIGIN; i++)
+        abandon(ucp_atomic_op_nbx(me->ep, UCP_ATOMIC_OP_ADD, &one, 1, shared.remote, shared.rkey,
+                                  &param));
+    progress_until(me, me->rank == ORIGIN || *word == expected);
+    idle_barrier(me);
+    close_window(me, &shared);
     part(me);
 }

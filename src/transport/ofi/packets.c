@@ -118,9 +118,14 @@ static fr_ofi_packet *unposted_packet(fr_ofi_link *link)
 }
 
 /* The limit bounds the packets that a stopped peer holds, and fits its reorder queue. */
+static bool is_at_limit(const fr_ofi_link *link)
+{
+    return link->packets_in_flight > link->ofi->traits->receive_depth / 4;
+}
+
 static fr_ofi_packet *begin_packet(fr_ofi_link *link)
 {
-    if (link->packets_in_flight > link->ofi->traits->receive_depth / 4 || unposted_packet(link))
+    if (is_at_limit(link) || unposted_packet(link))
         return NULL;
     fr_ofi_packet *packet = fr_ofi_take_packet(link->ofi);
     if (!packet) {
@@ -230,6 +235,8 @@ unsigned fr_ofi_write(fr_link *base, const fr_frame *frames, unsigned count, boo
     uint32_t sent_before = link->packets_sent;
     if (in_burst && is_open(link))
         fr_ofi_write_ahead(base, frames);
+    else if (is_at_limit(link) && link->packets_committed == link->packets_sent)
+        fr_ofi_collect_sent(link->ofi); /* nothing has asked after those yet */
     if (base->taken < count)
         post_frames(link, frames + base->taken, count - base->taken);
     if (link->packets_sent != sent_before && is_worth_asking(link, in_burst))
