@@ -163,8 +163,8 @@ bool fr_rma_card_take(fr_channel *channel, fr_request *request, fr_rkey *key, ui
                       bool is_get)
 {
     fr_flush_state *flush = &channel->flush;
-    if (key->card.user != fr_worker_of_channel(channel) || fr_rma_card_is_refused(channel, key) ||
-        !channel->link->ops->suits_access(channel->link, &request->data, is_get))
+    if (!channel->link->ops->suits_access(channel->link, &request->data, is_get) ||
+        key->card.user != fr_worker_of_channel(channel) || fr_rma_card_is_refused(channel, key))
         return false;
     /* The questions about a batch's keys all travel together. */
     if (!fr_rma_card_has_key(channel, key) && !fr_rma_card_ask_for_key(channel, key))

@@ -1,5 +1,6 @@
 /* Finding out by which key the target's card knows a region. */
 #include "base/log.h"
+#include "base/mention.h"
 #include "channel/barrier.h"
 #include "proto/rma_card.h"
 
@@ -72,14 +73,13 @@ fr_verdict fr_rma_card_on_key(fr_channel *channel, const fr_arrival *frame)
 
 void fr_rma_card_doubt_key(fr_channel *channel, fr_rkey *key)
 {
-    static atomic_bool warned;
     if (!fr_rma_card_has_key(channel, key))
         return;
     key->card.key.worker = 0;
     if (++key->card.failures < MOST_FAILURES)
         return;
     key->card.refused_by = channel->peer_id;
-    if (!atomic_exchange(&warned, true))
+    if (fr_is_first_mention("accesses", "failing"))
         fr_warn("RDMA to a region of the peer at %s keeps failing, so its puts and gets go as "
                 "messages; FI_LOG_LEVEL=warn shows libfabric's reason",
                 channel->link->peer_name);

@@ -1,6 +1,6 @@
 add_library(harness STATIC
   channel.c check.c foreign_leak.c process.c role.c runner.c variant.c wait.c
-  data.c inbox.c layout.c measure.c messages.c sandbox.c server.c sleep.c window.c)
+  access_model.c data.c inbox.c layout.c measure.c messages.c sandbox.c server.c sleep.c window.c)
 target_include_directories(harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_compile_definitions(harness PRIVATE HARNESS_UNTRACED)
 if(FERRULE_SANITIZE)

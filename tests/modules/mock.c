@@ -1,6 +1,7 @@
 #include "mock.h"
 
 #include "measure.h"
+#include "mock_rdma.h"
 
 #include <dlfcn.h>
 #include <rdma/fi_endpoint.h>
@@ -179,6 +180,7 @@ static held_send held[MOST_HELD];
 static ssize_t post_send(struct fid_ep *endpoint, const void *data, size_t length, void *descriptor,
                          fi_addr_t peer, void *context)
 {
+    mock_rdma.sends++;
     if (!mock.held_sends && seconds_now() >= mock.hold_sends_until)
         return real.messages.send(endpoint, data, length, descriptor, peer, context);
     check(mock.held_sends < MOST_HELD);
@@ -193,7 +195,7 @@ static void forget_oldest_send(void)
 
 static ssize_t read_completions(struct fid_cq *queue, void *buffer, size_t most)
 {
-    if (mock.held_sends && mock.fail_held_sends)
+    if ((mock.held_sends && mock.fail_held_sends) || mock_rdma_release())
         return -FI_EAVAIL;
     while (mock.held_sends && seconds_now() >= mock.hold_sends_until &&
            real.messages.send(held->endpoint, held->data, held->length, held->descriptor,
@@ -201,6 +203,8 @@ static ssize_t read_completions(struct fid_cq *queue, void *buffer, size_t most)
         forget_oldest_send();
 
     ssize_t count = real.completions.read(queue, buffer, mock.receives_to_lose ? 1 : most);
+    for (ssize_t i = 0; i < count; i++)
+        mock_rdma.in_flight -= (((struct fi_cq_msg_entry *)buffer)[i].flags & FI_RMA) != 0;
     if (count <= 0 || !mock.receives_to_lose ||
         !(((struct fi_cq_msg_entry *)buffer)->flags & FI_RECV))
         return count;
@@ -210,6 +214,10 @@ static ssize_t read_completions(struct fid_cq *queue, void *buffer, size_t most)
 
 static ssize_t read_failure(struct fid_cq *queue, struct fi_cq_err_entry *entry, uint64_t flags)
 {
+    if ((entry->op_context = mock_rdma_take_failure())) {
+        entry->err = FI_EIO;
+        return 1;
+    }
     if (!mock.held_sends || !mock.fail_held_sends)
         return real.completions.readerr(queue, entry, flags);
     entry->op_context = held->context;
@@ -249,6 +257,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     }
     (*endpoint)->fid.ops = &front.endpoint;
     (*endpoint)->msg = &front.messages;
+    mock_rdma_watch_endpoint(*endpoint);
     return 0;
 }
 
@@ -281,6 +290,7 @@ static int open_domain(struct fid_fabric *fabric, struct fi_info *info, struct f
         front.domain.cq_open = open_completion_queue;
     }
     (*domain)->ops = &front.domain;
+    mock_rdma_watch_domain(*domain);
     return 0;
 }
 

@@ -12,6 +12,7 @@
 
 #include "base/footprint.h"
 #include "base/log.h"
+#include "base/mention.h"
 #include "transport/ofi/ofi.h"
 
 /* Up to this length, copying through a packet costs less than finding a registration. */
@@ -53,6 +54,16 @@ bool fr_ofi_copies_put(const fr_link *base, size_t length)
     return is_copied(((const fr_ofi_link *)base)->ofi, length);
 }
 
+static bool provider_makes(const fr_ofi *ofi, bool gets)
+{
+    const char *kind = gets ? "gets" : "puts";
+    const char *why_not = gets ? ofi->access_traits.no_gets : ofi->access_traits.no_puts;
+    if (why_not && fr_is_first_mention(kind, why_not))
+        fr_warn("%s through %s go as messages, and need their target's progress: %s", kind,
+                ofi->traits->device, why_not);
+    return !why_not;
+}
+
 /*
  * A provider that works in software needs the target's progress as a frame does, but a short frame
  * can complete sooner. Before a link is open, nothing is known of the provider.
@@ -63,27 +74,19 @@ bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get
     const fr_location *device = fr_cursor_device(data);
     if (!device && data->layout != FR_CONTIGUOUS)
         return false;
+    bool is_short_put = !is_get && data->length <= FR_OFI_SURELY_BUFFERED;
     if (base->connecting)
-        return is_get || data->length > FR_OFI_SURELY_BUFFERED;
-    return is_get || data->length > FR_OFI_SURELY_BUFFERED || !ofi->access_traits.in_software ||
-           ofi->transport.transports->settings->ofi_strict;
-}
-
-static void explain_absence(const fr_ofi *ofi, bool is_get, const char *why)
-{
-    static atomic_bool warned[2];
-    if (!atomic_exchange(&warned[is_get], true))
-        fr_warn("%s through %s go as messages, and need their target's progress: %s",
-                is_get ? "gets" : "puts", ofi->traits->device, why);
+        return !is_short_put;
+    return provider_makes(ofi, is_get) && (!is_short_put || !ofi->access_traits.in_software ||
+                                           ofi->transport.transports->settings->ofi_strict);
 }
 
 /* The connection to the peer's inlet */
 
 static void give_up_on_inlet(fr_ofi_link *link, const char *why)
 {
-    static atomic_bool warned;
     link->peer->inlet.hopeless = true;
-    fr_log(atomic_exchange(&warned, true) ? UCS_LOG_LEVEL_INFO : UCS_LOG_LEVEL_WARN,
+    fr_log(fr_is_first_mention("inlet", why) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_INFO,
            "puts and gets to the peer at %s go as messages, and need its progress: %s",
            link->link.peer_name, why);
 }
@@ -296,10 +299,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
     fr_ofi_link *link = (fr_ofi_link *)base;
     fr_ofi *ofi = link->ofi;
     const fr_access_traits *traits = &ofi->access_traits;
-    const char *absence = is_get ? traits->no_gets : traits->no_puts;
-    if (absence)
-        explain_absence(ofi, is_get, absence);
-    if (absence || link->peer->inlet.hopeless || fr_ofi_is_ending(link) ||
+    if (!provider_makes(ofi, is_get) || link->peer->inlet.hopeless || fr_ofi_is_ending(link) ||
         (transfer->device && !fr_link_can_register(base, transfer->device)))
         return FR_TRANSFER_REFUSED;
     fr_ofi_prepare_access(base);

@@ -10,6 +10,7 @@
 #include <sys/resource.h>
 
 #include "base/log.h"
+#include "base/mention.h"
 #include "transport/ofi/ofi.h"
 
 typedef struct {
@@ -34,15 +35,15 @@ static fr_card_set *cards_of(const fr_ofi *ofi)
 
 static void explain_failure(const fr_ofi *ofi, size_t length, int error)
 {
-    static atomic_bool warned[2];
     struct rlimit locked;
     bool limited = (error == -ENOMEM || error == -EPERM) &&
                    getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
-    fr_log(atomic_exchange(&warned[limited], true) ? UCS_LOG_LEVEL_DEBUG : UCS_LOG_LEVEL_WARN,
+    const char *why =
+        limited ? "too little memory may be locked; raise the limit, as by `ulimit -l unlimited`"
+                : ofi->ops->error_text(error);
+    fr_log(fr_is_first_mention("registering", why) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG,
            "cannot register %zu bytes with %s, so they are copied through packets instead: %s",
-           length, ofi->traits->device,
-           limited ? "too little memory may be locked; raise the limit, as by `ulimit -l unlimited`"
-                   : ofi->ops->error_text(error));
+           length, ofi->traits->device, why);
 }
 
 /* A provider asks the driver about device memory, which works only in that memory's context. */
@@ -103,8 +104,7 @@ static bool register_once(fr_ofi *ofi, const fr_region *region, unsigned purpose
 
 static void explain_limited_rights(const fr_ofi *ofi)
 {
-    static atomic_bool warned;
-    if (!atomic_exchange(&warned, true))
+    if (fr_is_first_mention("registering", "rights"))
         fr_warn("memory that peers may only read, or only write, is served by messages: libfabric "
                 "would let them do both through %s, unless FI_MR_CACHE_MAX_COUNT=0",
                 ofi->traits->device);
@@ -132,6 +132,9 @@ static fr_card_key expose(fr_card *card, fr_region *region)
 fr_card_key fr_ofi_expose(fr_link *base, fr_region *region)
 {
     fr_ofi *ofi = ((fr_ofi_link *)base)->ofi;
+    const fr_location *location = &region->location;
+    if (location->device && !(base->caps.device_types & UCS_BIT(location->type)))
+        fr_link_explain_staging(base, location->type);
     fr_lock_acquire(&cards_of(ofi)->lock);
     fr_card_key key = expose(&ofi->card, region);
     fr_lock_release(&cards_of(ofi)->lock);

@@ -1,0 +1,250 @@
+/* What puts and gets ask of the provider, counted; and how they fare on one that misbehaves. */
+#include "access_model.h"
+#include "measure.h"
+#include "messages.h"
+#include "mock.h"
+#include "mock_rdma.h"
+#include "surroundings.h"
+
+#include <string.h>
+#include <sys/resource.h>
+
+/* The strict modes are those of hardware, which needs every buffer registered. */
+#define ON_MOCK                                                                             \
+    BY_HAND, .features = UCP_FEATURE_TAG | REMOTE_MEMORY,                                   \
+             .settings = {"UCX_TLS=ofi", "FERRULE_OFI_STRICT=y", "FI_PROVIDER=tcp;ofi_rxm", \
+                          "UCX_RNDV_THRESH=inf"}
+
+/* This mask makes it a provider with connections, and with order. Without one it is EFA. */
+#define CONNECTED "net;"
+
+enum {
+    BATCH = 500
+};
+
+static void connect_roles(role *me)
+{
+    open_worker(me);
+    exchange_addresses(me);
+    me->ep = connect_to(me, me->peer);
+}
+
+static void finish_with(role *me, window *shared)
+{
+    close_window(me, shared);
+    close_endpoint(me, me->ep, 0);
+}
+
+static void start_batch(role *me, const window *shared, size_t block, bool gets)
+{
+    for (size_t at = 0; at < BATCH * block; at += block) {
+        char *buffer = (char *)shared->local + at;
+        abandon(gets ? start_get(me, shared, at, buffer, block)
+                     : start_put(me, shared, at, buffer, block));
+    }
+}
+
+static void count_batch(role *me, size_t block, bool gets)
+{
+    connect_roles(me);
+    window shared = open_window(me, USER_MEMORY, BATCH * block);
+    if (me->rank == (gets ? TARGET : ORIGIN))
+        fill_pattern(shared.local, shared.size, block);
+    if (me->rank == ORIGIN && gets)
+        memset(shared.local, 0, shared.size);
+    if (me->rank == ORIGIN) /* the first access with each buffer may register it */
+        await(me, start_get(me, &shared, 0, gets ? shared.local : blank(block), block));
+    barrier(me);
+    mock_rdma_controls before = mock_rdma;
+    barrier(me);
+    if (me->rank == ORIGIN) {
+        start_batch(me, &shared, block, gets);
+        flush_endpoint(me);
+        check_equal(mock_rdma.reads - before.reads, gets ? BATCH : 0);
+        check_equal(mock_rdma.writes - before.writes, gets ? 0 : BATCH);
+        check(mock_rdma.most_in_flight >= 100);
+    }
+    barrier(me);
+    check_equal(mock_rdma.sends, before.sends);
+    unsigned packet_slabs = 5; /* for the copies of short blocks that are under way at once */
+    unsigned allowed = me->rank == TARGET ? 0 : block <= 8 * KIB ? packet_slabs : !gets;
+    check(mock_rdma.registrations - before.registrations <= allowed);
+    check_pattern(shared.local, shared.size, block);
+    barrier(me);
+    finish_with(me, &shared);
+}
+
+#define COUNTED(name, mask_of_provider, block, gets) \
+    TEST(name, ON_MOCK)                              \
+    {                                                \
+        mock.mask = mask_of_provider;                \
+        count_batch(me, block, gets);                \
+    }
+
+COUNTED(long_gets_are_one_read_each_and_register_nothing, CONNECTED, 64 * KIB, true)
+COUNTED(long_puts_are_one_write_each_and_register_their_buffer_once, CONNECTED, 64 * KIB, false)
+COUNTED(short_gets_are_one_read_each, CONNECTED, 512, true)
+COUNTED(short_puts_are_one_write_each, CONNECTED, 512, false)
+COUNTED(so_are_long_gets_on_efa, "efa;", 64 * KIB, true)
+COUNTED(so_are_short_puts_on_efa, "efa;", 512, false)
+
+TEST(a_first_batch_waits_for_the_link_and_the_key, ON_MOCK)
+{
+    mock.mask = CONNECTED;
+    connect_roles(me);
+    ucp_ep_h opening = me->ep;
+    window shared = open_window(me, USER_MEMORY, BATCH * MEDIUM);
+    me->ep = connect_to(me, me->peer);
+    if (me->rank == ORIGIN) {
+        start_batch(me, &shared, MEDIUM, true);
+        flush_endpoint(me);
+        check_equal(mock_rdma.reads, BATCH);
+    }
+    finish_with(me, &shared);
+    close_endpoint(me, opening, 0);
+}
+
+TEST(a_short_put_completes_at_once, ON_MOCK)
+{
+    connect_roles(me);
+    window shared = open_window(me, USER_MEMORY, SMALL);
+    await(me, start_get(me, &shared, 0, blank(SMALL), SMALL));
+    barrier(me);
+    mock_rdma.reverses = true;
+    char *data = pattern(SMALL, 1);
+    check(start_put(me, &shared, 0, data, SMALL) == NULL);
+    memset(data, 0, SMALL);
+    flush_endpoint(me);
+    barrier(me);
+    check_pattern(shared.local, SMALL, 1);
+    finish_with(me, &shared);
+}
+
+TEST(unmapping_ends_every_registration_of_a_region, ON_MOCK)
+{
+    connect_roles(me);
+    exchange_typical_messages(me);
+    barrier(me);
+    unsigned before = mock_rdma.registrations - mock_rdma.deregistrations;
+    window shared = open_window(me, USER_MEMORY, LARGE);
+    await(me, start_put(me, &shared, 0, shared.local, LARGE));
+    check_equal(mock_rdma.registrations - mock_rdma.deregistrations, before + 2);
+    finish_with(me, &shared);
+    check_equal(mock_rdma.registrations - mock_rdma.deregistrations, before);
+}
+
+TEST(memory_for_peers_on_this_host_is_not_registered, BY_HAND, .features = REMOTE_MEMORY,
+     .settings = {"UCX_TLS=ofi,sm,tcp"})
+{
+    connect_roles(me);
+    check_random_accesses(me, true);
+    check_equal(mock_rdma.registrations, 0);
+}
+
+/* Order */
+
+TEST(accesses_to_the_same_bytes_keep_their_order_on_a_provider_that_does_not, ON_MOCK)
+{
+    mock_rdma.reverses = true;
+    connect_roles(me);
+    check_random_accesses(me, false);
+    close_endpoint(me, me->ep, 0);
+    check(mock_rdma.most_in_flight > 1);
+}
+
+TEST(and_on_one_that_fails_some_of_them, ON_MOCK)
+{
+    mock_rdma.reverses = true;
+    mock_rdma.fails_one_in = 10;
+    connect_roles(me);
+    check_random_accesses(me, false);
+    close_endpoint(me, me->ep, 0);
+    check(mock_rdma.writes > 100);
+}
+
+TEST(a_fence_or_a_message_waits_for_the_accesses_before_it, ON_MOCK)
+{
+    connect_roles(me);
+    window shared = open_window(me, USER_MEMORY, 2 * MEDIUM);
+    await(me, start_get(me, &shared, 0, blank(SMALL), SMALL));
+    barrier(me);
+    mock_rdma.reverses = true;
+    if (me->rank == ORIGIN) {
+        char *data = pattern(2 * MEDIUM, 1);
+        unsigned sends = mock_rdma.sends;
+        abandon(start_put(me, &shared, 0, data, MEDIUM));
+        check_ok(ucp_worker_fence(me->worker));
+        abandon(start_put(me, &shared, MEDIUM, data + MEDIUM, MEDIUM));
+        transfer sending = start_send(me->ep, SMALL, TAG);
+        check_equal(mock_rdma.sends, sends);
+        finish_send(me, sending);
+        check_equal(mock_rdma.writes, 2);
+        check_equal(mock_rdma.most_in_flight, 1);
+    } else {
+        expect_message(me, SMALL, TAG);
+        check_pattern(shared.local, 2 * MEDIUM, 1);
+    }
+    finish_with(me, &shared);
+}
+
+/* Slow paths, which work and say why once */
+
+static void put_and_get_twice(role *me)
+{
+    window shared = open_window(me, USER_MEMORY, LARGE);
+    for (uint64_t seed = 0; seed < 2; seed++) {
+        char *copy = blank(LARGE);
+        await(me, start_put(me, &shared, 0, pattern(LARGE, seed), LARGE));
+        await(me, start_get(me, &shared, 0, copy, LARGE));
+        check_pattern(copy, LARGE, seed);
+    }
+    finish_with(me, &shared);
+}
+
+TEST(a_limit_on_locked_memory_is_named, ON_MOCK)
+{
+    struct rlimit limit;
+    check(getrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+    limit.rlim_cur = limit.rlim_max < MIB ? limit.rlim_max : MIB;
+    check(setrlimit(RLIMIT_MEMLOCK, &limit) == 0);
+    mock_rdma.lockable = MIB;
+    connect_roles(me);
+    put_and_get_twice(me);
+    take_line("`ulimit -l unlimited`");
+    check_equal(mock_rdma.reads + mock_rdma.writes, 0);
+}
+
+TEST(emulated_writes_are_not_used, ON_MOCK)
+{
+    mock_rdma.emulates_writes = true;
+    connect_roles(me);
+    put_and_get_twice(me);
+    take_line("go as messages, and need their target's progress: the card cannot make them");
+    check_equal(mock_rdma.writes, 0);
+    check_equal(mock_rdma.reads, 2);
+}
+
+TEST(an_old_interface_gets_no_rdma, ON_MOCK)
+{
+    mock.library_version = FI_VERSION(1, 12);
+    connect_roles(me);
+    put_and_get_twice(me);
+    check_equal(count_occurrences(take_output(), "go as messages"), 2);
+    check_equal(mock_rdma.reads + mock_rdma.writes, 0);
+}
+
+TEST(a_key_that_keeps_failing_is_given_up, ON_MOCK)
+{
+    mock_rdma.reverses = true;
+    mock_rdma.fails_one_in = 1;
+    connect_roles(me);
+    window shared = open_window(me, USER_MEMORY, SMALL);
+    for (int i = 0; i < 20; i++) {
+        char *copy = scratch(SMALL);
+        await(me, start_get(me, &shared, 0, copy, SMALL));
+        check_untouched(copy, SMALL);
+    }
+    take_line("keeps failing");
+    check(mock_rdma.reads < 10);
+    finish_with(me, &shared);
+}

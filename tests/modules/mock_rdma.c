@@ -1,0 +1,155 @@
+#include "mock_rdma.h"
+
+#include "harness.h"
+#include "mock.h"
+
+#include <rdma/fi_errno.h>
+#include <rdma/fi_rma.h>
+
+enum {
+    MOST_HELD = 1024,
+    EFA_EMULATED_READ = -(0xefa << 16) + 1,
+    EFA_EMULATED_WRITE,
+};
+
+mock_rdma_controls mock_rdma;
+
+static struct {
+    struct fi_ops_mr memory;
+    struct fi_ops registration;
+    struct fi_ops_rma rma;
+    struct fi_ops_ep options;
+} real, front;
+
+/* Registrations */
+
+static int deregister(struct fid *registration)
+{
+    mock_rdma.deregistrations++;
+    return real.registration.close(registration);
+}
+
+static int register_memory(struct fid *domain, const struct fi_mr_attr *attr, uint64_t flags,
+                           struct fid_mr **made)
+{
+    if (mock_rdma.lockable && attr->mr_iov->iov_len > mock_rdma.lockable)
+        return -FI_ENOMEM;
+    int error = real.memory.regattr(domain, attr, flags, made);
+    if (error)
+        return error;
+    mock_rdma.registrations++;
+    if (!front.registration.close) {
+        front.registration = real.registration = *(*made)->fid.ops;
+        front.registration.close = deregister;
+    }
+    (*made)->fid.ops = &front.registration;
+    return 0;
+}
+
+void mock_rdma_watch_domain(struct fid_domain *domain)
+{
+    if (!front.memory.regattr) {
+        front.memory = real.memory = *domain->mr;
+        front.memory.regattr = register_memory;
+    }
+    domain->mr = &front.memory;
+}
+
+/* Reads and writes */
+
+typedef struct {
+    struct fid_ep *endpoint;
+    struct fi_msg_rma message;
+    struct iovec here;
+    struct fi_rma_iov there;
+    void *descriptor;
+    uint64_t flags;
+    bool reads;
+} held_access;
+
+static held_access held[MOST_HELD];
+static unsigned held_count;
+static void *failed;
+
+static ssize_t pass_on(held_access *access)
+{
+    access->message.msg_iov = &access->here;
+    access->message.rma_iov = &access->there;
+    access->message.desc = &access->descriptor;
+    return (access->reads ? real.rma.readmsg : real.rma.writemsg)(access->endpoint,
+                                                                  &access->message, access->flags);
+}
+
+static ssize_t post(struct fid_ep *endpoint, const struct fi_msg_rma *message, uint64_t flags,
+                    bool reads)
+{
+    held_access access = {endpoint, *message, *message->msg_iov, *message->rma_iov, *message->desc,
+                          flags,    reads};
+    if (mock_rdma.reverses) {
+        check(held_count < MOST_HELD);
+        held[held_count++] = access;
+    } else {
+        ssize_t error = pass_on(&access);
+        if (error)
+            return error;
+    }
+    ++*(reads ? &mock_rdma.reads : &mock_rdma.writes);
+    if (++mock_rdma.in_flight > mock_rdma.most_in_flight)
+        mock_rdma.most_in_flight = mock_rdma.in_flight;
+    return 0;
+}
+
+static ssize_t post_read(struct fid_ep *endpoint, const struct fi_msg_rma *message, uint64_t flags)
+{
+    return post(endpoint, message, flags, true);
+}
+
+static ssize_t post_write(struct fid_ep *endpoint, const struct fi_msg_rma *message, uint64_t flags)
+{
+    return post(endpoint, message, flags, false);
+}
+
+bool mock_rdma_release(void)
+{
+    static uint64_t random = 1;
+    while (held_count && !failed) {
+        held_access *latest = &held[held_count - 1];
+        if (mock_rdma.fails_one_in && random_below(&random, mock_rdma.fails_one_in) == 0)
+            failed = latest->message.context;
+        else if (pass_on(latest) != 0)
+            break;
+        held_count--;
+    }
+    return failed;
+}
+
+void *mock_rdma_take_failure(void)
+{
+    void *context = failed;
+    failed = NULL;
+    mock_rdma.in_flight -= context != NULL;
+    return context;
+}
+
+static int get_option(struct fid *endpoint, int level, int option, void *value, size_t *length)
+{
+    if (option != EFA_EMULATED_READ && option != EFA_EMULATED_WRITE)
+        return real.options.getopt(endpoint, level, option, value, length);
+    check_equal(*length, sizeof(bool));
+    *(bool *)value = mock.asked_version < FI_VERSION(1, 18) ||
+                     (option == EFA_EMULATED_WRITE && mock_rdma.emulates_writes);
+    return 0;
+}
+
+void mock_rdma_watch_endpoint(struct fid_ep *endpoint)
+{
+    if (!front.rma.readmsg) {
+        front.rma = real.rma = *endpoint->rma;
+        front.rma.readmsg = post_read;
+        front.rma.writemsg = post_write;
+        front.options = real.options = *endpoint->ops;
+        front.options.getopt = get_option;
+    }
+    endpoint->rma = &front.rma;
+    endpoint->ops = &front.options;
+}
