@@ -1,8 +1,7 @@
-/* Thousands of puts or gets at once, with UCP_OP_ATTR_FLAG_MULTI_SEND or as a scatter-gather list.
- */
+/* Thousands of puts or gets at once, with UCP_OP_ATTR_FLAG_MULTI_SEND. */
+#include "blocks.h"
 #include "measure.h"
 #include "messages.h"
-#include "window.h"
 
 #include <errno.h>
 #include <string.h>
@@ -10,19 +9,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#define RMA .features = (UCP_FEATURE_TAG | REMOTE_MEMORY)
-#define APART RMA, .apart = true
-#define ON_ONE_HOST APART, .shared_memory = true
-
 /* The other end may report a lost connection, and do so a while after the test's body has ended. */
 #define CUT_SHORT .settings = {"UCX_LOG_LEVEL=fatal"}
-
-#define BLOCK (20 * KIB)
-#define SIZE (BLOCKS * BLOCK)
-
-enum {
-    BLOCKS = 1000
-};
 
 /* The library's system calls come through here, to be counted, delayed or refused. */
 static struct {
@@ -83,17 +71,6 @@ ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
-static void require_copies(role *me)
-{
-    if (!can_copy_from(me->peer))
-        skip_test("cross-process copies are not permitted here");
-}
-
-typedef enum {
-    PUT,
-    GET
-} direction;
-
 static ucs_status_ptr_t start_block(role *me, direction way, const window *shared, char *buffer,
                                     size_t offset, size_t size)
 {
@@ -109,22 +86,6 @@ static void start_batch(role *me, direction way, const window *shared, char *buf
     size_t count = shared->size / block;
     for (size_t i = 0; i < count; i++)
         abandon(start_block(me, way, shared, buffer, i * 7919 % count * block, block));
-}
-
-/* Gives the end that is the source a pattern, and returns the origin's buffer. */
-static char *prepare(role *me, direction way, const window *shared, uint64_t seed)
-{
-    char *buffer = way == PUT ? pattern(shared->size, seed) : blank(shared->size);
-    if (me->rank == TARGET && way == GET)
-        fill_pattern(shared->local, shared->size, seed);
-    barrier(me);
-    return buffer;
-}
-
-static void verify(role *me, direction way, const window *shared, char *buffer, uint64_t seed)
-{
-    if (me->rank == (way == PUT ? TARGET : ORIGIN))
-        check_pattern(way == PUT ? shared->local : buffer, shared->size, seed);
 }
 
 /* The target makes progress in fits, so that offers are taken, left, and taken back. */
@@ -686,110 +647,4 @@ TEST(callbacks_that_make_progress_do_not_nest_without_end, APART)
         verify(me, links.way, &links.shared, links.buffer, links.way);
     }
     close_window(me, &links.shared);
-}
-
-/* Scatter-gather lists */
-
-typedef struct {
-    void *buffers[BLOCKS];
-    size_t lengths[BLOCKS];
-    uint64_t addresses[BLOCKS];
-    ucp_rkey_h keys[BLOCKS];
-} list;
-
-static list *make_list(const window *shared, char *buffer)
-{
-    list *all = scratch(sizeof *all);
-    for (size_t i = 0; i < BLOCKS; i++) {
-        size_t offset = i * 7919 % BLOCKS * BLOCK;
-        all->buffers[i] = buffer + offset;
-        all->lengths[i] = BLOCK;
-        all->addresses[i] = shared->remote + offset;
-        all->keys[i] = shared->rkey;
-    }
-    return all;
-}
-
-/* The list itself need not outlast the call. */
-static ucs_status_ptr_t start_list(role *me, direction way, list *all, uint32_t attributes)
-{
-    ucp_dt_local_sgl_t local = {.field_mask =
-                                    UCP_DT_LOCAL_SGL_FIELD_BUFFERS | UCP_DT_LOCAL_SGL_FIELD_LENGTHS,
-                                .buffers = all->buffers,
-                                .lengths = all->lengths};
-    ucp_dt_remote_sgl_t remote = {.field_mask = UCP_DT_REMOTE_SGL_FIELD_REMOTE_ADDRS |
-                                                UCP_DT_REMOTE_SGL_FIELD_RKEYS,
-                                  .remote_addrs = all->addresses,
-                                  .rkeys = all->keys};
-    ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE |
-                                                 UCP_OP_ATTR_FIELD_REMOTE_DATATYPE |
-                                                 UCP_OP_ATTR_FIELD_REMOTE | attributes,
-                                 .datatype = ucp_dt_make_sgl(),
-                                 .remote_datatype = ucp_dt_make_sgl(),
-                                 .remote = &remote};
-    ucs_status_ptr_t operation =
-        way == GET
-            ? ucp_get_nbx(me->ep, &local, BLOCKS, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID, &param)
-            : ucp_put_nbx(me->ep, &local, BLOCKS, UCP_REMOTE_ADDR_INVALID, UCP_RKEY_INVALID,
-                          &param);
-    memset(all, 0, sizeof *all);
-    return operation;
-}
-
-TEST(lists_are_put_and_got, RMA)
-{
-    for (memory_kind kind = 0; kind < MEMORY_KINDS; kind++) {
-        window shared = open_window(me, kind, SIZE);
-        for (direction way = PUT; way <= GET; way++) {
-            char *buffer = prepare(me, way, &shared, way);
-            if (me->rank == ORIGIN) {
-                check_status(finish(me, start_list(me, way, make_list(&shared, buffer),
-                                                   UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL)),
-                             UCS_ERR_NO_RESOURCE);
-                await(me, start_list(me, way, make_list(&shared, buffer), 0));
-                verify(me, way, &shared, buffer, way);
-                flush_endpoint(me);
-            }
-            barrier(me);
-            verify(me, way, &shared, buffer, way);
-            barrier(me);
-        }
-        close_window(me, &shared);
-    }
-}
-
-TEST(a_flush_reports_a_refused_entry_of_an_abandoned_list, APART)
-{
-    window shared = open_window(me, USER_MEMORY, SIZE), gone = open_window(me, USER_MEMORY, BLOCK);
-    check_ok(ucp_mem_unmap(me->context, gone.handle));
-    for (direction way = PUT; way <= GET; way++) {
-        char *buffer = prepare(me, way, &shared, way);
-        if (me->rank == TARGET)
-            continue;
-        list *all = make_list(&shared, buffer);
-        all->keys[BLOCKS / 2] = gone.rkey;
-        all->addresses[BLOCKS / 2] = gone.remote;
-        abandon(start_list(me, way, all, 0));
-        check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_INVALID_ADDR);
-        take_line("refused access");
-    }
-    ucp_rkey_destroy(gone.rkey);
-    close_window(me, &shared);
-}
-
-TEST(a_list_with_a_bad_entry_needs_nothing_of_its_target, ON_ONE_HOST)
-{
-    require_copies(me);
-    window shared = open_window(me, USER_MEMORY, SIZE);
-    idle_barrier(me);
-    if (me->rank == ORIGIN) {
-        list *all = make_list(&shared, scratch(SIZE));
-        all->addresses[BLOCKS / 2] = shared.remote + SIZE;
-        check_status(finish(me, start_list(me, PUT, all, 0)), UCS_ERR_INVALID_ADDR);
-        take_line("outside the remote key's region");
-        check_status(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)), UCS_ERR_INVALID_ADDR);
-        flush_endpoint(me);
-    }
-    idle_barrier(me);
-    close_window(me, &shared);
 }
