@@ -17,9 +17,9 @@ typedef enum {
 /* The state of an access's request, which also holds its key. */
 typedef struct {
     uint64_t address;
+    uint64_t fenced_at; /* the accesses up to this number came before a fence */
     outcome outcome;
     bool is_get;
-    bool follows_fence;
 } access_state;
 
 static access_state *state_of(const fr_request *request)
@@ -64,12 +64,12 @@ static bool could_overtake(const fr_channel *channel, const fr_request *request)
     bool ordered = channel->link->caps.orders_accesses;
     if (ordered && (later->is_get || !accesses_of(channel)->gets))
         return false;
-    if (later->follows_fence)
-        return !fr_list_empty(&channel->accessing);
     fr_list_each (at, &channel->accessing) {
         const fr_request *earlier = fr_request_at(at);
-        bool matters = state_of(earlier)->is_get ? !later->is_get : !ordered;
-        if (matters && overlap(earlier, request))
+        if (ordered && !state_of(earlier)->is_get)
+            continue;
+        bool both_read = state_of(earlier)->is_get && later->is_get;
+        if (earlier->number <= later->fenced_at || (!both_read && overlap(earlier, request)))
             return true;
     }
     return false;
@@ -169,10 +169,9 @@ bool fr_rma_card_take(fr_channel *channel, fr_request *request, fr_rkey *key, ui
     /* The questions about a batch's keys all travel together. */
     if (!fr_rma_card_has_key(channel, key) && !fr_rma_card_ask_for_key(channel, key))
         return false;
-    bool follows_fence = flush->fenced && flush->fenced_at == flush->accesses_sent;
     flush->by_card++;
     describe(request, key, fr_flush_note_access(channel),
-             (access_state){address, UNFINISHED, is_get, follows_fence});
+             (access_state){address, flush->fenced_at, UNFINISHED, is_get});
     fr_barrier_submit(channel, request, step);
     return true;
 }

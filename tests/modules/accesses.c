@@ -6,6 +6,7 @@
 #include "mock_rdma.h"
 #include "surroundings.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -184,6 +185,30 @@ TEST(a_fence_or_a_message_waits_for_the_accesses_before_it, ON_MOCK)
         expect_message(me, SMALL, TAG);
         check_pattern(shared.local, 2 * MEDIUM, 1);
     }
+    finish_with(me, &shared);
+}
+
+/* Collective. Afterwards a put or a get through it can start at once. */
+static window open_warm_window(role *me, size_t size)
+{
+    window shared = open_window(me, USER_MEMORY, size);
+    await(me, start_get(me, &shared, 0, blank(SMALL), SMALL));
+    barrier(me);
+    return shared;
+}
+
+TEST(a_fence_holds_back_more_than_the_access_that_follows_it, ON_MOCK)
+{
+    mock.mask = CONNECTED;
+    connect_roles(me);
+    window shared = open_warm_window(me, 3 * SMALL);
+    abandon(start_get(me, &shared, 0, blank(SMALL), SMALL));
+    check_ok(ucp_worker_fence(me->worker));
+    abandon(start_get(me, &shared, SMALL, blank(SMALL), SMALL));
+    abandon(start_put(me, &shared, 2 * SMALL, pattern(SMALL, 1), SMALL));
+    check_equal(mock_rdma.writes, 0);
+    flush_endpoint(me);
+    check_equal(mock_rdma.writes, 1);
     finish_with(me, &shared);
 }
 
