@@ -204,8 +204,7 @@ typedef enum {
     FR_SEND_NOW,
     FR_SEND_SOON,    /* as part of a burst, perhaps: see `in_burst` in link.h */
     FR_SEND_IN_TURN, /* from progress, so that `next` is never called before this returns */
-    FR_SEND_FIRST, /* the same, ahead of the queue: only for a request that has just left its front
-                    */
+    FR_SEND_FIRST,   /* the same, and back at the queue's front unless the link has gone past it */
 } fr_urgency;
 
 /* Writes the request's frame or marker, and then calls `next`. */

@@ -359,6 +359,7 @@ static void ask_peer(fr_request *request, uint64_t confirms, fr_urgency urgency)
 /* An access that was to be a transfer may have had to go as a frame after all. */
 static void marker_passed(fr_request *request)
 {
+    request->flags |= FR_REQUEST_PASSES_BARRIER; /* which only later accesses can have raised */
     if (fr_unlikely(request->channel->flush.accesses_done < marks_of(request)->covers))
         ask_peer(request, marks_of(request)->covers, FR_SEND_FIRST);
     else
@@ -376,6 +377,7 @@ static void start_flush(fr_request *request)
     if (fr_flush_awaits_peer(&channel->flush)) {
         ask_peer(request, channel->flush.accesses_sent, FR_SEND_NOW);
     } else {
+        request->flags |= channel->flush.by_card ? FR_REQUEST_FLUSH : 0;
         fr_request_set_marker(request);
         fr_channel_submit(channel, request, marker_passed, FR_SEND_NOW);
     }

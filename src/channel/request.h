@@ -50,9 +50,9 @@ enum {
     FR_REQUEST_INTERNAL = 1 << 8, /* the engine's own */
 
     /* How its channel treats it. */
-    FR_REQUEST_DECIDED = 1 << 9, /* `result` is final, even if the channel now fails */
-    FR_REQUEST_SHARED = 1 << 10, /* the peer has been invited to copy to or from its buffer */
-    FR_REQUEST_FLUSH = 1 << 11,
+    FR_REQUEST_DECIDED = 1 << 9,  /* `result` is final, even if the channel now fails */
+    FR_REQUEST_SHARED = 1 << 10,  /* the peer has been invited to copy to or from its buffer */
+    FR_REQUEST_FLUSH = 1 << 11,   /* one that has a question for the peer, or may come to have */
     FR_REQUEST_CLOSING = 1 << 12, /* a flush that need not wait for the link to connect */
     FR_REQUEST_BARRIER = 1 << 13, /* see barrier.h */
     FR_REQUEST_PASSES_BARRIER = 1 << 14,

@@ -52,10 +52,11 @@ bool fr_channel_write_now(fr_channel *channel, fr_request *request, bool in_burs
                               : link->ops->write(link, &request->frame, 1, in_burst);
 }
 
-/* A run of pieces may begin as a marker. */
+/* A run of pieces may begin as a marker, and so may a flush that will have a question to ask. */
 static void count_in_queue(fr_channel *channel, fr_request *request)
 {
-    request->has_frames = !is_marker(request) || request->continues;
+    request->has_frames =
+        !is_marker(request) || request->continues || (request->flags & FR_REQUEST_FLUSH);
     channel->queued += request->has_frames;
 }
 
@@ -87,8 +88,8 @@ void fr_channel_submit(fr_channel *channel, fr_request *request, void (*next)(fr
     }
     if (urgency < FR_SEND_IN_TURN && has_taken_all(channel) && !is_marker(request))
         channel->link->ops->write_ahead(channel->link, &request->frame);
-    fr_list_insert_after(urgency == FR_SEND_FIRST ? &channel->queue : channel->queue.prev,
-                         &request->node);
+    bool first = urgency == FR_SEND_FIRST && !channel->link->taken && !channel->link->written;
+    fr_list_insert_after(first ? &channel->queue : channel->queue.prev, &request->node);
     count_in_queue(channel, request);
     fr_channel_mark_busy(channel);
 }

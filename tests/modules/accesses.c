@@ -212,6 +212,63 @@ TEST(a_fence_holds_back_more_than_the_access_that_follows_it, ON_MOCK)
     finish_with(me, &shared);
 }
 
+/* The provider is left holding the put's packets, and the flush is queued behind them. */
+static ucs_status_ptr_t flush_a_failing_put(role *me, const window *shared)
+{
+    mock_rdma.reverses = true;
+    mock_rdma.fails_one_in = 1;
+    mock.hold_sends_until = seconds_now() + 1000;
+    abandon(start_put(me, shared, 0, pattern(MEDIUM, 1), MEDIUM));
+    ucs_status_ptr_t flush = ucp_ep_flush_nbx(me->ep, &no_options);
+    progress_until(me, mock.held_sends);
+    mock_rdma.fails_one_in = 0;
+    return flush;
+}
+
+TEST(a_message_may_follow_the_flush_of_a_put_that_has_failed, ON_MOCK)
+{
+    connect_roles(me);
+    window shared = open_warm_window(me, MEDIUM);
+    if (me->rank == ORIGIN) {
+        ucs_status_ptr_t flush = flush_a_failing_put(me, &shared);
+        transfer sending = start_send(me->ep, SMALL, TAG);
+        mock.hold_sends_until = 0;
+        finish_send(me, sending);
+        send_message(me, SMALL, TAG + 1);
+        await(me, flush);
+    } else {
+        expect_message(me, SMALL, TAG);
+        expect_message(me, SMALL, TAG + 1);
+        check(!ucp_tag_probe_nb(me->worker, 0, ANY, 0, &(ucp_tag_recv_info_t){0}));
+        check_pattern(shared.local, MEDIUM, 1);
+    }
+    finish_with(me, &shared);
+}
+
+TEST(so_may_another_put_and_a_close, ON_MOCK)
+{
+    connect_roles(me);
+    window shared = open_warm_window(me, 2 * LARGE);
+    if (me->rank == TARGET)
+        close_endpoint(me, me->ep, 0);
+    barrier(me);
+    if (me->rank == ORIGIN) {
+        ucs_status_ptr_t flush = flush_a_failing_put(me, &shared);
+        abandon(start_put(me, &shared, LARGE, pattern(LARGE, 2), LARGE));
+        ucs_status_ptr_t closing = ucp_ep_close_nbx(me->ep, &no_options);
+        me->ep = NULL;
+        mock.hold_sends_until = 0;
+        await(me, flush);
+        await(me, closing);
+    }
+    barrier(me);
+    if (me->rank == TARGET) {
+        check_pattern(shared.local, MEDIUM, 1);
+        check_pattern((char *)shared.local + LARGE, LARGE, 2);
+    }
+    close_window(me, &shared);
+}
+
 /* Slow paths, which work and say why once */
 
 static void put_and_get_twice(role *me)
