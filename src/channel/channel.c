@@ -72,6 +72,7 @@ void fr_channel_link_connected(void *owner, fr_link *link)
         fr_link_close(channel->link, 0);
     channel->link = link;
     link->owner = channel;
+    link->barrier |= !fr_list_empty(&channel->behind_barrier);
     fr_barrier_review(channel);
     fr_channel_update_limits(channel);
     channel->set->events->connected(channel);

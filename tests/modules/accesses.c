@@ -269,6 +269,53 @@ TEST(so_may_another_put_and_a_close, ON_MOCK)
     close_window(me, &shared);
 }
 
+#define JUST_LONG (33 * KIB)
+
+typedef struct {
+    role *me;
+    const window *shared;
+    bool done;
+} rewriter;
+
+static void rewrite_second_block(void *request, ucs_status_t status, void *arg)
+{
+    rewriter *self = arg;
+    check_ok(status);
+    abandon(start_put(self->me, self->shared, JUST_LONG, pattern(SMALL, 2), SMALL));
+    self->done = true;
+    ucp_request_free(request);
+}
+
+TEST(puts_that_wait_for_a_link_keep_their_order_if_it_turns_to_tcp, BY_HAND,
+     .features = UCP_FEATURE_TAG | REMOTE_MEMORY, .settings = {"UCX_TLS=ofi,tcp"})
+{
+    mock.mask = NULL;
+    setenv("FI_PROVIDER", me->rank == TARGET ? "tcp" : "udp", 1);
+    connect_roles(me);
+    exchange_typical_messages(me); /* which opens the fabric, so that a packed key is complete */
+    ucp_ep_h first = me->ep;
+    me->ep = connect_to(me, me->peer);
+    window shared = open_window(me, USER_MEMORY, 2 * JUST_LONG);
+    if (me->rank == ORIGIN) {
+        char *data = pattern(JUST_LONG, 1);
+        rewriter later = {me, &shared, false};
+        ucp_request_param_t param = {.op_attr_mask =
+                                         UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                     .cb.send = rewrite_second_block,
+                                     .user_data = &later};
+        check(is_pending(ucp_put_nbx(me->ep, data, JUST_LONG, shared.remote, shared.rkey, &param)));
+        abandon(start_put(me, &shared, JUST_LONG, data, JUST_LONG));
+        progress_until(me, later.done);
+        flush_endpoint(me);
+        check_transport(me->ep, "tcp");
+    }
+    barrier(me);
+    if (me->rank == TARGET)
+        check_pattern((char *)shared.local + JUST_LONG, SMALL, 2);
+    finish_with(me, &shared);
+    close_endpoint(me, first, 0);
+}
+
 /* Slow paths, which work and say why once */
 
 static void put_and_get_twice(role *me)
