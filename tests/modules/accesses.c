@@ -316,6 +316,99 @@ TEST(puts_that_wait_for_a_link_keep_their_order_if_it_turns_to_tcp, BY_HAND,
     close_endpoint(me, first, 0);
 }
 
+/* Idle peers */
+
+enum {
+    BYSTANDER = 2
+};
+
+/* Collective. The origin reaches the bystander's window through `*ep` and the result. */
+static window reach_bystander(role *me, const window *own, ucp_ep_h *ep)
+{
+    window third = {0};
+    size_t length;
+    if (me->rank == BYSTANDER) {
+        void *packed;
+        check_ok(ucp_rkey_pack(me->context, own->handle, &packed, &length));
+        tell_value(me, ORIGIN, (uintptr_t)own->local);
+        tell(me, ORIGIN, packed, length);
+        ucp_rkey_buffer_release(packed);
+    } else if (me->rank == ORIGIN) {
+        *ep = connect_to(me, BYSTANDER);
+        third.remote = hear_value(me, BYSTANDER);
+        check_ok(ucp_ep_rkey_unpack(*ep, hear(me, BYSTANDER, &length), &third.rkey));
+        await(me, ucp_get_nbx(*ep, blank(SMALL), SMALL, third.remote, third.rkey, &no_options));
+    }
+    barrier(me);
+    return third;
+}
+
+/* The target makes no progress while the origin runs `meanwhile`, or until that lets it go on. */
+static void leave_target_idle(role *me, void (*meanwhile)(role *, const window *to_target, ucp_ep_h,
+                                                          const window *to_bystander))
+{
+    connect_roles(me);
+    window shared = open_warm_window(me, SMALL);
+    ucp_ep_h ep = NULL;
+    window third = reach_bystander(me, &shared, &ep);
+    if (me->rank == TARGET) {
+        tell_value(me, ORIGIN, 0);
+        repeat_until(has_news(me, ORIGIN), rest(false));
+        hear_value(me, ORIGIN);
+    } else if (me->rank == ORIGIN) {
+        hear_value(me, TARGET);
+        meanwhile(me, &shared, ep, &third);
+        flush_endpoint(me);
+        ucp_rkey_destroy(third.rkey);
+        close_endpoint(me, ep, 0);
+    }
+    finish_with(me, &shared);
+}
+
+static ucs_status_ptr_t get_through(ucp_ep_h ep, const window *from)
+{
+    return ucp_get_nbx(ep, blank(SMALL), SMALL, from->remote, from->rkey, &no_options);
+}
+
+static void flood_one_and_read_other(role *me, const window *idle, ucp_ep_h ep, const window *other)
+{
+    for (int i = 0; i < BATCH; i++)
+        abandon(get_through(me->ep, idle));
+    await(me, get_through(ep, other));
+    tell_value(me, TARGET, 0);
+}
+
+TEST(accesses_that_wait_for_an_idle_peer_hold_up_no_other, ON_MOCK, .ranks = 3)
+{
+    mock.mask = CONNECTED;
+    setenv("FI_OFI_RXM_TX_SIZE", "128", 1);
+    leave_target_idle(me, flood_one_and_read_other);
+}
+
+static void fail_during_slow_get(role *me, const window *slow, ucp_ep_h ep, const window *other)
+{
+    abandon(get_through(me->ep, slow));
+    mock_rdma.reverses = true;
+    mock_rdma.fails_one_in = 1;
+    await(me, get_through(ep, other));
+    mock_rdma.fails_one_in = 0;
+    unsigned reads = mock_rdma.reads;
+    ucs_status_ptr_t get = get_through(ep, other);
+    for (double start = seconds_now(); seconds_now() - start < 1.5;)
+        progress(me);
+    tell_value(me, TARGET, 0);
+    await(me, get);
+    check_equal(mock_rdma.reads, reads + 1);
+}
+
+/* An old verbs provider needs a new outlet after a failure, which has to wait for other peers. */
+TEST(a_peer_is_not_given_up_while_a_new_connection_waits_for_another, ON_MOCK, .ranks = 3)
+{
+    mock.mask = "verbs;";
+    mock.library_version = FI_VERSION(1, 18);
+    leave_target_idle(me, fail_during_slow_get);
+}
+
 /* Slow paths, which work and say why once */
 
 static void put_and_get_twice(role *me)
@@ -341,6 +434,21 @@ TEST(a_limit_on_locked_memory_is_named, ON_MOCK)
     put_and_get_twice(me);
     take_line("`ulimit -l unlimited`");
     check_equal(mock_rdma.reads + mock_rdma.writes, 0);
+}
+
+TEST(gets_that_have_to_go_as_messages_do_not_wait_for_each_other, ON_MOCK)
+{
+    mock.mask = CONNECTED;
+    mock.most_endpoints = 1;
+    connect_roles(me);
+    window shared = open_warm_window(me, SMALL);
+    take_line("it cannot open an endpoint for them");
+    unsigned sends = mock_rdma.sends;
+    for (int i = 0; i < 10; i++)
+        abandon(get_through(me->ep, &shared));
+    check_equal(mock_rdma.sends - sends, 10);
+    flush_endpoint(me);
+    finish_with(me, &shared);
 }
 
 TEST(emulated_writes_are_not_used, ON_MOCK)

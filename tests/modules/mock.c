@@ -245,6 +245,9 @@ static struct fi_info *unmask(const struct fi_info *info, unmasked *copy)
 static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct fid_ep **endpoint,
                          void *context)
 {
+    static unsigned opened;
+    if (mock.most_endpoints && opened++ >= mock.most_endpoints)
+        return -FI_EMFILE;
     mock.endpoint_capabilities = info->caps;
     int error = real.domain.endpoint(domain, unmask(info, &(unmasked){0}), endpoint, context);
     if (error)

@@ -17,6 +17,7 @@ typedef struct {
     uint32_t library_version;
     bool has_device_memory;
     const char *down_card, *broken_card;
+    unsigned most_endpoints; /* if not zero, no more than these ever open */
 
     /* For a test to set at any time. */
     double hold_sends_until; /* on the clock of seconds_now(); they then leave at the next poll */

@@ -70,13 +70,16 @@ static bool provider_makes(const fr_ofi *ofi, bool gets)
  */
 bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get)
 {
-    const fr_ofi *ofi = ((const fr_ofi_link *)base)->ofi;
+    const fr_ofi_link *link = (const fr_ofi_link *)base;
+    const fr_ofi *ofi = link->ofi;
     const fr_location *device = fr_cursor_device(data);
     if (!device && data->layout != FR_CONTIGUOUS)
         return false;
     bool is_short_put = !is_get && data->length <= FR_OFI_SURELY_BUFFERED;
     if (base->connecting)
         return !is_short_put;
+    if (link->peer->inlet.hopeless || !fr_link_can_register(base, data))
+        return false;
     return provider_makes(ofi, is_get) && (!is_short_put || !ofi->access_traits.in_software ||
                                            ofi->transport.transports->settings->ofi_strict);
 }
@@ -165,7 +168,7 @@ void fr_ofi_prepare_access(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     if (!base->connecting && !fr_ofi_is_ending(link) && link->ofi->access_traits.connects &&
-        !link->peer->inlet.entered && !link->peer->inlet.hopeless)
+        !link->ofi->outlet_draining && !link->peer->inlet.entered && !link->peer->inlet.hopeless)
         ask_for_inlet(link);
 }
 
@@ -294,6 +297,12 @@ static void count_as_posted(fabric_access *access, fr_ofi_link *link)
     peer->inlet.draining = access->piece.length < access->left; /* nothing may overtake the rest */
 }
 
+/* Each peer may have one whatever the others have, since those may be idle. */
+static bool is_over_share(const fr_ofi_link *link)
+{
+    return link->peer->inlet.posted && link->ofi->accesses_posted >= link->ofi->access_traits.depth;
+}
+
 fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
@@ -304,7 +313,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
         return FR_TRANSFER_REFUSED;
     fr_ofi_prepare_access(base);
     if ((traits->connects && !link->peer->inlet.entered) || link->peer->inlet.draining ||
-        ofi->outlet_draining || ofi->accesses_posted >= traits->depth)
+        ofi->outlet_draining || is_over_share(link))
         return wait_for_service(link);
 
     fabric_access *access = create_access(link, transfer, is_get);
