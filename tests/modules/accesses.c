@@ -409,6 +409,39 @@ TEST(a_peer_is_not_given_up_while_a_new_connection_waits_for_another, ON_MOCK, .
     leave_target_idle(me, fail_during_slow_get);
 }
 
+TEST(a_target_that_closes_by_force_need_make_no_more_progress, BY_HAND,
+     .features = UCP_FEATURE_TAG | REMOTE_MEMORY, .settings = {"UCX_TLS=ofi"})
+{
+    mock.mask = NULL;
+    connect_roles(me);
+    window shared = open_warm_window(me, SMALL);
+    close_window(me, &shared);
+    transfer message;
+    if (me->rank == TARGET) {
+        message = start_send(me->ep, LARGE, TAG);
+        hear_value(me, ORIGIN);
+    } else {
+        await_arrival(me, TAG);
+        tell_value(me, TARGET, 0);
+    }
+    idle_barrier(me);
+    if (me->rank == ORIGIN)
+        message = post_receive(me->worker, LARGE, TAG, EXACT);
+    idle_barrier(me);
+    if (me->rank == TARGET) {
+        ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_EP_CLOSE_FLAG_FORCE};
+        check(ucp_ep_close_nbx(me->ep, &param) == NULL);
+        me->ep = NULL;
+    }
+    repeat_until(!is_pending(message.request), progress(me));
+    idle_barrier(me);
+    check(finish(me, message.request) != UCS_OK);
+    free(message.buffer);
+    shut_down(me);
+    take_output();
+}
+
 /* Slow paths, which work and say why once */
 
 static void put_and_get_twice(role *me)

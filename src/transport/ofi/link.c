@@ -184,6 +184,18 @@ void fr_ofi_link_free(fr_ofi_link *link)
 }
 
 /* The control connection stays while either end may be copying, so its loss then means a death. */
+static void finish_with_control(fr_ofi_link *link)
+{
+    if (has_copies(link) || !link->control)
+        return;
+    if (link->control_lost || !must_keep_control(link)) {
+        close_control(link);
+    } else if (!link->sent_quiesced) {
+        link->sent_quiesced = true;
+        fr_ofi_send_control(link, FR_OFI_QUIESCED);
+    }
+}
+
 static void service_withdrawn(fr_ofi_link *link)
 {
     bool provider_is_busy = link->packets_in_flight || has_copies(link);
@@ -192,14 +204,7 @@ static void service_withdrawn(fr_ofi_link *link)
         link->lent = 0;
         provider_is_busy = false;
     }
-    if (!has_copies(link) && link->control) {
-        if (link->control_lost || !must_keep_control(link)) {
-            close_control(link);
-        } else if (!link->sent_quiesced) {
-            link->sent_quiesced = true;
-            fr_ofi_send_control(link, FR_OFI_QUIESCED);
-        }
-    }
+    finish_with_control(link);
     if (!link->owned && !link->control && !provider_is_busy)
         fr_ofi_link_free(link);
     else if (link->control_lost || (link->got_quiesced && link->grants))
@@ -231,14 +236,13 @@ unsigned fr_ofi_service(fr_ofi_link *link)
 
 /* Life cycle */
 
-/* The goodbye leaves at once, since this worker may make no more progress. */
+/* The last words leave at once, since this worker may make no more progress. */
 static void ofi_close(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->owned = false;
     fr_ofi_withdraw(&link->link);
-    if (!must_keep_control(link))
-        close_control(link);
+    finish_with_control(link);
 }
 
 static bool peer_has_gone(fr_link *base)
