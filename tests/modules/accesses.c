@@ -469,6 +469,43 @@ TEST(a_limit_on_locked_memory_is_named, ON_MOCK)
     check_equal(mock_rdma.reads + mock_rdma.writes, 0);
 }
 
+#define NOTHING_MORE 1 /* for `lockable` */
+
+TEST(a_target_whose_region_takes_the_last_lockable_memory_can_still_answer, ON_MOCK)
+{
+    open_worker(me);
+    exchange_addresses(me);
+    if (me->rank == ORIGIN) {
+        me->ep = connect_to(me, me->peer);
+        send_message(me, SMALL, TAG);
+        expect_message(me, SMALL, TAG);
+    } else {
+        expect_message(me, SMALL, TAG);
+        mock_rdma.lockable = NOTHING_MORE;
+        me->ep = connect_to(me, me->peer);
+        send_message(me, SMALL, TAG);
+    }
+    barrier(me);
+    close_endpoint(me, me->ep, 0);
+}
+
+TEST(copied_puts_leave_a_packet_in_which_to_repeat_them, ON_MOCK)
+{
+    connect_roles(me);
+    window shared = open_warm_window(me, BATCH * SMALL);
+    if (me->rank == ORIGIN) {
+        mock_rdma.lockable = NOTHING_MORE;
+        mock_rdma.reverses = true;
+        mock_rdma.fails_one_in = 1;
+        fill_pattern(shared.local, shared.size, 1);
+        start_batch(me, &shared, SMALL, false);
+        flush_endpoint(me);
+    }
+    barrier(me);
+    check_pattern(shared.local, shared.size, 1);
+    finish_with(me, &shared);
+}
+
 TEST(gets_that_have_to_go_as_messages_do_not_wait_for_each_other, ON_MOCK)
 {
     mock.mask = CONNECTED;

@@ -3,11 +3,13 @@
 #include "harness.h"
 #include "mock.h"
 
+#include <pthread.h>
 #include <rdma/fi_errno.h>
 #include <rdma/fi_rma.h>
 
 enum {
     MOST_HELD = 1024,
+    MOST_REGISTERED = 1024,
     EFA_EMULATED_READ = -(0xefa << 16) + 1,
     EFA_EMULATED_WRITE,
 };
@@ -23,8 +25,38 @@ static struct {
 
 /* Registrations */
 
+typedef struct {
+    struct fid *handle; /* null if the entry is free */
+    void *descriptor;
+    uint64_t access;
+} registered;
+
+static registered registry[MOST_REGISTERED];
+static pthread_mutex_t registry_lock = PTHREAD_MUTEX_INITIALIZER;
+
+static void replace_entry(const struct fid *handle, registered by)
+{
+    pthread_mutex_lock(&registry_lock);
+    size_t i = 0;
+    while (i < MOST_REGISTERED && registry[i].handle != handle)
+        i++;
+    check(i < MOST_REGISTERED);
+    registry[i] = by;
+    pthread_mutex_unlock(&registry_lock);
+}
+
+/* fi_mr(3): a buffer must be registered for each way in which it is used. */
+static void check_access(const void *descriptor, uint64_t needed)
+{
+    pthread_mutex_lock(&registry_lock);
+    for (size_t i = 0; descriptor && i < MOST_REGISTERED; i++)
+        check(registry[i].descriptor != descriptor || (registry[i].access & needed));
+    pthread_mutex_unlock(&registry_lock);
+}
+
 static int deregister(struct fid *registration)
 {
+    replace_entry(registration, (registered){0});
     mock_rdma.deregistrations++;
     return real.registration.close(registration);
 }
@@ -38,6 +70,7 @@ static int register_memory(struct fid *domain, const struct fi_mr_attr *attr, ui
     if (error)
         return error;
     mock_rdma.registrations++;
+    replace_entry(NULL, (registered){&(*made)->fid, fi_mr_desc(*made), attr->access});
     if (!front.registration.close) {
         front.registration = real.registration = *(*made)->fid.ops;
         front.registration.close = deregister;
@@ -85,6 +118,7 @@ static ssize_t post(struct fid_ep *endpoint, const struct fi_msg_rma *message, u
 {
     held_access access = {endpoint, *message, *message->msg_iov, *message->rma_iov, *message->desc,
                           flags,    reads};
+    check_access(access.descriptor, reads ? FI_READ : FI_WRITE);
     if (mock_rdma.reverses) {
         check(held_count < MOST_HELD);
         held[held_count++] = access;

@@ -232,7 +232,7 @@ static bool find_memory(fabric_access *access, const fr_transfer *transfer)
     fr_ofi *ofi = access->ofi;
     const fr_location *device = transfer->device ? fr_cursor_device(transfer->device) : NULL;
     if (!device && is_copied(ofi, transfer->length)) {
-        if (!(access->packet = fr_ofi_take_packet(ofi)))
+        if (!(access->packet = fr_ofi_borrow_packet(ofi)))
             return false;
         access->piece.data = access->packet->bytes;
         access->piece.mr = access->packet->mr;

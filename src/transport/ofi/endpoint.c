@@ -27,8 +27,9 @@ static int add_slab(fr_ofi *ofi)
     size_t count = fr_max(1, SLAB_SIZE / stride), size = fr_align_up(count * stride, page);
     slab *added = calloc(1, sizeof *added + count * sizeof(fr_ofi_packet));
     char *memory = added ? aligned_alloc(page, size) : NULL;
-    int error = memory ? ofi->ops->register_mr(ofi->fabric, memory, size, FR_HOST_MEMORY,
-                                               FR_MR_MESSAGES, &added->mr)
+    unsigned purposes = FR_MR_MESSAGES | FR_MR_COPY_SOURCE | FR_MR_COPY_TARGET;
+    int error = memory ? ofi->ops->register_mr(ofi->fabric, memory, size, FR_HOST_MEMORY, purposes,
+                                               &added->mr)
                        : -ENOMEM;
     if (error) {
         free(memory);
@@ -50,6 +51,12 @@ fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi)
     if (fr_list_empty(&ofi->spare_packets) && add_slab(ofi) != 0)
         return NULL;
     return fr_list_pop(&ofi->spare_packets, fr_ofi_packet, work.node);
+}
+
+fr_ofi_packet *fr_ofi_borrow_packet(fr_ofi *ofi)
+{
+    bool is_last = ofi->spare_packets.next == ofi->spare_packets.prev;
+    return is_last && add_slab(ofi) != 0 ? NULL : fr_ofi_take_packet(ofi);
 }
 
 /* Last in, first out, so that a packet is used again while it is in the cache. */
@@ -122,6 +129,7 @@ static void close_endpoint(fr_ofi *ofi)
     FR_LISTS_INIT(&ofi->spare_packets, &ofi->idle_receives);
 }
 
+/* Some packets are left for sending, since regions may take all the memory that may be locked. */
 static int post_receives(fr_ofi *ofi)
 {
     for (unsigned i = 0; i < ofi->traits->receive_depth; i++) {
@@ -132,7 +140,7 @@ static int post_receives(fr_ofi *ofi)
         packet->work.kind = FR_OFI_RECEIVE;
         fr_ofi_post_receive(ofi, packet);
     }
-    return 0;
+    return fr_list_empty(&ofi->spare_packets) ? add_slab(ofi) : 0;
 }
 
 static int open_endpoint(fr_ofi *ofi)

@@ -29,7 +29,7 @@ typedef struct {
     int error;
 } fr_fabric_completion;
 
-/* What registered memory is for: FR_MR_MESSAGES, or some of the others. */
+/* What registered memory is for. */
 enum {
     FR_MR_MESSAGES = 1 << 0,
     FR_MR_COPY_SOURCE = 1 << 1, /* of a write from here */

@@ -205,6 +205,8 @@ void fr_ofi_warn_of_tcp(const fr_link *link, const char *why);
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);
 fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi);
+/* Never the last one: this is for an access, which keeps it if it has to go again as a frame. */
+fr_ofi_packet *fr_ofi_borrow_packet(fr_ofi *ofi);
 void fr_ofi_return_packet(fr_ofi *ofi, fr_ofi_packet *packet);
 void fr_ofi_post_receive(fr_ofi *ofi, fr_ofi_packet *packet);
 fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZE]);
