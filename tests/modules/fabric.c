@@ -5,6 +5,8 @@
 #include "server.h"
 #include "sleep.h"
 #include "surroundings.h"
+#include "transport/greeting.h"
+#include "transport/ofi/wire.h"
 #include "window.h"
 
 #include <errno.h>
@@ -69,6 +71,38 @@ TEST(the_provider_sees_a_hang_up_whatever_errno_holds, BY_HAND, .settings = {"UC
     repeat_until(is_readable(caller, 0), (errno = EAGAIN, progress(me)));
     check(recv(caller, &(char){0}, 1, 0) <= 0);
     close(caller);
+}
+
+TEST(a_question_about_packets_before_the_fabric_is_open_is_malformed, BY_HAND,
+     .settings = {"UCX_TLS=ofi,tcp"})
+{
+    if (me->rank != 0)
+        return;
+    struct sockaddr_storage address = {0};
+    ucs_sock_addr_t any = loopback_address(me, 0);
+    int door = socket(any.addr->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    check(bind(door, any.addr, any.addrlen) == 0 && listen(door, 1) == 0);
+    check(getsockname(door, (void *)&address, &(socklen_t){sizeof address}) == 0);
+    open_worker(me);
+    me->ep = dial(me, port_of(&address), &me->failure);
+    progress_until(me, is_readable(door, 0));
+    int caller = accept(door, NULL, NULL);
+    progress_until(me, is_readable(caller, 0));
+
+    struct {
+        fr_greeting welcome;
+        uint64_t length;
+        fr_ofi_message question;
+    } answer = {fr_greeting_make(FR_GREET_WELCOME, &(fr_identity){1, MIB, FR_WORKER_OFI, 1, -1, 0}),
+                sizeof answer.question,
+                {.kind = FR_OFI_ASK_COUNT}};
+    check(send(caller, &answer, sizeof answer, 0) == sizeof answer);
+    progress_until(me, me->failure.calls);
+    check_status(me->failure.status, UCS_ERR_IO_ERROR);
+    check_contains(take_output(), "malformed");
+    close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+    close(caller);
+    close(door);
 }
 
 /* Falling back */

@@ -179,21 +179,21 @@ static void on_goodbye(fr_ofi_link *link, const fr_ofi_message *message)
 
 static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
 {
+    bool is_open = link->decision == FR_OFI_USE_FABRIC && !link->withdrawn;
     fr_ofi_schedule(link);
     if (message->kind == FR_OFI_GOODBYE || message->kind == FR_OFI_FAILURE) {
         on_goodbye(link, message);
     } else if (message->kind == FR_OFI_QUIESCED && link->got_goodbye) {
         link->got_quiesced = true;
         link->quiet_since = 0;
-    } else if (message->kind == FR_OFI_ASK_COUNT && !link->withdrawn) {
+    } else if (message->kind == FR_OFI_ASK_COUNT && is_open) {
         fr_ofi_collect_sent(link->ofi); /* the lost packet's completion may be waiting there */
         fr_ofi_send_control(link, FR_OFI_COUNT);
     } else if (message->kind == FR_OFI_COUNT && !link->got_goodbye) {
         link->checking_count = true;
         link->packets_due = message->packets;
         link->quiet_since = 0;
-    } else if (message->kind == FR_OFI_ASK_INLET && link->decision == FR_OFI_USE_FABRIC &&
-               !link->withdrawn) {
+    } else if (message->kind == FR_OFI_ASK_INLET && is_open) {
         link->ofi->named_inlet = true;
         fr_ofi_send_control(link, FR_OFI_INLET);
     } else if (message->kind == FR_OFI_INLET && link->asked_for_inlet) {
