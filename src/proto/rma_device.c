@@ -160,6 +160,26 @@ static fr_ipc_obstacle foresee(const fr_link *link, const fr_cursor *data, const
     return because(key->guard.gate ? FR_IPC_POSSIBLE : FR_IPC_NO_GATE);
 }
 
+static void link_connected(void *request, ucs_status_t status, void *channel)
+{
+    (void)request;
+    if (status == UCS_OK)
+        fr_rma_device_review(channel);
+}
+
+/* Most links do not announce that they have connected, but a marker leaves the queue then. */
+static fr_ipc_obstacle await_link(fr_channel *channel)
+{
+    fr_request *marker = fr_request_internal(&channel->set->requests);
+    if (!marker)
+        return because(FR_IPC_NOT_WANTED);
+    marker->flags |= FR_REQUEST_PASSES_BARRIER;
+    fr_request_on_completion(marker, link_connected, channel);
+    fr_request_set_marker(marker);
+    fr_channel_submit(channel, marker, fr_request_finish, FR_SEND_IN_TURN);
+    return because(FR_IPC_PENDING);
+}
+
 /* Every earlier access must be over, or in the queue. */
 static fr_ipc_obstacle await_frames(fr_channel *channel, const fr_request *request)
 {
@@ -254,6 +274,8 @@ static fr_ipc_obstacle start(fr_channel *channel, fr_request *request)
     const fr_rkey *key = request->key;
     const fr_location *location = fr_cursor_device(&request->data);
     fr_ipc_obstacle obstacle = foresee(channel->link, &request->data, key);
+    if (obstacle.cause == FR_IPC_PENDING)
+        return await_link(channel);
     if (!obstacle.cause)
         obstacle = await_frames(channel, request);
     if (obstacle.cause)
