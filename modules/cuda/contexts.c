@@ -128,9 +128,18 @@ static void destroy_idle_buffers(context_state *owner)
         destroy_buffer(fr_list_pop(&owner->idle, staging_buffer, node));
 }
 
-/* Needs no current context. */
+static void report_halt(staging_buffer *busy)
+{
+    fr_signal *signal = busy->signal;
+    if (signal)
+        signal->halted = true;
+}
+
+/* Needs no current context. A fault, too, can make the driver forget the canary. */
 static void mark_lost(context_state *which)
 {
+    fr_list_each (at, &which->busy)
+        report_halt(fr_container_of(at, staging_buffer, node));
     which->lost = which->imports.context_lost = true;
     fr_list_remove(&which->node);
     destroy_idle_buffers(which);
@@ -210,6 +219,7 @@ void staging_give(staging_buffer *given)
 {
     fr_assert(!given->copying);
     context_state *owner = given->owner;
+    given->signal = NULL;
     fr_list_remove(&given->node);
     if (given->pooled && !owner->lost) {
         fr_list_insert_after(&owner->idle, &given->node); /* to be reused while it is cached */
@@ -237,8 +247,11 @@ void contexts_each(void (*visit)(context_state *each, void *arg), void *arg)
 static void synchronize(context_state *each, void *unused)
 {
     (void)unused;
-    fr_list_each (at, &each->busy)
-        driver.cuStreamSynchronize(fr_container_of(at, staging_buffer, node)->stream);
+    fr_list_each (at, &each->busy) {
+        staging_buffer *busy = fr_container_of(at, staging_buffer, node);
+        if (driver.cuStreamSynchronize(busy->stream) != CUDA_OK)
+            report_halt(busy);
+    }
 }
 
 void contexts_synchronize(void)
@@ -316,27 +329,28 @@ static cuda_result find_on_device(void *word, cuda_pointer *found)
     return result == CUDA_OK ? driver.cuMemHostGetDevicePointer_v2(found, word, 0) : result;
 }
 
-bool staging_signal(staging_buffer *held, void *word, uint32_t value)
+bool staging_signal(staging_buffer *held, fr_signal *signal, uint32_t value)
 {
+    held->signal = signal;
     driver_scope scope;
     if (!driver.cuStreamWriteValue32_v2 || driver_enter(&scope, held->owner->context) != CUDA_OK)
         return false;
     cuda_pointer target;
-    bool queued = find_on_device(word, &target) == CUDA_OK &&
+    bool queued = find_on_device((void *)&signal->reached, &target) == CUDA_OK &&
                   driver.cuStreamWriteValue32_v2(held->stream, target, value, 0) == CUDA_OK;
     driver_leave(&scope);
     held->copying |= queued;
     return queued;
 }
 
-void contexts_unpin(void *word)
+void contexts_unpin(fr_signal *signal)
 {
     cuda_context context = NULL;
     driver_scope scope;
     if (driver.cuPointerGetAttributes(1, &(unsigned){FR_CUDA_POINTER_CONTEXT}, &(void *){&context},
-                                      (uintptr_t)word) != CUDA_OK ||
+                                      (uintptr_t)signal) != CUDA_OK ||
         !context || driver_enter(&scope, context) != CUDA_OK)
         return;
-    driver.cuMemHostUnregister(page_of(word));
+    driver.cuMemHostUnregister(page_of(signal));
     driver_leave(&scope);
 }

@@ -30,6 +30,7 @@ typedef struct {
     cuda_stream stream;
     bool pooled, pinned;
     bool copying;
+    fr_signal *_Atomic signal; /* that its holder has used, if any */
 } staging_buffer;
 
 /* The context in which to work on memory at a location. Null, and logged, on failure. */
@@ -51,9 +52,9 @@ void contexts_close(void);
 /* These are for the buffer's holder, without the lock. */
 ucs_status_t staging_copy(staging_buffer *held, void *to, const void *from, size_t length);
 ucs_status_t staging_finish(staging_buffer *held, bool wait);
-bool staging_signal(staging_buffer *held, void *word, uint32_t value);
+bool staging_signal(staging_buffer *held, fr_signal *signal, uint32_t value);
 
 /* Undoes the pinning that signals have needed. It needs no lock either. */
-void contexts_unpin(void *word);
+void contexts_unpin(fr_signal *signal);
 
 #endif

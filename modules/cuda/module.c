@@ -107,14 +107,9 @@ static ucs_status_t finish(fr_staging *buffer, bool wait)
     return staging_finish(buffer_of(buffer), wait);
 }
 
-static bool signal_after(fr_staging *buffer, _Atomic uint32_t *word, uint32_t value)
+static bool signal_after(fr_staging *buffer, fr_signal *signal, uint32_t value)
 {
-    return staging_signal(buffer_of(buffer), (void *)word, value);
-}
-
-static void unpin(_Atomic uint32_t *word)
-{
-    contexts_unpin((void *)word);
+    return staging_signal(buffer_of(buffer), signal, value);
 }
 
 static void drain(void)
@@ -292,7 +287,7 @@ const void *ferrule_module_entry(const ferrule_host_t *host)
         .copy = copy,
         .finish = finish,
         .signal = signal_after,
-        .unpin = unpin,
+        .unpin = contexts_unpin,
         .drain = drain,
         .allocate = allocate,
         .release = release,

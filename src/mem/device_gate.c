@@ -18,7 +18,7 @@ enum {
 
 typedef struct {
     alignas(FR_CACHE_LINE) _Atomic uint32_t started;
-    _Atomic uint32_t finished;
+    fr_signal finished;
 } counts;
 
 typedef struct {
@@ -100,8 +100,8 @@ void fr_device_gate_close(fr_device_gate *gate, int memfd, const fr_region_name 
     for (unsigned i = 0; i < SEATS; i++) {
         const counts *seat = &gate->seats[i];
         uint32_t started = seat->started;
-        while (is_before(seat->finished, started) && is_before(seat->finished, seat->started) &&
-               is_held(memfd, i))
+        while (is_before(seat->finished.reached, started) && is_before(seat->finished.reached, seat->started) &&
+               !seat->finished.halted && is_held(memfd, i))
             nanosleep(&(struct timespec){.tv_nsec = 20 * FR_MICROSECOND}, NULL);
     }
 }
@@ -187,10 +187,10 @@ bool fr_seat_start(fr_seat *seat, const fr_region_name *name, fr_device_access a
 
 bool fr_seat_has_finished(const fr_seat *seat, uint32_t number)
 {
-    return !is_before(*seat->finished, number);
+    return !is_before(seat->finished->reached, number);
 }
 
 void fr_seat_finish_all(fr_seat *seat)
 {
-    *seat->finished = seat->count;
+    seat->finished->reached = seat->count;
 }

@@ -41,8 +41,9 @@ void fr_device_gate_close(fr_device_gate *gate, int memfd, const fr_region_name 
 typedef struct {
     fr_device_gate *gate;
     uint64_t identity;
-    _Atomic uint32_t *started, *finished; /* in the gate */
-    uint32_t count;                       /* our own copy of the first */
+    _Atomic uint32_t *started; /* these two are in the gate */
+    fr_signal *finished;
+    uint32_t count; /* our own copy of `started` */
     int lock_fd;
 } fr_seat;
 
@@ -56,8 +57,8 @@ bool fr_seat_allows(const fr_seat *seat, const fr_region_name *name, fr_device_a
 bool fr_seat_is_open(const fr_seat *seat, const fr_region_name *name);
 
 /*
- * Counts a copy, if the access is allowed. The region then stays mapped until `finished` has been
- * set to the new `count`.
+ * Counts a copy, if the access is allowed. The region then stays mapped until `finished` has
+ * reached the new `count`, or is halted.
  */
 bool fr_seat_start(fr_seat *seat, const fr_region_name *name, fr_device_access access);
 

@@ -36,6 +36,12 @@ typedef struct {
     size_t size;
 } fr_staging;
 
+/* Where a queue reports on its copies, to any process that maps this. */
+typedef struct {
+    _Atomic uint32_t reached; /* the value of the last signal that the device has given */
+    _Atomic uint32_t halted;  /* it has had a fault, and will make none of the other copies */
+} fr_signal;
+
 /* What `enter` changed in the calling thread, for `leave` to put back. */
 typedef struct {
     unsigned saved;
@@ -95,14 +101,14 @@ typedef struct {
     ucs_status_t (*finish)(fr_staging *staging, bool wait);
 
     /*
-     * Has the device store `value` in a word of host memory, once the queue's copies so far are
-     * over; but not after a fault. False if it cannot. The word's page may stay pinned until
-     * `unpin`, so it must hold nothing else that is given to the driver.
+     * Has the device store `value` in `reached`, once the queue's copies so far are over; but not
+     * after a fault. False if it cannot. The signal must last until the queue is given back. Its
+     * page may stay pinned until `unpin`, so it must hold nothing else that is given to the driver.
      */
-    bool (*signal)(fr_staging *staging, _Atomic uint32_t *word, uint32_t value);
-    void (*unpin)(_Atomic uint32_t *word);
+    bool (*signal)(fr_staging *staging, fr_signal *signal, uint32_t value);
+    void (*unpin)(fr_signal *signal);
 
-    /* Waits for the copies in every queue. */
+    /* Waits for the copies in every queue, and sets `halted` for each that has had a fault. */
     void (*drain)(void);
 
     /* In the calling thread's context, or else in the first device's that is active. */

@@ -171,6 +171,9 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
         sched_yield();
     if (table->gate)
         fr_gate_drain(table->gate, token);
+    /* This comes before the device gate, so that those who wait for us hear of our faults. */
+    if (region->location.device)
+        region->location.device->ops->drain();
     if (region->location.device && table->device_gate)
         fr_device_gate_close(table->device_gate, table->device_gate_memfd,
                              &(fr_region_name){.id = region->id, .token = token});
@@ -183,8 +186,6 @@ void fr_region_unmap(fr_region_table *table, fr_region *region)
             fallocate(region->memfd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0,
                       (off_t)region->allocated);
     }
-    if (region->location.device)
-        region->location.device->ops->drain();
     free_memory(region);
     fr_region_drop(region);
 }

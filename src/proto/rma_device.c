@@ -216,6 +216,7 @@ static fr_ipc_obstacle take_queue(fr_ipc *ipc, const fr_location *location)
         return because(copies->ordinal == location->ordinal ? FR_IPC_POSSIBLE : FR_IPC_PENDING);
     copies->queue = ipc->ops->take(location);
     copies->ordinal = location->ordinal;
+    ipc->seat.finished->halted = false; /* that was said of an earlier queue */
     return because(copies->queue ? FR_IPC_POSSIBLE : FR_IPC_NOT_WANTED);
 }
 
