@@ -73,7 +73,6 @@ void fr_ipc_channel_ended(fr_channel *channel)
     if (!ipc)
         return;
     fr_rma_device_end(channel);
-    fr_seat_leave(&ipc->seat);
     fr_loan_abandon(&ipc->loan);
     fr_timer_stop(poller_of(ipc), &ipc->sweeper);
     if (!ipc->has_heir)

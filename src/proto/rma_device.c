@@ -115,6 +115,14 @@ bool fr_rma_device_wait(fr_channel *channel)
     return true;
 }
 
+static void leave_seat(fr_ipc *ipc)
+{
+    if (ipc->copies.signalled)
+        ipc->ops->unpin(ipc->seat.finished);
+    ipc->copies.signalled = false;
+    fr_seat_leave(&ipc->seat);
+}
+
 void fr_rma_device_end(fr_channel *channel)
 {
     fr_ipc *ipc = fr_ipc_of(channel);
@@ -124,8 +132,7 @@ void fr_rma_device_end(fr_channel *channel)
             ipc->ops->release_import(ipc->copies.queue, &state_of(fr_request_at(at))->import);
         ipc->ops->give(ipc->copies.queue);
     }
-    if (ipc->copies.signalled)
-        ipc->ops->unpin(ipc->seat.finished);
+    leave_seat(ipc);
 }
 
 /* Starting. Each of these returns FR_IPC_PENDING if the access is to be tried again. */
@@ -194,13 +201,22 @@ static fr_ipc_obstacle await_frames(fr_channel *channel, const fr_request *reque
                                                                   : FR_IPC_NOT_WANTED);
 }
 
-/* Borrowing the gate through /proc needs no help from the peer, but its process must be visible. */
+/*
+ * Borrowing the gate through /proc needs no help from the peer, but its process must be visible. It
+ * reaches any context there, so the seat that a key has led to may be the wrong one for the next.
+ */
 static fr_ipc_obstacle take_seat(fr_ipc *ipc, const fr_rkey *key)
 {
     pid_t peer = ipc->channel->link->caps.peer_pid;
-    if (!ipc->seat.gate && peer && !ipc->loan.pending) {
+    if (ipc->seat.identity != key->guard.gate && peer) {
+        if (ipc->loan.pending || ipc->copies.queue)
+            return because(FR_IPC_PENDING);
+        fr_seat fresh;
         int memfd = fr_memfd_borrow(peer, key->guard.gate_memfd);
-        fr_seat_take(&ipc->seat, memfd, key->guard.gate);
+        if (fr_seat_take(&fresh, memfd, key->guard.gate)) {
+            leave_seat(ipc);
+            ipc->seat = fresh;
+        }
         fr_fd_close(memfd);
     }
     if (!ipc->seat.gate)
