@@ -126,7 +126,8 @@ bool mapping_is_replaced(const mapping *old, const fr_extent *coming)
 {
     if (old->kind == MAPS_POOL || !overlaps(coming, old->base, old->size))
         return false;
-    for (const mapped_extent *each = old->extents; each < old->extents + old->count; each++) {
+    for (unsigned i = 0; i < old->count; i++) {
+        const mapped_extent *each = &old->extents[i];
         if (overlaps(coming, each->address, each->size) && each->id != coming->id)
             return true;
     }
@@ -136,8 +137,9 @@ bool mapping_is_replaced(const mapping *old, const fr_extent *coming)
 /* Only plain mappings belong to a context, and end with it. */
 void mapping_close(mapping *old, bool context_lost)
 {
-    for (const mapped_extent *each = old->extents; each < old->extents + old->count; each++)
-        driver.cuMemUnmap(old->pointer + (each->address - old->base), each->size);
+    for (unsigned i = 0; i < old->count; i++)
+        driver.cuMemUnmap(old->pointer + (old->extents[i].address - old->base),
+                          old->extents[i].size);
     free(old->extents);
     if (old->kind == MAPS_POOL && old->ready)
         driver.cuMemPoolDestroy(old->pool);
