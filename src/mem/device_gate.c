@@ -100,8 +100,9 @@ void fr_device_gate_close(fr_device_gate *gate, int memfd, const fr_region_name 
     for (unsigned i = 0; i < SEATS; i++) {
         const counts *seat = &gate->seats[i];
         uint32_t started = seat->started;
-        while (is_before(seat->finished.reached, started) && is_before(seat->finished.reached, seat->started) &&
-               !seat->finished.halted && is_held(memfd, i))
+        while (is_before(seat->finished.reached, started) &&
+               is_before(seat->finished.reached, seat->started) && !seat->finished.halted &&
+               is_held(memfd, i))
             nanosleep(&(struct timespec){.tv_nsec = 20 * FR_MICROSECOND}, NULL);
     }
 }

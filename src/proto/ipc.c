@@ -17,18 +17,56 @@ static fr_poller *poller_of(const fr_ipc *ipc)
     return &ipc->channel->set->transports.poller;
 }
 
+/* The keepers: the channels, of any worker, whose sweepers are running. */
+
+static fr_list keepers = {&keepers, &keepers};
+static fr_lock keepers_lock; /* the module is never called under it */
+
+static void start_keeping(fr_ipc *ipc)
+{
+    fr_timer_start(poller_of(ipc), &ipc->sweeper, SWEEP_PERIOD);
+    fr_lock_acquire(&keepers_lock);
+    fr_list_append(&keepers, &ipc->node);
+    fr_lock_release(&keepers_lock);
+}
+
+static void stop_keeping(fr_ipc *ipc)
+{
+    fr_timer_stop(poller_of(ipc), &ipc->sweeper);
+    fr_lock_acquire(&keepers_lock);
+    fr_list_detach(&ipc->node);
+    fr_lock_release(&keepers_lock);
+}
+
+/* Zero stands for any gate. */
+static bool has_keeper(uint64_t exporter, uint64_t gate)
+{
+    bool found = false;
+    fr_lock_acquire(&keepers_lock);
+    for (fr_list *at = keepers.next; at != &keepers && !found; at = at->next) {
+        const fr_ipc *each = fr_container_of(at, fr_ipc, node);
+        found = each->exporter == exporter && (!gate || each->gate == gate);
+    }
+    fr_lock_release(&keepers_lock);
+    return found;
+}
+
 /* A region in another gate is another channel's to judge. */
 static bool is_mapped(void *arg, const fr_region_name *region)
 {
-    const fr_seat *seat = arg;
-    return !seat->gate || seat->identity != region->gate || fr_seat_is_open(seat, region);
+    const fr_ipc *ipc = arg;
+    return ipc->seat.gate && ipc->seat.identity == region->gate
+               ? fr_seat_is_open(&ipc->seat, region)
+               : has_keeper(ipc->exporter, region->gate);
 }
 
 static void sweep(fr_timer *timer)
 {
     fr_ipc *ipc = fr_container_of(timer, fr_ipc, sweeper);
-    if (ipc->ops->sweep(&(fr_sweep){ipc->exporter, is_mapped, &ipc->seat}))
+    if (ipc->ops->sweep(&(fr_sweep){ipc->exporter, is_mapped, ipc}))
         fr_timer_start(poller_of(ipc), timer, SWEEP_PERIOD);
+    else
+        stop_keeping(ipc);
 }
 
 static fr_ipc *prepare(fr_channel *channel, const fr_memory_ops *ops, uint64_t exporter)
@@ -39,11 +77,13 @@ static fr_ipc *prepare(fr_channel *channel, const fr_memory_ops *ops, uint64_t e
         if (!ipc)
             return NULL;
         ipc->channel = channel;
+        fr_list_init(&ipc->node);
         fr_timer_init(&ipc->sweeper, sweep);
     }
     ipc->ops = ops;
     ipc->exporter = exporter;
-    fr_timer_ensure(poller_of(ipc), &ipc->sweeper, SWEEP_PERIOD);
+    if (!fr_timer_running(&ipc->sweeper))
+        start_keeping(ipc);
     return ipc;
 }
 
@@ -58,9 +98,10 @@ void fr_ipc_channel_moved(fr_channel *old, fr_channel *new)
     fr_ipc *from = fr_ipc_of(old), *to = from ? prepare(new, from->ops, from->exporter) : NULL;
     if (!to)
         return;
-    from->has_heir = true;
+    stop_keeping(from);
     if (!to->seat.gate) {
         to->seat = from->seat;
+        to->gate = to->seat.identity;
         to->copies.signalled = from->copies.signalled;
         from->seat = (fr_seat){0};
         from->copies.signalled = false;
@@ -74,8 +115,8 @@ void fr_ipc_channel_ended(fr_channel *channel)
         return;
     fr_rma_device_end(channel);
     fr_loan_abandon(&ipc->loan);
-    fr_timer_stop(poller_of(ipc), &ipc->sweeper);
-    if (!ipc->has_heir)
+    stop_keeping(ipc);
+    if (!has_keeper(ipc->exporter, 0))
         ipc->ops->forget(ipc->exporter);
     free(ipc);
     fr_channel_state_of(channel)->ipc = NULL;

@@ -2,8 +2,8 @@
  * Copies straight between the device memory of two processes on one host, over any link.
  *
  * The owner of the memory sends an export (mem/export.h), and the other process maps it and has its
- * device make the copy. The module keeps the mappings; a channel has them swept now and then, and
- * closed when it ends.
+ * device make the copy. The module keeps the mappings, for all of this process's channels to that
+ * one. Each has them swept now and then, and the last to end has them closed.
  */
 #ifndef FR_PROTO_IPC_H
 #define FR_PROTO_IPC_H
@@ -15,8 +15,9 @@
 typedef struct fr_ipc {
     fr_channel *channel;
     const fr_memory_ops *ops;
-    uint64_t exporter; /* the peer's process */
-    bool has_heir;     /* another channel has taken over the mappings */
+    fr_list node;              /* among the process's keepers, while there are mappings to sweep */
+    _Atomic uint64_t exporter; /* the peer's process */
+    _Atomic uint64_t gate;     /* the identity in `seat`, for other threads */
     fr_timer sweeper;
     fr_loan loan;
     fr_seat seat; /* in the peer's device gate, once a key has needed it */

@@ -221,6 +221,7 @@ static fr_ipc_obstacle take_seat(fr_ipc *ipc, const fr_rkey *key)
     }
     if (!ipc->seat.gate)
         return fr_loan_ask(ipc->channel, &(fr_loan_wish){FR_LOAN_OF_GATE, .subject = name_of(key)});
+    ipc->gate = ipc->seat.identity;
     return because(ipc->seat.identity == key->guard.gate ? FR_IPC_POSSIBLE : FR_IPC_STALE);
 }
 
