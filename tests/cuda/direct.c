@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include "server.h"
 #include "sleep.h"
 
 #define BLOCK (4 * KIB)
@@ -142,6 +143,61 @@ TEST(mapping_lasts_as_long_as_its_region, DIRECT)
     close_target(me, MAPPED, &kept);
 }
 
+/* Collective. Another worker gets a byte from the region, and is then destroyed. */
+static void visit(role *me, const window *shared, const ucp_address_t *owner)
+{
+    if (me->rank == ORIGIN) {
+        ucp_worker_h other = create_worker(me->context, UCS_THREAD_MODE_SINGLE);
+        ucp_ep_h ep = create_endpoint(other, owner);
+        ucp_rkey_h key;
+        check_ok(ucp_ep_rkey_unpack(ep, shared->packed_rkey, &key));
+        ucs_status_ptr_t getting =
+            ucp_get_nbx(ep, allocate(DEVICE, 1), 1, shared->remote, key, &no_options);
+        repeat_until(!is_pending(getting), (ucp_worker_progress(other), progress(me)));
+        await(me, getting);
+        ucp_rkey_destroy(key);
+        ucp_worker_destroy(other);
+    }
+    barrier(me);
+}
+
+TEST(mapping_outlasts_another_connection_to_its_owner, DIRECT)
+{
+    window shared = open_used_target(me, MAPPED, BLOCK, 1);
+    visit(me, &shared, me->addresses[TARGET]);
+    idle_barrier(me);
+    if (me->rank == ORIGIN) {
+        void *got = allocate(DEVICE, BLOCK);
+        await(me, start_get(me, &shared, 0, got, BLOCK));
+        expect_only_pattern(got, BLOCK, 1);
+        check_equal(fake->imports_opened, 1);
+    }
+    idle_barrier(me);
+    close_target(me, MAPPED, &shared);
+}
+
+TEST(mapping_does_not_outlast_every_connection_to_its_context, DIRECT, .shared_memory = true)
+{
+    window kept = open_used_target(me, DEVICE, BLOCK, 1);
+    role second = open_second_context(me);
+    window gone = open_target(&second, DEVICE, BLOCK, 2);
+    size_t length;
+    ucp_address_t *address = NULL;
+    if (me->rank == TARGET) {
+        check_ok(ucp_worker_get_address(second.worker, &address, &length));
+        tell(me, ORIGIN, address, length);
+        ucp_worker_release_address(second.worker, address);
+    }
+    visit(me, &gone, me->rank == ORIGIN ? hear(me, TARGET, NULL) : NULL);
+    if (me->rank == ORIGIN) {
+        check_equal(fake->imports_opened, 2);
+        sleep_until(me, fake->imports == 1);
+    }
+    close_target(&second, DEVICE, &gone);
+    close_second_context(&second);
+    close_target(me, DEVICE, &kept);
+}
+
 TEST(accesses_wait_for_their_loans_and_are_not_staged, DIRECT)
 {
     const size_t size = (FR_PARCEL_EXTENTS + 1) * GRANULE;
@@ -172,21 +228,6 @@ TEST(accesses_wait_for_their_loans_and_are_not_staged, DIRECT)
     check_equal(staged(), 0);
 }
 
-/* Collective. Each role gets a window on the other's memory. */
-static window exchange_keys(role *me, void *mine, size_t size)
-{
-    window shared = {.size = size};
-    void *packed;
-    size_t length;
-    check_ok(ucp_rkey_pack(me->context, map_memory(me, mine, size, 0), &packed, &length));
-    tell_value(me, me->peer, (uintptr_t)mine);
-    tell(me, me->peer, packed, length);
-    ucp_rkey_buffer_release(packed);
-    shared.remote = hear_value(me, me->peer);
-    check_ok(ucp_ep_rkey_unpack(me->ep, hear(me, me->peer, NULL), &shared.rkey));
-    return shared;
-}
-
 /* Both have dialled, so one of them leaves its channel for the other's at some quiet moment. */
 TEST(loans_outlast_the_merging_of_two_channels, DIRECT, .unconnected = true)
 {
@@ -208,6 +249,30 @@ TEST(loans_outlast_the_merging_of_two_channels, DIRECT, .unconnected = true)
     expect_only_pattern(got, MIB, me->peer);
     check_equal(fake->imports_opened, 1);
     ucp_rkey_destroy(shared.rkey);
+}
+
+TEST(access_before_the_link_has_connected_is_made_when_it_has, DIRECT, .unconnected = true)
+{
+    static_assert(ORIGIN == (int)CLIENT, "the origin dials");
+    server *listening = me->rank == TARGET ? start_server(me) : NULL;
+    if (me->rank == TARGET)
+        tell_value(me, ORIGIN, listening->port);
+    else
+        me->ep = dial(me, (uint16_t)hear_value(me, TARGET), &me->failure);
+    window shared = open_target(me, DEVICE, BLOCK, 1);
+    void *got = allocate(DEVICE, BLOCK);
+    ucs_status_ptr_t getting = me->rank == ORIGIN ? start_get(me, &shared, 0, got, BLOCK) : NULL;
+    barrier(me);
+    if (me->rank == TARGET) {
+        me->ep = answer(me, next_request(me, listening), &me->failure);
+        ucp_listener_destroy(listening->listener);
+    } else {
+        sleep_until(me, !is_pending(getting));
+        await(me, getting);
+        expect_only_pattern(got, BLOCK, 1);
+    }
+    close_target(me, DEVICE, &shared);
+    check_equal(staged(), 0);
 }
 
 TEST(both_ends_borrow_at_once, DIRECT)

@@ -134,6 +134,22 @@ TEST(stale_key_fails_its_access_and_a_flush_but_no_other, DIRECT)
     close_target(me, DEVICE, &good);
 }
 
+TEST(key_of_another_context_does_not_spoil_those_that_follow, DIRECT)
+{
+    role second = open_second_context(me);
+    window foreign = open_target(&second, DEVICE, MEDIUM, 0);
+    if (me->rank == ORIGIN) { /* it works if the other context can be reached with no link */
+        finish(me, start_get(me, &foreign, 0, allocate(DEVICE, MEDIUM), MEDIUM));
+        flush(me);
+        take_output();
+    }
+    window shared = open_used_target(me, DEVICE, MEDIUM, 1);
+    check_equal(staged(), 0);
+    close_target(&second, DEVICE, &foreign);
+    close_second_context(&second);
+    close_target(me, DEVICE, &shared);
+}
+
 TEST(key_goes_stale_before_its_loan, DIRECT)
 {
     window shared = open_target(me, MAPPED, MEDIUM, 0);
@@ -246,6 +262,45 @@ TEST(fault_fails_the_copies_from_there_on_and_frees_the_region, DIRECT)
         expect_only_pattern(memory, MEDIUM, 1);
     }
     close_target(me, DEVICE, &shared);
+}
+
+/* As when one kernel is wrong in every rank, and each then tears down what it has. */
+static void unmap_after_faults_at_both_ends(role *me, cuda_result query_failure)
+{
+    void *mine = allocate(DEVICE, MEDIUM), *memory = allocate(DEVICE, MEDIUM);
+    window shared = exchange_keys(me, mine, MEDIUM);
+    await(me, start_get(me, &shared, 0, memory, MEDIUM));
+    barrier(me);
+    fake->failing_copy = 1;
+    ucs_status_ptr_t putting = start_put(me, &shared, 0, memory, MEDIUM);
+    repeat_until(!fake->pending_copies, rest(false));
+    fake->query_failure = query_failure;
+    idle_barrier(me);
+    unmap(me, &shared);
+    idle_barrier(me);
+    check_status(finish(me, putting), UCS_ERR_IO_ERROR);
+    check_status(flush(me), UCS_ERR_IO_ERROR);
+    ucp_rkey_destroy(shared.rkey);
+    take_output(); /* the fault */
+}
+
+TEST(two_ends_with_faults_do_not_wait_for_each_other_to_unmap, DIRECT)
+{
+    unmap_after_faults_at_both_ends(me, CUDA_OK);
+}
+
+TEST(faults_are_told_even_if_the_driver_then_fails_every_question, DIRECT)
+{
+    enum {
+        ILLEGAL_ADDRESS = 700
+    };
+    unmap_after_faults_at_both_ends(me, ILLEGAL_ADDRESS);
+}
+
+TEST(unmapping_waits_again_after_a_fault_is_over, DIRECT)
+{
+    unmap_after_faults_at_both_ends(me, CUDA_OK);
+    test_unmapping_waits_for_the_device_and_not_for_the_origin(me);
 }
 
 static void expect_nothing_held(void)
