@@ -500,3 +500,62 @@ TEST(pods_that_share_only_a_folder, PODS, .features = DIRECT_FEATURES)
     close_target(me, MAPPED, &shared);
     leave_pods(me, folder);
 }
+
+/* Each region takes another way, and a buffer on the host has any of them staged. */
+TEST(random_mixture_of_ways_keeps_its_order, DIRECT)
+{
+    enum {
+        ROUNDS = 40,
+        ACCESSES = 40,
+    };
+    const kind kinds[] = {DEVICE, MAPPED, SHARED_POOL, FABRIC_MAPPED, MANAGED};
+    uint64_t random = 1, seed = 0;
+    for (int round = 0; round < ROUNDS; round++) {
+        window regions[LENGTH(kinds)];
+        uint64_t holds[LENGTH(kinds)] = {0};
+        for (size_t i = 0; i < LENGTH(kinds); i++)
+            regions[i] = open_target(me, kinds[i], BLOCK, 0);
+        struct {
+            kind where;
+            void *memory;
+            uint64_t seed;
+        } buffers[ACCESSES];
+        for (size_t i = 0; i < ACCESSES && me->rank == ORIGIN; i++) {
+            size_t to = random_below(&random, LENGTH(kinds));
+            kind where = random_below(&random, 4) ? DEVICE : HOST;
+            bool is_get = random_below(&random, 2);
+            holds[to] = is_get ? holds[to] : ++seed;
+            void *memory = is_get ? allocate(where, BLOCK) : allocate_pattern(where, BLOCK, seed);
+            buffers[i].where = where;
+            buffers[i].memory = memory;
+            buffers[i].seed = holds[to];
+            fake->refuse_imports = random_below(&random, 30) == 0;
+            abandon(is_get ? start_get(me, &regions[to], 0, memory, BLOCK)
+                           : start_put(me, &regions[to], 0, memory, BLOCK));
+            uint64_t next = random_below(&random, 8);
+            if (next == 0)
+                check_ok(ucp_worker_fence(me->worker));
+            else if (next == 1)
+                abandon(ucp_ep_flush_nbx(me->ep, &no_options));
+            else if (next == 2)
+                progress_for(me, 0.001);
+        }
+        if (me->rank == ORIGIN) {
+            flush_endpoint(me);
+            expect_no_copies();
+            for (size_t i = 0; i < ACCESSES; i++) {
+                note("round %d, access %zu", round, i);
+                expect_only_pattern(buffers[i].memory, BLOCK, buffers[i].seed);
+                release(buffers[i].where, buffers[i].memory);
+            }
+            tell(me, TARGET, holds, sizeof holds);
+        }
+        const uint64_t *last = me->rank == TARGET ? hear(me, ORIGIN, NULL) : NULL;
+        for (size_t i = 0; i < LENGTH(kinds); i++) {
+            if (last)
+                expect_only_pattern(regions[i].local, BLOCK, last[i]);
+            close_target(me, kinds[i], &regions[i]);
+        }
+    }
+    ALLOW_STAGING(BECAUSE_MANAGED, "does not map the peer's memory");
+}
