@@ -2,11 +2,15 @@
 #include "access_model.h"
 #include "measure.h"
 #include "messages.h"
+#include "sleep.h"
 #include "window.h"
 
+#include <pthread.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define RMA .features = UCP_FEATURE_TAG | REMOTE_MEMORY
 #define APART RMA, .apart = true
@@ -74,6 +78,70 @@ TEST(a_stale_key_harms_no_traffic_around_it, APART, .peer_errors = true)
     ucp_rkey_destroy(other_key);
     close_endpoint(me, other, 0);
     close_window(me, &good);
+}
+
+/* Other regions that come and go */
+
+/* libfabric 1.17 loses a request to connect that is waiting when its endpoint closes. */
+__attribute__((visibility("default"))) const char *__lsan_default_suppressions(void);
+const char *__lsan_default_suppressions(void) // NOLINT: the sanitizer chose the name
+{
+    return "leak:fi_dupinfo\n";
+}
+
+static atomic_bool has_finished;
+
+static void *offer_and_unmap(void *arg)
+{
+    role *me = arg;
+    static char bytes[SMALL];
+    while (!has_finished) {
+        ucp_mem_h handle = map_memory(me, bytes, sizeof bytes, 0);
+        void *packed;
+        check_ok(ucp_rkey_pack(me->context, handle, &packed, &(size_t){0}));
+        ucp_rkey_buffer_release(packed);
+        check_ok(ucp_mem_unmap(me->context, handle));
+        usleep(20000);
+    }
+    return NULL;
+}
+
+static void await_asleep(role *me, ucs_status_ptr_t operation)
+{
+    sleep_until(me, !is_pending(operation));
+    await(me, operation);
+}
+
+/* Over sockets, each of those unmappings breaks the connection that the accesses are using. */
+TEST(sleepers_accesses_outlast_the_unmapping_of_other_regions, .apart = true,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP | REMOTE_MEMORY,
+     .thread_mode = UCS_THREAD_MODE_MULTI)
+{
+    const size_t block = 48 * KIB;
+    window shared = open_window(me, USER_MEMORY, 32 * block);
+    if (me->rank == TARGET) {
+        pthread_t thread;
+        check(pthread_create(&thread, NULL, offer_and_unmap, me) == 0);
+        transfer last = post_receive(me->worker, SMALL, TAG, EXACT);
+        sleep_until(me, !is_pending(last.request));
+        finish_receive(me, last, SMALL, TAG);
+        has_finished = true;
+        pthread_join(thread, NULL);
+    } else {
+        char *data = shared.local, *copy = blank(shared.size);
+        uint64_t round = 0;
+        for (double start = seconds_now(); seconds_now() - start < 1; round++) {
+            fill_pattern(data, shared.size, round);
+            for (size_t at = 0; at < shared.size; at += block) {
+                abandon(start_put(me, &shared, at, data + at, block));
+                abandon(start_get(me, &shared, at, copy + at, block));
+            }
+            await_asleep(me, ucp_ep_flush_nbx(me->ep, &no_options));
+            check_pattern(copy, shared.size, round);
+        }
+        send_message(me, SMALL, TAG);
+    }
+    close_window(me, &shared);
 }
 
 /* A stopped target */

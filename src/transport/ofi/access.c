@@ -19,6 +19,7 @@
 #define COPY_LIMIT (8 * FR_KIB)
 
 #define ASK_PERIOD (10 * FR_MILLISECOND)
+#define PAUSE (500 * FR_MILLISECOND)
 
 enum {
     MOST_ROUNDS = 1000
@@ -64,6 +65,12 @@ static bool provider_makes(const fr_ofi *ofi, bool gets)
     return !why_not;
 }
 
+static bool may_connect(const fr_ofi_peer *peer)
+{
+    return !peer->inlet.hopeless &&
+           (!peer->inlet.paused_until || fr_now() >= peer->inlet.paused_until);
+}
+
 /*
  * A provider that works in software needs the target's progress as a frame does, but a short frame
  * can complete sooner. Before a link is open, nothing is known of the provider.
@@ -78,7 +85,7 @@ bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get
     bool is_short_put = !is_get && data->length <= FR_OFI_SURELY_BUFFERED;
     if (base->connecting)
         return !is_short_put;
-    if (link->peer->inlet.hopeless || !fr_link_can_register(base, data))
+    if (!may_connect(link->peer) || !fr_link_can_register(base, data))
         return false;
     return provider_makes(ofi, is_get) && (!is_short_put || !ofi->access_traits.in_software ||
                                            ofi->transport.transports->settings->ofi_strict);
@@ -145,22 +152,35 @@ static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC
     return error;
 }
 
+/* On sockets, each unmapping closes the inlet, so a peer could do that before every connection. */
+static void pause_accesses(fr_ofi_link *link)
+{
+    fr_diag("the peer at %s keeps unmapping memory, so puts and gets go as messages for a while",
+            link->link.peer_name);
+    hang_up(link->ofi, link->peer);
+    link->peer->inlet.paused_until = fr_time_after(PAUSE);
+    link->peer->inlet.rounds = 0;
+}
+
 /* A name that has changed under accesses is left to them, since they are about to fail. */
 void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE])
 {
     static const char none[FR_FABRIC_NAME_SIZE];
     fr_ofi_peer *peer = link->peer;
     link->asked_for_inlet = false;
-    if (peer->inlet.posted || peer->inlet.hopeless || fr_ofi_is_ending(link))
+    if (peer->inlet.posted || !may_connect(peer) || fr_ofi_is_ending(link))
         return;
     peer->inlet.ask_due = fr_time_after(ASK_PERIOD);
+    peer->inlet.paused_until = 0;
+    bool moved = peer->inlet.entered && memcmp(name, peer->inlet.name, sizeof none) != 0;
     int error;
     if (memcmp(name, none, sizeof none) == 0)
         give_up_on_inlet(link, "it cannot open an endpoint for them");
+    else if (moved && peer->inlet.rounds)
+        pause_accesses(link);
     else if (++peer->inlet.rounds > MOST_ROUNDS)
         give_up_on_inlet(link, "the fabric does not make a second connection to it");
-    else if ((!peer->inlet.entered || memcmp(name, peer->inlet.name, sizeof none) != 0) &&
-             (error = enter_inlet(link->ofi, peer, name)))
+    else if ((moved || !peer->inlet.entered) && (error = enter_inlet(link->ofi, peer, name)))
         give_up_on_inlet(link, link->ofi->ops->error_text(error));
 }
 
@@ -168,7 +188,7 @@ void fr_ofi_prepare_access(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     if (!base->connecting && !fr_ofi_is_ending(link) && link->ofi->access_traits.connects &&
-        !link->ofi->outlet_draining && !link->peer->inlet.entered && !link->peer->inlet.hopeless)
+        !link->ofi->outlet_draining && !link->peer->inlet.entered && may_connect(link->peer))
         ask_for_inlet(link);
 }
 
@@ -308,7 +328,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
     fr_ofi_link *link = (fr_ofi_link *)base;
     fr_ofi *ofi = link->ofi;
     const fr_access_traits *traits = &ofi->access_traits;
-    if (!provider_makes(ofi, is_get) || link->peer->inlet.hopeless || fr_ofi_is_ending(link) ||
+    if (!provider_makes(ofi, is_get) || !may_connect(link->peer) || fr_ofi_is_ending(link) ||
         (transfer->device && !fr_link_can_register(base, transfer->device)))
         return FR_TRANSFER_REFUSED;
     fr_ofi_prepare_access(base);

@@ -65,7 +65,8 @@ typedef struct {
 
     struct { /* the connection to its inlet: see access.c */
         uint64_t address;
-        uint64_t ask_due; /* when a connection that has not come is asked about again */
+        uint64_t ask_due;      /* when a connection that has not come is asked about again */
+        uint64_t paused_until; /* accesses go as frames until then; or zero */
         unsigned posted;
         unsigned rounds; /* of such questions that have been answered */
         bool entered;
