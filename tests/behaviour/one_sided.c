@@ -12,7 +12,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define RMA .features = UCP_FEATURE_TAG | REMOTE_MEMORY
+#define RMA .features = (UCP_FEATURE_TAG | REMOTE_MEMORY)
 #define APART RMA, .apart = true
 
 /* After this, an access needs no more of the target's progress than its transport always does. */
@@ -158,7 +158,8 @@ static bool is_stopped(pid_t process)
 
 static void require_one_sided_transport(role *me)
 {
-    bool card = me->variant->fabric && strstr(getenv("FI_PROVIDER"), "verbs");
+    const char *provider = getenv("FI_PROVIDER");
+    bool card = me->variant->fabric && provider && strstr(provider, "verbs");
     bool kernel = me->variant->shares_memory && can_copy_from(me->peer);
     if (!card && !kernel)
         skip_test("this transport needs the target's progress");

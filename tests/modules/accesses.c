@@ -416,7 +416,7 @@ TEST(a_target_that_closes_by_force_need_make_no_more_progress, BY_HAND,
     connect_roles(me);
     window shared = open_warm_window(me, SMALL);
     close_window(me, &shared);
-    transfer message;
+    transfer message = {0};
     if (me->rank == TARGET) {
         message = start_send(me->ep, LARGE, TAG);
         hear_value(me, ORIGIN);
