@@ -33,15 +33,19 @@ static fr_card_set *cards_of(const fr_ofi *ofi)
 
 /* Any memory */
 
-static void explain_failure(const fr_ofi *ofi, size_t length, int error)
+/* `verbs` cannot register read-only memory, even to send it. That costs one copy, and has no cure.
+ */
+static void explain_failure(const fr_ofi *ofi, size_t length, unsigned purposes, int error)
 {
+    bool is_constant = error == -EFAULT && (purposes & FR_MR_COPY_SOURCE);
     struct rlimit locked;
     bool limited = (error == -ENOMEM || error == -EPERM) &&
                    getrlimit(RLIMIT_MEMLOCK, &locked) == 0 && locked.rlim_cur != RLIM_INFINITY;
     const char *why =
         limited ? "too little memory may be locked; raise the limit, as by `ulimit -l unlimited`"
                 : ofi->ops->error_text(error);
-    fr_log(fr_is_first_mention("registering", why) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DEBUG,
+    fr_log(!is_constant && fr_is_first_mention("registering", why) ? UCS_LOG_LEVEL_WARN
+                                                                   : UCS_LOG_LEVEL_DEBUG,
            "cannot register %zu bytes with %s, so they are copied through packets instead: %s",
            length, ofi->traits->device, why);
 }
@@ -59,7 +63,7 @@ bool fr_ofi_register(fr_ofi *ofi, void *data, size_t length, const fr_location *
     if (driver)
         driver->leave(&scope);
     if (error)
-        explain_failure(ofi, length, error);
+        explain_failure(ofi, length, purposes, error);
     return !error;
 }
 
