@@ -111,10 +111,16 @@ int ofi_open_outlet(fr_fabric *fabric)
     if (fabric->shares_receives && !ofi_lend(shared_queue))
         return -FI_ENOMEM;
     ofi_lock(fabric);
-    ofi_close_endpoint(fabric, &fabric->outlet);
     int error = ofi_unlock(fabric, ofi_open_endpoint(fabric, &fabric->outlet));
     ofi_take_back("FI_OFI_RXM_USE_SRX", shared_queue);
     return error;
+}
+
+void ofi_close_outlet(fr_fabric *fabric)
+{
+    ofi_lock(fabric);
+    ofi_close_endpoint(fabric, &fabric->outlet);
+    ofi_unlock(fabric, 0);
 }
 
 /* Where rxm has no shared receive queue, this at least makes its crash unlikely: see above. */

@@ -30,6 +30,7 @@ static const fr_fabric_ops ops = {
     .describe_accesses = ofi_describe_accesses,
     .open_inlet = ofi_open_inlet,
     .open_outlet = ofi_open_outlet,
+    .close_outlet = ofi_close_outlet,
     .enter_inlet = ofi_enter_inlet,
     .remove_inlet = ofi_remove_inlet,
     .access = ofi_access,

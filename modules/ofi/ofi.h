@@ -68,6 +68,7 @@ int ofi_enter_name(const ofi_endpoint *endpoint, const char name[FR_FABRIC_NAME_
 
 int ofi_open(const fr_fabric_provider *provider, int sleeper, fr_fabric **fabric_p);
 int ofi_open_outlet(fr_fabric *fabric);
+void ofi_close_outlet(fr_fabric *fabric);
 void ofi_stop(fr_fabric *fabric);
 void ofi_close(fr_fabric *fabric);
 int ofi_name(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);

@@ -442,6 +442,22 @@ TEST(a_target_that_closes_by_force_need_make_no_more_progress, BY_HAND,
     take_output();
 }
 
+/* Soft-RoCE does this to a read whose region goes while it is being answered. */
+TEST(an_access_that_a_card_never_ends_is_made_by_other_means, ON_MOCK)
+{
+    mock.mask = "verbs;";
+    connect_roles(me);
+    window shared = open_window(me, USER_MEMORY, MEDIUM);
+    for (int round = 0; round < 3; round++) {
+        char *copy = scratch(MEDIUM);
+        mock_rdma.loses_next = round == 1;
+        await(me, start_get(me, &shared, 0, copy, MEDIUM));
+        check_untouched(copy, MEDIUM);
+    }
+    check_equal(mock_rdma.reads, 3);
+    finish_with(me, &shared);
+}
+
 /* Slow paths, which work and say why once */
 
 static void put_and_get_twice(role *me)

@@ -119,7 +119,9 @@ static ssize_t post(struct fid_ep *endpoint, const struct fi_msg_rma *message, u
     held_access access = {endpoint, *message, *message->msg_iov, *message->rma_iov, *message->desc,
                           flags,    reads};
     check_access(access.descriptor, reads ? FI_READ : FI_WRITE);
-    if (mock_rdma.reverses) {
+    if (mock_rdma.loses_next) {
+        mock_rdma.loses_next = false;
+    } else if (mock_rdma.reverses) {
         check(held_count < MOST_HELD);
         held[held_count++] = access;
     } else {

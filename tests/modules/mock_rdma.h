@@ -11,6 +11,7 @@ typedef struct {
     size_t lockable;       /* if not zero, a longer registration fails as under `ulimit -l` */
     bool reverses;         /* the accesses since the last poll are made then, the latest first */
     unsigned fails_one_in; /* of those */
+    bool loses_next;       /* the next access is taken, and never made or reported */
 
     /* For a test to read. */
     unsigned registrations, deregistrations, reads, writes, sends;

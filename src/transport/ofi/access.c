@@ -19,10 +19,13 @@
 #define COPY_LIMIT (8 * FR_KIB)
 
 #define ASK_PERIOD (10 * FR_MILLISECOND)
+#define TICK FR_SECOND
+#define SLOWEST_CARD (4 * FR_MIB) /* bytes in a tick */
 #define PAUSE (500 * FR_MILLISECOND)
 
 enum {
-    MOST_ROUNDS = 1000
+    MOST_ROUNDS = 1000,
+    MOST_SILENT_TICKS = 3, /* beyond those that the bytes could take */
 };
 
 typedef struct {
@@ -33,7 +36,7 @@ typedef struct {
     void *context;
     fr_fabric_operation piece; /* the one that is posted, or next */
     fr_fabric_place there;
-    size_t left;
+    size_t length, left;
     bool is_get, posted;
 
     /* The memory here is exactly one of these. */
@@ -115,16 +118,21 @@ static void hang_up(fr_ofi *ofi, fr_ofi_peer *peer)
 }
 
 /* Every peer then has to be connected to again. */
-static void discard_outlet_when_idle(fr_ofi *ofi)
+static void discard_outlet(fr_ofi *ofi)
 {
-    ofi->outlet_draining = ofi->accesses_posted;
-    if (ofi->outlet_draining)
-        return;
+    ofi->ops->close_outlet(ofi->fabric);
     ofi->has_outlet = false;
     fr_list_each (at, &ofi->peers) {
         fr_ofi_peer *peer = fr_container_of(at, fr_ofi_peer, node);
         peer->inlet.entered = peer->inlet.failed = false;
     }
+}
+
+static void discard_outlet_when_idle(fr_ofi *ofi)
+{
+    ofi->outlet_draining = ofi->accesses_posted;
+    if (!ofi->outlet_draining)
+        discard_outlet(ofi);
 }
 
 /* It is only now known that a peer whose connection failed is alive, and worth a new outlet. */
@@ -284,6 +292,7 @@ static fabric_access *create_access(fr_ofi_link *link, const fr_transfer *transf
         .piece = {link->ofi->access_traits.connects ? peer->inlet.address : peer->address,
                   transfer->data, 0, &access->own, &access->work.context},
         .there = {key->card.key.address + (transfer->address - key->address), key->card.key.key},
+        .length = transfer->length,
         .left = transfer->length,
         .is_get = is_get,
         .buffer = transfer->data};
@@ -311,7 +320,11 @@ static void count_as_posted(fabric_access *access, fr_ofi_link *link)
     ofi->accesses_posted++;
     ofi->puts_copied += access->packet && !access->is_get;
     link->lent += !access->packet;
-    peer->inlet.posted++;
+    if (!peer->inlet.posted++)
+        peer->inlet.silent_ticks = 0;
+    if (ofi->access_traits.connects && !ofi->access_traits.in_software)
+        fr_timer_ensure(&ofi->transport.transports->poller, &ofi->watchdog, TICK);
+    peer->inlet.bytes_posted += access->length;
     peer->inlet.rounds = 0;
     peer->inlet.ask_due = 0;
     peer->inlet.draining = access->piece.length < access->left; /* nothing may overtake the rest */
@@ -361,6 +374,7 @@ static void count_as_over(fabric_access *access, int error)
     access->posted = false;
     fr_list_remove(&access->work.node);
     ofi->accesses_posted--;
+    peer->inlet.bytes_posted -= access->length;
     ofi->puts_copied -= access->packet && !access->is_get;
     if (error && !peer->inlet.draining)
         fr_diag("an access has failed, and goes as a message: %s", ofi->ops->error_text(error));
@@ -380,6 +394,7 @@ void fr_ofi_accessed(fr_ofi_work *work, int error)
     fabric_access *access = fr_container_of(work, fabric_access, work);
     fr_ofi_link *link = work->link;
     size_t length = access->piece.length;
+    access->peer->inlet.silent_ticks = 0;
     if (!error && (access->left -= length)) {
         access->piece.data = (char *)access->piece.data + length;
         access->there.address += length;
@@ -399,6 +414,37 @@ void fr_ofi_accessed(fr_ofi_work *work, int error)
     if (!error && access->packet && access->is_get)
         memcpy(access->buffer, access->packet->bytes, length);
     link->link.events->accessed(link->link.owner, access->context, !error);
+}
+
+/* Accesses that never end */
+
+static bool is_stuck(const fr_ofi_peer *peer)
+{
+    return peer->inlet.silent_ticks > MOST_SILENT_TICKS + peer->inlet.bytes_posted / SLOWEST_CARD;
+}
+
+/*
+ * A card needs nothing of the target's program, so silence means that the connection has broken at
+ * that end. Soft-RoCE then tries again for ever. Only closing the outlet takes an access back, and
+ * first those to other peers are left to finish, so that none of them is made twice.
+ */
+void fr_ofi_watch_accesses(fr_timer *timer)
+{
+    fr_ofi *ofi = fr_container_of(timer, fr_ofi, watchdog);
+    unsigned stuck = 0;
+    fr_list_each (at, &ofi->peers) {
+        fr_ofi_peer *peer = fr_container_of(at, fr_ofi_peer, node);
+        peer->inlet.silent_ticks++;
+        stuck += is_stuck(peer) ? peer->inlet.posted : 0;
+    }
+    ofi->outlet_draining |= stuck != 0;
+    if (stuck && stuck == ofi->accesses_posted && !ofi->set_aside_count) {
+        discard_outlet(ofi);
+        while (stuck--)
+            fr_ofi_accessed(fr_list_first(&ofi->accesses, fr_ofi_work, node), -ETIMEDOUT);
+    }
+    if (ofi->accesses_posted)
+        fr_timer_ensure(&ofi->transport.transports->poller, timer, TICK);
 }
 
 void fr_ofi_free_accesses(fr_ofi *ofi)

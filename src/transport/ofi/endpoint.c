@@ -194,5 +194,6 @@ void fr_ofi_close(fr_transport *transport)
     close_endpoint(ofi);
     fr_ofi_choice_fini(&ofi->choice);
     fr_timer_stop(&ofi->transport.transports->poller, &ofi->timer);
+    fr_timer_stop(&ofi->transport.transports->poller, &ofi->watchdog);
     fr_id_table_fini(&ofi->ids);
 }

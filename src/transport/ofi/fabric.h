@@ -105,8 +105,9 @@ typedef struct {
     /* If accesses connect: gives the name to which peers direct theirs. It may change. */
     int (*open_inlet)(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
 
-    /* And the initiator's side. A new outlet replaces the last. Entering begins to connect. */
+    /* And the initiator's side. Closing drops accesses unreported. Entering begins to connect. */
     int (*open_outlet)(fr_fabric *fabric);
+    void (*close_outlet)(fr_fabric *fabric);
     int (*enter_inlet)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
     void (*remove_inlet)(fr_fabric *fabric, uint64_t peer);
 

@@ -67,8 +67,10 @@ typedef struct {
         uint64_t address;
         uint64_t ask_due;      /* when a connection that has not come is asked about again */
         uint64_t paused_until; /* accesses go as frames until then; or zero */
+        uint64_t bytes_posted;
         unsigned posted;
-        unsigned rounds; /* of such questions that have been answered */
+        unsigned silent_ticks; /* of the watchdog, since one of those ended */
+        unsigned rounds;       /* of such questions that have been answered */
         bool entered;
         bool draining; /* nothing more is posted until all that has been is over */
         bool failed;   /* an access has, since it was entered */
@@ -109,7 +111,7 @@ typedef struct {
     bool outlet_draining; /* it is to be replaced, once the provider has no accesses */
 
     bool wakes; /* the provider wakes a sleeping worker */
-    fr_timer timer;
+    fr_timer timer, watchdog;
     char name[FR_FABRIC_NAME_SIZE];
     fr_ofi_choice choice;
 } fr_ofi;
@@ -253,6 +255,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
 void fr_ofi_accessed(fr_ofi_work *work, int error);
 void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE]);
 void fr_ofi_service_accesses(fr_ofi_link *link);
+void fr_ofi_watch_accesses(fr_timer *timer); /* the watchdog's tick */
 /* Frees those that the provider had when it was stopped. */
 void fr_ofi_free_accesses(fr_ofi *ofi);
 

@@ -16,6 +16,7 @@ static ucs_status_t open_transport(fr_transport *transport)
     FR_LISTS_INIT(&ofi->links, &ofi->pending, &ofi->peers, &ofi->spare_packets, &ofi->idle_receives,
                   &ofi->abandoned);
     fr_timer_init(&ofi->timer, timer_expired);
+    fr_timer_init(&ofi->watchdog, fr_ofi_watch_accesses);
     fr_tcp *tcp = fr_tcp_of(transports);
     tcp->admit = fr_ofi_admit;
     if (transport->finding->obstacle)
