@@ -51,11 +51,12 @@ bool fr_rma_check(fr_request *request, const fr_rkey *key, uint64_t address, siz
  * Atomics on unmapped memory go as frames too, and a transfer must not overtake them either. Copies
  * by a device are to other regions, and so matter only after a fence.
  */
-static bool is_target_up_to_date(fr_channel *channel, const fr_rkey *key)
+FR_INLINE bool is_target_up_to_date(fr_channel *channel, const fr_rkey *key)
 {
+    const fr_flush_state *flush = &channel->flush;
     return (key->own_region || (key->try_direct && channel->link->caps.one_sided)) &&
-           !fr_flush_awaits_peer(&channel->flush) &&
-           (fr_likely(!channel->flush.fenced) || fr_rma_device_wait(channel));
+           (fr_likely(flush->accesses_done == flush->accesses_sent) ||
+            (!fr_flush_awaits_peer(flush) && (!flush->fenced || fr_rma_device_wait(channel))));
 }
 
 FR_INLINE bool has_no_delegated_puts(fr_channel *channel)

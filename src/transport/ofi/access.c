@@ -440,8 +440,8 @@ void fr_ofi_watch_accesses(fr_timer *timer)
     ofi->outlet_draining |= stuck != 0;
     if (stuck && stuck == ofi->accesses_posted && !ofi->set_aside_count) {
         discard_outlet(ofi);
-        while (stuck--)
-            fr_ofi_accessed(fr_list_first(&ofi->accesses, fr_ofi_work, node), -ETIMEDOUT);
+        fr_list_each_safe (at, &ofi->accesses)
+            fr_ofi_accessed(fr_container_of(at, fr_ofi_work, node), -ETIMEDOUT);
     }
     if (ofi->accesses_posted)
         fr_timer_ensure(&ofi->transport.transports->poller, timer, TICK);
