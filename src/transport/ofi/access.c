@@ -1,16 +1,8 @@
-/*
- * Accesses: puts and gets that the provider makes straight to and from a peer's region.
- *
- * Where a provider has connections, it answers a stale key by breaking one, and all that is under
- * way on it fails. So accesses have connections of their own, from this worker's outlet to the
- * peer's inlet, and no packet is lost with them. The peer names its inlet over the control
- * connection. As in handshake.c, only its answers show that it has had the chance to connect.
- */
+/* Accesses: puts and gets that the provider makes straight to and from a peer's region. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/footprint.h"
 #include "base/log.h"
 #include "base/mention.h"
 #include "transport/ofi/ofi.h"
@@ -18,13 +10,10 @@
 /* Up to this length, copying through a packet costs less than finding a registration. */
 #define COPY_LIMIT (8 * FR_KIB)
 
-#define ASK_PERIOD (10 * FR_MILLISECOND)
 #define TICK FR_SECOND
 #define SLOWEST_CARD (4 * FR_MIB) /* bytes in a tick */
-#define PAUSE (500 * FR_MILLISECOND)
 
 enum {
-    MOST_ROUNDS = 1000,
     MOST_SILENT_TICKS = 3, /* beyond those that the bytes could take */
 };
 
@@ -68,12 +57,6 @@ static bool provider_makes(const fr_ofi *ofi, bool gets)
     return !why_not;
 }
 
-static bool may_connect(const fr_ofi_peer *peer)
-{
-    return !peer->inlet.hopeless &&
-           (!peer->inlet.paused_until || fr_now() >= peer->inlet.paused_until);
-}
-
 /*
  * A provider that works in software needs the target's progress as a frame does, but a short frame
  * can complete sooner. Before a link is open, nothing is known of the provider.
@@ -88,117 +71,13 @@ bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get
     bool is_short_put = !is_get && data->length <= FR_OFI_SURELY_BUFFERED;
     if (base->connecting)
         return !is_short_put;
-    if (!may_connect(link->peer) || !fr_link_can_register(base, data))
+    if (!fr_ofi_may_connect(link->peer) || !fr_link_can_register(base, data))
         return false;
     return provider_makes(ofi, is_get) && (!is_short_put || !ofi->access_traits.in_software ||
                                            ofi->transport.transports->settings->ofi_strict);
 }
 
-/* The connection to the peer's inlet */
-
-static void give_up_on_inlet(fr_ofi_link *link, const char *why)
-{
-    link->peer->inlet.hopeless = true;
-    fr_log(fr_is_first_mention("inlet", why) ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_INFO,
-           "puts and gets to the peer at %s go as messages, and need its progress: %s",
-           link->link.peer_name, why);
-}
-
-static void ask_for_inlet(fr_ofi_link *link)
-{
-    if (!link->asked_for_inlet)
-        link->asked_for_inlet = fr_ofi_send_control(link, FR_OFI_ASK_INLET);
-}
-
-static void hang_up(fr_ofi *ofi, fr_ofi_peer *peer)
-{
-    if (peer->inlet.entered)
-        ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
-    peer->inlet.entered = false;
-}
-
-/* Every peer then has to be connected to again. */
-static void discard_outlet(fr_ofi *ofi)
-{
-    ofi->ops->close_outlet(ofi->fabric);
-    ofi->has_outlet = false;
-    fr_list_each (at, &ofi->peers) {
-        fr_ofi_peer *peer = fr_container_of(at, fr_ofi_peer, node);
-        peer->inlet.entered = peer->inlet.failed = false;
-    }
-}
-
-static void discard_outlet_when_idle(fr_ofi *ofi)
-{
-    ofi->outlet_draining = ofi->accesses_posted;
-    if (!ofi->outlet_draining)
-        discard_outlet(ofi);
-}
-
-/* It is only now known that a peer whose connection failed is alive, and worth a new outlet. */
-static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC_NAME_SIZE])
-{
-    if (peer->inlet.failed && ofi->access_traits.keeps_broken)
-        discard_outlet_when_idle(ofi);
-    if (ofi->outlet_draining)
-        return 0;
-    if (!ofi->has_outlet) {
-        fr_footprint *before = fr_footprint_take();
-        if (!before)
-            return -ENOMEM;
-        int error = ofi->ops->open_outlet(ofi->fabric);
-        fr_footprint_restore(before);
-        if (error)
-            return error;
-        ofi->has_outlet = true;
-    }
-    hang_up(ofi, peer);
-    memcpy(peer->inlet.name, name, sizeof peer->inlet.name);
-    int error = ofi->ops->enter_inlet(ofi->fabric, name, &peer->inlet.address);
-    peer->inlet.entered = !error;
-    peer->inlet.failed = false;
-    return error;
-}
-
-/* On sockets, each unmapping closes the inlet, so a peer could do that before every connection. */
-static void pause_accesses(fr_ofi_link *link)
-{
-    fr_diag("the peer at %s keeps unmapping memory, so puts and gets go as messages for a while",
-            link->link.peer_name);
-    hang_up(link->ofi, link->peer);
-    link->peer->inlet.paused_until = fr_time_after(PAUSE);
-    link->peer->inlet.rounds = 0;
-}
-
-/* A name that has changed under accesses is left to them, since they are about to fail. */
-void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE])
-{
-    static const char none[FR_FABRIC_NAME_SIZE];
-    fr_ofi_peer *peer = link->peer;
-    link->asked_for_inlet = false;
-    if (peer->inlet.posted || !may_connect(peer) || fr_ofi_is_ending(link))
-        return;
-    peer->inlet.ask_due = fr_time_after(ASK_PERIOD);
-    peer->inlet.paused_until = 0;
-    bool moved = peer->inlet.entered && memcmp(name, peer->inlet.name, sizeof none) != 0;
-    int error;
-    if (memcmp(name, none, sizeof none) == 0)
-        give_up_on_inlet(link, "it cannot open an endpoint for them");
-    else if (moved && peer->inlet.rounds)
-        pause_accesses(link);
-    else if (++peer->inlet.rounds > MOST_ROUNDS)
-        give_up_on_inlet(link, "the fabric does not make a second connection to it");
-    else if ((moved || !peer->inlet.entered) && (error = enter_inlet(link->ofi, peer, name)))
-        give_up_on_inlet(link, link->ofi->ops->error_text(error));
-}
-
-void fr_ofi_prepare_access(fr_link *base)
-{
-    fr_ofi_link *link = (fr_ofi_link *)base;
-    if (!base->connecting && !fr_ofi_is_ending(link) && link->ofi->access_traits.connects &&
-        !link->ofi->outlet_draining && !link->peer->inlet.entered && may_connect(link->peer))
-        ask_for_inlet(link);
-}
+/* Waiting */
 
 /* While a question is unanswered, it is the answer that has the link serviced. */
 static fr_transfer_result wait_for_service(fr_ofi_link *link)
@@ -219,7 +98,7 @@ static fr_transfer_result wait_for_provider(fr_ofi_link *link)
     if (link->ofi->access_traits.connects) {
         peer->inlet.draining = peer->inlet.posted;
         if (!peer->inlet.posted && fr_now() >= peer->inlet.ask_due)
-            ask_for_inlet(link);
+            fr_ofi_ask_for_inlet(link);
     }
     return wait_for_service(link);
 }
@@ -341,7 +220,7 @@ fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, boo
     fr_ofi_link *link = (fr_ofi_link *)base;
     fr_ofi *ofi = link->ofi;
     const fr_access_traits *traits = &ofi->access_traits;
-    if (!provider_makes(ofi, is_get) || !may_connect(link->peer) || fr_ofi_is_ending(link) ||
+    if (!provider_makes(ofi, is_get) || !fr_ofi_may_connect(link->peer) || fr_ofi_is_ending(link) ||
         (transfer->device && !fr_link_can_register(base, transfer->device)))
         return FR_TRANSFER_REFUSED;
     fr_ofi_prepare_access(base);
@@ -380,13 +259,8 @@ static void count_as_over(fabric_access *access, int error)
         fr_diag("an access has failed, and goes as a message: %s", ofi->ops->error_text(error));
     if (error && ofi->access_traits.connects)
         peer->inlet.failed = peer->inlet.draining = true;
-    if (--peer->inlet.posted)
-        return;
-    peer->inlet.draining = false;
-    if (peer->inlet.failed)
-        hang_up(ofi, peer);
-    if (ofi->outlet_draining)
-        discard_outlet_when_idle(ofi);
+    if (--peer->inlet.posted == 0)
+        fr_ofi_inlet_drained(ofi, peer);
 }
 
 void fr_ofi_accessed(fr_ofi_work *work, int error)
@@ -439,7 +313,7 @@ void fr_ofi_watch_accesses(fr_timer *timer)
     }
     ofi->outlet_draining |= stuck != 0;
     if (stuck && stuck == ofi->accesses_posted && !ofi->set_aside_count) {
-        discard_outlet(ofi);
+        fr_ofi_discard_outlet(ofi);
         fr_list_each_safe (at, &ofi->accesses)
             fr_ofi_accessed(fr_container_of(at, fr_ofi_work, node), -ETIMEDOUT);
     }

@@ -43,7 +43,7 @@ enum {
 typedef struct {
     const char *no_gets, *no_puts; /* why it makes none; or null */
     bool ordered;        /* those to one peer take effect in order, but a put may overtake a get */
-    bool connects;       /* they need an inlet and an outlet: see access.c */
+    bool connects;       /* they need an inlet and an outlet: see inlet.c */
     bool keeps_broken;   /* a connection that has failed is replaced only with the whole outlet */
     bool ignores_rights; /* peers can read and write whatever is registered for either */
     bool in_software;    /* they need progress at both ends */

@@ -13,6 +13,7 @@
  *   packets.c    moving frames
  *   rdma.c       copying a long message straight to the peer's buffer
  *   access.c     puts and gets, straight to and from the peer's regions
+ *   inlet.c      the connections that those take
  *   regions.c    registering memory, and keeping regions registered
  *   link.c       servicing a link, and ending it
  *   progress.c   polling and sleeping
@@ -63,7 +64,7 @@ typedef struct {
     unsigned links; /* and accesses, which may outlive theirs */
     char name[FR_FABRIC_NAME_SIZE];
 
-    struct { /* the connection to its inlet: see access.c */
+    struct { /* the connection to its inlet: see inlet.c */
         uint64_t address;
         uint64_t ask_due;      /* when a connection that has not come is asked about again */
         uint64_t paused_until; /* accesses go as frames until then; or zero */
@@ -250,14 +251,21 @@ void fr_ofi_free_copy(fr_ofi_work *work);
 /* access.c */
 bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get);
 bool fr_ofi_copies_put(const fr_link *base, size_t length);
-void fr_ofi_prepare_access(fr_link *base);
 fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get);
 void fr_ofi_accessed(fr_ofi_work *work, int error);
-void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE]);
 void fr_ofi_service_accesses(fr_ofi_link *link);
 void fr_ofi_watch_accesses(fr_timer *timer); /* the watchdog's tick */
 /* Frees those that the provider had when it was stopped. */
 void fr_ofi_free_accesses(fr_ofi *ofi);
+
+/* inlet.c */
+bool fr_ofi_may_connect(const fr_ofi_peer *peer);
+void fr_ofi_prepare_access(fr_link *base);
+void fr_ofi_ask_for_inlet(fr_ofi_link *link);
+void fr_ofi_on_inlet(fr_ofi_link *link, const char name[FR_FABRIC_NAME_SIZE]);
+/* The provider has no more accesses to this peer. */
+void fr_ofi_inlet_drained(fr_ofi *ofi, fr_ofi_peer *peer);
+void fr_ofi_discard_outlet(fr_ofi *ofi);
 
 /* regions.c */
 typedef struct fr_ofi_region fr_ofi_region;
