@@ -255,7 +255,7 @@ TEST(access_before_the_link_has_connected_is_made_when_it_has, DIRECT, .unconnec
 {
     static_assert(ORIGIN == (int)CLIENT, "the origin dials");
     server *listening = me->rank == TARGET ? start_server(me) : NULL;
-    if (me->rank == TARGET)
+    if (listening)
         tell_value(me, ORIGIN, listening->port);
     else
         me->ep = dial(me, (uint16_t)hear_value(me, TARGET), &me->failure);
@@ -263,7 +263,7 @@ TEST(access_before_the_link_has_connected_is_made_when_it_has, DIRECT, .unconnec
     void *got = allocate(DEVICE, BLOCK);
     ucs_status_ptr_t getting = me->rank == ORIGIN ? start_get(me, &shared, 0, got, BLOCK) : NULL;
     barrier(me);
-    if (me->rank == TARGET) {
+    if (listening) {
         me->ep = answer(me, next_request(me, listening), &me->failure);
         ucp_listener_destroy(listening->listener);
     } else {
