@@ -9,7 +9,7 @@
 
 #include <string.h>
 
-#define RACING .ranks = 1, .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA, .seconds = 120
+#define RACING .ranks = 1, .features = UCP_FEATURE_TAG | UCP_FEATURE_RMA, .seconds = 300
 #define REVIEW 0.025 /* seconds, after which a worker looks for idle links */
 
 enum {
