@@ -1,6 +1,7 @@
 """Starting ranks, and judging how they end. Each suite runs in namespaces of its own."""
 
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,10 @@ RANK = FIXTURES / "bootstrap_rank"
 FERRULE = BUILD / "bin/ferrule"
 MODULES = BUILD / "lib/ferrule/modules"
 SECONDS = 60
+
+# Open MPI's launcher and its child both set the child's process group. The launcher warns if the
+# child has done so and run its program first, which is a matter of scheduling.
+LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:rsh: Warning: setpgid\(.* failed in parent .*\n", re.M)
 
 # Everything that a job can do. The long all-gather overflows the buffers of a socket.
 WORK = "join timed-barrier gather=0 gather=1 gather=13 gather=1500000 connect talk straggle".split()
@@ -47,7 +52,7 @@ class Process:
 
     @property
     def output(self) -> str:
-        return self.file.read_text(errors="replace")
+        return LAUNCHER_NOISE.sub("", self.file.read_text(errors="replace"))
 
     def wait(self) -> int:
         try:
