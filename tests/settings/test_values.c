@@ -179,6 +179,20 @@ static void transports(void **state)
     }
 }
 
+static void rails(void **state)
+{
+    (void)state;
+    static const example examples[] = {{"0", 1}, {"1", 1},   {" '2' ", 2}, {"64", 8},
+                                       {"", 8},  {"INF", 8}, {"auto", 8}};
+    for (size_t i = 0; i < COUNT(examples); i++) {
+        set("MAX_RNDV_RAILS", examples[i].text);
+        set("MAX_RMA_RAILS", examples[i].text);
+        assert_int_equal(settings.rndv_rails, examples[i].value);
+        assert_int_equal(settings.rma_rails, examples[i].value);
+    }
+    ASSERT_REFUSED("MAX_RMA_RAILS", "two", "1.5", "1,2");
+}
+
 static void tcp_options(void **state)
 {
     (void)state;
@@ -261,9 +275,14 @@ static void a_copy_outlives_its_original(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {TEST(sizes),        TEST(sizes_as_ucx_reads_them),
-                                       TEST(thresholds),   TEST(times),
-                                       TEST(transports),   TEST(tcp_options),
-                                       TEST(device_lists), TEST(a_copy_outlives_its_original)};
+    const struct CMUnitTest tests[] = {TEST(sizes),
+                                       TEST(sizes_as_ucx_reads_them),
+                                       TEST(thresholds),
+                                       TEST(times),
+                                       TEST(transports),
+                                       TEST(rails),
+                                       TEST(tcp_options),
+                                       TEST(device_lists),
+                                       TEST(a_copy_outlives_its_original)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -34,7 +34,8 @@ typedef struct {
 } fr_port_range;
 
 enum {
-    FR_MAX_SETTINGS = 40
+    FR_MAX_SETTINGS = 40,
+    FR_MAX_RAILS = 8, /* the most interfaces or cards that one transfer is striped over */
 };
 
 /* Times are in nanoseconds and sizes in bytes. The structure owns its strings. */
@@ -47,6 +48,7 @@ typedef struct fr_settings {
     const char *log_file;
     fr_by_distance rndv_thresh;
     uint64_t rndv_send_nbr_thresh; /* may be FR_INF or FR_AUTO */
+    unsigned rndv_rails, rma_rails;
     uint64_t unexpected_budget;
     uint64_t keepalive_interval;
     uint64_t connect_timeout;

@@ -31,6 +31,11 @@ const fr_setting fr_setting_table[] = {
     {"UCX_RNDV_SEND_NBR_THRESH", "256K", &fr_type_size, FIELD(rndv_send_nbr_thresh),
      "The same threshold for the sends that ask to complete quickly, such as those of "
      "ucp_tag_send_nbr and of Open MPI's MPI_Send. It applies where UCX_RNDV_THRESH is auto."},
+    {"UCX_MAX_RNDV_RAILS", "auto", &fr_type_rails, FIELD(rndv_rails),
+     "Over how many network interfaces or RDMA cards this worker may stripe a long message. auto "
+     "means all that lead to the peer, up to 8."},
+    {"UCX_MAX_RMA_RAILS", "auto", &fr_type_rails, FIELD(rma_rails),
+     "The same for the data of puts and gets."},
     {"UCX_SEG_SIZE", "8K", &fr_type_size, FIELD(seg_size),
      "Checked and reported for the programs that set it and read it back. It has no effect."},
     {"UCX_KEEPALIVE_INTERVAL", FR_DEFAULT_KEEPALIVE, &fr_type_keepalive, FIELD(keepalive_interval),

@@ -2,7 +2,6 @@
 
 #include "base/compiler.h"
 #include "base/settings/names.h"
-#include "base/settings/settings.h"
 #include "base/settings/text.h"
 
 #include <limits.h>
@@ -32,6 +31,17 @@ static bool parse_count(const char *text, void *field)
         *(uint64_t *)field = (uint64_t)number;
     else
         return false;
+    return true;
+}
+
+/* UCX takes zero to mean that no device makes such transfers by itself, and still sends the data.
+ */
+static bool parse_rails(const char *text, void *field)
+{
+    uint64_t count = FR_INF;
+    if (!fr_text_is(fr_text_of(text), "inf") && !parse_count(text, &count))
+        return false;
+    *(unsigned *)field = (unsigned)fr_min(fr_max(count, 1), FR_MAX_RAILS);
     return true;
 }
 
@@ -119,6 +129,7 @@ const fr_setting_type fr_type_devices = {
 const fr_setting_type fr_type_method = {
     parse_method, "auto, single, tcp, pmix or mpi; the path of a plug-in, with a slash in it"};
 const fr_setting_type fr_type_count = {parse_count, "a whole number; auto"};
+const fr_setting_type fr_type_rails = {parse_rails, "a whole number; inf; auto"};
 const fr_setting_type fr_type_bool = {parse_bool, "y, yes, on, true or 1; n, no, off, false or 0"};
 const fr_setting_type fr_type_switch = {parse_switch,
                                         "y, yes, on, true or 1; n, no, off, false or 0; auto"};

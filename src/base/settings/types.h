@@ -17,6 +17,7 @@ extern const fr_setting_type fr_type_name;       /* const char * */
 extern const fr_setting_type fr_type_host_port;  /* const char *, checked where it is used */
 extern const fr_setting_type fr_type_method;     /* const char * */
 extern const fr_setting_type fr_type_count;      /* uint64_t that fits an int, or FR_AUTO */
+extern const fr_setting_type fr_type_rails;      /* unsigned, from 1 to FR_MAX_RAILS */
 extern const fr_setting_type fr_type_bool;       /* bool */
 extern const fr_setting_type fr_type_switch;     /* uint64_t: 0, 1 or FR_AUTO */
 extern const fr_setting_type fr_type_log_level;  /* ucs_log_level_t */
