@@ -2,6 +2,7 @@
 
 #include "base/compiler.h"
 #include "base/settings/names.h"
+#include "base/settings/settings.h"
 #include "base/settings/text.h"
 
 #include <limits.h>
