@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TypeVar
 
 RUN_LIMIT_SECONDS = 120
+STALL_LIMIT_SECONDS = 5  # for the rest of a run, once its cue has been acted on
 FEWEST = 2  # messages in a run
 
 Figure = TypeVar("Figure")
@@ -22,6 +23,10 @@ class BenchError(Exception):
     """A figure could not be taken, or would not mean what the table says."""
 
 
+class TrafficError(BenchError):
+    """The client ended or hung after it had given its cue."""
+
+
 @dataclass(frozen=True)
 class Route:
     """A way between the two processes."""
@@ -29,6 +34,7 @@ class Route:
     settings: str  # NAME=value ...
     transports: str  # one of these words must turn out to carry the messages
     libraries: str = ""  # more for LD_LIBRARY_PATH
+    hosts: tuple[int, ...] = ()  # the processes whose namespaces the client and the server enter
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Client:
         settings = dict(setting.split("=", 1) for setting in route.settings.split())
         path = f"{folder}:{route.libraries}" if route.libraries else str(folder)
         self.process = subprocess.Popen(
-            [binary, *cpus.split(",")],
+            [binary, *cpus.split(","), *map(str, route.hosts)],
             env=clean_environment() | settings | {"LD_LIBRARY_PATH": path},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
@@ -67,26 +73,36 @@ class Client:
     def close(self) -> None:
         self.process.communicate()
 
-    def converse(self, line: str) -> list[str]:
-        assert self.process.stdin and self.process.stdout
+    def tell(self, line: str = "") -> None:
+        assert self.process.stdin
+        with contextlib.suppress(BrokenPipeError):  # its output says why
+            os.write(self.process.stdin.fileno(), f"{line}\n".encode())
+
+    def converse(self, line: str, on_cue: Callable[[], None] | None) -> list[str]:
+        assert self.process.stdout
         answer: list[str] = []
         limit = threading.Timer(RUN_LIMIT_SECONDS, self.process.kill)
         limit.start()
         try:
-            with contextlib.suppress(BrokenPipeError):  # its output says why
-                os.write(self.process.stdin.fileno(), f"{line}\n".encode())
+            self.tell(line)
             for reply in self.process.stdout:
                 if reply == "done\n":
                     return answer
+                if reply == "cue\n" and on_cue:
+                    on_cue()
+                    limit.cancel()
+                    limit = threading.Timer(STALL_LIMIT_SECONDS, self.process.kill)
+                    limit.start()
                 answer.append(reply)
         finally:
             limit.cancel()
-        raise BenchError(f"'{line}' failed or hung on {self.libucp}:\n{''.join(answer)}")
+        kind = TrafficError if "cue\n" in answer else BenchError
+        raise kind(f"'{line}' failed or hung on {self.libucp}:\n{''.join(answer)}")
 
-    def run(self, line: str) -> float:
+    def run(self, line: str, on_cue: Callable[[], None] | None = None) -> float:
         """Returns the figure, having checked the library and the transport."""
         figure, transports = 0.0, ""
-        for reply in self.converse(line):  # UCX logs here too
+        for reply in self.converse(line, on_cue):  # UCX logs here too
             first, _, rest = reply.rstrip("\n").partition(" ")
             if first == "mapped:":
                 self.mapped.append(Path(rest).resolve())

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import batches
 import fabric
+import links
 import measures
 import open_mpi
 import patterns
@@ -32,6 +33,7 @@ TABLES = [
     "touched",
     "mpi",
     "scale",
+    "links",
     "fabric",
     "survey",
 ]
@@ -89,6 +91,9 @@ def print_tables(bench: Bench, args: argparse.Namespace) -> None:
     if "scale" in args.tables:
         print_measures(bench, "8 B latency", "Without", measures.AGAINST_ITSELF, args.filter)
         print_footprints(bench, args.filter)
+    if "links" in args.tables:  # the shaping sets these figures, so a few long runs are enough
+        rounds = math.ceil(bench.rounds / 7)
+        links.print_tables(replace(bench, rounds=rounds, seconds=bench.seconds * 7.5), args.filter)
     if "fabric" in args.tables:  # fi_pingpong times its connecting too, which must not show
         fabric.print_latencies(replace(bench, seconds=bench.seconds * 25, counts={}), args.filter)
         fabric.print_windows(replace(bench, seconds=bench.seconds * 10, counts={}), args.filter)
@@ -135,7 +140,7 @@ def parse_arguments() -> argparse.Namespace:
         "--rounds",
         type=int,
         default=21,
-        help="turns for each row; a third for NIXL and the survey (21)",
+        help="turns for each row; a third for NIXL and the survey, a seventh for links (21)",
     )
     parser.add_argument(
         "--seconds", type=float, default=0.04, help="a run's length; a quarter in the survey (0.04)"

@@ -23,7 +23,7 @@ test,lint                              libjansson-dev         has_header jansson
 test,lint,wheel                        libpmix-dev            has_package pmix
 test                                   ucx-utils              has_command ucx_info
 test,lint,wheel                        pkg-config             has_command pkg-config
-test                                   nftables               has_command nft
+test,bench                             nftables               has_command nft
 test,lint,clients,bench,wheel,aarch64  python3                has_command python3
 lint,clients,wheel                     python3-venv           has_module ensurepip
 lint,wheel                             python3-dev            has_python_header

@@ -1,14 +1,17 @@
 /*
- * Usage: bench_client CLIENT_CPU SERVER_CPU
+ * Usage: bench_client CLIENT_CPU SERVER_CPU [CLIENT_HOST SERVER_HOST]
  *
  * Says which libucp the loader gave it, and then plays the scenario on each line of its input.
  * Both processes sleep between lines, so two libraries can take very short turns.
+ * A host is the id of a process, whose network and mounts that end takes for its own.
  */
 #include "scenario.h"
 
 #include "perf/trial.h"
 
+#include <fcntl.h>
 #include <link.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -53,6 +56,9 @@ static const struct {
     {"in-turn", bench_in_turn},
     {"idle", bench_idle},
     {"all-to-all", bench_all_to_all},
+    {"steady", bench_steady},
+    {"after-large", bench_after_large},
+    {"pause", bench_pause},
     {"floor-ring", bench_floor_ring},
     {"floor-cell", bench_floor_cell},
     {"floor-halves", bench_floor_halves},
@@ -113,10 +119,19 @@ static void allow_many_descriptors(void)
     bench_require(setrlimit(RLIMIT_NOFILE, &limit) == 0, "raise the limit on descriptors");
 }
 
+static void enter_namespace(const char *process, const char *kind)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%s/ns/%s", process, kind);
+    int fd = open(path, O_RDONLY);
+    bench_require(fd >= 0 && setns(fd, 0) == 0, "enter a host's namespace");
+    close(fd);
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        perf_fail("usage: %s CLIENT_CPU SERVER_CPU", argv[0]);
+    if (argc != 3 && argc != 5)
+        perf_fail("usage: %s CLIENT_CPU SERVER_CPU [CLIENT_HOST SERVER_HOST]", argv[0]);
     bench_end end = {.argc = argc, .argv = argv};
     end = (bench_end){.cpus = {{(int)bench_number(&end, 1), (int)bench_number(&end, 2)}, 2, 0}};
     setvbuf(stdout, NULL, _IOLBF, 0);
@@ -133,6 +148,10 @@ int main(int argc, char **argv)
     end.cpus.first = !end.is_client;
     end.control = sockets[end.is_client];
     close(sockets[!end.is_client]);
+    if (argc == 5) {
+        enter_namespace(argv[3 + !end.is_client], "net");
+        enter_namespace(argv[3 + !end.is_client], "mnt");
+    }
     play_all(end);
 
     int status = 0;

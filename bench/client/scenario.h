@@ -43,6 +43,13 @@ void bench_idle(const bench_end *end);
 /* all_to_all.c */
 void bench_all_to_all(const bench_end *end);
 
+/* steady.c */
+void bench_steady(const bench_end *end);
+void bench_after_large(const bench_end *end);
+
+/* pause.c */
+void bench_pause(const bench_end *end);
+
 /* floor_memory.c, floor_tcp.c */
 void bench_floor_ring(const bench_end *end);
 void bench_floor_cell(const bench_end *end);

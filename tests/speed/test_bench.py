@@ -58,6 +58,17 @@ class Bench(unittest.TestCase):
         rows = re.findall(r"(gets|puts) of .* GB/s .*: (?:met|MISSED)$", output, re.MULTILINE)
         self.assertEqual(rows, ["gets", "puts"], output)
 
+    def test_links_are_shaped_as_their_rows_say(self):
+        output = self.compare("links", "^One link of|each flow|bottleneck|gets|8 B")
+        self.assertEqual(len(re.findall(r": (met|MISSED)$", output, re.MULTILINE)), 4, output)
+        # A busy machine can only lower a rate. The first 256 KiB pass unshaped.
+        rate = re.search(r"^One link of 1 Gbit/s +([\d.]+) ", output, re.MULTILINE)
+        self.assertLess(float(rate[1]), 150, output)
+
+    def test_a_pause_is_measured(self):
+        output = self.compare("links", "stream, no fault")
+        self.assertRegex(output, r"no fault +[\d.]+ +[\d.]+ ms")
+
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
         for name in "shared-memory", "tcp":
