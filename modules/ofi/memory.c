@@ -139,9 +139,3 @@ int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric
     return ofi_unlock(fabric,
                       ofi_post_rma(fabric->main.ep, operation, to, false, fabric->write_flags));
 }
-
-int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from)
-{
-    ofi_lock(fabric);
-    return ofi_unlock(fabric, ofi_post_rma(fabric->main.ep, operation, from, true, FI_COMPLETION));
-}

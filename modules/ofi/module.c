@@ -26,7 +26,6 @@ static const fr_fabric_ops ops = {
     .send = ofi_send,
     .receive = ofi_receive,
     .write = ofi_write,
-    .read = ofi_read,
     .describe_accesses = ofi_describe_accesses,
     .open_inlet = ofi_open_inlet,
     .open_outlet = ofi_open_outlet,

@@ -93,7 +93,6 @@ void ofi_close_registrations(fr_fabric *fabric);
 int ofi_post_rma(struct fid_ep *ep, const fr_fabric_operation *operation, fr_fabric_place there,
                  bool reads, uint64_t flags);
 int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
-int ofi_read(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
 
 /* access.c */
 void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits);

@@ -269,8 +269,7 @@ void fr_channel_work(fr_channel *channel, fr_request *request, fr_step (*step)(f
                      bool first);
 
 /* Registers the first `length` bytes of the request's data for the peer, if the link can. */
-bool fr_channel_grant(fr_channel *channel, fr_request *request, size_t length, bool peer_writes,
-                      fr_grant *grant);
+bool fr_channel_grant(fr_channel *channel, fr_request *request, size_t length, fr_grant *grant);
 
 /*
  * Puts or gets so much of the request's data, by the peer's grant. After FR_TRANSFER_STARTED the

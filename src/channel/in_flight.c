@@ -51,13 +51,12 @@ static fr_transfer local_side(fr_request *request, size_t length)
                          .context = request};
 }
 
-bool fr_channel_grant(fr_channel *channel, fr_request *request, size_t length, bool peer_writes,
-                      fr_grant *grant)
+bool fr_channel_grant(fr_channel *channel, fr_request *request, size_t length, fr_grant *grant)
 {
     if (!fr_link_can_register(channel->link, &request->data))
         return false;
     fr_transfer local = local_side(request, length);
-    request->registration = channel->link->ops->grant(channel->link, &local, peer_writes, grant);
+    request->registration = channel->link->ops->grant(channel->link, &local, grant);
     request->flags |= request->registration ? FR_REQUEST_HAS_REGISTRATION : 0;
     return request->registration;
 }

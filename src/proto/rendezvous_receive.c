@@ -23,7 +23,7 @@ void fr_rendezvous_ask_for_data(fr_channel *channel, fr_request *request)
     fr_grant grant = {0};
     if (!fr_request_assign_id(request))
         fr_channel_end(channel, UCS_ERR_NO_MEMORY, "there is no memory to answer it");
-    else if (fr_channel_grant(channel, request, request->info.length, true, &grant))
+    else if (fr_channel_grant(channel, request, request->info.length, &grant))
         send_cts(channel, request, FR_CTS_PUT, grant, FR_SEND_NOW);
     else if (fr_rendezvous_may_export(channel, request))
         send_cts(channel, request, FR_CTS_EXPORT, grant, FR_SEND_SOON);

@@ -108,9 +108,8 @@ typedef struct {
     /* Whether `get` can read a buffer of which the peer has given only the address. */
     bool (*can_get)(fr_link *link);
 
-    /* Registers the buffer of `local` for the peer to copy, and fills `grant`. Null on failure. */
-    fr_registration *(*grant)(fr_link *link, const fr_transfer *local, bool peer_writes,
-                              fr_grant *grant);
+    /* Registers the buffer of `local` for the peer to write, and fills `grant`. Null on failure. */
+    fr_registration *(*grant)(fr_link *link, const fr_transfer *local, fr_grant *grant);
 
     /*
      * The first takes back every grant, as the link ends. A copy in progress cannot be stopped, so

@@ -5,7 +5,7 @@
  *   loads and stores        the key has the region mapped                  link.c
  *   device to device        both are this worker's, and on devices         link.c
  *   cross-process copies    the peer is on this host                       shm/direct.c
- *   RDMA writes and reads   the peer has registered its buffer             ofi/rdma.c
+ *   RDMA writes             the peer has registered its buffer             ofi/rdma.c
  *
  * An RDMA card's accesses to a region are transfers too, which begin with the link's
  * `start_access`.

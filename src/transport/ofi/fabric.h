@@ -98,7 +98,6 @@ typedef struct {
 
     /* A message sent after a write has completed finds the written bytes in place. */
     int (*write)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place to);
-    int (*read)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place from);
 
     void (*describe_accesses)(fr_fabric *fabric, fr_access_traits *traits);
 

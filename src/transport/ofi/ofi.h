@@ -141,7 +141,7 @@ struct fr_ofi_link {
     uint64_t bytes_begun, bytes_reported;     /* in the former; and as last told to the peer */
     bool corrupt;                             /* nothing more of the stream is delivered */
 
-    fr_list copies;    /* RDMA reads and writes that this end has started */
+    fr_list copies;    /* RDMA writes that this end has started */
     unsigned grants;   /* buffers that the peer may be copying */
     unsigned lent;     /* accesses that the provider has, with buffers of the application's */
     bool access_waits; /* the owner is due the event `may_access` */
@@ -240,9 +240,7 @@ bool fr_ofi_is_stalled(const fr_ofi_link *link);
 
 /* rdma.c */
 fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer);
-fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer);
-fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer_writes,
-                              fr_grant *grant);
+fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, fr_grant *grant);
 void fr_ofi_copied(fr_ofi_work *work, int error);
 void fr_ofi_service_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);

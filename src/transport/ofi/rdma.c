@@ -1,5 +1,5 @@
 /*
- * Long messages, by the fabric's own reads and writes. Each end registers its buffer for one.
+ * Long messages, by the fabric's own writes. Each end registers its buffer for one.
  *
  * Neither a provider nor a peer can be stopped in mid-copy. So registered memory may be handed back
  * only when its copy has finished, or when a withdrawn link's `is_copying` has become false.
@@ -16,7 +16,6 @@ typedef struct {
     fr_ofi *ofi;
     fr_fabric_mr mr;
     bool is_grant;
-    bool writes;
     bool posted;
     bool wanted; /* not yet released; the provider may keep an abandoned copy for longer */
     char *data;  /* what is left to copy */
@@ -62,12 +61,10 @@ static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local
     return NULL;
 }
 
-fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, bool peer_writes,
-                              fr_grant *grant)
+fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, fr_grant *grant)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
-    registration *reg =
-        register_buffer(link, local, peer_writes ? FR_MR_PEER_WRITES : FR_MR_PEER_READS);
+    registration *reg = register_buffer(link, local, FR_MR_PEER_WRITES);
     if (!reg)
         return NULL;
     reg->is_grant = true;
@@ -98,7 +95,7 @@ static void post_copy(registration *copy)
     }
     fr_fabric_operation piece = {link->peer->address, copy->data, next_length(copy), &copy->mr,
                                  &copy->work.context};
-    int error = (copy->writes ? ofi->ops->write : ofi->ops->read)(ofi->fabric, &piece, copy->place);
+    int error = ofi->ops->write(ofi->fabric, &piece, copy->place);
     copy->posted = !error;
     if (error == -EAGAIN)
         fr_ofi_retry_later(link);
@@ -106,15 +103,13 @@ static void post_copy(registration *copy)
         give_up(copy, error);
 }
 
-static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool writes)
+fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
-    registration *copy =
-        register_buffer(link, transfer, writes ? FR_MR_COPY_SOURCE : FR_MR_COPY_TARGET);
+    registration *copy = register_buffer(link, transfer, FR_MR_COPY_SOURCE);
     if (!copy)
         return FR_TRANSFER_REFUSED;
-    fr_debug("the fabric %s %zu bytes", writes ? "writes" : "reads", copy->length);
-    copy->writes = writes;
+    fr_debug("the fabric writes %zu bytes", copy->length);
     copy->place = (fr_fabric_place){transfer->address, transfer->grant->key};
     /* A peer that has gone may have given the granted memory back to its application. */
     if (!base->ops->peer_has_gone(base)) {
@@ -123,16 +118,6 @@ static fr_transfer_result start_copy(fr_link *base, fr_transfer *transfer, bool 
     }
     transfer->registration = &copy->base;
     return FR_TRANSFER_STARTED;
-}
-
-fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer)
-{
-    return start_copy(base, transfer, true);
-}
-
-fr_transfer_result fr_ofi_get(fr_link *base, fr_transfer *transfer)
-{
-    return start_copy(base, transfer, false);
 }
 
 void fr_ofi_service_copies(fr_ofi_link *link)
