@@ -321,3 +321,21 @@ void fr_rma_get(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t
     fr_rma_get_in_frames(channel, request, fr_rma_place(key, address + data->offset),
                          urgency_of(channel, request));
 }
+
+/* Accesses that finish in the background */
+
+void fr_rma_entrust(fr_channel *channel, fr_request *request, fr_rkey *key)
+{
+    fr_rma_hold_key(request, key);
+    request->number = fr_flush_note_access(channel);
+    channel->flush.by_card++;
+}
+
+void fr_rma_fall_back(fr_channel *channel, fr_request *request, uint64_t address, bool is_get,
+                      fr_urgency urgency)
+{
+    channel->flush.by_card--;
+    request->flags |= FR_REQUEST_PASSES_BARRIER;
+    (is_get ? fr_rma_get_in_frames
+            : fr_rma_put_in_frames)(channel, request, fr_rma_place(request->key, address), urgency);
+}

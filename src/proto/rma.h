@@ -94,6 +94,20 @@ void fr_rma_put_in_frames(fr_channel *channel, fr_request *request, fr_wire_plac
 void fr_rma_get_in_frames(fr_channel *channel, fr_request *request, fr_wire_place place,
                           fr_urgency urgency);
 
+/* For an access that a card or a device is to make: counts it, and has its request hold the key. */
+void fr_rma_entrust(fr_channel *channel, fr_request *request, fr_rkey *key);
+
+/* Sends it as frames after all, once it is on no list. What waits behind the barrier follows it. */
+void fr_rma_fall_back(fr_channel *channel, fr_request *request, uint64_t address, bool is_get,
+                      fr_urgency urgency);
+
+static inline void fr_rma_hold_key(fr_request *request, fr_rkey *key)
+{
+    key->holders++;
+    request->key = key;
+    request->flags |= FR_REQUEST_HAS_KEY;
+}
+
 /* The target: rma_target.c */
 
 /* Holds the region if a peer's access is allowed. Otherwise returns null. */

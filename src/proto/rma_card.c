@@ -32,22 +32,10 @@ static fr_card_accesses *accesses_of(const fr_channel *channel)
     return &fr_channel_state_of(channel)->card;
 }
 
-static void describe(fr_request *request, fr_rkey *key, uint64_t number, access_state state)
-{
-    key->holders++;
-    request->key = key;
-    request->flags |= FR_REQUEST_HAS_KEY;
-    request->number = number;
-    *state_of(request) = state;
-}
-
-/* For a request that is on no list. What waits behind the barrier follows it. */
 static void send_as_frames(fr_channel *channel, fr_request *request, fr_urgency urgency)
 {
-    channel->flush.by_card--;
-    request->flags |= FR_REQUEST_PASSES_BARRIER;
-    (state_of(request)->is_get ? fr_rma_get_in_frames : fr_rma_put_in_frames)(
-        channel, request, fr_rma_place(request->key, state_of(request)->address), urgency);
+    const access_state *state = state_of(request);
+    fr_rma_fall_back(channel, request, state->address, state->is_get, urgency);
 }
 
 /* Order */
@@ -113,7 +101,9 @@ static fr_transfer_result start(fr_channel *channel, fr_request *request)
     if (copied) {
         carrier->channel = channel;
         fr_cursor_span(&carrier->data, transfer.data, transfer.length);
-        describe(carrier, request->key, request->number, *state);
+        fr_rma_hold_key(carrier, request->key);
+        carrier->number = request->number;
+        *state_of(carrier) = *state;
         fr_request_complete(request, UCS_OK);
     }
     return result;
@@ -162,16 +152,14 @@ static fr_step step(fr_request *request)
 bool fr_rma_card_take(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address,
                       bool is_get)
 {
-    fr_flush_state *flush = &channel->flush;
     if (!channel->link->ops->suits_access(channel->link, &request->data, is_get) ||
         key->card.user != fr_worker_of_channel(channel) || fr_rma_card_is_refused(channel, key))
         return false;
     /* The questions about a batch's keys all travel together. */
     if (!fr_rma_card_has_key(channel, key) && !fr_rma_card_ask_for_key(channel, key))
         return false;
-    flush->by_card++;
-    describe(request, key, fr_flush_note_access(channel),
-             (access_state){address, flush->fenced_at, UNFINISHED, is_get});
+    fr_rma_entrust(channel, request, key);
+    *state_of(request) = (access_state){address, channel->flush.fenced_at, UNFINISHED, is_get};
     fr_barrier_submit(channel, request, step);
     return true;
 }

@@ -330,10 +330,8 @@ static fr_step step(fr_request *request)
     }
     fr_ipc_obstacle_report(obstacle);
     request->key->try_direct = false;
-    channel->flush.by_card--;
-    request->flags |= FR_REQUEST_PASSES_BARRIER;
-    (state_of(request)->is_get ? fr_rma_get_in_frames : fr_rma_put_in_frames)(
-        channel, request, fr_rma_place(request->key, state_of(request)->address), FR_SEND_IN_TURN);
+    const access_state *state = state_of(request);
+    fr_rma_fall_back(channel, request, state->address, state->is_get, FR_SEND_IN_TURN);
     return FR_STEP_FINISHED;
 }
 
@@ -345,11 +343,7 @@ bool fr_rma_device_take(fr_channel *channel, fr_request *request, fr_rkey *key, 
         fr_ipc_obstacle_report(obstacle);
         return false;
     }
-    key->holders++;
-    request->key = key;
-    request->flags |= FR_REQUEST_HAS_KEY;
-    request->number = fr_flush_note_access(channel);
-    channel->flush.by_card++;
+    fr_rma_entrust(channel, request, key);
     *state_of(request) = (access_state){.address = address, .is_get = is_get};
     fr_barrier_submit(channel, request, step);
     fr_channel_update_limits(channel);
