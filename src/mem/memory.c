@@ -4,6 +4,7 @@
 
 #include "base/copy.h"
 #include "base/log.h"
+#include "base/mention.h"
 
 static const char not_listed[] = "left out by UCX_TLS";
 
@@ -64,12 +65,11 @@ static const char *why_not_offered(fr_memory *memory, unsigned kind, char text[F
 
 void fr_memory_check(fr_memory *memory)
 {
-    static atomic_bool warned[FR_MEMORY_KINDS];
     char text[FR_REASON_SIZE];
     for (unsigned kind = 0; kind < FR_MEMORY_KINDS; kind++) {
         const fr_device *device = &memory->devices[kind];
         if (why_not_offered(memory, kind, text) == device->obstacle &&
-            !atomic_exchange(&warned[kind], true))
+            fr_is_first_mention(device->kind->label, "only host memory"))
             fr_warn("this machine has %s, but only host memory can be used: %s",
                     device->kind->label, device->obstacle);
     }

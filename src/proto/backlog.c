@@ -1,5 +1,6 @@
 #include "base/log.h"
 #include "base/memory_limit.h"
+#include "base/mention.h"
 #include "channel/credit.h"
 #include "proto/state.h"
 
@@ -148,8 +149,7 @@ static uint64_t patience(const fr_channel *channel, waits application)
 
 static void report_limit(const fr_channel *channel)
 {
-    static atomic_bool said;
-    if (!atomic_exchange(&said, true))
+    if (fr_is_first_mention("backlog", "limit"))
         fr_warn("unreceived messages have reached the limit of %zu MiB, a quarter of the memory "
                 "that this process may use; the peer (%s) waits until some are received",
                 extension_limit() / FR_MIB, channel->link->peer_name);
