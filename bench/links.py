@@ -119,8 +119,10 @@ def measure(bench: Bench, row: Row) -> list[list[float]]:
     ]
     others += [partial(take, bench, "Ferrule", base, watched) for base in row.bases]
     # These fill what links they use, and repeat to a hundredth, so one run serves for all rounds.
-    takers: list[Callable[[], float]] = [each if row.noisy else cache(each) for each in others]
-    seconds = bench.alternate([partial(take, bench, "Ferrule", row.network, watched), *takers])
+    takers: list[Callable[[], float]] = [partial(take, bench, "Ferrule", row.network, watched)]
+    for other in others:
+        takers.append(other if row.noisy else cache(other))
+    seconds = bench.alternate(takers)
     return [[row.unit.show(each) for each in side] for side in seconds]
 
 
