@@ -69,6 +69,6 @@ ucs_status_t ucp_conn_request_query(ucp_conn_request_h conn_request, ucp_conn_re
         fr_sockaddr_export(&attr->client_address, &address);
     }
     if (attr->field_mask & UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ID)
-        attr->client_id = conn_request->caller.greeting.target;
+        attr->client_id = conn_request->caller.opening.greeting.target;
     return UCS_OK;
 }

@@ -16,8 +16,8 @@ fr_channel *fr_channel_create(fr_channel_set *set)
     fr_flush_state *flush = &channel->flush;
     FR_LISTS_INIT(&channel->queue, &channel->written, &channel->credit.queue, &channel->awaiting,
                   &channel->working, &channel->behind_barrier, &channel->accessing, &channel->node,
-                  &channel->busy_node, &flush->waiting, &flush->sends, &flush->used_node,
-                  &flush->unflushed_node, &flush->watched_node);
+                  &channel->lent, &channel->busy_node, &flush->waiting, &flush->sends,
+                  &flush->used_node, &flush->unflushed_node, &flush->watched_node);
     set->events->created(channel);
     return channel;
 }
@@ -93,8 +93,8 @@ void fr_channel_attach(fr_channel *channel, fr_link *link, const fr_identity *pe
 bool fr_channel_is_sending(const fr_channel *channel)
 {
     return !fr_list_empty(&channel->queue) || !fr_list_empty(&channel->written) ||
-           !fr_list_empty(&channel->credit.queue) || channel->copies ||
-           (channel->link && channel->link->barrier);
+           !fr_list_empty(&channel->lent) || !fr_list_empty(&channel->credit.queue) ||
+           channel->copies || (channel->link && channel->link->barrier);
 }
 
 bool fr_channel_is_idle(const fr_channel *channel)
@@ -206,13 +206,10 @@ void fr_channel_end(fr_channel *channel, ucs_status_t status, const char *cause)
     set->depth++;
     set->events->ended(channel, lossy, reported);
     fr_channel_abandon_body(channel, status);
-    fr_list *lists[] = {&doomed,
-                        &channel->accessing,
-                        &channel->awaiting,
-                        &channel->queue,
-                        &channel->behind_barrier,
-                        &channel->credit.queue,
-                        &channel->flush.waiting};
+    fr_list *lists[] = {&channel->lent,         &doomed,
+                        &channel->accessing,    &channel->awaiting,
+                        &channel->queue,        &channel->behind_barrier,
+                        &channel->credit.queue, &channel->flush.waiting};
     for (size_t i = 0; i < fr_count_of(lists); i++)
         fail_all(lists[i], status, lossy);
     set->depth--;

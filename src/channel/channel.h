@@ -99,6 +99,7 @@ struct fr_channel {
     } in;
 
     fr_list written;        /* out of the queue, and about to have their `next` called */
+    fr_list lent;           /* see lending.h */
     fr_list behind_barrier; /* see barrier.h */
     fr_list accessing;      /* likewise */
     fr_list awaiting;       /* requests that wait for the peer, or for the link to copy */

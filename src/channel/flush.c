@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "channel/barrier.h"
 #include "channel/credit.h"
+#include "channel/lending.h"
 
 #define FIRST_LOOK (100 * FR_MICROSECOND)
 #define RAREST_LOOK (20 * FR_MILLISECOND)
@@ -16,6 +17,7 @@ typedef struct {
     uint64_t reported; /* `failures.reported` */
     uint64_t last_send, last_put;
     uint64_t bytes; /* the link's `sent`, once all that it covers has been written */
+    uint64_t lent;  /* the same, even where the peer's answer makes `bytes` needless */
 } flush_marks;
 
 static flush_marks *marks_of(const fr_request *request)
@@ -234,6 +236,9 @@ static bool is_over(fr_channel *channel, fr_request *request)
 {
     if (awaits_sends(channel, request) || awaits_puts(channel, request))
         return false;
+    marks_of(request)->lent = fr_min(marks_of(request)->lent, channel->link->sent);
+    if (fr_lending_is_open_before(channel, marks_of(request)->lent))
+        return false;
     if (ends_channel(channel, request) && is_transferring(channel)) {
         marks_of(request)->bytes = NOT_YET;
         return false;
@@ -373,7 +378,7 @@ static void start_flush(fr_request *request)
         const fr_wire_common waiting = {.type = FR_FRAME_WAITING, .flags = FR_WAITS_FOR_SENDS};
         fr_channel_post(channel, &waiting, sizeof waiting);
     }
-    marks_of(request)->bytes = NOT_YET;
+    marks_of(request)->bytes = marks_of(request)->lent = NOT_YET;
     if (fr_flush_awaits_peer(&channel->flush)) {
         ask_peer(request, channel->flush.accesses_sent, FR_SEND_NOW);
     } else {

@@ -1,5 +1,6 @@
 /* Requests that wait for the peer or for a copy, or that work a step at a time. */
 #include "channel/credit.h"
+#include "channel/lending.h"
 
 enum {
     STEPS_PER_TURN = 16
@@ -133,11 +134,13 @@ unsigned fr_channel_advance(fr_channel *channel)
     count += step_working(channel);
     if (channel->status == UCS_OK)
         count += fr_channel_write_queue(channel);
+    if (!fr_list_empty(&channel->lent))
+        count += fr_lending_collect(channel);
     fr_credit_resume(channel); /* a client's credit can grow as its link is replaced */
     if (fr_unlikely(!fr_list_empty(&channel->flush.waiting)))
         count += fr_flush_advance(channel);
     if (!fr_list_empty(&channel->queue) || !fr_list_empty(&channel->working) ||
-        fr_flush_has_delegated(&channel->flush)) {
+        !fr_list_empty(&channel->lent) || fr_flush_has_delegated(&channel->flush)) {
         fr_list_ensure(&channel->set->busy, &channel->busy_node);
     } else {
         fr_list_detach(&channel->busy_node);

@@ -14,6 +14,7 @@ static void reply_written(fr_request *reply)
 static void set_piece(fr_request *reply, const void *data, size_t length, bool continues)
 {
     fr_request_set_body(reply, sizeof(fr_wire_id), data, length);
+    reply->frame.hints = FR_ACCESS_DATA;
     reply->continues = continues;
 }
 
@@ -118,6 +119,7 @@ void fr_region_reply_send(fr_channel *channel, fr_request *reply, uint64_t peer_
     reply->flags |= FR_REQUEST_READS_REGION | FR_REQUEST_PASSES_BARRIER;
     channel->region_replies++;
     fr_request_set_frame(reply, &head, sizeof head, data->base, data->length);
+    reply->frame.hints = FR_ACCESS_DATA;
     if (data->layout == FR_DEVICE) {
         fr_request_set_marker(reply);
         fr_channel_submit_pieces(channel, reply, next_staged_piece, reply_written);

@@ -284,7 +284,7 @@ FR_INLINE void fr_request_fill(fr_request *request, const void *data, size_t len
 FR_INLINE void fr_request_set_body(fr_request *request, size_t head_length, const void *body,
                                    size_t body_length)
 {
-    request->frame = (fr_frame){&request->head, head_length, body, body_length, false};
+    request->frame = (fr_frame){&request->head, head_length, body, body_length, 0};
 }
 
 /* The same, copying the head first. */

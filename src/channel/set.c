@@ -53,8 +53,8 @@ static bool is_blocked(const fr_channel *channel)
 {
     if (channel->status != UCS_OK)
         return channel->link->caps.needs_registration && fr_link_is_copying(channel->link);
-    return fr_list_empty(&channel->working) && !fr_flush_has_delegated(&channel->flush) &&
-           fr_channel_queue_is_blocked(channel);
+    return fr_list_empty(&channel->working) && fr_list_empty(&channel->lent) &&
+           !fr_flush_has_delegated(&channel->flush) && fr_channel_queue_is_blocked(channel);
 }
 
 bool fr_channel_set_is_blocked(const fr_channel_set *set)

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "channel/lending.h"
 #include "mem/obstacle.h"
 #include "proto/pipeline.h"
 
@@ -65,7 +66,7 @@ static void data_sent(fr_request *request)
         fr_list_detach(&request->send_node);
         fr_channel_await(request->channel, request, FR_FRAME_FIN);
     } else {
-        fr_request_finish(request);
+        fr_lending_finish(request);
     }
 }
 
@@ -84,7 +85,10 @@ static void send_data(fr_request *request)
         return;
     }
     fr_request_set_frame(request, &head, sizeof head, data, length);
-    request->frame.keep_whole = packed;
+    request->frame.hints = packed ? FR_KEEP_WHOLE : 0;
+    if (request->data.layout == FR_CONTIGUOUS &&
+        fr_rendezvous_of(request)->flags != FR_CTS_DATA_UNMATCHED)
+        fr_lending_offer(channel, request);
     fr_channel_submit(channel, request, fr_cursor_left(&request->data) ? send_data : data_sent,
                       FR_SEND_IN_TURN);
 }

@@ -1,6 +1,7 @@
 #include <inttypes.h>
 
 #include "base/log.h"
+#include "channel/lending.h"
 #include "proto/batch.h"
 #include "proto/rma_card.h"
 #include "proto/rma_device.h"
@@ -203,6 +204,7 @@ static bool next_piece_of_put(fr_request *request)
     }
     ((fr_wire_put *)&request->head)->place.address += request->frame.body_length;
     fr_request_set_body(request, sizeof(fr_wire_put), data, length);
+    request->frame.hints = FR_ACCESS_DATA;
     request->continues = fr_cursor_left(&request->data) != 0;
     return true;
 }
@@ -217,10 +219,14 @@ static void send_put(fr_channel *channel, fr_request *request, fr_wire_place pla
     fr_request_set_frame(request, &head, sizeof head, data, length);
     if (!length)
         fr_request_set_marker(request);
-    if (fr_cursor_left(&request->data))
+    request->frame.hints = FR_ACCESS_DATA;
+    if (fr_cursor_left(&request->data)) {
         fr_channel_submit_pieces(channel, request, next_piece_of_put, fr_request_finish);
-    else
-        fr_channel_submit(channel, request, fr_request_finish, urgency);
+        return;
+    }
+    fr_lending_offer(channel, request);
+    bool is_lent = request->frame.hints & FR_LENT_BODY;
+    fr_channel_submit(channel, request, is_lent ? fr_lending_finish : fr_request_finish, urgency);
 }
 
 void fr_rma_put_in_frames(fr_channel *channel, fr_request *request, fr_wire_place place,

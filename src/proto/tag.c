@@ -39,7 +39,7 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
     }
     fr_wire_tag head = {{.type = FR_FRAME_TAG}, tag};
     fr_request_set_frame(request, &head, sizeof head, data, length);
-    request->frame.keep_whole = request->data.layout == FR_GENERIC;
+    request->frame.hints = request->data.layout == FR_GENERIC ? FR_KEEP_WHOLE : 0;
     fr_credit_spend(channel, FR_BUDGET_MESSAGES, length);
     fr_channel_submit(channel, request, fr_request_finish, FR_SEND_SOON);
 }

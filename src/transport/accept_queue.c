@@ -195,16 +195,20 @@ static void listening_socket_ready(fr_watch *watch, uint32_t events)
         continue;
 }
 
+/* Each leaves, or goes back on one of the queue's lists. */
+static void serve_again(fr_list *list)
+{
+    fr_list waiting;
+    fr_list_take(&waiting, list);
+    while (!fr_list_empty(&waiting))
+        service(fr_list_pop(&waiting, fr_incoming, node));
+}
+
 static void review(fr_timer *timer)
 {
     fr_accept_queue *queue = fr_container_of(timer, fr_accept_queue, timer);
     drop_strangers(queue, LONGEST_WAIT, 0);
-
-    fr_list waiting;
-    fr_list_take(&waiting, &queue->postponed);
-    while (!fr_list_empty(&waiting))
-        service(fr_list_pop(&waiting, fr_incoming, node));
-
+    serve_again(&queue->postponed);
     if (!fr_poller_watch(queue->poller, &queue->watch, EPOLLIN) || queue->stranger_count)
         review_soon(queue);
 }
@@ -233,14 +237,12 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
     return false;
 }
 
-void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*goodbye)(fr_incoming *))
+void fr_accept_queue_serve(fr_accept_queue *queue)
 {
-    queue->greet = goodbye;
-    fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};
-    for (size_t i = 0; i < fr_count_of(lists); i++) {
-        fr_list_each_safe (at, lists[i])
-            service(fr_container_of(at, fr_incoming, node));
-    }
+    fr_list_each_safe (at, &queue->strangers)
+        service(fr_container_of(at, fr_incoming, node));
+    serve_again(&queue->known);
+    serve_again(&queue->postponed);
     for (int i = 0; i < SOMAXCONN && accept_one(queue); i++)
         continue;
 }

@@ -26,7 +26,10 @@ typedef struct {
     bool known;
     bool over_limit; /* its descriptor is the reserve's, and must be given back soon */
     size_t received; /* of the greeting */
-    fr_greeting greeting;
+    union {
+        fr_greeting greeting;
+        fr_opening opening;
+    };
 } fr_incoming;
 
 typedef enum {
@@ -59,10 +62,10 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
 void fr_accept_queue_close(fr_accept_queue *queue);
 
 /*
- * Before closing, passes every waiting connection to `goodbye`, so that its peer does not take an
- * orderly end for a death. That must return FR_INCOMING_LEAVES.
+ * Greets every waiting connection now. Before closing, an owner does so with a `greet` that says
+ * goodbye, so that peers do not take an orderly end for a death.
  */
-void fr_accept_queue_drain(fr_accept_queue *queue, fr_greet_result (*goodbye)(fr_incoming *));
+void fr_accept_queue_serve(fr_accept_queue *queue);
 
 /* Stops watching the socket and returns it, so that another watch can have it. */
 int fr_incoming_unwatch(fr_incoming *incoming);

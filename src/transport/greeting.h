@@ -11,10 +11,11 @@
 #define FR_MAGIC UINT32_C(0x4c525246) /* "FRRL" */
 
 enum {
-    FR_WORKER_SLEEPS = 1 << 0, /* it may wait on its descriptor, and must then be woken */
-    FR_WORKER_SHM = 1 << 1,    /* it accepts shared memory */
-    FR_WORKER_OFI = 1 << 2,    /* it has a fabric: to another such, TCP is only for control */
-    FR_WORKER_NO_TCP = 1 << 3, /* its TCP port takes only such control connections */
+    FR_WORKER_SLEEPS = 1 << 0,     /* it may wait on its descriptor, and must then be woken */
+    FR_WORKER_SHM = 1 << 1,        /* it accepts shared memory */
+    FR_WORKER_OFI = 1 << 2,        /* it has a fabric: to another such, TCP is only for control */
+    FR_WORKER_NO_TCP = 1 << 3,     /* its TCP port takes only such control connections */
+    FR_WORKER_FIXED_PORT = 1 << 4, /* if it is restarted, it may well have that port again */
 };
 
 typedef struct {
@@ -54,6 +55,8 @@ typedef enum {
     FR_GREET_FULL,      /* no to anything more: the worker is out of descriptors */
     FR_GREET_RESEND,    /* the worker cannot open the hello's memfd, and must be sent it */
     FR_GREET_GOODBYE,   /* its first eight bytes end a TCP link that has been closed on purpose */
+    FR_GREET_RESUME,    /* these two add a connection to a TCP link: see tcp/wire.h */
+    FR_GREET_RAIL,
 } fr_greeting_kind;
 
 /* Set in the pair of a call to a listener. The other bits are random. */
@@ -70,6 +73,27 @@ typedef struct {
     uint64_t pair; /* the number of the pair of endpoints that the link serves */
 } fr_greeting;
 
+#define FR_INTRODUCED_ROUTES 17
+
+/* How the sender can be found again, if the TCP connection that this came by is lost. */
+typedef struct {
+    uint64_t keys[2]; /* by which the dialler, and the other end, join the link */
+    uint64_t network; /* these two are as in its fr_contact */
+    uint32_t probe_secret;
+    uint32_t generation;  /* of this connection */
+    uint8_t via_listener; /* it also answers at the port that was called */
+    uint8_t route_count;
+    fr_route here, there; /* the connection's two ends, as it sees them */
+    fr_route routes[FR_INTRODUCED_ROUTES];
+} fr_introduction;
+
+/* What opens a TCP link, and what accepts a call on that connection. */
+typedef struct {
+    fr_greeting greeting;
+    fr_introduction introduction;
+} fr_opening;
+
+static_assert(sizeof(fr_introduction) == 376, "wire format");
 static_assert(sizeof(fr_route) == 18 && sizeof(fr_contact) == 56, "wire format");
 static_assert(sizeof(fr_greeting) == 64, "wire format");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire format is little-endian");

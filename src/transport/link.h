@@ -21,13 +21,20 @@
 
 #define FR_PEER_NAME_SIZE 56
 
+/* What a link may make use of, and may ignore. */
+enum {
+    FR_KEEP_WHOLE = 1 << 0,  /* arriving in one piece would save the receiver a copy */
+    FR_LENT_BODY = 1 << 1,   /* the body stays as it is until `give_back` or `withdraw` */
+    FR_ACCESS_DATA = 1 << 2, /* the body is that of a put or a get, and not of a message */
+};
+
 /* A frame to send, in two parts only so that they need not lie together. */
 typedef struct {
     const void *head;
     size_t head_length;
     const void *body;
     size_t body_length;
-    bool keep_whole; /* a hint: arriving in one piece would save the receiver a copy */
+    uint8_t hints;
 } fr_frame;
 
 /* What is left of a frame from `offset` on, cut to `length`. */
@@ -38,7 +45,7 @@ static inline fr_frame fr_frame_piece(const fr_frame *frame, size_t offset, size
     const char *body =
         length > from_head ? (const char *)frame->body + (offset - head_offset) : NULL;
     return (fr_frame){(const char *)frame->head + head_offset, from_head, body, length - from_head,
-                      false};
+                      0};
 }
 
 typedef struct fr_link fr_link;
@@ -49,7 +56,7 @@ typedef struct {
     size_t send_limit;      /* `send` beats `write` for bodies shorter than this */
     size_t rendezvous_from; /* where a round trip begins to cost less than a second copy */
     size_t narrow_limit;    /* a longer eager message needs `widen`, if there is that */
-    size_t piece_limit;     /* if not zero, `keep_whole` works up to this length */
+    size_t piece_limit;     /* if not zero, FR_KEEP_WHOLE works up to this length */
     size_t delegate_limit;  /* the longest put for `delegate`, or zero */
     pid_t peer_pid;         /* as this process knows it, if the peer is this user's; or zero */
     bool local;             /* the peer is on this host */
@@ -100,6 +107,12 @@ typedef struct {
      */
     void (*write_ahead)(fr_link *link, const fr_frame *frame);
 
+    /*
+     * Lets go of the lent bodies among the first `sent` bytes, and returns true. It declines if it
+     * would have to copy much that may soon be delivered, unless that is to be `at_once`.
+     */
+    bool (*give_back)(fr_link *link, uint64_t sent, bool at_once);
+
     /* For transfers. Callers go through fr_link_put() and fr_link_get(). */
 
     fr_transfer_result (*put)(fr_link *link, fr_transfer *transfer);
@@ -112,8 +125,9 @@ typedef struct {
     fr_registration *(*grant)(fr_link *link, const fr_transfer *local, fr_grant *grant);
 
     /*
-     * The first takes back every grant, as the link ends. A copy in progress cannot be stopped, so
-     * its buffer must not be handed back to the application for as long as the second holds.
+     * The first takes back every grant and lent body, as the link ends. A copy in progress cannot
+     * be stopped, so its buffer must not be handed back to the application for as long as the
+     * second holds.
      */
     void (*withdraw)(fr_link *link);
     bool (*is_copying)(fr_link *link);

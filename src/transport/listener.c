@@ -16,11 +16,9 @@ static fr_greet_result greet(fr_incoming *incoming)
         return result;
 
     int fd = incoming->watch.fd;
-    if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit) {
-        fr_tcp_answer(tcp, fd, incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
-        return FR_INCOMING_LEAVES;
-    }
-    fr_caller caller = {fd, incoming->greeting, fr_route_of_socket(fd, false),
+    if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit)
+        return fr_tcp_greet_other(tcp, incoming);
+    fr_caller caller = {fd, incoming->opening, port->transports, fr_route_of_socket(fd, false),
                         fr_route_of_socket(fd, true)};
     return port->called(port, &caller) ? fr_incoming_take(incoming) : FR_INCOMING_POSTPONED;
 }
@@ -65,20 +63,36 @@ void fr_caller_refuse(fr_transports *transports, fr_caller *caller)
     answer_and_close(transports, caller, FR_GREET_REFUSE);
 }
 
+/* If the client has gone, the link ends. */
+static void welcome(fr_tcp_link *link, const fr_caller *caller)
+{
+    const fr_transports *transports = link->link.transport->transports;
+    fr_opening answer = {fr_greeting_make(FR_GREET_WELCOME, &transports->self),
+                         fr_tcp_introduce(link->tcp, caller->fd)};
+    answer.introduction.via_listener = caller->callee == transports;
+    fr_tcp_set_keys(link, caller->opening.introduction.keys);
+    fr_tcp_meet(link, &caller->opening);
+    if (fr_tcp_send_greeting(caller->fd, &answer, sizeof answer))
+        return;
+    if (fr_errno_is_shortage(errno))
+        fr_system_failure("answer a connection");
+    fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, true);
+}
+
 static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr_link **link_p)
 {
     fr_tcp *tcp = fr_tcp_of(transports);
     fr_tcp_link *link = fr_tcp_link_create(tcp);
-    if (!link || !fr_tcp_link_start(link, caller->fd)) {
+    if (!link || !fr_tcp_link_start(link, caller->fd, FR_FIRST_GENERATION)) {
         ucs_status_t status = fr_system_failure("accept a connection");
         if (link)
             fr_tcp_link_discard(link);
         fr_caller_refuse(transports, caller);
         return status;
     }
-    fr_tcp_answer(tcp, caller->fd, FR_GREET_WELCOME); /* if the client has gone, the link ends */
+    welcome(link, caller);
     *link_p = &link->link;
-    bool fabric = fr_both_have_fabric(transports, &caller->greeting.from);
+    bool fabric = fr_both_have_fabric(transports, &caller->opening.greeting.from);
     if (!fabric)
         fr_ofi_explain_tcp(transports, *link_p, FR_PEER_HAS_NO_FABRIC);
     return fabric ? fr_ofi_wrap(transports, link_p, true, true) : UCS_OK;
@@ -87,10 +101,11 @@ static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr
 /* A client gives no routes, so only the transports within a host can dial it back. */
 ucs_status_t fr_caller_accept(fr_transports *transports, fr_caller *caller, fr_link **link_p)
 {
-    const fr_contact client = {.who = caller->greeting.from, .secret = caller->greeting.secret};
+    const fr_contact client = {.who = caller->opening.greeting.from,
+                               .secret = caller->opening.greeting.secret};
     const char *obstacles[FR_TRANSPORT_COUNT] = {0};
-    ucs_status_t status =
-        fr_transports_try_each(transports, &client, caller->greeting.pair, link_p, obstacles);
+    ucs_status_t status = fr_transports_try_each(transports, &client, caller->opening.greeting.pair,
+                                                 link_p, obstacles);
     /* The client is told to wait for the new link, so that must already be on its way. */
     if (status == UCS_OK && !(*link_p)->connecting) {
         fr_info("endpoint to client process %u uses %s", client.who.pid, fr_link_name(*link_p));

@@ -12,7 +12,8 @@
 /* A client that awaits the server's decision. Nothing after its greeting has been read. */
 typedef struct {
     int fd;
-    fr_greeting greeting;
+    fr_opening opening;
+    const fr_transports *callee; /* the listener's worker; only compared */
     fr_route local, remote;
 } fr_caller;
 

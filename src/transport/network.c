@@ -4,6 +4,7 @@
 #include <ifaddrs.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 
 #include "base/compiler.h"
 #include "base/descriptor.h"
@@ -41,17 +42,21 @@ static int family_place(const fr_settings *settings, const fr_route *address)
     return -1;
 }
 
+static bool is_link_local(const fr_route *route)
+{
+    return route->ip[0] == 0xfe && (route->ip[1] & 0xc0) == 0x80;
+}
+
 static const char *obstacle_to(const fr_interface *interface, unsigned flags,
                                const fr_settings *settings)
 {
-    const uint8_t *ip = interface->address.ip;
     if (!fr_settings_allow_device(settings->net_devices, interface->name))
         return "left out by UCX_NET_DEVICES";
     if (!(flags & IFF_UP))
         return "the interface is down";
     if (family_place(settings, &interface->address) < 0)
         return "its address family is left out by UCX_TCP_AF_PRIO";
-    if (ip[0] == 0xfe && (ip[1] & 0xc0) == 0x80)
+    if (is_link_local(&interface->address))
         return "it has only a link-local address";
     return NULL;
 }
@@ -216,4 +221,73 @@ void fr_network_steer(const fr_network *network, int fd, const fr_route *route)
     setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, source->name, (socklen_t)strlen(source->name));
     fr_sockaddr address = fr_route_sockaddr(&source->address);
     (void)bind(fd, &address.any, fr_sockaddr_length(&address));
+}
+
+/* Several devices */
+
+bool fr_interface_same_device(const fr_interface *a, const fr_interface *b)
+{
+    size_t length = a ? strcspn(a->name, ":") : 0;
+    return a && b && strcspn(b->name, ":") == length && memcmp(a->name, b->name, length) == 0;
+}
+
+bool fr_network_has_several_devices(const fr_network *network)
+{
+    const fr_interface *first = NULL;
+    for (unsigned i = 0; i < network->count; i++) {
+        const fr_interface *interface = &network->interfaces[i];
+        if (interface->obstacle || fr_route_is_loopback(&interface->address))
+            continue;
+        if (first && !fr_interface_same_device(first, interface))
+            return true;
+        first = interface;
+    }
+    return false;
+}
+
+const fr_interface *fr_network_source(const fr_network *network, const fr_route *route,
+                                      const fr_interface *const *taken, unsigned taken_count)
+{
+    const fr_interface *best = source_for(network, route);
+    if (best && !same_subnet(best, route)) {
+        const fr_interface *usual = routed_through(network, route);
+        return usual && !usual->obstacle ? usual : best;
+    }
+    for (unsigned i = 0; best && i < network->count; i++) {
+        const fr_interface *interface = &network->interfaces[i];
+        bool is_free = !interface->obstacle && same_subnet(interface, route);
+        for (unsigned j = 0; is_free && j < taken_count; j++)
+            is_free = !fr_interface_same_device(taken[j], interface);
+        if (is_free)
+            return interface;
+    }
+    return best;
+}
+
+/* With its interface down, the address might be reached by the default route, and be another's. */
+static bool is_down(const fr_interface *interface, int fd)
+{
+    struct ifreq request = {0};
+    memcpy(request.ifr_name, interface->name, sizeof request.ifr_name);
+    return ioctl(fd, SIOCGIFFLAGS, &request) == 0 && !(request.ifr_flags & IFF_UP);
+}
+
+bool fr_network_connect(const fr_network *network, int fd, const fr_interface *source,
+                        const fr_route *route)
+{
+    fr_sockaddr address = fr_route_sockaddr(route);
+    if (source && is_down(source, fd)) {
+        errno = ENETDOWN;
+        return false;
+    }
+    fr_socket_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
+    fr_network_steer(network, fd, route);
+    if (source && is_link_local(route)) {
+        address.v6.sin6_scope_id = if_nametoindex(source->name);
+    } else if (source) { /* if the address has gone, the kernel's choice is the next best */
+        fr_sockaddr local = fr_route_sockaddr(&source->address);
+        (void)bind(fd, &local.any, fr_sockaddr_length(&local));
+    }
+    return connect(fd, &address.any, fr_sockaddr_length(&address)) == 0 || errno == EINPROGRESS ||
+           errno == EINTR;
 }

@@ -43,12 +43,14 @@ socklen_t fr_sockaddr_length(const fr_sockaddr *address)
     return address->any.sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6;
 }
 
+/* Unlike getpeername(), SO_PEERNAME answers after a reset too. It wants the exact length. */
 fr_route fr_route_of_socket(int fd, bool peer)
 {
     fr_route route = {0};
     fr_sockaddr address = {.v6 = {0}};
     socklen_t length = sizeof address;
-    if (peer ? !getpeername(fd, &address.any, &length) : !getsockname(fd, &address.any, &length))
+    if (getsockname(fd, &address.any, &length) == 0 &&
+        (!peer || getsockopt(fd, SOL_SOCKET, SO_PEERNAME, &address.any, &length) == 0))
         fr_route_from(&route, &address.any);
     return route;
 }

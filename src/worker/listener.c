@@ -140,7 +140,7 @@ ucs_status_t fr_listener_accept(fr_worker *worker, fr_conn_request *request, fr_
     ep->remote = fr_route_sockaddr(&caller.remote);
     fr_link *link = NULL;
     ucs_status_t status = fr_caller_accept(&worker->channels.transports, &caller, &link);
-    return finish_endpoint(ep, channel, status, link, &caller.greeting.from);
+    return finish_endpoint(ep, channel, status, link, &caller.opening.greeting.from);
 }
 
 ucs_status_t fr_listener_call(fr_worker *worker, const fr_sockaddr *server,

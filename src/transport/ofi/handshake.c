@@ -31,7 +31,7 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
                link->ofi->ops->open_inlet(link->ofi->fabric, message.name)) {
         memset(message.name, 0, sizeof message.name);
     }
-    if (link->control && fr_tcp_send(&link->control->link, &message, sizeof message, NULL, 0))
+    if (link->control && fr_tcp_post(link->control, &message, sizeof message))
         return true;
     fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
     return false;

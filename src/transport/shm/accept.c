@@ -249,7 +249,8 @@ static fr_greet_result mark_closed(fr_incoming *incoming)
 
 static void close_listener(fr_shm_listener *listener)
 {
-    fr_accept_queue_drain(&listener->queue, mark_closed);
+    listener->queue.greet = mark_closed;
+    fr_accept_queue_serve(&listener->queue);
     fr_accept_queue_close(&listener->queue);
 }
 

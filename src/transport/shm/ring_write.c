@@ -143,7 +143,7 @@ static bool write_frame(fr_ring_link *link, const fr_frame *frame)
     size_t length = frame->head_length + frame->body_length;
     if (length <= FR_RECORD_MAX)
         return write_whole(link, frame);
-    if (frame->keep_whole && length <= FR_LONGEST_RECORD && !link->link.written &&
+    if ((frame->hints & FR_KEEP_WHOLE) && length <= FR_LONGEST_RECORD && !link->link.written &&
         link->writer.width != FR_RING_NARROW)
         return write_piece(link, FR_RECORD_WHOLE, *frame, length);
     return write_pieces(link, frame);

@@ -4,7 +4,7 @@
  * With one route there is nothing to decide: the greeting and the first frames go out at once, and
  * need nothing from the peer's program. With several, some may drop packets or lead to another
  * process. They are tried in waves, best first. Each attempt sends a probe, and the first that the
- * right worker answers wins.
+ * right worker answers gets the greeting.
  *
  * When a busy worker's accept queue is full, its kernel ignores us just as a dead host would. So
  * after a timeout the attempt connects to port zero, at which nothing can listen. A refusal shows
@@ -50,14 +50,19 @@ typedef struct {
 typedef struct fr_tcp_dial {
     fr_tcp_link *link;
     fr_greeting greeting;
+    uint64_t keys[2];
+    uint32_t generation; /* of the last connection that the greeting was sent on */
+    fr_identity peer;    /* these two are known at first only if it is no call */
     uint32_t probe_secret;
-    fr_sockaddr local; /* without a family unless the application chose it */
+    fr_introduction introduction; /* that follows the answer to a call */
+    fr_sockaddr local;            /* without a family unless the application chose it */
     fr_timer timer;
     fr_backoff ack_timer; /* no event announces an acknowledgement */
     bool warned;
     ucs_status_t status; /* of the most specific failure so far, which `cause` explains */
     char cause[160];
     unsigned count, started, alive;
+    unsigned route_count; /* `count` is cut down to one, once the way has been found */
     attempt attempts[];
 } tcp_dial;
 
@@ -171,18 +176,10 @@ static void connection_failed(attempt *try, int error)
         redial(try);
 }
 
-static int socket_error(const attempt *try)
-{
-    int error = 0;
-    socklen_t length = sizeof error;
-    getsockopt(try->watch.fd, SOL_SOCKET, SO_ERROR, &error, &length);
-    return error;
-}
-
 static void host_checked(attempt *try)
 {
     tcp_dial *dial = try->dial;
-    if (socket_error(try) != ECONNREFUSED) {
+    if (fr_tcp_socket_error(try->watch.fd) != ECONNREFUSED) {
         give_up_on_errno(try, ETIMEDOUT);
         return;
     }
@@ -195,30 +192,59 @@ static void host_checked(attempt *try)
     reopen(try, CONNECTING);
 }
 
+/*
+ * A hello that is sent again has the same keys, by which the peer knows it for a repeat. A call
+ * that is sent again is a new request to the server's application, and so has new ones.
+ */
+static bool send_opening(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    if (is_call(dial) || !dial->generation) {
+        dial->keys[0] = fr_random();
+        dial->keys[1] = fr_random();
+        dial->generation = FR_FIRST_GENERATION;
+        fr_tcp_set_keys(dial->link, dial->keys);
+    } else {
+        dial->generation = (uint32_t)fr_tcp_next_generation(dial->generation, true);
+    }
+    fr_opening opening = {dial->greeting, fr_tcp_introduce(dial->link->tcp, try->watch.fd)};
+    memcpy(opening.introduction.keys, dial->keys, sizeof dial->keys);
+    opening.introduction.generation = dial->generation;
+    return fr_tcp_send_greeting(try->watch.fd, &opening, sizeof opening);
+}
+
+static void pass_on_routes(const tcp_dial *dial)
+{
+    fr_route routes[FR_INTRODUCED_ROUTES];
+    unsigned count = (unsigned)fr_min(dial->route_count, FR_INTRODUCED_ROUTES);
+    for (unsigned i = 0; i < count; i++)
+        fr_route_from(&routes[i], &dial->attempts[i].address.any);
+    fr_tcp_learn_routes(dial->link, &dial->peer, dial->probe_secret, routes, count);
+}
+
 /* Makes the attempt's socket the link's, which frees the dial. */
 static void commit(attempt *try)
 {
-    fr_tcp_link *link = try->dial->link;
-    bool call = is_call(try->dial);
-    fr_identity peer = try->answer.from;
+    tcp_dial *dial = try->dial;
+    fr_tcp_link *link = dial->link;
+    bool call = is_call(dial);
+    fr_identity server = try->answer.from;
     int fd = try->watch.fd;
     fr_poller_watch(fr_tcp_poller(link), &try->watch, 0);
-    if (!fr_tcp_link_start(link, fd)) {
+    if (!fr_tcp_link_start(link, fd, dial->generation)) {
         give_up_on_errno(try, errno);
         return;
     }
     try->watch.fd = -1;
     fr_socket_option(fd, IPPROTO_TCP, TCP_USER_TIMEOUT, 0); /* liveness.c says why */
-    link->peer_may_be_full = try->stage == GREETED;
-
-    /* The hello comes last: it may arrive only once, since the peer binds an endpoint to it. */
-    if (!call && try->stage == ASKED && !fr_tcp_send_greeting(fd, &try->dial->greeting)) {
-        link->write_error = errno;
-        shutdown(fd, SHUT_RDWR);
-    }
+    link->peer_may_be_full = !call;
+    if (call)
+        fr_tcp_meet(link, &(fr_opening){try->answer, dial->introduction});
+    else
+        pass_on_routes(dial);
     fr_tcp_dial_cancel(link);
     if (call)
-        link->link.events->answered(link->link.owner, &peer);
+        link->link.events->answered(link->link.owner, &server);
 }
 
 static bool needs_no_answer(const tcp_dial *dial)
@@ -226,7 +252,7 @@ static bool needs_no_answer(const tcp_dial *dial)
     return !is_call(dial) && dial->count == 1;
 }
 
-/* The peer may have dropped an older connection, and a hello must not be sent twice. */
+/* The peer may have dropped an older connection, after acknowledging the hello. */
 static bool is_fresh(const attempt *try)
 {
     return fr_now() - try->started < FR_ACCEPT_GRACE / 3;
@@ -254,7 +280,7 @@ static void greet(attempt *try)
     int fd = try->watch.fd;
     fr_assert(try == dial->attempts);
     try->stage = GREETED;
-    if (!fr_tcp_send_greeting(fd, &dial->greeting)) {
+    if (!send_opening(try)) {
         redial(try);
         return;
     }
@@ -272,7 +298,7 @@ static void greet(attempt *try)
 static void connected(attempt *try)
 {
     tcp_dial *dial = try->dial;
-    int fd = try->watch.fd, error = socket_error(try);
+    int fd = try->watch.fd, error = fr_tcp_socket_error(try->watch.fd);
     if (error) {
         connection_failed(try, error);
         return;
@@ -282,16 +308,40 @@ static void connected(attempt *try)
         return;
     }
 
-    fr_greeting question = dial->greeting;
-    if (!is_call(dial)) {
-        question.kind = FR_GREET_PROBE;
-        question.secret = dial->probe_secret;
-    }
+    fr_greeting probe = dial->greeting;
+    probe.kind = FR_GREET_PROBE;
+    probe.secret = dial->probe_secret;
     fr_tcp_keep_alive(dial->link->tcp, fd);
     try->stage = ASKED;
     fr_poller_watch(fr_tcp_poller(dial->link), &try->watch, EPOLLIN);
-    if (!fr_tcp_send_greeting(fd, &question))
+    if (!(is_call(dial) ? send_opening(try) : fr_tcp_send_greeting(fd, &probe, sizeof probe)))
         redial(try);
+}
+
+/* The attempt that the peer has answered becomes the first, and the only one. */
+static void greet_winner(attempt *try)
+{
+    tcp_dial *dial = try->dial;
+    fr_poller *poller = fr_tcp_poller(dial->link);
+    attempt *first = dial->attempts;
+    fr_poller_watch(poller, &try->watch, 0);
+    attempt winner = *try;
+    try->watch.fd = -1;
+    for (unsigned i = 0; i < dial->started; i++)
+        fr_poller_close(poller, &dial->attempts[i].watch);
+    for (; try > first; try--)
+        try->address = try[-1].address;
+    *first = winner;
+    dial->count = dial->started = dial->alive = 1;
+    fr_timer_stop(poller, &dial->timer);
+    greet(first);
+}
+
+static size_t answer_length(const attempt *try)
+{
+    bool is_introduced = is_call(try->dial) && try->received >= sizeof try->answer &&
+                         try->answer.kind == FR_GREET_WELCOME;
+    return is_introduced ? sizeof(fr_opening) : sizeof try->answer;
 }
 
 static void handle_answer(attempt *try)
@@ -301,11 +351,12 @@ static void handle_answer(attempt *try)
     if (answer->version != FR_WIRE_VERSION) {
         char cause[FR_VERSION_TEXT];
         give_up(try, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(answer->version, cause));
-    } else if (try->received < sizeof *answer) {
+    } else if (try->received < answer_length(try)) {
         return;
-    } else if (answer->kind == FR_GREET_WELCOME &&
-               (is_call(dial) || answer->from.id == dial->greeting.target)) {
+    } else if (answer->kind == FR_GREET_WELCOME && is_call(dial)) {
         commit(try);
+    } else if (answer->kind == FR_GREET_WELCOME && answer->from.id == dial->greeting.target) {
+        greet_winner(try);
     } else if (answer->kind == FR_GREET_FULL) {
         give_up(try, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT);
     } else if (!is_call(dial)) {
@@ -319,8 +370,10 @@ static void handle_answer(attempt *try)
 
 static void read_answer(attempt *try)
 {
-    ssize_t got = recv(try->watch.fd, (char *)&try->answer + try->received,
-                       sizeof try->answer - try->received, 0);
+    char *place = try->received < sizeof try->answer
+                      ? (char *)&try->answer + try->received
+                      : (char *)&try->dial->introduction + (try->received - sizeof try->answer);
+    ssize_t got = recv(try->watch.fd, place, answer_length(try) - try->received, 0);
     if (got < 0 && fr_errno_is_transient(errno))
         return;
     if (got <= 0) {
@@ -347,7 +400,7 @@ static void attempt_ready(fr_watch *watch, uint32_t events)
     else if (try->stage == CHECKING_HOST)
         host_checked(try);
     else if (fr_tcp_unacknowledged(watch->fd))
-        connection_failed(try, socket_error(try));
+        connection_failed(try, fr_tcp_socket_error(try->watch.fd));
     else
         commit(try);
 }
@@ -390,7 +443,8 @@ static tcp_dial *create_dial(fr_tcp *tcp, unsigned count, const fr_greeting *gre
     link->dial = dial;
     dial->link = link;
     dial->greeting = *greeting;
-    dial->count = count;
+    dial->count = dial->route_count = count;
+    link->dialled = true;
     fr_timer_init(&dial->timer, timer_expired);
     fr_timer_init(&dial->ack_timer.timer, check_ack);
     for (unsigned i = 0; i < count; i++)
@@ -449,6 +503,7 @@ ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_contact *peer, const fr_greeting 
     tcp_dial *dial = create_dial(tcp, count, hello);
     if (!dial)
         return fr_system_failure("connect over TCP");
+    dial->peer = peer->who;
     dial->probe_secret = peer->probe_secret;
     for (unsigned i = 0; i < count; i++)
         dial->attempts[i].address = fr_route_sockaddr(&routes[i]);

@@ -11,7 +11,7 @@
 void fr_tcp_link_heat(fr_tcp_link *link)
 {
     link->active = link->tcp->transport.transports->sockets.had_traffic = true;
-    if (!fr_list_linked(&link->hot_node) && !link->ended) {
+    if (!fr_list_linked(&link->hot_node) && !link->ended && !link->closed) {
         fr_list_append(&link->tcp->hot, &link->hot_node);
         link->tcp->transport.transports->sockets.hot++;
         fr_transport_want_polling(&link->tcp->transport, true);
@@ -24,37 +24,18 @@ static void cool(fr_tcp_link *link)
     fr_list_detach(&link->hot_node);
 }
 
-static void retire(fr_tcp_link *link)
+void fr_tcp_link_nudge(fr_tcp_link *link)
 {
-    link->ended = link->link.blocked = true;
-    cool(link);
-    fr_list_detach(&link->stalled_node);
-    fr_list_detach(&link->flight_node);
-    fr_list_detach(&link->ack_node);
-    fr_list_detach(&link->evicted_node);
-}
-
-void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
-{
-    retire(link);
-    fr_tcp_freeze_delivered(link, status);
-    fr_poller_close(fr_tcp_poller(link), &link->watch);
-    fr_fd_refill_reserve(); /* the socket may have come from the reserve */
-    link->link.events->ended(link->link.owner, status, cause);
+    link->untidy = true;
+    if (link->ended)
+        return;
+    fr_list_ensure(&link->tcp->stalled, &link->stalled_node);
+    fr_transport_want_polling(&link->tcp->transport, true);
+    if (!link->tcp->stopping)
+        fr_transports_wake(link->tcp->transport.transports);
 }
 
 /* Polling */
-
-static void socket_ready(fr_watch *watch, uint32_t events)
-{
-    fr_tcp_link *link = fr_container_of(watch, fr_tcp_link, watch);
-    if (events & EPOLLOUT) {
-        link->link.blocked = link->write_error != 0;
-        fr_poller_watch(fr_tcp_poller(link), watch, EPOLLIN);
-    }
-    if (events & ~(uint32_t)EPOLLOUT)
-        fr_tcp_link_read(link);
-}
 
 /* With one or two hot sockets, recv() on each is quicker than asking epoll first. */
 static FR_NOINLINE unsigned poll_all(fr_tcp *tcp)
@@ -65,7 +46,7 @@ static FR_NOINLINE unsigned poll_all(fr_tcp *tcp)
             count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, hot_node));
     }
     fr_list_each_safe (at, &tcp->stalled)
-        count += fr_tcp_link_resume(fr_container_of(at, fr_tcp_link, stalled_node));
+        count += fr_tcp_link_read(fr_container_of(at, fr_tcp_link, stalled_node));
     return count;
 }
 
@@ -84,8 +65,11 @@ bool fr_tcp_peek(fr_transport *transport)
     if (transport->transports->sockets.hot > FR_SOCKETS_READ_DIRECTLY)
         return false;
     fr_list_each (at, &tcp->hot) {
-        if (fr_fd_poll(fr_container_of(at, fr_tcp_link, hot_node)->watch.fd, POLLIN, 0))
-            return true;
+        fr_list_each (flow, &fr_container_of(at, fr_tcp_link, hot_node)->flows) {
+            if (!fr_flow_is_ahead(fr_flow_at(flow)) &&
+                fr_fd_poll(fr_flow_at(flow)->watch.fd, POLLIN, 0))
+                return true;
+        }
     }
     return false;
 }
@@ -109,21 +93,64 @@ unsigned fr_tcp_review(fr_transport *transport, uint64_t now)
 
 /* Life cycle */
 
+/* Lets go of all that the link holds, apart from its own memory. */
+static void dismantle(fr_tcp_link *link, ucs_status_t status)
+{
+    fr_tcp_freeze_delivered(link, status);
+    fr_tcp_stop_resuming(link);
+    fr_list_each_safe (at, &link->flows)
+        fr_flow_close(fr_flow_at(at));
+    fr_fd_refill_reserve(); /* a socket may have come from the reserve */
+    link->ended = link->link.blocked = true;
+    cool(link);
+    fr_list *nodes[] = {&link->stalled_node,    &link->ack_node,    &link->evicted_node,
+                        &link->supervised_node, &link->linger_node, &link->key_node};
+    for (size_t i = 0; i < fr_count_of(nodes); i++)
+        fr_list_detach(nodes[i]);
+}
+
+void fr_tcp_link_free(fr_tcp_link *link)
+{
+    dismantle(link, UCS_OK);
+    free(link->peer.routes);
+    free(link);
+}
+
+void fr_tcp_link_end(fr_tcp_link *link, ucs_status_t status, const char *cause)
+{
+    if (link->closed) {
+        fr_tcp_link_free(link);
+        return;
+    }
+    dismantle(link, status);
+    link->link.events->ended(link->link.owner, status, cause);
+}
+
 static void tcp_close(fr_link *base)
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     fr_tcp_dial_cancel(link);
-    if (link->watch.fd >= 0 && !link->link.written)
-        fr_tcp_send_goodbye(link->watch.fd);
-    retire(link);
-    free(link->unread);
+    link->closed = true;
     link->tcp->transport.transports->sockets.count--;
-    fr_tcp_linger(link);
+    cool(link);
+    fr_list_detach(&link->evicted_node);
+    if (link->ended || base->connecting)
+        fr_tcp_link_free(link);
+    else
+        fr_tcp_linger(link);
 }
 
 static bool peer_has_gone(fr_link *base)
 {
-    return fr_fd_poll(((fr_tcp_link *)base)->watch.fd, POLLRDHUP, 0);
+    const fr_tcp_link *link = (fr_tcp_link *)base;
+    return link->ending.status != UCS_OK ||
+           (link->main && !link->main->error && !link->relayed &&
+            fr_fd_poll(link->main->watch.fd, POLLRDHUP, 0) == POLLRDHUP);
+}
+
+static void withdraw(fr_link *base)
+{
+    fr_tcp_give_back(base, UINT64_MAX, true);
 }
 
 static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
@@ -131,6 +158,8 @@ static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
                                     .peer_has_gone = peer_has_gone,
                                     .has_delivered = fr_tcp_has_delivered,
                                     .write_ahead = fr_tcp_write_ahead,
+                                    .give_back = fr_tcp_give_back,
+                                    .withdraw = withdraw,
                                     .close = tcp_close};
 
 static const fr_link_caps tcp_caps = {
@@ -163,31 +192,28 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
                            .blocked = true,
                            .connecting = true,
                            .device = ""};
-    link->watch = (fr_watch){.fd = -1, .ready = socket_ready};
     link->tcp = tcp;
-    FR_LISTS_INIT(&link->hot_node, &link->stalled_node, &link->flight_node, &link->ack_node,
-                  &link->evicted_node);
+    link->rails.paths = link->rails.flows = link->stripe.flows = 1;
+    FR_LISTS_INIT(&link->flows, &link->attempts, &link->hot_node, &link->stalled_node,
+                  &link->ack_node, &link->evicted_node, &link->supervised_node, &link->linger_node,
+                  &link->key_node);
+    fr_resend_init(&link->out.kept, &tcp->resend_pool);
+    fr_timer_init(&link->fault.timer.timer, NULL);
     tcp->transport.transports->sockets.count++;
     return link;
 }
 
-bool fr_tcp_link_start(fr_tcp_link *link, int fd)
+bool fr_tcp_link_start(fr_tcp_link *link, int fd, uint64_t generation)
 {
-    fr_assert(link->link.connecting && link->watch.fd < 0);
-    link->watch.fd = fd;
-    if (!fr_poller_watch(fr_tcp_poller(link), &link->watch, EPOLLIN)) {
-        link->watch.fd = -1;
-        return false;
-    }
+    fr_assert(link->link.connecting && !link->main);
     fr_route here = fr_route_of_socket(fd, false), there = fr_route_of_socket(fd, true);
-    const fr_interface *interface = fr_network_owner(link->tcp->network, &here);
-    link->link.device = interface ? interface->name : "unknown";
     link->link.caps.local = fr_route_is_loopback(&here) || fr_route_same_ip(&here, &there);
+    link->main = fr_flow_add(link, fd, (fr_tcp_position){.generation = generation});
+    if (!link->main)
+        return false;
+    link->generation = generation;
+    link->link.device = link->main->interface ? link->main->interface->name : "unknown";
     fr_route_text(&there, link->link.peer_name);
-    if (!link->link.caps.local)
-        fr_tcp_keep_alive(link->tcp, fd);
-    else /* Reno does not pace its packets, and nothing is congested within a host */
-        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
     link->link.connecting = link->link.blocked = false;
     fr_tcp_link_heat(link);
     return true;
@@ -195,7 +221,10 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd)
 
 void fr_tcp_link_discard(fr_tcp_link *link)
 {
-    fr_poller_watch(fr_tcp_poller(link), &link->watch, 0);
-    link->watch.fd = -1;
+    if (link->main) {
+        fr_poller_watch(fr_tcp_poller(link), &link->main->watch, 0);
+        link->main->watch.fd = -1;
+    }
+    link->ended = true;
     tcp_close(&link->link);
 }

@@ -1,4 +1,5 @@
 #include <errno.h>
+#include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,13 +18,12 @@ typedef struct fr_tcp_port {
 
 /* Greetings */
 
-/* A socket that has sent nothing yet takes a greeting whole. */
-bool fr_tcp_send_greeting(int fd, const fr_greeting *greeting)
+bool fr_tcp_send_greeting(int fd, const void *greeting, size_t length)
 {
-    return send(fd, greeting, sizeof *greeting, MSG_NOSIGNAL) == sizeof *greeting;
+    return send(fd, greeting, length, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
-/* Lets the peer tell an orderly close from a death: the socket ends in the same way for both. */
+/* For a connection that is no link's flow. */
 void fr_tcp_send_goodbye(int fd)
 {
     fr_greeting goodbye = fr_greeting_make(FR_GREET_GOODBYE, &(fr_identity){0});
@@ -36,7 +36,7 @@ void fr_tcp_answer(fr_tcp *tcp, int fd, fr_greeting_kind kind)
     bool declines = kind == FR_GREET_REFUSE || kind == FR_GREET_FULL;
     fr_greeting answer =
         fr_greeting_make(kind, declines ? &(fr_identity){0} : &tcp->transport.transports->self);
-    if (fr_tcp_send_greeting(fd, &answer))
+    if (fr_tcp_send_greeting(fd, &answer, sizeof answer))
         return;
     if (fr_errno_is_shortage(errno))
         fr_system_failure("answer a connection");
@@ -65,26 +65,91 @@ static void refuse_version(fr_tcp *tcp, fr_incoming *incoming)
     fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_REFUSE);
 }
 
+/* Nothing may be read beyond it, since records follow. */
+static size_t opening_length(const fr_incoming *incoming)
+{
+    uint16_t kind = incoming->greeting.kind;
+    bool is_introduced = incoming->received >= sizeof(fr_greeting) &&
+                         (kind == FR_GREET_HELLO || kind == FR_GREET_CALL);
+    return is_introduced ? sizeof(fr_opening) : sizeof(fr_greeting);
+}
+
 fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming)
 {
-    fr_greeting *greeting = &incoming->greeting;
-    if (incoming->received == sizeof *greeting)
-        return FR_INCOMING_KNOWN;
-    ssize_t got = recv(incoming->watch.fd, (char *)greeting + incoming->received,
-                       sizeof *greeting - incoming->received, 0);
-    if (got <= 0)
-        return got < 0 && fr_errno_is_transient(errno) ? FR_INCOMING_WAITS : FR_INCOMING_LEAVES;
-    incoming->received += (size_t)got;
-
-    uint32_t magic = FR_MAGIC;
-    if (memcmp(greeting, &magic, fr_min(incoming->received, sizeof magic)) != 0)
-        return FR_INCOMING_LEAVES;
-    if (incoming->received >= offsetof(fr_greeting, kind) && greeting->version != FR_WIRE_VERSION) {
-        refuse_version(tcp, incoming);
-        return FR_INCOMING_LEAVES;
+    const fr_greeting *greeting = &incoming->greeting;
+    const uint32_t magic = FR_MAGIC;
+    while (incoming->received < opening_length(incoming)) {
+        ssize_t got = recv(incoming->watch.fd, (char *)&incoming->opening + incoming->received,
+                           opening_length(incoming) - incoming->received, 0);
+        if (got <= 0)
+            return got < 0 && fr_errno_is_transient(errno) ? FR_INCOMING_WAITS : FR_INCOMING_LEAVES;
+        incoming->received += (size_t)got;
+        if (memcmp(greeting, &magic, fr_min(incoming->received, sizeof magic)) != 0)
+            return FR_INCOMING_LEAVES;
+        if (incoming->received >= offsetof(fr_greeting, kind) &&
+            greeting->version != FR_WIRE_VERSION) {
+            refuse_version(tcp, incoming);
+            return FR_INCOMING_LEAVES;
+        }
     }
-    return incoming->received == sizeof *greeting ? FR_INCOMING_KNOWN : FR_INCOMING_WAITS;
+    return FR_INCOMING_KNOWN;
 }
+
+/* Connections for links that exist */
+
+static bool was_closed(const fr_tcp *tcp, uint64_t key)
+{
+    for (unsigned i = 0; i < fr_min(tcp->goodbye_count, FR_GOODBYES_REMEMBERED); i++) {
+        if (tcp->goodbyes[i] == key)
+            return true;
+    }
+    return false;
+}
+
+/* A link that is still connecting here has lost its first connection, and is making another. */
+static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
+                            fr_tcp_position position)
+{
+    fr_tcp_link *link = fr_tcp_find(tcp, key);
+    if (link && !link->link.connecting)
+        return incoming->greeting.kind == FR_GREET_RAIL
+                   ? fr_tcp_on_rail(link, incoming, position)
+                   : fr_tcp_on_resume(link, incoming, position.generation);
+    if (!link && was_closed(tcp, key))
+        fr_tcp_send_goodbye(incoming->watch.fd);
+    else if (!link)
+        fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_REFUSE);
+    return FR_INCOMING_LEAVES;
+}
+
+/* The hello that may follow is not sent on from until it is acknowledged, so that must not wait. */
+static fr_greet_result answer_probe(fr_tcp *tcp, fr_incoming *incoming)
+{
+    fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_WELCOME);
+    fr_socket_option(incoming->watch.fd, IPPROTO_TCP, TCP_QUICKACK, 1);
+    fr_tcp_keep_alive(tcp, incoming->watch.fd);
+    incoming->received = 0;
+    return FR_INCOMING_KNOWN;
+}
+
+/* A resume may have the reserve's descriptor, since the flow that it replaces gives one back. */
+fr_greet_result fr_tcp_greet_other(fr_tcp *tcp, fr_incoming *incoming)
+{
+    const fr_transports *transports = tcp->transport.transports;
+    const fr_greeting *greeting = &incoming->greeting;
+    bool is_for_us = greeting->target == transports->self.id;
+    fr_tcp_position position;
+    memcpy(&position, &greeting->pair, sizeof position);
+    if (is_for_us && (greeting->kind == FR_GREET_RESUME || greeting->kind == FR_GREET_RAIL))
+        return join(tcp, incoming, greeting->secret, position);
+    if (is_for_us && greeting->kind == FR_GREET_PROBE &&
+        greeting->secret == transports->probe_secret && !incoming->over_limit)
+        return answer_probe(tcp, incoming);
+    fr_tcp_answer(tcp, incoming->watch.fd, incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
+    return FR_INCOMING_LEAVES;
+}
+
+/* New links */
 
 /*
  * A link that was accepted on the reserve of descriptors cannot stay, but its peer may already have
@@ -93,9 +158,10 @@ fr_greet_result fr_tcp_read_greeting(fr_tcp *tcp, fr_incoming *incoming)
 static void evict(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;
-    fr_tcp_answer(tcp, link->watch.fd, FR_GREET_FULL);
+    fr_tcp_answer(tcp, link->main->watch.fd, FR_GREET_FULL);
+    fr_list_detach(&link->key_node);
     link->link.blocked = link->link.peer_left = true;
-    link->received_at_review = UINT64_MAX;
+    link->received_when_evicting = UINT64_MAX;
     fr_list_append(&tcp->evicted, &link->evicted_node);
     fr_timer_ensure(fr_tcp_poller(link), &tcp->eviction_timer, EVICTION_PERIOD);
 }
@@ -106,10 +172,10 @@ void fr_tcp_review_evicted(fr_timer *timer)
     fr_list_each_safe (at, &tcp->evicted) {
         fr_tcp_link *link = fr_container_of(at, fr_tcp_link, evicted_node);
         fr_tcp_link_read(link);
-        if (link->received == link->received_at_review && !link->unread && !link->ended &&
-            !fr_tcp_unacknowledged(link->watch.fd))
+        if (link->in.received == link->received_when_evicting && link->main &&
+            !link->main->in.unread && !fr_tcp_unacknowledged(link->main->watch.fd))
             fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, fr_errno_text(EMFILE));
-        link->received_at_review = link->received;
+        link->received_when_evicting = link->in.received;
     }
     fr_fd_refill_reserve();
     if (!fr_list_empty(&tcp->evicted))
@@ -120,8 +186,12 @@ static fr_greet_result admit(fr_tcp *tcp, fr_incoming *incoming)
 {
     fr_tcp_link *link = fr_tcp_link_create(tcp);
     fr_admission admission = FR_LINK_LATER;
-    if (link && fr_tcp_link_start(link, fr_incoming_unwatch(incoming)))
+    const fr_introduction *theirs = &incoming->opening.introduction;
+    if (link && fr_tcp_link_start(link, fr_incoming_unwatch(incoming), theirs->generation)) {
+        fr_tcp_set_keys(link, theirs->keys);
+        fr_tcp_meet(link, &incoming->opening);
         admission = tcp->admit(link->link.transport->transports, &link->link, &incoming->greeting);
+    }
     if (admission == FR_LINK_TAKEN && incoming->over_limit)
         evict(link);
     if (admission == FR_LINK_TAKEN)
@@ -140,23 +210,29 @@ static fr_greet_result greet(fr_incoming *incoming)
     if (result != FR_INCOMING_KNOWN)
         return result;
 
-    const fr_greeting *greeting = &incoming->greeting;
-    bool trusted = fr_transports_trust(transports, greeting);
-    bool is_control = fr_both_have_fabric(transports, &greeting->from);
-    if (incoming->over_limit && (!trusted || is_control)) { /* it has sent nothing else yet */
-        fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_FULL);
+    if (!fr_transports_trust(transports, &incoming->greeting))
+        return fr_tcp_greet_other(tcp, incoming);
+
+    /* A dialler that could not tell whether its hello had arrived sends it again. */
+    const fr_introduction *theirs = &incoming->opening.introduction;
+    uint64_t key = theirs->keys[0];
+    if (!theirs->generation)
         return FR_INCOMING_LEAVES;
-    }
-    if (trusted)
+    if (fr_tcp_find(tcp, key) || was_closed(tcp, key))
+        return join(tcp, incoming, key, (fr_tcp_position){.generation = theirs->generation});
+    if (tcp->stopping)
+        fr_tcp_send_goodbye(incoming->watch.fd);
+    else if (incoming->over_limit && fr_both_have_fabric(transports, &incoming->greeting.from))
+        fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_FULL); /* it has sent nothing else yet */
+    else
         return admit(tcp, incoming);
-    bool wanted = greeting->kind == FR_GREET_PROBE && greeting->target == transports->self.id &&
-                  greeting->secret == transports->probe_secret;
-    fr_tcp_answer(tcp, incoming->watch.fd, wanted ? FR_GREET_WELCOME : FR_GREET_REFUSE);
-    if (!wanted)
-        return FR_INCOMING_LEAVES;
-    fr_tcp_keep_alive(tcp, incoming->watch.fd);
-    incoming->received = 0;
-    return FR_INCOMING_KNOWN;
+    return FR_INCOMING_LEAVES;
+}
+
+void fr_tcp_accept_now(fr_tcp *tcp)
+{
+    for (unsigned i = 0; i < tcp->port_count; i++)
+        fr_accept_queue_serve(&tcp->ports[i].queue);
 }
 
 /* Listening */
@@ -274,24 +350,20 @@ ucs_status_t fr_tcp_listen(fr_tcp *tcp)
     return UCS_OK;
 }
 
-static fr_greet_result send_goodbye(fr_incoming *incoming)
-{
-    fr_tcp *tcp = fr_container_of(incoming->queue, tcp_port, queue)->tcp;
-    if (fr_tcp_read_greeting(tcp, incoming) == FR_INCOMING_KNOWN &&
-        fr_transports_trust(tcp->transport.transports, &incoming->greeting))
-        fr_tcp_send_goodbye(incoming->watch.fd);
-    return FR_INCOMING_LEAVES;
-}
-
+/* The ports stay open to the last, since a peer takes a refusal for a death. */
 void fr_tcp_close(fr_transport *transport)
 {
     fr_tcp *tcp = (fr_tcp *)transport;
-    for (unsigned i = 0; i < tcp->port_count; i++) {
-        fr_accept_queue_drain(&tcp->ports[i].queue, send_goodbye);
+    fr_poller *poller = &transport->transports->poller;
+    tcp->stopping = true;
+    fr_tcp_finish_lingering(tcp);
+    fr_tcp_accept_now(tcp);
+    for (unsigned i = 0; i < tcp->port_count; i++)
         fr_accept_queue_close(&tcp->ports[i].queue);
-    }
-    fr_tcp_liveness_fini(tcp);
+    fr_timer_stop(poller, &tcp->liveness_timer);
+    fr_poller_close(poller, &tcp->interfaces);
+    fr_resend_pool_empty(&tcp->resend_pool);
     free(tcp->ports);
-    free(tcp->transport.transports->routes);
+    free(transport->transports->routes);
     free(tcp->buffer);
 }

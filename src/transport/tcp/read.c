@@ -1,4 +1,8 @@
-/* Receiving frames. A long body is read straight into its destination, the owner's window. */
+/*
+ * Receiving. Records are taken in the stream's order, from whichever flow has the next one, and
+ * bytes that have been seen before are dropped. A flow that is ahead is left unread, so its socket
+ * is the buffer for reordering. A long body is read straight into the owner's window.
+ */
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <stdlib.h>
@@ -9,6 +13,7 @@
 #include "base/system.h"
 #include "transport/tcp/tcp.h"
 
+#define HEADROOM ((size_t)192) /* in front of the buffer, where a carry can join what follows */
 #define BUFFER_SIZE (64 * FR_KIB)
 #define DIRECT_FROM (4 * FR_KIB) /* a shorter window is not worth a read of its own */
 #define READ_AHEAD ((size_t)256) /* after a long frame, the next is likely to be long too */
@@ -31,7 +36,8 @@ void fr_tcp_send_acks(fr_timer *timer)
     fr_tcp *tcp = fr_container_of(timer, fr_tcp, ack_timer);
     while (!fr_list_empty(&tcp->ack_due)) {
         const fr_tcp_link *link = fr_list_pop(&tcp->ack_due, fr_tcp_link, ack_node);
-        fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, ACK_ONCE);
+        if (link->main)
+            fr_socket_option(link->main->watch.fd, IPPROTO_TCP, TCP_QUICKACK, ACK_ONCE);
     }
 }
 
@@ -39,7 +45,7 @@ void fr_tcp_send_acks(fr_timer *timer)
 static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
 {
     fr_tcp *tcp = link->tcp;
-    fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
+    fr_socket_option(link->main->watch.fd, IPPROTO_TCP, TCP_QUICKACK, DELAY_ACKS);
     fr_list_append(&tcp->ack_due, &link->ack_node);
     fr_timer_ensure(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
@@ -54,80 +60,168 @@ static void count_taken_frames(fr_tcp_link *link)
     } while (link->counted < goal && link->counted != before);
 }
 
-/* Ends */
-
-static void report_end(fr_tcp_link *link, int error)
+static void refuse_malformed(fr_tcp_link *link)
 {
-    error = error ? error : link->write_error;
-    if (!error || error == ECONNRESET || error == EPIPE)
-        fr_tcp_link_end(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
-    else
-        fr_tcp_link_end(link, UCS_ERR_ENDPOINT_TIMEOUT, fr_errno_text(error));
+    fr_tcp_conclude(link, UCS_ERR_IO_ERROR, "it sent a malformed frame", true);
 }
 
-/* In place of a prefix, a peer may say that it has closed the link, or turned it away. */
-static FR_NOINLINE void handle_notice(fr_tcp_link *link, const char *bytes)
-{
-    char cause[FR_VERSION_TEXT];
-    uint64_t notice;
-    memcpy(&notice, bytes, sizeof notice);
-    uint16_t version = (uint16_t)(notice >> 32);
-    if (fr_tcp_is_notice(notice, FR_GREET_GOODBYE)) {
-        link->link.peer_left = true;
-        report_end(link, ECONNRESET);
-    } else if (fr_tcp_is_notice(notice, FR_GREET_FULL)) {
-        fr_tcp_link_end(link, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT);
-    } else if (!fr_tcp_is_notice(notice, FR_GREET_REFUSE)) {
-        fr_tcp_link_end(link, UCS_ERR_IO_ERROR, "it sent a malformed frame");
-    } else if (version == FR_WIRE_VERSION) {
-        fr_tcp_link_end(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port");
-    } else {
-        fr_tcp_link_end(link, UCS_ERR_UNSUPPORTED, fr_tcp_version_text(version, cause));
-    }
-}
+/* The stream into frames */
 
-/* Frames */
-
-/* Hands bytes to the owner. Returns where it refused a frame, or `to`. */
-static size_t deliver(fr_tcp_link *link, const char *bytes, size_t from, size_t to)
+/* Hands the owner the bytes that are due, and returns how many it has taken. */
+static size_t deliver(fr_tcp_link *link, char *bytes, size_t length)
 {
+    size_t carried = link->in.carried, at = 0, end = carried + length;
+    char *joined = bytes - carried;
+    if (carried)
+        memcpy(joined, link->in.carry, carried);
     uint64_t prefixes = 0;
-    fr_stream_stop stop = fr_framing_deliver(&link->link, bytes, &from, to, &prefixes);
-    if ((prefixes & FR_TCP_ACK_SOON) && !fr_list_linked(&link->ack_node))
+    fr_stream_stop stop = fr_framing_deliver(&link->link, joined, &at, end, &prefixes);
+    if ((prefixes & FR_TCP_ACK_SOON) && !fr_list_linked(&link->ack_node) && link->main)
         acknowledge_soon(link);
-    if (fr_unlikely(stop == FR_STREAM_REFUSED))
-        return from;
     if (fr_unlikely(stop == FR_STREAM_FOREIGN)) {
-        handle_notice(link, bytes + from);
-    } else if (from < to) {
-        link->carried = to - from;
-        fr_assert(link->carried <= sizeof link->carry);
-        memcpy(link->carry, bytes + from, link->carried);
+        refuse_malformed(link);
+        return length;
     }
-    return to;
+    if (fr_unlikely(stop == FR_STREAM_REFUSED))
+        end = fr_max(at, carried);
+    link->in.carried = end - at;
+    fr_assert(link->in.carried <= sizeof link->in.carry);
+    if (at < end)
+        memcpy(link->in.carry, joined + at, end - at);
+    link->in.received += end - carried;
+    return end - carried;
 }
 
-static void stall(fr_tcp_link *link, size_t from, size_t to)
+/* Records into the stream */
+
+static void note_goodbye(fr_tcp_link *link, bool at_once)
 {
-    fr_assert(!link->unread);
-    link->unread = link->tcp->buffer;
-    link->tcp->buffer = NULL;
-    link->unread_from = from;
-    link->unread_to = to;
-    fr_list_append(&link->tcp->stalled, &link->stalled_node);
+    link->link.peer_left = true;
+    fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, at_once);
 }
 
-bool fr_tcp_link_resume(fr_tcp_link *link)
+/* In place of a record, a peer may say that it has no such link, or has turned it away. */
+static FR_NOINLINE void take_notice(fr_flow *flow, uint64_t notice)
 {
-    size_t from = link->unread_from;
-    link->unread_from = deliver(link, link->unread, from, link->unread_to);
-    if (link->unread_from < link->unread_to)
-        return link->unread_from != from;
-    fr_list_detach(&link->stalled_node);
-    free(link->unread);
-    link->unread = NULL;
-    return true;
+    fr_tcp_link *link = flow->link;
+    uint16_t version = (uint16_t)(notice >> 32);
+    flow->in.drained = link->untidy = true;
+    if (flow->awaits_key && (flow->position.path || flow->position.place))
+        return; /* the link can do without a rail */
+    if (fr_tcp_is_notice(notice, FR_GREET_GOODBYE)) {
+        note_goodbye(link, false);
+    } else if (fr_tcp_is_notice(notice, FR_GREET_FULL)) {
+        fr_tcp_conclude(link, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT, false);
+    } else if (flow->awaits_key) { /* whoever is there now is not the peer that this link had */
+        fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, false);
+    } else if (!fr_tcp_is_notice(notice, FR_GREET_REFUSE)) {
+        refuse_malformed(link);
+    } else if (version == FR_WIRE_VERSION) {
+        fr_tcp_conclude(link, UCS_ERR_UNREACHABLE, "it is gone, and another has its port", true);
+    } else {
+        link->ending.version = version;
+        fr_tcp_conclude(link, UCS_ERR_UNSUPPORTED, NULL, true);
+    }
 }
+
+static FR_NOINLINE void take_answer(fr_flow *flow)
+{
+    const fr_greeting *answer = &flow->in.head.answer;
+    if (fr_greeting_is(answer, FR_GREET_WELCOME) && answer->secret == flow->link->peer.key)
+        fr_tcp_on_answer(flow);
+    else
+        take_notice(flow, 0);
+}
+
+static void open_record(fr_flow *flow)
+{
+    fr_tcp_link *link = flow->link;
+    const fr_tcp_record *record = &flow->in.head.record;
+    if (fr_unlikely(record->received > link->link.sent || record->offset < flow->in.offset ||
+                    record->offset > INT64_MAX)) {
+        refuse_malformed(link);
+        return;
+    }
+    flow->in.open = true;
+    flow->in.offset = record->offset;
+    flow->in.left = record->length;
+    if (record->received > link->out.confirmed)
+        fr_tcp_note_confirmation(link, record->received);
+    link->relayed |= record->flags & FR_RECORD_RELAYED;
+    if (fr_unlikely(link->relayed))
+        fr_tcp_supervise(link);
+    if (record->paths)
+        fr_tcp_want_rails(link, record->paths, record->flows);
+}
+
+static size_t head_length(const fr_flow *flow)
+{
+    return flow->awaits_key ? sizeof(fr_greeting) : sizeof(fr_tcp_record);
+}
+
+/* Returns how many of the bytes belong to the head. */
+static size_t take_head(fr_flow *flow, const char *bytes, size_t length)
+{
+    size_t whole = head_length(flow), piece = fr_min(length, whole - flow->in.have);
+    fr_copy((char *)&flow->in.head + flow->in.have, bytes, piece);
+    flow->in.have += piece;
+    if (flow->in.have < sizeof(uint64_t))
+        return piece;
+    uint64_t first;
+    memcpy(&first, &flow->in.head, sizeof first);
+    if (fr_unlikely(flow->awaits_key ? !fr_tcp_is_notice(first, FR_GREET_WELCOME)
+                                     : (uint32_t)first > FR_LONGEST_TCP_RECORD)) {
+        take_notice(flow, first);
+    } else if (flow->in.have == whole) {
+        flow->in.have = 0;
+        if (fr_unlikely(flow->awaits_key))
+            take_answer(flow);
+        else
+            open_record(flow);
+    }
+    return piece;
+}
+
+static void advance(fr_flow *flow, size_t length)
+{
+    flow->in.offset += length;
+    flow->in.left -= length;
+}
+
+static bool is_over(const fr_flow *flow)
+{
+    return flow->in.drained || flow->link->ending.at_once;
+}
+
+/* Works through what has been read from the flow. Returns where it had to stop, or `end`. */
+static size_t take_records(fr_flow *flow, char *bytes, size_t at, size_t end)
+{
+    fr_tcp_link *link = flow->link;
+    while (!is_over(flow)) {
+        if (!flow->in.open && at == end)
+            break;
+        if (!flow->in.open) {
+            at += take_head(flow, bytes + at, end - at);
+            continue;
+        }
+        if (fr_flow_is_ahead(flow))
+            return at;
+        size_t have = fr_min(flow->in.left, end - at);
+        size_t taken = link->closed ? have : fr_min(have, link->in.received - flow->in.offset);
+        if (taken < have)
+            taken += deliver(link, bytes + at + taken, have - taken);
+        advance(flow, taken);
+        at += taken;
+        if (flow->in.left)
+            return at;
+        flow->in.open = false;
+        if (fr_unlikely(flow->in.head.record.flags & FR_RECORD_GOODBYE))
+            note_goodbye(link, true);
+    }
+    return end;
+}
+
+/* Sockets into records */
 
 typedef enum {
     READ_NOTHING,
@@ -135,59 +229,154 @@ typedef enum {
     READ_SOME, /* the socket may hold more */
 } read_outcome;
 
-static read_outcome read_once(fr_tcp_link *link, char *buffer)
+/* Whether it can go on with what it has read already. An empty record needs no bytes for that. */
+static bool is_stalled(const fr_flow *flow)
 {
-    size_t room = link->link.frame_left;
+    return (flow->in.unread || (flow->in.open && !flow->in.left)) && !fr_flow_is_ahead(flow);
+}
+
+static FR_NOINLINE read_outcome take_unread(fr_flow *flow)
+{
+    char none[1];
+    if (!flow->in.unread) {
+        take_records(flow, none, 0, 0);
+        return READ_SOME;
+    }
+    size_t from = flow->in.unread_from;
+    flow->in.unread_from = take_records(flow, flow->in.unread, from, flow->in.unread_to);
+    if (flow->in.unread_from < flow->in.unread_to)
+        return flow->in.unread_from == from ? READ_NOTHING : READ_ALL;
+    free(flow->in.unread);
+    flow->in.unread = NULL;
+    return READ_SOME;
+}
+
+/* How much to read into the buffer, after `room` bytes into the window. */
+static size_t spare_after(const fr_flow *flow, size_t room)
+{
+    const fr_tcp_link *link = flow->link;
+    size_t spare = room && room == link->link.frame_left ? READ_AHEAD : BUFFER_SIZE;
+    if (fr_likely(fr_tcp_has_one_flow(link)) ||
+        (flow == link->main && !flow->in.open && !link->link.frame_left))
+        return spare;
+    /* The next record may be ahead, or may belong in the window, so only its head is read. */
+    return fr_min(spare, flow->in.left - room + head_length(flow) - flow->in.have);
+}
+
+static read_outcome read_once(fr_flow *flow, char *buffer)
+{
+    fr_tcp_link *link = flow->link;
+    bool is_due = flow->in.offset == link->in.received && !link->closed;
+    size_t room = is_due ? fr_min(link->link.frame_left, flow->in.left) : 0;
     void *window = room >= DIRECT_FROM ? link->link.events->window(link->link.owner, &room) : NULL;
     if (!window || room < DIRECT_FROM)
         room = 0;
 
-    size_t carried = link->carried;
-    fr_assert(!carried || !link->link.frame_left);
-    size_t spare = room && room == link->link.frame_left ? READ_AHEAD : BUFFER_SIZE - carried;
+    size_t spare = spare_after(flow, room);
     ssize_t got;
     if (room) {
-        struct iovec parts[] = {{window, room}, {buffer, spare}};
-        got = recvmsg(link->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
+        struct iovec parts[] = {{window, room}, {buffer + HEADROOM, spare}};
+        got = recvmsg(flow->watch.fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = 2}, 0);
     } else {
-        got = recv(link->watch.fd, buffer + carried, spare, 0);
+        got = recv(flow->watch.fd, buffer + HEADROOM, spare, 0);
     }
     int error = got < 0 ? errno : 0;
     size_t placed = got > 0 ? fr_min((size_t)got, room) : 0;
-    if (window)
+    if (window) {
+        advance(flow, placed);
+        link->in.received += placed;
         fr_framing_continue(&link->link, NULL, placed);
+    }
+    flow->in.ready = (size_t)got == room + spare || flow->error || flow->shut;
     if (fr_errno_is_transient(error))
         return READ_NOTHING;
-    if (link->link.taken)
+    if (link->link.taken && !link->closed)
         count_taken_frames(link);
     if (got <= 0) {
-        report_end(link, error);
+        fr_flow_fail(flow, error);
+        flow->in.drained = true;
         return READ_ALL;
     }
 
     fr_tcp_link_heat(link);
-    link->received++;
     link->peer_may_be_full = false;
-    fr_copy(buffer, link->carry, carried);
-    link->carried = 0;
-    size_t end = carried + (size_t)got - placed;
-    size_t stopped = deliver(link, buffer, 0, end);
-    if (stopped < end)
-        stall(link, stopped, end);
+    size_t end = HEADROOM + (size_t)got - placed;
+    size_t stopped = take_records(flow, buffer, HEADROOM, end);
+    link->untidy |= stopped < end || fr_flow_is_ahead(flow);
+    if (fr_unlikely(stopped < end)) {
+        flow->in.unread = buffer;
+        flow->in.unread_from = stopped;
+        flow->in.unread_to = end;
+        link->tcp->buffer = NULL;
+        return READ_ALL;
+    }
     return (size_t)got == room + spare ? READ_SOME : READ_ALL;
 }
 
 /* The reads are limited, so that one fast peer starves neither the others nor the application. */
+static unsigned read_flow(fr_flow *flow)
+{
+    fr_tcp *tcp = flow->link->tcp;
+    unsigned reads = 0;
+    read_outcome outcome = READ_SOME;
+    while (outcome == READ_SOME && reads < READS_PER_TURN && !is_over(flow) &&
+           !fr_flow_is_ahead(flow)) {
+        if (fr_unlikely(is_stalled(flow)))
+            outcome = take_unread(flow);
+        else if (tcp->buffer || (tcp->buffer = malloc(HEADROOM + BUFFER_SIZE)))
+            outcome = read_once(flow, tcp->buffer);
+        else
+            break;
+        reads += outcome != READ_NOTHING;
+    }
+    return reads;
+}
+
+/* Short frames come by the main flow, so idle rails are left to epoll unless a frame needs them. */
+static FR_NOINLINE unsigned read_all_flows(fr_tcp_link *link)
+{
+    unsigned reads = 0;
+    for (unsigned round = 0, before = 1; round < READS_PER_TURN && reads != before; round++) {
+        bool awaits_record = true;
+        fr_list_each (at, &link->flows)
+            awaits_record &= !fr_flow_at(at)->in.open || fr_flow_is_ahead(fr_flow_at(at));
+        before = reads;
+        fr_list_each (at, &link->flows) {
+            fr_flow *flow = fr_flow_at(at);
+            if (flow->in.ready || flow->in.open || flow->in.unread ||
+                (awaits_record && (flow == link->main || link->link.frame_left)))
+                reads += read_flow(flow);
+        }
+    }
+    return reads;
+}
+
+static FR_NOINLINE void review_flows(fr_tcp_link *link)
+{
+    bool stalled = false;
+    fr_list_each (at, &link->flows) {
+        fr_flow_watch(fr_flow_at(at));
+        stalled |= is_stalled(fr_flow_at(at));
+    }
+    if (stalled)
+        fr_tcp_link_nudge(link);
+    else
+        fr_list_detach(&link->stalled_node);
+    if (fr_tcp_has_gap(link))
+        fr_tcp_supervise(link);
+}
+
 unsigned fr_tcp_link_read(fr_tcp_link *link)
 {
-    fr_tcp *tcp = link->tcp;
-    unsigned reads = 0;
-    while (reads < READS_PER_TURN && !link->unread && !link->ended &&
-           (tcp->buffer || (tcp->buffer = malloc(BUFFER_SIZE)))) {
-        read_outcome outcome = read_once(link, tcp->buffer);
-        reads += outcome != READ_NOTHING;
-        if (outcome != READ_SOME)
-            break;
-    }
+    if (link->ended || link->link.connecting)
+        return 0;
+    bool has_one = fr_tcp_has_one_flow(link);
+    unsigned reads = has_one ? read_flow(link->main) : read_all_flows(link);
+    if (fr_likely(has_one && !link->untidy && !link->closed &&
+                  !fr_list_linked(&link->stalled_node)))
+        return reads;
+    review_flows(link);
+    if (link->untidy || link->closed || link->ending.status)
+        fr_tcp_link_tidy(link);
     return reads;
 }

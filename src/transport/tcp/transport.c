@@ -70,13 +70,23 @@ static ucs_status_t open_transport(fr_transport *transport)
     tcp->admit = transport->transports->admit;
     tcp->network = &transport->transports->resources->network;
     tcp->last_foreign_version = FR_WIRE_VERSION;
-    FR_LISTS_INIT(&tcp->hot, &tcp->stalled, &tcp->ack_due, &tcp->evicted, &tcp->in_flight,
-                  &tcp->lingering);
+    tcp->interfaces.fd = -1;
+    if (transport->transports->settings->tcp_port_range.first)
+        transport->transports->self.flags |= FR_WORKER_FIXED_PORT;
+    FR_LISTS_INIT(&tcp->hot, &tcp->stalled, &tcp->ack_due, &tcp->evicted, &tcp->supervised,
+                  &tcp->lingering, &tcp->resend_pool.blocks);
+    for (unsigned i = 0; i < FR_KEY_CHAINS; i++)
+        fr_list_init(&tcp->by_key[i]);
     fr_timer_init(&tcp->ack_timer, fr_tcp_send_acks);
     fr_timer_init(&tcp->eviction_timer, fr_tcp_review_evicted);
     fr_timer_init(&tcp->liveness_timer, fr_tcp_check_liveness);
-    fr_timer_init(&tcp->linger_timer, fr_tcp_check_lingering);
+    fr_timer_init(&tcp->linger_timer.timer, NULL);
     return transport->finding->obstacle ? UCS_OK : fr_tcp_listen(tcp);
+}
+
+static void stop(fr_transport *transport)
+{
+    ((fr_tcp *)transport)->stopping = true;
 }
 
 const char *fr_tcp_route_obstacle(const fr_transports *transports, const fr_contact *peer)
@@ -108,7 +118,6 @@ static ucs_status_t dial(fr_transport *transport, const fr_contact *peer, const 
     return fr_tcp_dial((fr_tcp *)transport, peer, hello, link_p);
 }
 
-/* No descriptor announces the frames that a stalled link has already read. */
 static bool arm(fr_transport *transport)
 {
     return fr_list_empty(&((fr_tcp *)transport)->stalled);
@@ -120,6 +129,7 @@ const fr_transport_ops fr_tcp_transport = {.name = "tcp",
                                            .warn = warn,
                                            .list_devices = list_devices,
                                            .open = open_transport,
+                                           .stop = stop,
                                            .close = fr_tcp_close,
                                            .obstacle = obstacle,
                                            .dial = dial,

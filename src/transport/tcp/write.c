@@ -7,13 +7,11 @@
  * is making progress and sees FR_TCP_ACK_SOON, and otherwise within 40 ms. They count as written
  * only once pushed, since an exit could still lose them.
  */
-#include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 
 #include "base/copy.h"
 #include "base/descriptor.h"
-#include "base/system.h"
 #include "transport/tcp/tcp.h"
 
 #define COPY_BELOW ((size_t)512)    /* copying less is quicker than another iovec */
@@ -30,34 +28,37 @@ enum {
 
 /* A batch of frames as the kernel will see it. Short parts are copied together. */
 typedef struct {
-    struct iovec parts[2 * FR_WRITE_BATCH + 2];
-    unsigned count;
+    fr_tcp_bytes stream;
     size_t skip; /* bytes at the start that went in an earlier write */
     size_t used;
     uint64_t prefix; /* of the frame being added */
     char bytes[16 * FR_KIB];
 } batch;
 
-FR_INLINE void batch_add(batch *out, const void *data, size_t length)
+FR_INLINE void batch_add(batch *out, const void *data, size_t length, bool lent)
 {
+    fr_tcp_bytes *stream = &out->stream;
     size_t skipped = fr_min(out->skip, length);
     out->skip -= skipped;
     if (length == skipped)
         return;
     data = (const char *)data + skipped;
     length -= skipped;
+    stream->length += length;
     if (length < COPY_BELOW) {
         char *copy = out->bytes + out->used;
         fr_copy(copy, data, length);
         out->used += length;
-        struct iovec *last = out->count ? &out->parts[out->count - 1] : NULL;
-        if (last && (char *)last->iov_base + last->iov_len == copy) {
+        struct iovec *last = &stream->parts[stream->count - 1];
+        if (stream->count > 1 && (char *)last->iov_base + last->iov_len == copy) {
             last->iov_len += length;
             return;
         }
         data = copy;
+        lent = false;
     }
-    out->parts[out->count++] = (struct iovec){(void *)data, length};
+    stream->lent[stream->count] = lent;
+    stream->parts[stream->count++] = (struct iovec){(void *)data, length};
 }
 
 /*
@@ -67,8 +68,8 @@ FR_INLINE void batch_add(batch *out, const void *data, size_t length)
  */
 static size_t padding_for(const fr_frame *frame)
 {
-    return frame->body_length < PAD_FROM ? 0
-                                         : -(FR_PREFIX_SIZE + frame->head_length) % FR_CACHE_LINE;
+    size_t before = sizeof(fr_tcp_record) + FR_PREFIX_SIZE + frame->head_length;
+    return frame->body_length < PAD_FROM ? 0 : -before % FR_CACHE_LINE;
 }
 
 static size_t wire_length(const fr_frame *frame)
@@ -76,46 +77,39 @@ static size_t wire_length(const fr_frame *frame)
     return FR_PREFIX_SIZE + padding_for(frame) + frame->head_length + frame->body_length;
 }
 
-/* Returns how many of the frames fit in the batch. */
-static unsigned batch_fill(batch *out, const fr_frame *frames, unsigned count, size_t skip,
-                           uint64_t mark)
+/* Over how many interfaces the frame may be striped; zero if it is to keep to the main flow. */
+static unsigned paths_for(const fr_tcp_link *link, const fr_frame *frame)
 {
-    out->count = 0;
-    out->used = 0;
-    out->skip = skip;
+    if (fr_likely(frame->body_length < FR_STRIPE_FROM) || link->link.caps.local)
+        return 0;
+    const fr_settings *settings = fr_tcp_settings(link);
+    return frame->hints & FR_ACCESS_DATA ? settings->rma_rails : settings->rndv_rails;
+}
+
+/* Returns how many of the frames are in the batch. It leaves out what the link has `written`. */
+static unsigned batch_fill(batch *out, const fr_tcp_link *link, const fr_frame *frames,
+                           unsigned count, uint64_t mark)
+{
+    fr_tcp_bytes *stream = &out->stream;
+    stream->count = 1;
+    stream->length = out->used = 0;
+    stream->paths = paths_for(link, frames);
+    out->skip = link->link.written;
     unsigned i = 0;
-    for (; i < count && out->count + 3 <= fr_count_of(out->parts) &&
-           out->used + FR_PREFIX_SIZE + FR_MOST_PADDING + 2 * COPY_BELOW <= sizeof out->bytes;
-         i++) {
+    do {
         static const char zeros[FR_MOST_PADDING];
         size_t padding = padding_for(&frames[i]);
         out->prefix = (frames[i].head_length + frames[i].body_length) | mark |
                       padding << FR_PREFIX_PADDING_SHIFT;
-        batch_add(out, &out->prefix, FR_PREFIX_SIZE);
+        batch_add(out, &out->prefix, FR_PREFIX_SIZE, false);
         if (padding)
-            batch_add(out, zeros, padding);
-        batch_add(out, frames[i].head, frames[i].head_length);
-        batch_add(out, frames[i].body, frames[i].body_length);
-    }
+            batch_add(out, zeros, padding, false);
+        batch_add(out, frames[i].head, frames[i].head_length, false);
+        batch_add(out, frames[i].body, frames[i].body_length, frames[i].hints & FR_LENT_BODY);
+    } while (++i < count && stream->count + 3 <= fr_count_of(stream->parts) &&
+             out->used + FR_PREFIX_SIZE + FR_MOST_PADDING + 2 * COPY_BELOW <= sizeof out->bytes &&
+             paths_for(link, &frames[i]) == stream->paths);
     return i;
-}
-
-static size_t batch_send(fr_tcp_link *link, batch *out)
-{
-    struct msghdr message = {.msg_iov = out->parts, .msg_iovlen = out->count};
-    ssize_t sent = out->count == 1 ? send(link->watch.fd, out->parts[0].iov_base,
-                                          out->parts[0].iov_len, MSG_NOSIGNAL)
-                                   : sendmsg(link->watch.fd, &message, MSG_NOSIGNAL);
-    if (sent >= 0) {
-        link->link.sent += (size_t)sent;
-        return (size_t)sent;
-    }
-    /* What the peer sent before it left must still be read, so read.c reports the end. */
-    if (!fr_errno_is_transient(errno)) {
-        link->write_error = errno;
-        shutdown(link->watch.fd, SHUT_RDWR);
-    }
-    return 0;
 }
 
 /*
@@ -128,7 +122,7 @@ static void check_if_peer_is_full(fr_tcp_link *link)
     if (tick == link->checked_at)
         return;
     link->checked_at = tick;
-    if (recv(link->watch.fd, &prefix, sizeof prefix, MSG_PEEK) == sizeof prefix) {
+    if (recv(link->main->watch.fd, &prefix, sizeof prefix, MSG_PEEK) == sizeof prefix) {
         link->peer_may_be_full = false;
         link->link.blocked |= fr_tcp_is_notice(prefix, FR_GREET_FULL);
     }
@@ -141,20 +135,13 @@ static unsigned write_now(fr_tcp_link *link, const fr_frame *frames, unsigned co
         check_if_peer_is_full(link);
     while (done < count && !link->link.blocked) {
         batch out;
-        unsigned end =
-            done + batch_fill(&out, frames + done, count - done, link->link.written, mark);
-        size_t written = link->link.written + batch_send(link, &out);
+        unsigned end = done + batch_fill(&out, link, frames + done, count - done, mark);
+        size_t written = link->link.written + fr_tcp_output(link, &out.stream);
         for (; done < end && written >= wire_length(&frames[done]); done++)
             written -= wire_length(&frames[done]);
         link->link.written = written;
-        if (done < end) {
-            link->link.blocked = true;
-            fr_poller_watch(fr_tcp_poller(link), &link->watch, EPOLLIN | EPOLLOUT);
-        }
     }
     fr_tcp_link_heat(link);
-    if (!link->link.caps.local && !fr_list_linked(&link->flight_node))
-        fr_tcp_watch_in_flight(link);
     return done;
 }
 
@@ -162,7 +149,7 @@ static unsigned write_now(fr_tcp_link *link, const fr_frame *frames, unsigned co
 static void set_gathering(fr_tcp_link *link, bool on)
 {
     if (link->gathering != on)
-        fr_socket_option(link->watch.fd, IPPROTO_TCP, TCP_NODELAY, !on);
+        fr_socket_option(link->main->watch.fd, IPPROTO_TCP, TCP_NODELAY, !on);
     link->gathering = on;
 }
 
@@ -199,7 +186,7 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
     if (in_burst && !base->blocked && wire_length(frames) < GATHER_BELOW &&
-        base->transport->transports->settings->tcp_nodelay)
+        !paths_for(link, frames) && base->transport->transports->settings->tcp_nodelay)
         return write_in_burst(link, frames);
 
     set_gathering(link, false);
@@ -214,20 +201,35 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
                                           : done + write_now(link, frames + done, count - done, 0);
 }
 
+/* Leaves what there was no room for to be written from progress. */
+static bool defer_rest(fr_tcp_link *link, const fr_frame *frame)
+{
+    batch out;
+    batch_fill(&out, link, frame, 1, 0);
+    link->link.written = 0;
+    return fr_tcp_defer(link, &out.stream);
+}
+
 /* A writable socket takes a frame this small whole, unless the kernel is short of memory. */
 bool fr_tcp_send(fr_link *base, const void *head, size_t head_length, const void *body,
                  size_t body_length)
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
-    fr_frame frame = {head, head_length, body, body_length, false};
+    fr_frame frame = {head, head_length, body, body_length, 0};
     if (base->blocked || base->barrier || wire_length(&frame) > WHOLE_LIMIT ||
-        fr_fd_poll(link->watch.fd, POLLOUT, 0) != POLLOUT)
+        fr_fd_poll(link->main->watch.fd, POLLOUT, 0) != POLLOUT)
         return false;
-    while (!write_now(link, &frame, 1, 0)) {
-        if (!base->written || link->write_error)
-            return false;
-        base->blocked = false;
-        fr_fd_poll(link->watch.fd, POLLOUT, 1);
-    }
+    if (write_now(link, &frame, 1, 0))
+        return true;
+    if (!base->written)
+        return false;
+    defer_rest(link, &frame); /* if that fails, so does the link */
     return true;
+}
+
+bool fr_tcp_post(fr_tcp_link *link, const void *data, size_t length)
+{
+    fr_frame frame = {data, length, NULL, 0, 0};
+    return !link->link.connecting && link->ending.status == UCS_OK &&
+           (write_now(link, &frame, 1, 0) || defer_rest(link, &frame));
 }
