@@ -264,26 +264,27 @@ const fr_interface *fr_network_source(const fr_network *network, const fr_route 
     return best;
 }
 
-/* With its interface down, the address might be reached by the default route, and be another's. */
-static bool is_down(const fr_interface *interface, int fd)
+static bool ask_about(const fr_interface *interface, int fd, unsigned long question,
+                      struct ifreq *answer)
 {
-    struct ifreq request = {0};
-    memcpy(request.ifr_name, interface->name, sizeof request.ifr_name);
-    return ioctl(fd, SIOCGIFFLAGS, &request) == 0 && !(request.ifr_flags & IFF_UP);
+    memcpy(answer->ifr_name, interface->name, sizeof answer->ifr_name);
+    return ioctl(fd, question, answer) == 0;
 }
 
+/* With its interface down, the address might be reached by the default route, and be another's. */
 bool fr_network_connect(const fr_network *network, int fd, const fr_interface *source,
                         const fr_route *route)
 {
     fr_sockaddr address = fr_route_sockaddr(route);
-    if (source && is_down(source, fd)) {
+    struct ifreq state;
+    if (source && ask_about(source, fd, SIOCGIFFLAGS, &state) && !(state.ifr_flags & IFF_UP)) {
         errno = ENETDOWN;
         return false;
     }
     fr_socket_option(fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, 1);
     fr_network_steer(network, fd, route);
-    if (source && is_link_local(route)) {
-        address.v6.sin6_scope_id = if_nametoindex(source->name);
+    if (source && is_link_local(route) && ask_about(source, fd, SIOCGIFINDEX, &state)) {
+        address.v6.sin6_scope_id = (uint32_t)state.ifr_ifindex;
     } else if (source) { /* if the address has gone, the kernel's choice is the next best */
         fr_sockaddr local = fr_route_sockaddr(&source->address);
         (void)bind(fd, &local.any, fr_sockaddr_length(&local));

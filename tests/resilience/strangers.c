@@ -11,6 +11,7 @@
 #include "sandbox.h"
 #include "server.h"
 #include "sleep.h"
+#include "transport/tcp/wire.h"
 
 #include <inttypes.h>
 #include <netinet/in.h>
@@ -180,6 +181,8 @@ TEST(random_bytes, AT_THE_DOORS)
 /* A greeting, and a tagged message as TCP carries it. */
 typedef struct {
     fr_greeting greeting;
+    fr_introduction introduction;
+    fr_tcp_record record;
     uint64_t length;
     fr_wire_tag head;
 } opening;
@@ -187,6 +190,8 @@ typedef struct {
 static opening true_opening(role *me)
 {
     opening bytes = {fr_greeting_make(FR_GREET_HELLO, &(fr_identity){.id = 1, .budget = MIB}),
+                     {.keys = {1, 2}, .generation = FR_FIRST_GENERATION},
+                     {.length = sizeof(uint64_t) + sizeof(fr_wire_tag)},
                      sizeof(fr_wire_tag),
                      {{.type = FR_FRAME_TAG}, TAG + 1}};
     bytes.greeting.target = host_of(me)->who.id;
