@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 
 #include "bond.h"
+#include "hosts.h"
 #include "interpose.h"
 #include "process.h"
 #include "proto/state.h"
@@ -31,7 +32,7 @@ static struct sockaddr_in listener_of(member_id id)
 {
     return (struct sockaddr_in){.sin_family = AF_INET,
                                 .sin_port = htons(FIRST_PORT + id % PORTS),
-                                .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+                                .sin_addr = hosts_address_of(id)};
 }
 
 static void called(ucp_conn_request_h request, void *arg)
@@ -180,6 +181,7 @@ void run_member(member_id id)
     bool survivor = id % SLOTS == SURVIVOR;
     unsigned descriptors = count_descriptors();
     me.id = id;
+    hosts_enter(id);
     interpose();
     open_worker(survivor || draw(id, 1) % 4);
     announce();

@@ -3,8 +3,11 @@
  *
  * Each of the SLOTS holds one member at a time, named by a number that is never used again. Every
  * two members form a bond. The member in slot 0 is never killed, and is watched for leaks.
+ * The members may be spread over two hosts, whose connections are reset and whose links come and
+ * go.
  *
- *   supervisor.c  the kills and stops, and the checks for stalls and leaks
+ *   supervisor.c  the kills, stops and faults, and the checks for stalls and leaks
+ *   hosts.c       the two hosts and their links
  *   member.c      one process: its worker, its listener, and who it bonds with
  *   bond.c        the traffic between two members
  */

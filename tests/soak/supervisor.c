@@ -1,9 +1,10 @@
-/* Usage: soak KILLS SEED */
+/* Usage: soak KILLS SEED [hosts] */
 #include <inttypes.h>
 #include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
@@ -11,6 +12,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "hosts.h"
 #include "process.h"
 #include "soak.h"
 
@@ -20,6 +22,8 @@ enum {
     LONGEST_PAUSE_US = 30000,
     KILLS_PER_CHECK = 8,
     MEASUREMENTS = 5,
+    KILLS_PER_OUTAGE = 3,
+    MOST_RESETS = 3, /* in a row */
 
     /* A worker remembers how many endpoints it has made to each worker, in one small block. */
     BYTES_PER_PEER = 128,
@@ -35,7 +39,7 @@ static struct {
     pid_t pid;
 } members[SLOTS];
 
-static unsigned kills, stops;
+static unsigned kills, stops, resets, outages;
 
 uint64_t draw(uint64_t first, uint64_t second)
 {
@@ -137,11 +141,84 @@ static void check_progress(unsigned except)
     }
 }
 
+/* Pauses of every order of magnitude catch members starting, connecting and under way. */
+static void pause_briefly(void)
+{
+    usleep(random_below(LONGEST_PAUSE_US >> random_below(6)));
+}
+
+/* The network's faults, none of which may end a bond */
+
+/* One that follows another closely catches links as they resume. */
+static void reset_connections(void)
+{
+    for (unsigned left = hosts_exist() ? random_below(MOST_RESETS + 1) : 0; left > 0; left--) {
+        unsigned host = random_below(HOSTS);
+        resets += hosts_reset(host, random_below(LINKS + 1));
+        pause_briefly();
+    }
+}
+
+static void break_link(unsigned link)
+{
+    if (random_below(4) == 0)
+        hosts_silence(link);
+    else
+        hosts_take_down(random_below(HOSTS), link);
+    outages++;
+}
+
+/*
+ * Traffic must go on over the other link, even if a member is stopped or dies meanwhile. Nobody
+ * joins during an outage, since a worker knows only the interfaces that were up at its start.
+ */
+static void make_outage(void)
+{
+    unsigned link = random_below(LINKS), index = 1 + random_below(SLOTS - 1);
+    enum {
+        PLAIN,
+        FLAPPING,
+        TOTAL,
+        WITH_STOP,
+        WITH_KILL,
+        KINDS
+    } kind = random_below(KINDS);
+
+    check_progress(NOBODY);
+    if (kind == WITH_STOP)
+        require(kill(members[index].pid, SIGSTOP) == 0);
+    break_link(link);
+    pause_briefly();
+    if (kind == TOTAL) {
+        break_link((link + 1) % LINKS);
+        pause_briefly();
+    }
+    if (kind == FLAPPING || kind == TOTAL) {
+        hosts_mend();
+        pause_briefly();
+        break_link(random_below(LINKS));
+    }
+    if (kind == WITH_KILL)
+        kill_member(index);
+    reset_connections();
+    check_progress(kind == WITH_STOP || kind == WITH_KILL ? index : NOBODY);
+    if (kind == WITH_STOP) {
+        require(kill(members[index].pid, SIGCONT) == 0);
+        check_progress(NOBODY);
+    }
+    hosts_mend();
+    if (kind == WITH_KILL)
+        spawn(index);
+}
+
+/* Stops and kills */
+
 /* The others must carry on meanwhile. The survivor may be stopped, but is always continued. */
 static void stop_for_a_while(unsigned index)
 {
     require(kill(members[index].pid, SIGSTOP) == 0);
     stops++;
+    reset_connections();
     check_progress(index);
     if (index != SURVIVOR && random_below(2)) {
         kill_member(index);
@@ -151,11 +228,13 @@ static void stop_for_a_while(unsigned index)
     }
 }
 
-/* Pauses of every order of magnitude catch members starting, connecting and under way. */
 static void wreak_havoc(unsigned until_kills)
 {
     while (kills < until_kills) {
-        usleep(random_below(LONGEST_PAUSE_US >> random_below(6)));
+        pause_briefly();
+        reset_connections();
+        if (hosts_exist() && random_below(KILLS_PER_OUTAGE) == 0)
+            make_outage();
         if (random_below(8) == 0)
             stop_for_a_while(random_below(SLOTS));
         unsigned index = 1 + random_below(SLOTS - 1);
@@ -229,10 +308,13 @@ static uint64_t parse_number(const char *text)
 
 int main(int argc, char **argv)
 {
-    if (argc != 3)
-        die("expected two arguments: the number of kills, and a seed");
+    if (argc != 3 && (argc != 4 || strcmp(argv[3], "hosts") != 0))
+        die("expected the number of kills, a seed, and perhaps the word 'hosts'");
     unsigned total_kills = (unsigned)parse_number(argv[1]);
-    enter_private_network();
+    if (argc == 4)
+        hosts_create();
+    else
+        enter_private_network();
     board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     require(board != MAP_FAILED);
     board->seed = parse_number(argv[2]);
@@ -246,5 +328,9 @@ int main(int argc, char **argv)
     printf("Verified %" PRIu64 " transfers (%" PRIu64 " MiB), on %" PRIu64
            " shared-memory and %" PRIu64 " TCP endpoints\n",
            board->transfers, board->bytes >> 20, board->shm_bonds, board->tcp_bonds);
+    if (hosts_exist()) {
+        require(resets && outages);
+        printf("Survived the reset of %u sockets, and %u failures of a link\n", resets, outages);
+    }
     return EXIT_SUCCESS;
 }
