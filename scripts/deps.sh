@@ -36,7 +36,7 @@ test,clients                           mpich                  has_command mpiexe
 test,bench                             gnuplot-nox            has_command gnuplot
 bench                                  libfabric-dev          has_header rdma/fabric.h
 bench                                  libfabric-bin          has_command fi_pingpong
-bench                                  lammps                 has_command lmp
+clients,bench                          lammps                 has_command lmp
 bench                                  hpcc                   has_command hpcc
 aarch64                                gcc-aarch64-linux-gnu  has_command aarch64-linux-gnu-gcc
 aarch64                                libc6-dev-arm64-cross  has_file /usr/aarch64-linux-gnu/include/stdio.h

@@ -18,6 +18,7 @@ import open_mpi_layers
 import openshmem
 import realm
 import regressions
+import resets
 import services
 import ucc
 import ucc_settings
@@ -26,7 +27,15 @@ from case import ISOLATE, Case, Failure, run
 # Each family of clients is a module that lists its cases.
 FAMILIES = [mpi, openshmem, ucc, realm, services]
 # These have no run on UCX that could pass.
-FERRULE_ONLY = [mpi_fabric, bootstrap_jobs, open_mpi_layers, ucc_settings, nixl_cases, regressions]
+FERRULE_ONLY = [
+    mpi_fabric,
+    bootstrap_jobs,
+    open_mpi_layers,
+    ucc_settings,
+    nixl_cases,
+    regressions,
+    resets,
+]
 
 OUTCOMES = ["passed", "skipped", "excluded"]
 
