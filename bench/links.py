@@ -23,7 +23,8 @@ WARM_UP_SHARE = 1.5  # of a run's length
 ONE, FAST, TWO = Network((1000,)), Network((4000,)), Network((1000, 1000))
 FLOW_CAP = 500
 
-# UCX stripes messages over two devices by default, but puts and gets only when asked.
+# UCX stripes messages over two devices by default, but puts and gets only when asked. Its
+# error handling is the PEER mode: in the FAILOVER mode it finds no protocol for a send over TCP.
 SETTINGS = {"Ferrule": "UCX_TLS=tcp", "UCX": f"{TUNED_TCP.settings} UCX_MAX_RMA_RAILS=2"}
 
 Fault = Callable[[list[Host], str], None]
