@@ -10,15 +10,15 @@ target_include_directories(fuzz_engine PUBLIC $<TARGET_PROPERTY:ucp,INCLUDE_DIRE
 target_compile_definitions(fuzz_engine PRIVATE $<TARGET_PROPERTY:ucp,COMPILE_DEFINITIONS>)
 target_compile_options(fuzz_engine PUBLIC -fno-strict-aliasing PRIVATE -fsanitize=fuzzer-no-link)
 
-add_library(fuzz_support OBJECT input.c peer.c sandbox.c script.c victim.c)
+add_library(fuzz_support OBJECT input.c line.c peer.c sandbox.c script.c victim.c)
 target_link_libraries(fuzz_support PUBLIC fuzz_engine Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(fuzz_support PUBLIC -fsanitize=fuzzer -no-pie) # so that inputs can name memory
-foreach(function fr_log_configure fr_random malloc process_vm_readv process_vm_writev)
+foreach(function clock_gettime fr_log_configure fr_random malloc process_vm_readv process_vm_writev)
   target_link_options(fuzz_support PUBLIC LINKER:--wrap=${function}) # see sandbox.c
 endforeach()
 
 add_custom_target(fuzzers)
-foreach(target address frames greeting key ring settings stream)
+foreach(target address frames greeting key resume ring settings stream)
   add_executable(fuzz_${target} ${target}.c $<TARGET_OBJECTS:fuzz_engine>)
   target_link_libraries(fuzz_${target} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${target})

@@ -28,7 +28,7 @@ static void send_piece(peer_link *link, size_t offset, size_t length)
     const void *from = offset ? (const void *)&frame.bytes[offset] : &frame;
     size_t prefixed = length + (offset ? 0 : sizeof frame.total);
     if (!link->segment)
-        peer_write(link, from, prefixed);
+        peer_write_stream(link, from, prefixed);
     else if (length == frame.total)
         peer_write_record(link, FR_RECORD_WHOLE, frame.bytes, length);
     else

@@ -157,7 +157,7 @@ static void require_service(void)
         fr_wire_tag head;
     } frame = {sizeof frame.head, {{.type = FR_FRAME_TAG}, true_peer.id}};
     peer_link link = peer_greet(&true_peer, false);
-    peer_write(&link, &frame, sizeof frame);
+    peer_write_stream(&link, &frame, sizeof frame);
     require(
         ucp_tag_probe_nb(victim.worker, true_peer.id, UINT64_MAX, 0, &(ucp_tag_recv_info_t){0}));
     peer_hang_up(&link);
@@ -177,15 +177,24 @@ void try_input(input *in)
     victim_close();
 }
 
+static void seed_opening(place where, fr_greeting_kind kind)
+{
+    fr_opening opening = peer_introduce(greeting_for_victim(kind, &stranger), -1);
+    bool is_introduced =
+        where == ANSWER_TO_CALL
+            ? kind == FR_GREET_WELCOME
+            : where != AT_UNIX_SOCKET && (kind == FR_GREET_HELLO || kind == FR_GREET_CALL);
+    seed_add(&opening, is_introduced ? sizeof opening : sizeof opening.greeting);
+}
+
 static void seed_greeting(place where, unsigned option, fr_greeting_kind kind)
 {
-    fr_greeting greeting = greeting_for_victim(kind, &stranger);
     seed_add(&(greeting_plan){(uint8_t)where, (uint8_t)option, 0}, sizeof(greeting_plan));
-    seed_add(&greeting, sizeof greeting);
-    if (kind == FR_GREET_PROBE) {
-        greeting = greeting_for_victim(FR_GREET_HELLO, &stranger);
-        seed_add(&greeting, sizeof greeting);
-    }
+    seed_opening(where, kind);
+    if (kind == FR_GREET_PROBE)
+        seed_opening(where, FR_GREET_HELLO);
+    seed_add(&(fr_tcp_record){.length = FR_PREFIX_SIZE + sizeof(fr_wire_tag)},
+             sizeof(fr_tcp_record));
     seed_add(&(uint64_t){sizeof(fr_wire_tag)}, sizeof(uint64_t));
     seed_add(&(fr_wire_tag){{.type = FR_FRAME_TAG}, WANTED_TAG}, sizeof(fr_wire_tag));
     seed_end();
@@ -195,7 +204,7 @@ void write_seeds(void)
 {
     victim_open();
     for (place where = 0; where < PLACES; where++) {
-        for (fr_greeting_kind kind = FR_GREET_HELLO; kind <= FR_GREET_MOVED; kind++)
+        for (fr_greeting_kind kind = FR_GREET_HELLO; kind <= FR_GREET_RAIL; kind++)
             seed_greeting(where, 0, kind);
     }
     for (decision choice = REJECT; choice < DECISIONS; choice++)

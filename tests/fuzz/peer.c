@@ -97,6 +97,23 @@ fr_greeting greeting_for_victim(fr_greeting_kind kind, const fr_identity *who)
     return greeting;
 }
 
+/* The keys differ from call to call, so that no input can learn them and take a true peer's place.
+ */
+fr_opening peer_introduce(fr_greeting greeting, int fd)
+{
+    static uint64_t count;
+    count += 2;
+    fr_introduction made = {.keys = {fr_mix(~count - 2), fr_mix(~count - 3)},
+                            .network = victim.context->resources.network.identity,
+                            .generation = FR_FIRST_GENERATION,
+                            .route_count = 1,
+                            .here = fr_route_of_socket(fd, false),
+                            .there = fr_route_of_socket(fd, true)};
+    fr_sockaddr place = loopback(PEER_PORT);
+    fr_route_from(made.routes, &place.any);
+    return (fr_opening){greeting, made};
+}
+
 static peer_link greet_through_memory(const fr_greeting *hello)
 {
     peer_link link = peer_dial_unix();
@@ -121,7 +138,8 @@ peer_link peer_greet(const fr_identity *who, bool shared_memory)
     if (shared_memory)
         return greet_through_memory(&hello);
     peer_link link = peer_dial_tcp(victim.worker->channels.transports.routes[0].port);
-    peer_write(&link, &hello, sizeof hello);
+    fr_opening opening = peer_introduce(hello, link.fd);
+    peer_write(&link, &opening, sizeof opening);
     return link;
 }
 
@@ -137,6 +155,14 @@ void peer_write(peer_link *link, const void *bytes, size_t length)
             return;
         done += (size_t)sent;
     }
+}
+
+void peer_write_stream(peer_link *link, const void *bytes, size_t length)
+{
+    fr_tcp_record record = {.length = (uint32_t)length, .offset = link->sent};
+    link->sent += length;
+    send(link->fd, &record, sizeof record, MSG_DONTWAIT | MSG_NOSIGNAL | (length ? MSG_MORE : 0));
+    peer_write(link, bytes, length);
 }
 
 void peer_write_record(peer_link *link, fr_record_kind kind, const void *bytes, size_t length)

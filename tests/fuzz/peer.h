@@ -4,6 +4,7 @@
 
 #include "transport/address.h"
 #include "transport/shm/shm.h"
+#include "transport/tcp/tcp.h"
 #include "victim.h"
 
 enum {
@@ -13,6 +14,7 @@ enum {
 typedef struct {
     int fd;              /* negative once it has hung up */
     fr_segment *segment; /* null over TCP */
+    uint64_t sent;       /* of its stream, over TCP */
     fr_ring_writer writer;
     fr_ring_reader reader;
     fr_shuttle shuttle;
@@ -32,6 +34,9 @@ fr_sockaddr loopback(uint16_t port);
 /* A greeting that shows the victim's secret. */
 fr_greeting greeting_for_victim(fr_greeting_kind kind, const fr_identity *who);
 
+/* The greeting with an introduction that is true for this socket, and has new keys. */
+fr_opening peer_introduce(fr_greeting greeting, int fd);
+
 /* Connections on which nothing has been said. */
 int peer_listen(void);
 peer_link peer_accept(int listener);
@@ -43,6 +48,7 @@ peer_link peer_greet(const fr_identity *who, bool shared_memory);
 
 /* Each lets the victim make progress, and drops what still finds no room. */
 void peer_write(peer_link *link, const void *bytes, size_t length);
+void peer_write_stream(peer_link *link, const void *bytes, size_t length); /* in a TCP record */
 void peer_write_record(peer_link *link, fr_record_kind kind, const void *bytes, size_t length);
 void peer_write_descriptors(peer_link *link, input bytes, const int *fds, size_t count);
 

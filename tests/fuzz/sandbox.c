@@ -13,6 +13,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/system.h"
@@ -31,10 +32,29 @@ const char *__asan_default_options(void)
 }
 
 /* The linker sends the engine's calls of these functions to the wrappers below. */
+__typeof__(clock_gettime) __wrap_clock_gettime, __real_clock_gettime;
 __typeof__(fr_log_configure) __wrap_fr_log_configure, __real_fr_log_configure;
 __typeof__(fr_random) __wrap_fr_random;
 __typeof__(malloc) __wrap_malloc, __real_malloc;
 __typeof__(process_vm_readv) __wrap_process_vm_readv, __wrap_process_vm_writev;
+
+static uint64_t time_skipped;
+
+void skip_time(uint64_t nanoseconds)
+{
+    time_skipped += nanoseconds;
+}
+
+int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
+{
+    int result = __real_clock_gettime(clock, now);
+    if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE) {
+        uint64_t nanoseconds = (uint64_t)now->tv_nsec + time_skipped;
+        now->tv_sec += (time_t)(nanoseconds / FR_SECOND);
+        now->tv_nsec = (long)(nanoseconds % FR_SECOND);
+    }
+    return result;
+}
 
 /* Every message is composed, but no input gets to name a file to write. */
 void __wrap_fr_log_configure(ucs_log_level_t level, const char *file)

@@ -10,6 +10,9 @@
 /* Starts the engine's random numbers again, so that ids, secrets and tokens are as in the seeds. */
 void rewind_randomness(void);
 
+/* Moves the monotonic clocks on. The kernel's timers do not follow. */
+void skip_time(uint64_t nanoseconds);
+
 /* With --seeds=FOLDER, the target writes its seeds there and starts from them. */
 int LLVMFuzzerInitialize(int *argc, char ***argv);
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

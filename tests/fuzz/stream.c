@@ -1,4 +1,4 @@
-/* Any bytes on an established TCP link, cut anywhere. */
+/* Any bytes in the stream of an established TCP link, cut anywhere. */
 #include <string.h>
 
 #include "script.h"
@@ -18,8 +18,8 @@ static void speak(peer_link *link, input *in)
     memset(bytes, 0, UINT8_MAX);
     take(in, bytes, plan.length);
     size_t total = plan.length + plan.zeros, cut = fr_min(plan.cut, total);
-    peer_write(link, bytes, cut);
-    peer_write(link, bytes + cut, total - cut);
+    peer_write_stream(link, bytes, cut);
+    peer_write_stream(link, bytes + cut, total - cut);
 }
 
 static void seed_frame(const void *head, size_t head_length, size_t body_length)
