@@ -11,6 +11,7 @@
 #include "interpose.h"
 #include "process.h"
 #include "proto/state.h"
+#include "transport/tcp/tcp.h"
 
 enum {
     FIRST_PORT = 2000, /* each member has its own, below the kernel's ephemeral ones */
@@ -120,6 +121,22 @@ static bool is_alone(void)
     return true;
 }
 
+/* TCP keeps a bounded pool of spare blocks, and one socket to hear of interfaces that go down. */
+static void discount_tcp(footprint *now)
+{
+    const fr_transports *transports = &me.worker->channels.transports;
+    for (unsigned i = 0; i < FR_TRANSPORT_COUNT; i++) {
+        if (!transports->each[i] || strcmp(transports->each[i]->ops->name, "tcp") != 0)
+            continue;
+        const fr_tcp *tcp = (const fr_tcp *)transports->each[i];
+        now->descriptors -= tcp->interfaces.fd >= 0;
+        fr_list_each (at, &tcp->resend_pool.blocks) {
+            now->blocks--;
+            now->bytes -= (long)malloc_usable_size(at);
+        }
+    }
+}
+
 /* The worker's cache of message buffers is bounded, but varies by enough to hide a leak. */
 static void measure(void)
 {
@@ -134,6 +151,7 @@ static void measure(void)
             now.bytes -= (long)malloc_usable_size(fr_message_at(at));
         }
     }
+    discount_tcp(&now);
     board->footprint = now;
     board->order = ORDER_NONE;
 }
