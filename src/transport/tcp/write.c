@@ -7,11 +7,13 @@
  * is making progress and sees FR_TCP_ACK_SOON, and otherwise within 40 ms. They count as written
  * only once pushed, since an exit could still lose them.
  */
+#include <errno.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 
 #include "base/copy.h"
 #include "base/descriptor.h"
+#include "base/system.h"
 #include "transport/tcp/tcp.h"
 
 #define COPY_BELOW ((size_t)512)    /* copying less is quicker than another iovec */
@@ -122,9 +124,12 @@ static void check_if_peer_is_full(fr_tcp_link *link)
     if (tick == link->checked_at)
         return;
     link->checked_at = tick;
-    if (recv(link->main->watch.fd, &prefix, sizeof prefix, MSG_PEEK) == sizeof prefix) {
+    ssize_t got = recv(link->main->watch.fd, &prefix, sizeof prefix, MSG_PEEK);
+    if (got == sizeof prefix) {
         link->peer_may_be_full = false;
         link->link.blocked |= fr_tcp_is_notice(prefix, FR_GREET_FULL);
+    } else if (got < 0 && !fr_errno_is_transient(errno)) {
+        fr_flow_fail(link->main, errno); /* a reset is reported once, and then looks like a FIN */
     }
 }
 
