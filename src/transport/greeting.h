@@ -74,6 +74,7 @@ typedef struct {
 } fr_greeting;
 
 #define FR_INTRODUCED_ROUTES 17
+#define FR_FIRST_GENERATION 1
 
 /* How the sender can be found again, if the TCP connection that this came by is lost. */
 typedef struct {

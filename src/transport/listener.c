@@ -7,6 +7,22 @@
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
+static bool welcome(const fr_tcp *tcp, int fd, bool via_listener)
+{
+    fr_opening answer = {fr_greeting_make(FR_GREET_WELCOME, &tcp->transport.transports->self),
+                         fr_tcp_introduce(tcp, fd)};
+    answer.introduction.via_listener = via_listener;
+    return fr_tcp_send_greeting(fd, &answer, sizeof answer);
+}
+
+/* The call has been accepted, but its connection was lost before the client had heard so. */
+static fr_greet_result welcome_again(fr_tcp_link *link, fr_incoming *incoming)
+{
+    if (welcome(link->tcp, incoming->watch.fd, true))
+        fr_tcp_on_resume(link, incoming, incoming->opening.introduction.generation);
+    return FR_INCOMING_LEAVES;
+}
+
 static fr_greet_result greet(fr_incoming *incoming)
 {
     fr_server_port *port = fr_container_of(incoming->queue, fr_server_port, queue);
@@ -16,8 +32,12 @@ static fr_greet_result greet(fr_incoming *incoming)
         return result;
 
     int fd = incoming->watch.fd;
-    if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit)
+    const fr_introduction *theirs = &incoming->opening.introduction;
+    if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit || !theirs->generation)
         return fr_tcp_greet_other(tcp, incoming);
+    fr_tcp_link *link = fr_tcp_find(tcp, theirs->keys[0]);
+    if (link && !link->dialled)
+        return welcome_again(link, incoming);
     fr_caller caller = {fd, incoming->opening, port->transports, fr_route_of_socket(fd, false),
                         fr_route_of_socket(fd, true)};
     return port->called(port, &caller) ? fr_incoming_take(incoming) : FR_INCOMING_POSTPONED;
@@ -58,39 +78,47 @@ static void answer_and_close(fr_transports *transports, fr_caller *caller, fr_gr
     fr_fd_close(caller->fd);
 }
 
+bool fr_caller_renew(fr_caller *waiting, const fr_caller *caller)
+{
+    const fr_introduction *old = &waiting->opening.introduction,
+                          *new = &caller->opening.introduction;
+    if (old->keys[0] != new->keys[0] || old->generation >= new->generation)
+        return false;
+    fr_fd_close(waiting->fd);
+    waiting->fd = caller->fd; /* another thread may be reading the rest, for the application */
+    waiting->opening.introduction = *new;
+    return true;
+}
+
 void fr_caller_refuse(fr_transports *transports, fr_caller *caller)
 {
     answer_and_close(transports, caller, FR_GREET_REFUSE);
 }
 
-/* If the client has gone, the link ends. */
-static void welcome(fr_tcp_link *link, const fr_caller *caller)
-{
-    const fr_transports *transports = link->link.transport->transports;
-    fr_opening answer = {fr_greeting_make(FR_GREET_WELCOME, &transports->self),
-                         fr_tcp_introduce(link->tcp, caller->fd)};
-    answer.introduction.via_listener = caller->callee == transports;
-    fr_tcp_set_keys(link, caller->opening.introduction.keys);
-    fr_tcp_meet(link, &caller->opening);
-    if (fr_tcp_send_greeting(caller->fd, &answer, sizeof answer))
-        return;
-    if (fr_errno_is_shortage(errno))
-        fr_system_failure("answer a connection");
-    fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, true);
-}
-
 static ucs_status_t keep_socket(fr_transports *transports, fr_caller *caller, fr_link **link_p)
 {
     fr_tcp *tcp = fr_tcp_of(transports);
+    const fr_introduction *theirs = &caller->opening.introduction;
     fr_tcp_link *link = fr_tcp_link_create(tcp);
-    if (!link || !fr_tcp_link_start(link, caller->fd, FR_FIRST_GENERATION)) {
+    if (!link || !fr_tcp_link_start(link, caller->fd, theirs->generation)) {
         ucs_status_t status = fr_system_failure("accept a connection");
         if (link)
             fr_tcp_link_discard(link);
         fr_caller_refuse(transports, caller);
         return status;
     }
-    welcome(link, caller);
+    /* Another worker's listener cannot know a repeated call for what it is. */
+    fr_tcp_link *unanswered = fr_tcp_find(tcp, theirs->keys[0]);
+    if (unanswered && !unanswered->dialled) {
+        fr_list_detach(&unanswered->key_node);
+        fr_tcp_conclude(unanswered, UCS_ERR_CONNECTION_RESET, "it has called again", true);
+    }
+    fr_tcp_set_keys(link, theirs->keys);
+    fr_tcp_meet(link, &caller->opening);
+    if (!welcome(tcp, caller->fd, caller->callee == transports)) {
+        fr_flow_fail(link->main, ECONNRESET); /* a client that is alive will call again */
+        fr_flow_retire(link->main);
+    }
     *link_p = &link->link;
     bool fabric = fr_both_have_fabric(transports, &caller->opening.greeting.from);
     if (!fabric)

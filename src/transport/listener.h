@@ -31,6 +31,9 @@ ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports
                                  const fr_sockaddr *address);
 void fr_server_port_close(fr_server_port *port);
 
+/* If `caller` is the same client, calling again after a reset, the two become one. */
+bool fr_caller_renew(fr_caller *waiting, const fr_caller *caller);
+
 /* Each of these ends the call, even by failing. */
 ucs_status_t fr_caller_accept(fr_transports *transports, fr_caller *caller, fr_link **link_p);
 void fr_caller_refuse(fr_transports *transports, fr_caller *caller);

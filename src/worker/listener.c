@@ -9,9 +9,31 @@
 static pthread_mutex_t undecided_lock = PTHREAD_MUTEX_INITIALIZER;
 static fr_list undecided = {&undecided, &undecided};
 
+static bool renew_among(fr_list *requests, const fr_caller *caller)
+{
+    fr_list_each (at, requests) {
+        if (fr_caller_renew(&fr_container_of(at, fr_conn_request, node)->caller, caller))
+            return true;
+    }
+    return false;
+}
+
+/* A client whose connection is reset calls again, and the application must see one request. */
+static bool is_repeat(fr_worker *worker, const fr_caller *caller)
+{
+    if (caller->opening.introduction.generation == FR_FIRST_GENERATION)
+        return false;
+    pthread_mutex_lock(&undecided_lock);
+    bool found = renew_among(&worker->calls, caller) || renew_among(&undecided, caller);
+    pthread_mutex_unlock(&undecided_lock);
+    return found;
+}
+
 static bool called(fr_server_port *port, const fr_caller *caller)
 {
     fr_listener *listener = fr_container_of(port, fr_listener, port);
+    if (is_repeat(listener->worker, caller))
+        return true;
     fr_conn_request *request = malloc(sizeof *request);
     if (!request)
         return false;

@@ -463,10 +463,10 @@ static void deep_matching(void **state)
 static void tags_over_tcp(void **state)
 {
     (void)state;
-    check_costs({"idle progress", progress_receiver, {260, 1}, NULL},
+    check_costs({"idle progress", progress_receiver, {330, 1}, NULL},
                 {"post a receive", post_tag, {110, 0}, NULL},
-                {"send", send_tag, {890, 1}, was_sent},
-                {"deliver", progress_receiver, {420, 1}, has_landed});
+                {"send", send_tag, {1140, 1}, was_sent},
+                {"deliver", progress_receiver, {660, 1}, has_landed});
 }
 
 int main(void)

@@ -26,7 +26,7 @@
 #define RAREST_ACK_CHECK (50 * FR_MILLISECOND)
 
 enum {
-    REDIALS = 2
+    REDIALS = 8
 };
 
 typedef enum {
@@ -150,7 +150,7 @@ static void reopen(attempt *try, attempt_stage stage)
         give_up_on_errno(try, stage == CHECKING_HOST ? ETIMEDOUT : error);
 }
 
-/* A worker drops connections that stay silent, as ours did if this process was busy. */
+/* It may have been reset; or dropped for staying silent, as it did if this process was busy. */
 static void redial(attempt *try)
 {
     if (try->redials++ < REDIALS)
@@ -192,14 +192,11 @@ static void host_checked(attempt *try)
     reopen(try, CONNECTING);
 }
 
-/*
- * A hello that is sent again has the same keys, by which the peer knows it for a repeat. A call
- * that is sent again is a new request to the server's application, and so has new ones.
- */
+/* One that is sent again has the same keys, by which the peer knows it for a repeat. */
 static bool send_opening(attempt *try)
 {
     tcp_dial *dial = try->dial;
-    if (is_call(dial) || !dial->generation) {
+    if (!dial->generation) {
         dial->keys[0] = fr_random();
         dial->keys[1] = fr_random();
         dial->generation = FR_FIRST_GENERATION;

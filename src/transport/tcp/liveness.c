@@ -161,7 +161,7 @@ void fr_tcp_check_liveness(fr_timer *timer)
     }
     if (!fr_list_empty(&tcp->supervised))
         fr_timer_start(&tcp->transport.transports->poller, timer, PERIOD);
-    else if (fr_list_empty(&tcp->hot))
+    else
         fr_resend_pool_empty(&tcp->resend_pool);
 }
 

@@ -111,6 +111,8 @@ static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
                             fr_tcp_position position)
 {
     fr_tcp_link *link = fr_tcp_find(tcp, key);
+    if (link && !link->link.connecting && link->peer.id != incoming->greeting.from.id)
+        link = NULL;
     if (link && !link->link.connecting)
         return incoming->greeting.kind == FR_GREET_RAIL
                    ? fr_tcp_on_rail(link, incoming, position)

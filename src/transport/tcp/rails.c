@@ -15,6 +15,8 @@
 #define LONGEST_RETRY (8 * FR_SECOND) /* for an address that has never led to the peer */
 
 enum {
+    ROOM_FOR_REORDERING = 4 << 20, /* as much as a sender's socket holds */
+
     /* A worker with more than this has enough peers to fill its interfaces with one flow each. */
     MOST_RAILS_FOR_SHARED_PATHS = 128
 };
@@ -51,6 +53,20 @@ static unsigned flows_per_path(const fr_tcp_link *link)
     return link->tcp->rail_count < MOST_RAILS_FOR_SHARED_PATHS ? link->rails.flows : 1;
 }
 
+/*
+ * A flow that is ahead holds its bytes in its socket, and one that is short of room there delays
+ * its acknowledgements, and so seems slow. Unlike SO_RCVBUF, a low-water mark that is raised for a
+ * moment enlarges the buffer beyond net.core.rmem_max, and leaves the kernel's tuning on.
+ */
+static void make_room_for_reordering(const fr_flow *rail)
+{
+    const fr_flow *flows[] = {rail, rail->link->main};
+    for (size_t i = 0; i < fr_count_of(flows); i++) {
+        fr_socket_option(flows[i]->watch.fd, SOL_SOCKET, SO_RCVLOWAT, ROOM_FOR_REORDERING);
+        fr_socket_option(flows[i]->watch.fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+    }
+}
+
 static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
 {
     (void)probed;
@@ -59,10 +75,13 @@ static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool p
     census found = take_census(link, route->source);
     fr_tcp_position position = {link->generation, found.path, __builtin_ctz(~found.places)};
     if (!link->main || found.flows >= FR_MOST_FLOWS || position.path >= link->rails.paths ||
-        position.place >= flows_per_path(link))
+        position.place >= flows_per_path(link)) {
         fr_fd_close(fd);
-    else
-        fr_redial_join(link, fd, FR_GREET_RAIL, position);
+        return;
+    }
+    const fr_flow *rail = fr_redial_join(link, fd, FR_GREET_RAIL, position);
+    if (rail)
+        make_room_for_reordering(rail);
 }
 
 static unsigned count_missing(const fr_tcp_link *link, const fr_peer_route *route)
@@ -124,10 +143,13 @@ void fr_tcp_want_rails(fr_tcp_link *link, unsigned paths, unsigned flows)
 /* Nothing is sent on a rail before it is answered, so one that does not fit can just be closed. */
 fr_greet_result fr_tcp_on_rail(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_position position)
 {
-    if (!link->dialled && link->main && !link->closed && link->ending.status == UCS_OK &&
-        position.generation == link->generation && (position.path || position.place) &&
-        position.path < FR_MAX_RAILS && position.place < FR_MOST_FLOWS_PER_PATH &&
-        take_census(link, NULL).flows < FR_MOST_FLOWS && !fr_fd_is_scarce(incoming->watch.fd))
-        fr_redial_accept(link, incoming, position, true);
+    bool fits = !link->dialled && link->main && !link->closed && link->ending.status == UCS_OK &&
+                position.generation == link->generation && (position.path || position.place) &&
+                position.path < FR_MAX_RAILS && position.place < FR_MOST_FLOWS_PER_PATH &&
+                take_census(link, NULL).flows < FR_MOST_FLOWS &&
+                !fr_fd_is_scarce(incoming->watch.fd);
+    const fr_flow *rail = fits ? fr_redial_accept(link, incoming, position, true) : NULL;
+    if (rail)
+        make_room_for_reordering(rail);
     return FR_INCOMING_LEAVES;
 }

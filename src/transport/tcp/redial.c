@@ -125,7 +125,9 @@ void fr_redial_start(fr_tcp_link *link, fr_peer_route *route, bool probes, fr_re
                      .started = fr_now(),
                      .probes = probes};
     fr_list_append(&link->attempts, &try->node);
-    if (fd < 0 || !fr_network_connect(link->tcp->network, fd, route->source, &route->address) ||
+    /* Within a host an address works even while its interface is down. */
+    const fr_interface *source = link->link.caps.local ? NULL : route->source;
+    if (fd < 0 || !fr_network_connect(link->tcp->network, fd, source, &route->address) ||
         !fr_poller_watch(fr_tcp_poller(link), &try->watch, EPOLLOUT)) {
         route->refused = errno == ECONNREFUSED;
         drop(try);

@@ -21,6 +21,7 @@
 #define FIRST_RETRIAL FR_SECOND
 #define RAREST_RETRIAL (64 * FR_SECOND)
 #define WORTHWHILE_GAIN 1.3
+#define WARMING_MEASUREMENTS 2
 
 /* A chunk is long enough to be worth its system calls, and short enough to share a frame evenly. */
 #define CHUNK_SECONDS 100e-6
@@ -85,19 +86,21 @@ static void end_trial(fr_tcp_link *link, uint64_t now)
     link->stripe.trial_at = now + link->stripe.trial_period;
 }
 
-/* The first measurement after the flows have changed is of their slow start, and is left out. */
+/* The first measurement after a change is of the backlog from before it, and the second may still
+ * be of a slow start, so it counts only if it shows a gain. */
 static void review_flow_count(fr_tcp_link *link, unsigned paths, uint64_t now)
 {
     unsigned usable = 0;
     double rate = measure_together(link, paths, &usable);
     if (usable != link->stripe.usable)
-        link->stripe.warming = true;
+        link->stripe.warming = WARMING_MEASUREMENTS;
     link->stripe.usable = usable;
     if (rate <= 0 || now < link->stripe.trial_at)
         return;
-    if (link->stripe.warming) {
-        link->stripe.warming = false;
-    } else if (rate < WORTHWHILE_GAIN * link->stripe.rate_before) {
+    bool has_gained = rate >= WORTHWHILE_GAIN * link->stripe.rate_before;
+    if (link->stripe.warming == WARMING_MEASUREMENTS || (link->stripe.warming && !has_gained)) {
+        link->stripe.warming--;
+    } else if (!has_gained) {
         link->stripe.flows /= 2;
         end_trial(link, now);
     } else if (link->stripe.flows == FR_MOST_FLOWS_PER_PATH) {
@@ -105,11 +108,16 @@ static void review_flow_count(fr_tcp_link *link, unsigned paths, uint64_t now)
     } else {
         link->stripe.rate_before = rate;
         link->stripe.flows *= 2;
-        link->stripe.warming = true;
+        link->stripe.warming = WARMING_MEASUREMENTS;
     }
 }
 
 /* Choosing */
+
+static double larger(double a, double b)
+{
+    return a > b ? a : b;
+}
 
 fr_flow *fr_tcp_choose_flow(fr_tcp_link *link, unsigned paths, size_t *length)
 {
@@ -120,12 +128,17 @@ fr_flow *fr_tcp_choose_flow(fr_tcp_link *link, unsigned paths, size_t *length)
     }
     fr_tcp_want_rails(link, paths, link->stripe.flows);
 
+    /* Flows on one path count as equals, since one that is little used measures as slow. */
     unsigned usable = 0;
-    double fastest = 1; /* which a flow is taken to be until it has been measured */
+    double rates[FR_MAX_RAILS] = {0};
+    double fastest = 1; /* which a path is taken to be until it has been measured */
     fr_list_each (at, &link->flows) {
-        usable += is_usable(fr_flow_at(at), paths);
-        if (is_usable(fr_flow_at(at), paths) && fr_flow_at(at)->speed.rate > fastest)
-            fastest = fr_flow_at(at)->speed.rate;
+        const fr_flow *flow = fr_flow_at(at);
+        if (!is_usable(flow, paths))
+            continue;
+        usable++;
+        rates[flow->position.path] = larger(rates[flow->position.path], flow->speed.rate);
+        fastest = larger(fastest, flow->speed.rate);
     }
     size_t chunk = fr_max((size_t)(fastest * CHUNK_SECONDS), SHORTEST_CHUNK);
     chunk = usable == 1 ? LONGEST_CHUNK : fr_min(chunk, LONGEST_CHUNK);
@@ -138,7 +151,7 @@ fr_flow *fr_tcp_choose_flow(fr_tcp_link *link, unsigned paths, size_t *length)
         if (usable == 1 || !is_usable(flow, paths))
             continue;
         double finish = (double)(fr_tcp_unacknowledged(flow->watch.fd) + *length) /
-                        (flow->speed.rate > 0 ? flow->speed.rate : fastest);
+                        (rates[flow->position.path] > 0 ? rates[flow->position.path] : fastest);
         if (soonest == 0 || finish < soonest) {
             best = flow;
             soonest = finish;

@@ -222,8 +222,7 @@ struct fr_tcp_link {
 
     struct {           /* stripe.c */
         uint8_t flows; /* to use on each path */
-        unsigned usable;
-        bool warming;
+        unsigned usable, warming;
         double rate_before; /* with half as many, while a trial is under way */
         uint64_t sample_at, trial_at, trial_period;
     } stripe;

@@ -53,8 +53,6 @@ static inline bool fr_tcp_is_notice(uint64_t word, fr_greeting_kind kind)
  * The connections of a link come in generations, and only the latest is written to. Either end may
  * begin one. The dialler's are odd and the other end's even, so that the two never choose the same.
  */
-#define FR_FIRST_GENERATION 1
-
 static inline uint64_t fr_tcp_next_generation(uint64_t latest, bool dialled)
 {
     return (latest | 1) + 1 + dialled;
