@@ -52,6 +52,12 @@ static void update_rate(fr_flow *flow)
     fr_flow_counts *before = &flow->speed.at_sample, now = flow->speed.latest = read_counts(flow);
     if (now.sending < before->sending + SHORTEST_SAMPLE)
         return;
+    /* A few bytes that waited for a delayed acknowledgement would make it too slow ever to use. */
+    if (now.acknowledged - before->acknowledged < 2 * SHORTEST_CHUNK) {
+        if (!fr_tcp_unacknowledged(flow->watch.fd))
+            *before = now;
+        return;
+    }
     double rate = (double)(now.acknowledged - before->acknowledged + 1) * FR_SECOND /
                   (double)(now.sending - before->sending);
     flow->speed.rate = flow->speed.rate > 0 ? (3 * flow->speed.rate + rate) / 4 : rate;
