@@ -30,6 +30,12 @@ static int interval_of(const fr_tcp *tcp)
     return fr_keepalive_seconds(tcp->transport.transports->settings->keepalive_interval);
 }
 
+uint64_t fr_tcp_silence_limit(const fr_tcp *tcp)
+{
+    uint64_t interval = FR_SECOND * (uint64_t)interval_of(tcp);
+    return interval ? (FR_KEEPALIVE_PROBES + 1) * interval : UINT64_MAX;
+}
+
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd)
 {
     int interval = interval_of(tcp);
@@ -92,10 +98,10 @@ static bool review_silence(fr_tcp_link *link, uint64_t now)
     if (silence && !link->silence.since)
         link->silence.since = now - fr_min(silence, now - 1);
 
-    uint64_t limit = (FR_KEEPALIVE_PROBES + 1) * FR_SECOND * (uint64_t)interval_of(link->tcp);
     if (!fr_tcp_is_suspect(link))
         return silence;
-    if (limit && silence && now - link->silence.since >= limit && !fr_tcp_peer_is_busy(link))
+    if (silence && now - link->silence.since >= fr_tcp_silence_limit(link->tcp) &&
+        !fr_tcp_peer_is_busy(link))
         fr_tcp_conclude(link, UCS_ERR_ENDPOINT_TIMEOUT, FR_SILENT_TEXT, false);
     else
         fr_tcp_suspect(link, FR_WENT_SILENT_TEXT);
@@ -104,13 +110,17 @@ static bool review_silence(fr_tcp_link *link, uint64_t now)
 
 /* Bytes that will never come */
 
+/* What lies before a generation's first record cannot come by its rails. */
 bool fr_tcp_has_gap(const fr_tcp_link *link)
 {
+    if (!link->main || !fr_flow_is_ahead(link->main))
+        return false;
     fr_list_each (at, &link->flows) {
-        if (!fr_flow_is_ahead(fr_flow_at(at)))
+        const fr_flow *flow = fr_flow_at(at);
+        if (!fr_flow_is_ahead(flow) && (link->main->in.is_past_first || !fr_flow_is_current(flow)))
             return false;
     }
-    return link->main;
+    return true;
 }
 
 /* They might yet be on a connection that has not been accepted, so this takes a while to decide. */

@@ -117,6 +117,7 @@ void fr_tcp_meet(fr_tcp_link *link, const fr_opening *opening)
     fr_route there = fr_route_of_socket(link->main->watch.fd, true);
     bool is_hidden = !same_route(&theirs->here, &there);
     link->relayed = is_hidden || !same_route(&theirs->there, &here);
+    link->hidden = link->dialled && !same_route(&theirs->there, &here);
     learn_identity(link, &opening->greeting.from, theirs->probe_secret);
 
     fr_peer_route kept[FR_INTRODUCED_ROUTES];
@@ -125,6 +126,7 @@ void fr_tcp_meet(fr_tcp_link *link, const fr_opening *opening)
         kept[count++] =
             (fr_peer_route){.address = there, .trusted = true, .source = link->main->interface};
     keep_routes(link, kept, count);
+    fr_tcp_call_witness(link);
 }
 
 /* Several addresses on one subnet are paired off with this host's interfaces on it. */

@@ -35,7 +35,7 @@ static census take_census(const fr_tcp_link *link, const fr_interface *interface
     fr_list_each (at, &link->flows) {
         const fr_flow *flow = fr_flow_at(at);
         found.flows++;
-        if (!fr_flow_is_current(flow))
+        if (!fr_flow_is_current(flow) || fr_flow_is_witness(flow))
             continue;
         found.paths |= 1U << flow->position.path;
         if (fr_interface_same_device(flow->interface, interface)) {
@@ -140,16 +140,36 @@ void fr_tcp_want_rails(fr_tcp_link *link, unsigned paths, unsigned flows)
     dial_missing(link, now, wants_more);
 }
 
+static void witness_connected(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
+{
+    (void)route, (void)probed;
+    if (fd >= 0)
+        fr_redial_join(link, fd, FR_GREET_RAIL,
+                       (fr_tcp_position){link->generation, 0, FR_WITNESS_PLACE});
+}
+
+void fr_tcp_call_witness(fr_tcp_link *link)
+{
+    for (unsigned i = 0; link->hidden && !link->closed && i < link->peer.route_count; i++) {
+        fr_peer_route *route = &link->peer.routes[link->peer.route_count - 1 - i];
+        if (route->trusted && can_spare_descriptors(link)) { /* a listener's port comes last */
+            fr_redial_start(link, route, true, witness_connected);
+            return;
+        }
+    }
+}
+
 /* Nothing is sent on a rail before it is answered, so one that does not fit can just be closed. */
 fr_greet_result fr_tcp_on_rail(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_position position)
 {
     bool fits = !link->dialled && link->main && !link->closed && link->ending.status == UCS_OK &&
                 position.generation == link->generation && (position.path || position.place) &&
-                position.path < FR_MAX_RAILS && position.place < FR_MOST_FLOWS_PER_PATH &&
+                position.path < FR_MAX_RAILS &&
+                (position.place < FR_MOST_FLOWS_PER_PATH || position.place == FR_WITNESS_PLACE) &&
                 take_census(link, NULL).flows < FR_MOST_FLOWS &&
                 !fr_fd_is_scarce(incoming->watch.fd);
     const fr_flow *rail = fits ? fr_redial_accept(link, incoming, position, true) : NULL;
-    if (rail)
+    if (rail && !fr_flow_is_witness(rail))
         make_room_for_reordering(rail);
     return FR_INCOMING_LEAVES;
 }

@@ -133,6 +133,18 @@ static FR_NOINLINE void take_answer(fr_flow *flow)
         take_notice(flow, 0);
 }
 
+/* An end that dialled an address has had no introduction, and learns only now how it is seen. */
+static FR_NOINLINE void note_relay(fr_tcp_link *link)
+{
+    fr_tcp_supervise(link);
+    if (link->relayed)
+        return;
+    link->relayed = true;
+    link->hidden = link->dialled;
+    if (link->main && !link->fault.cause && link->ending.status == UCS_OK)
+        fr_tcp_call_witness(link);
+}
+
 static void open_record(fr_flow *flow)
 {
     fr_tcp_link *link = flow->link;
@@ -147,9 +159,8 @@ static void open_record(fr_flow *flow)
     flow->in.left = record->length;
     if (record->received > link->out.confirmed)
         fr_tcp_note_confirmation(link, record->received);
-    link->relayed |= record->flags & FR_RECORD_RELAYED;
-    if (fr_unlikely(link->relayed))
-        fr_tcp_supervise(link);
+    if (fr_unlikely(record->flags & FR_RECORD_RELAYED))
+        note_relay(link);
     if (record->paths)
         fr_tcp_want_rails(link, record->paths, record->flows);
 }
@@ -215,6 +226,7 @@ static size_t take_records(fr_flow *flow, char *bytes, size_t at, size_t end)
         if (flow->in.left)
             return at;
         flow->in.open = false;
+        flow->in.is_past_first = true;
         if (fr_unlikely(flow->in.head.record.flags & FR_RECORD_GOODBYE))
             note_goodbye(link, true);
     }

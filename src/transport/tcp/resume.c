@@ -86,7 +86,7 @@ static void end_when_drained(fr_tcp_link *link)
 {
     fr_timer *timer = &link->fault.timer.timer;
     char text[FR_VERSION_TEXT];
-    if (!link->ending.at_once)
+    if (!link->ending.at_once && !link->closed)
         fr_tcp_accept_now(link->tcp);
     if (link->ending.status == UCS_OK)
         return;
@@ -146,6 +146,7 @@ static void finish_resuming(fr_tcp_link *link)
         report_resumed(link);
     link->fault.cause = NULL;
     link->fault.patience = 0;
+    fr_tcp_call_witness(link);
 }
 
 /* The empty record tells the peer how much this end has, and where its own bytes go on from. */
@@ -227,6 +228,12 @@ static bool needs_probe(const fr_tcp_link *link, const fr_peer_route *route)
            !(link->dialled || link->in.received || link->out.delivered);
 }
 
+static void presume_gone(fr_tcp_link *link)
+{
+    link->fault.error = 0;
+    link->fault.patience = SHORT_PATIENCE + 4 * link->fault.round_trip;
+}
+
 static void judge_refusals(fr_tcp_link *link)
 {
     unsigned trusted = 0, refused = 0, dropped = 0;
@@ -237,8 +244,7 @@ static void judge_refusals(fr_tcp_link *link)
     }
     if (!(refused || dropped) || link->main)
         return;
-    link->fault.error = 0;
-    link->fault.patience = SHORT_PATIENCE + 4 * link->fault.round_trip;
+    presume_gone(link);
     if (refused == trusted)
         conclude_gone(link);
 }
@@ -324,6 +330,16 @@ static void begin_rounds(fr_tcp_link *link, unsigned routes)
     try_routes(link, routes, true);
 }
 
+static bool has_rails(const fr_tcp_link *link)
+{
+    fr_list_each (at, &link->flows) {
+        const fr_flow *flow = fr_flow_at(at);
+        if (fr_flow_is_current(flow) && flow != link->main && !fr_flow_is_witness(flow))
+            return true;
+    }
+    return false;
+}
+
 void fr_tcp_suspect(fr_tcp_link *link, const char *cause)
 {
     if (!link->main || link->ending.status || fr_timer_running(&link->fault.timer.timer))
@@ -331,7 +347,7 @@ void fr_tcp_suspect(fr_tcp_link *link, const char *cause)
     if (link->peer.route_count) {
         link->fault.cause = cause;
         begin_rounds(link, FR_INTRODUCED_ROUTES);
-    } else if (!fr_tcp_has_one_flow(link)) { /* the peer will hear of that on the other flows */
+    } else if (has_rails(link)) { /* the peer will hear of that on the other flows */
         fr_flow_fail(link->main, ETIMEDOUT);
     }
 }
@@ -343,14 +359,25 @@ bool fr_tcp_fin_is_final(const fr_tcp_link *link)
     return link->flows_ever == 1 && !link->relayed;
 }
 
-/* A peer behind NAT cannot be asked whether it is alive, so it is given time to call. */
+/* A peer behind NAT cannot be dialled, so it is given time to notice the fault, and to call. */
 static uint64_t patience_after(const fr_tcp_link *link, int error)
 {
-    if (was_fin(error))
-        return SHORT_PATIENCE + 4 * link->fault.round_trip;
-    if (was_silence(error) && (link->peer.route_count || !link->relayed))
+    const fr_settings *settings = fr_tcp_settings(link);
+    if (!was_silence(error))
+        return settings->connect_timeout;
+    if (link->peer.route_count || !link->relayed)
         return PATIENCE_AFTER_SILENCE;
-    return fr_tcp_settings(link)->connect_timeout;
+    return fr_max(settings->connect_timeout, fr_tcp_silence_limit(link->tcp));
+}
+
+/* An end that cannot dial makes sure that the peer hears of the fault, by any flow that works. */
+static void alert_peer(fr_tcp_link *link)
+{
+    fr_list_each (at, &link->flows) {
+        if (!fr_flow_is_witness(fr_flow_at(at)))
+            fr_flow_retire(fr_flow_at(at));
+    }
+    fr_tcp_link_nudge(link);
 }
 
 static void resume_after(fr_tcp_link *link, int error)
@@ -365,7 +392,7 @@ static void resume_after(fr_tcp_link *link, int error)
         return;
     }
     if (!can_dial && !was_fin(error))
-        retire_older_flows(link);
+        alert_peer(link);
     if (!can_dial && !link->relayed && !was_silence(error))
         error = 0; /* it listens nowhere, and a death must not wait on that account */
 
@@ -374,6 +401,8 @@ static void resume_after(fr_tcp_link *link, int error)
                   fr_now() - link->fault.resumed_at > SHORT_PATIENCE + link->fault.round_trip;
     link->fault.error = error;
     link->fault.patience = patience_after(link, error);
+    if (was_fin(error))
+        presume_gone(link);
     if (!link->fault.cause)
         link->fault.cause = was_silence(error) ? FR_WENT_SILENT_TEXT : "it had been reset";
     for (unsigned i = 0; i < link->peer.route_count; i++)
@@ -410,14 +439,20 @@ void fr_tcp_link_tidy(fr_tcp_link *link)
         link->fault.round_trip = fr_tcp_round_trip(flow->watch.fd);
         fr_tcp_stop_writing(link);
     }
+    bool has_had_fin = false;
     fr_list_each_safe (at, &link->flows) {
-        if (fr_flow_at(at)->in.drained)
-            fr_flow_close(fr_flow_at(at));
+        fr_flow *flow = fr_flow_at(at);
+        if (!flow->in.drained)
+            continue;
+        has_had_fin |= !flow->error && !flow->shut && flow->position.generation == link->generation;
+        fr_flow_close(flow);
     }
     if (link->closed && fr_tcp_finish_closing(link))
         return;
     if (lost && link->ending.status == UCS_OK)
         resume_after(link, error);
+    if (has_had_fin && !link->main)
+        presume_gone(link);
     fr_fd_refill_reserve(); /* only now, since the redial may need the descriptor just freed */
     if (link->ending.status != UCS_OK)
         end_when_drained(link);

@@ -104,6 +104,7 @@ typedef struct {
         bool open;       /* the head is whole, and the next two say what is left of its record */
         uint64_t offset; /* in the stream */
         size_t left;
+        bool is_past_first;  /* its first record has been taken */
         bool ready, drained; /* the socket may have something; it will never have more */
         char *unread;        /* a buffer that it could not empty, and what is left in that */
         size_t unread_from, unread_to;
@@ -152,6 +153,7 @@ struct fr_tcp_link {
     bool ended;   /* nor anything more to deliver */
     bool dialled; /* this end made it */
     bool relayed; /* an acknowledgement may come from a proxy, and not from the peer's kernel */
+    bool hidden;  /* this end dialled from behind NAT, so the peer cannot dial it */
 
     struct {
         uint64_t next;      /* the offset to write next: less than `sent` after a fault */
@@ -243,6 +245,11 @@ static inline bool fr_flow_is_current(const fr_flow *flow)
 static inline bool fr_flow_is_ahead(const fr_flow *flow)
 {
     return flow->in.open && flow->in.offset > flow->link->in.received && !flow->link->closed;
+}
+
+static inline bool fr_flow_is_witness(const fr_flow *flow)
+{
+    return flow->position.place == FR_WITNESS_PLACE;
 }
 
 static inline bool fr_tcp_has_one_flow(const fr_tcp_link *link)
@@ -443,6 +450,8 @@ bool fr_tcp_fin_is_final(const fr_tcp_link *link);
 /* rails.c */
 /* A long frame is being sent or received, whose sender would use so many paths and flows. */
 void fr_tcp_want_rails(fr_tcp_link *link, unsigned paths, unsigned flows);
+/* For a generation that both ends have: opens its witness, if the link is `hidden`. */
+void fr_tcp_call_witness(fr_tcp_link *link);
 fr_greet_result fr_tcp_on_rail(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_position position);
 
 /* stripe.c: which flow is to have the next bytes of a long frame, and how many of `*length`. */
@@ -451,11 +460,13 @@ fr_flow *fr_tcp_choose_flow(fr_tcp_link *link, unsigned paths, size_t *length);
 /* liveness.c */
 #define FR_SILENT_TEXT "its host has stopped answering (see UCX_KEEPALIVE_INTERVAL)"
 #define FR_WENT_SILENT_TEXT "its path had gone silent"
+/* For how long a host may leave a connection unanswered. */
+uint64_t fr_tcp_silence_limit(const fr_tcp *tcp);
 void fr_tcp_keep_alive(const fr_tcp *tcp, int fd);
 void fr_tcp_supervise(fr_tcp_link *link);
 void fr_tcp_check_liveness(fr_timer *timer);
 bool fr_tcp_is_suspect(const fr_tcp_link *link);
-/* Whether every flow waits for bytes that none of them has. */
+/* Whether the link waits for bytes that none of its flows can bring. */
 bool fr_tcp_has_gap(const fr_tcp_link *link);
 uint64_t fr_tcp_round_trip(int fd);
 

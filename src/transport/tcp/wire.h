@@ -65,4 +65,11 @@ typedef struct {
     uint64_t place : 8; /* counts the connections of one path */
 } fr_tcp_position;
 
+/*
+ * The place of a witness: a rail that carries nothing. A process that dies with unread data resets
+ * that connection, as a firewall might, and one behind NAT cannot be dialled to find out which it
+ * was. Its witness has nothing unread, and so ends with a FIN.
+ */
+#define FR_WITNESS_PLACE 0xff
+
 #endif
