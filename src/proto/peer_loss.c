@@ -10,10 +10,9 @@ static void log_death(const char *name, unsigned others)
     char more[40] = "";
     if (others)
         snprintf(more, sizeof more, " and %u more", others);
-    fr_error(
-        "lost the peer (%s)%s: it has died or exited, or its connection was reset; whatever is "
-        "awaited from it will never come, and its own output may say more",
-        name, more);
+    fr_error("lost the peer (%s)%s: it has died or exited, or can no longer be called; whatever is "
+             "awaited from it will never come, and its own output may say more",
+             name, more);
 }
 
 /* Waiting for an active message or for a put takes no call, so it can only be suspected. */

@@ -60,7 +60,8 @@ const fr_setting fr_setting_table[] = {
      "of the memory that the process may use."},
     {"FERRULE_CONNECT_TIMEOUT", "30s", &fr_type_period, FIELD(connect_timeout),
      "How long a TCP connection may go unanswered by the peer's kernel. If its host is then found "
-     "to be alive, the peer may be merely busy, so there is one warning and the attempt goes on."},
+     "to be alive, the peer may be merely busy, so there is one warning and the attempt goes on. "
+     "It is also how long an endpoint whose connection was reset looks for a way to its peer."},
     {"FERRULE_LINGER", "10s", &fr_type_time, FIELD(linger),
      "How long ucp_worker_destroy waits for the peer's kernel to accept TCP data already sent."},
     {"FERRULE_SPIN", "50us", &fr_type_time, FIELD(spin),

@@ -18,6 +18,9 @@
 #define SHORTEST_SAMPLE (20 * FR_MILLISECOND)
 #define SHORTEST_TRIAL (40 * FR_MILLISECOND)
 
+/* A flow that seems too slow to be given anything is not measured again, so its rate creeps up. */
+#define BENEFIT_OF_DOUBT 1.1
+
 #define FIRST_RETRIAL FR_SECOND
 #define RAREST_RETRIAL (64 * FR_SECOND)
 #define WORTHWHILE_GAIN 1.3
@@ -79,9 +82,15 @@ static double measure_together(fr_tcp_link *link, unsigned paths, unsigned *usab
     }
     if (busy < SHORTEST_TRIAL)
         return 0;
-    fr_list_each (at, &link->flows)
-        fr_flow_at(at)->speed.at_trial = fr_flow_at(at)->speed.latest;
-    return (double)bytes * FR_SECOND / (double)busy;
+    double together = (double)bytes * FR_SECOND / (double)busy;
+    fr_list_each (at, &link->flows) {
+        fr_flow *flow = fr_flow_at(at);
+        bool was_idle = flow->speed.latest.acknowledged == flow->speed.at_trial.acknowledged;
+        if (was_idle && is_usable(flow, paths) && flow->speed.rate < together)
+            flow->speed.rate *= BENEFIT_OF_DOUBT;
+        flow->speed.at_trial = flow->speed.latest;
+    }
+    return together;
 }
 
 static void end_trial(fr_tcp_link *link, uint64_t now)
@@ -92,8 +101,10 @@ static void end_trial(fr_tcp_link *link, uint64_t now)
     link->stripe.trial_at = now + link->stripe.trial_period;
 }
 
-/* The first measurement after a change is of the backlog from before it, and the second may still
- * be of a slow start, so it counts only if it shows a gain. */
+/*
+ * The first measurement after a change is of the backlog from before it. The second may still be of
+ * a slow start, so it counts only if it shows a gain.
+ */
 static void review_flow_count(fr_tcp_link *link, unsigned paths, uint64_t now)
 {
     unsigned usable = 0;
