@@ -64,7 +64,10 @@ static bool is_ordered(const struct fi_info *info)
            info->ep_attr->max_order_waw_size >= longest;
 }
 
-/* Without a connection, an access that has failed leaves a gap in whatever order there is. */
+/*
+ * Without a connection, an access that has failed leaves a gap in whatever order there is. Before
+ * libfabric 1.18, closing an endpoint on sockets frees a half-received get twice.
+ */
 void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
 {
     const struct fi_info *info = fabric->info;
@@ -73,6 +76,7 @@ void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
     *traits = (fr_access_traits){.connects = verbs || sockets,
                                  .ordered = (verbs || sockets) && is_ordered(info),
                                  .keeps_broken = verbs && fi_version() < FI_VERSION(1, 19),
+                                 .keeps_gets = sockets && fi_version() < FI_VERSION(1, 18),
                                  .in_software = sockets,
                                  .registers = fabric->mr_mode & FI_MR_LOCAL,
                                  .depth = (unsigned)fr_max(1, info->tx_attr->size / 2)};
@@ -97,15 +101,23 @@ int ofi_open_inlet(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE])
     return ofi_unlock(fabric, error ? error : ofi_name_endpoint(inlet, name));
 }
 
+void ofi_close_inlet(fr_fabric *fabric)
+{
+    ofi_lock(fabric);
+    ofi_close_endpoint(fabric, &fabric->inlet);
+    ofi_unlock(fabric, 0);
+}
+
 /*
  * A provider begins to connect when it first has to refuse an operation. An empty message serves,
  * which the peer would ignore. On sockets, accesses wait for the peer's progress in any case.
+ * Nothing waits for a further rail, where the message would lie unreceived for ever.
  */
 int ofi_enter_inlet(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer)
 {
     ofi_lock(fabric);
     int error = ofi_enter_name(&fabric->outlet, name, peer);
-    if (!error && !uses_sockets(fabric))
+    if (!error && fabric->receives && !uses_sockets(fabric))
         fi_inject(fabric->outlet.ep, "", 0, *peer);
     return ofi_unlock(fabric, error);
 }

@@ -203,6 +203,7 @@ int ofi_send(fr_fabric *fabric, const fr_fabric_operation *operation)
 int ofi_receive(fr_fabric *fabric, const fr_fabric_operation *operation)
 {
     ofi_lock(fabric);
+    fabric->receives = true;
     return ofi_unlock(fabric,
                       fi_recv(fabric->main.ep, operation->data, operation->length,
                               operation->mr->descriptor, FI_ADDR_UNSPEC, operation->context));

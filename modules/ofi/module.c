@@ -28,6 +28,7 @@ static const fr_fabric_ops ops = {
     .write = ofi_write,
     .describe_accesses = ofi_describe_accesses,
     .open_inlet = ofi_open_inlet,
+    .close_inlet = ofi_close_inlet,
     .open_outlet = ofi_open_outlet,
     .close_outlet = ofi_close_outlet,
     .enter_inlet = ofi_enter_inlet,

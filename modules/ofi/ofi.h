@@ -37,6 +37,7 @@ struct fr_fabric {
     int sleeper;
     int stray_error; /* taken from the event queue, and not yet reported */
     unsigned polls;
+    bool receives;        /* messages, which the fabric of a further rail never does */
     bool shares_receives; /* because this module asked for that */
     fr_list registrations;
 };
@@ -97,6 +98,7 @@ int ofi_write(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric
 /* access.c */
 void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits);
 int ofi_open_inlet(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+void ofi_close_inlet(fr_fabric *fabric);
 int ofi_enter_inlet(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
 void ofi_remove_inlet(fr_fabric *fabric, uint64_t peer);
 int ofi_access(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place there,

@@ -125,5 +125,6 @@ void fr_rkey_drop(fr_rkey *key)
         fr_region_drop(key->own_region);
     if (key->mapping_size)
         munmap(key->memory, key->mapping_size);
+    free(key->card.rails);
     free(key);
 }

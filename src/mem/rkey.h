@@ -29,8 +29,9 @@ typedef struct ucp_rkey {
         const void *user;     /* the worker that unpacked it, which alone may touch the rest */
         const void *asked_on; /* the channel on which a question about it is unanswered */
         fr_card_key key;
-        uint64_t refused_by; /* the id of a worker that has no such key to give */
-        unsigned failures;   /* since an access last worked */
+        uint64_t refused_by;        /* the id of a worker that has no such key to give */
+        unsigned failures;          /* since an access last worked */
+        struct fr_rail_keys *rails; /* for the target's further cards: one block from malloc */
     } card;
     atomic_uint holders;
 } fr_rkey;

@@ -27,6 +27,7 @@ typedef struct {
     fr_fabric_place there;
     size_t length, left;
     bool is_get, posted;
+    fr_ofi_work *of_stripe; /* if it is a piece of one, which has the memory and the link */
 
     /* The memory here is exactly one of these. */
     fr_ofi_packet *packet; /* with a copy of `buffer` */
@@ -149,10 +150,22 @@ static bool find_memory(fabric_access *access, const fr_transfer *transfer)
     }
     if (device || ofi->access_traits.registers)
         access->region =
-            fr_ofi_hold_region(ofi, transfer->data, transfer->length, &access->piece.mr);
+            fr_ofi_hold_region(ofi, 0, transfer->data, transfer->length, &access->piece.mr);
     return access->region ||
-           fr_ofi_register(ofi, transfer->data, transfer->length, device,
+           fr_ofi_register(ofi, 0, transfer->data, transfer->length, device,
                            access->is_get ? FR_MR_COPY_TARGET : FR_MR_COPY_SOURCE, &access->own);
+}
+
+static fr_fabric_place place_of(const fr_transfer *transfer)
+{
+    const fr_rkey *key = transfer->rkey;
+    return (fr_fabric_place){key->card.key.address + (transfer->address - key->address),
+                             key->card.key.key};
+}
+
+static uint64_t address_of(const fr_ofi_link *link)
+{
+    return link->ofi->access_traits.connects ? link->peer->inlet.address : link->peer->address;
 }
 
 static fabric_access *create_access(fr_ofi_link *link, const fr_transfer *transfer, bool is_get)
@@ -160,7 +173,6 @@ static fabric_access *create_access(fr_ofi_link *link, const fr_transfer *transf
     fabric_access *access = malloc(sizeof *access);
     if (!access)
         return NULL;
-    const fr_rkey *key = transfer->rkey;
     fr_ofi_peer *peer = link->peer;
     *access = (fabric_access){
         .base.release = release,
@@ -168,9 +180,8 @@ static fabric_access *create_access(fr_ofi_link *link, const fr_transfer *transf
         .ofi = link->ofi,
         .peer = peer,
         .context = transfer->context,
-        .piece = {link->ofi->access_traits.connects ? peer->inlet.address : peer->address,
-                  transfer->data, 0, &access->own, &access->work.context},
-        .there = {key->card.key.address + (transfer->address - key->address), key->card.key.key},
+        .piece = {address_of(link), transfer->data, 0, &access->own, &access->work.context},
+        .there = place_of(transfer),
         .length = transfer->length,
         .left = transfer->length,
         .is_get = is_get,
@@ -198,7 +209,7 @@ static void count_as_posted(fabric_access *access, fr_ofi_link *link)
     fr_list_append(&ofi->accesses, &access->work.node);
     ofi->accesses_posted++;
     ofi->puts_copied += access->packet && !access->is_get;
-    link->lent += !access->packet;
+    link->lent += !access->packet && !access->of_stripe;
     if (!peer->inlet.posted++)
         peer->inlet.silent_ticks = 0;
     if (ofi->access_traits.connects && !ofi->access_traits.in_software)
@@ -215,35 +226,90 @@ static bool is_over_share(const fr_ofi_link *link)
     return link->peer->inlet.posted && link->ofi->accesses_posted >= link->ofi->access_traits.depth;
 }
 
+static bool is_ready(fr_ofi_link *link)
+{
+    const fr_ofi *ofi = link->ofi;
+    fr_ofi_prepare_access(&link->link);
+    return (!ofi->access_traits.connects || link->peer->inlet.entered) &&
+           !link->peer->inlet.draining && !ofi->outlet_draining && !is_over_share(link);
+}
+
+/* Frees the access unless it starts. */
+static int launch(fabric_access *access, fr_ofi_link *link)
+{
+    int error = post_piece(access);
+    if (!error) {
+        count_as_posted(access, link);
+        return 0;
+    }
+    free_access(access);
+    if (error == -EAGAIN)
+        wait_for_provider(link);
+    else
+        fr_diag("the fabric has refused an access: %s", link->ofi->ops->error_text(error));
+    return error;
+}
+
+/*
+ * Nothing keeps order between two cards. The owner may have counted on the provider's order for
+ * this access, so it is made to consider it again.
+ */
+static fr_transfer_result start_stripe(fr_ofi_link *link, fr_transfer *transfer, bool is_get)
+{
+    bool was_ordered = link->link.caps.orders_accesses;
+    link->link.caps.orders_accesses = false;
+    return was_ordered && link->peer->inlet.posted
+               ? wait_for_service(link)
+               : fr_ofi_start_stripe(link, transfer, place_of(transfer), is_get);
+}
+
 fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     fr_ofi *ofi = link->ofi;
-    const fr_access_traits *traits = &ofi->access_traits;
     if (!provider_makes(ofi, is_get) || !fr_ofi_may_connect(link->peer) || fr_ofi_is_ending(link) ||
         (transfer->device && !fr_link_can_register(base, transfer->device)))
         return FR_TRANSFER_REFUSED;
-    fr_ofi_prepare_access(base);
-    if ((traits->connects && !link->peer->inlet.entered) || link->peer->inlet.draining ||
-        ofi->outlet_draining || is_over_share(link))
+    if (!is_ready(link))
         return wait_for_service(link);
+    if (fr_ofi_should_stripe(link, transfer, is_get))
+        return start_stripe(link, transfer, is_get);
+    base->caps.orders_accesses = ofi->access_traits.ordered && !link->striping.accesses;
 
     fabric_access *access = create_access(link, transfer, is_get);
-    if (!access)
-        return FR_TRANSFER_REFUSED;
-    int error = post_piece(access);
-    if (error) {
-        free_access(access);
-        if (error == -EAGAIN)
-            return wait_for_provider(link);
-        fr_diag("the fabric has refused an access: %s", ofi->ops->error_text(error));
-        return FR_TRANSFER_REFUSED;
-    }
+    int error = access ? launch(access, link) : -ENOMEM;
+    if (error)
+        return error == -EAGAIN ? FR_TRANSFER_WAITING : FR_TRANSFER_REFUSED;
     fr_debug("the fabric %s %zu bytes", is_get ? "reads" : "writes", transfer->length);
-    count_as_posted(access, link);
     transfer->data = access->piece.data;
     transfer->registration = &access->base;
     return FR_TRANSFER_STARTED;
+}
+
+int fr_ofi_access_piece(fr_ofi_link *link, const fr_fabric_operation *operation,
+                        fr_fabric_place there, bool is_get)
+{
+    if (!fr_ofi_may_connect(link->peer))
+        return -ENOTCONN;
+    if (!is_ready(link)) {
+        wait_for_service(link);
+        return -EAGAIN;
+    }
+    fabric_access *access = malloc(sizeof *access);
+    if (!access)
+        return -ENOMEM;
+    *access = (fabric_access){
+        .work.kind = FR_OFI_ACCESS,
+        .ofi = link->ofi,
+        .peer = link->peer,
+        .piece = {address_of(link), operation->data, 0, operation->mr, &access->work.context},
+        .there = there,
+        .length = operation->length,
+        .left = operation->length,
+        .is_get = is_get,
+        .of_stripe = fr_container_of(operation->context, fr_ofi_work, context)};
+    link->peer->links++;
+    return launch(access, link);
 }
 
 static void count_as_over(fabric_access *access, int error)
@@ -277,6 +343,8 @@ void fr_ofi_accessed(fr_ofi_work *work, int error)
     }
     count_as_over(access, error);
     if (!link) {
+        if (access->of_stripe)
+            fr_ofi_piece_ended(access->of_stripe, error);
         free_access(access);
         return;
     }

@@ -25,6 +25,25 @@ static void add_missing_address(char obstacle[FR_REASON_SIZE], const fr_host_car
                  "; %s has no IP address, which verbs needs", lacking->name);
 }
 
+/* The criteria come with their picker, and the rest is filled in here. */
+static fr_fabric_provider *ask_module(const fr_fabric_ops *ops, const fr_settings *settings,
+                                      fr_fabric_criteria criteria, fr_fabric_traits *traits,
+                                      char reason[FR_REASON_SIZE])
+{
+    criteria.software = settings->transports & FR_TLS_OFI;
+    criteria.strict = settings->ofi_strict;
+    criteria.device_memory = fr_memory_devices_listed(settings);
+    criteria.gpu_in_use = fr_gpu_is_in_use();
+    fr_footprint *before = fr_footprint_take();
+    if (!before) {
+        snprintf(reason, FR_REASON_SIZE, "out of memory");
+        return NULL;
+    }
+    fr_fabric_provider *provider = ops->choose(&criteria, traits, reason, FR_REASON_SIZE);
+    fr_footprint_restore(before);
+    return provider;
+}
+
 static void choose(fr_ofi_choice *choice, fr_picker *picker)
 {
     const fr_settings *settings = picker->settings;
@@ -33,22 +52,12 @@ static void choose(fr_ofi_choice *choice, fr_picker *picker)
         fr_module_load("ofi", settings->module_dir, FR_FABRIC_INTERFACE, choice->obstacle);
     if (!choice->ops)
         return;
-    fr_fabric_criteria criteria = {.software = settings->transports & FR_TLS_OFI,
-                                   .strict = settings->ofi_strict,
-                                   .device_memory = fr_memory_devices_listed(settings),
-                                   .gpu_in_use = fr_gpu_is_in_use(),
-                                   .pick = fr_pick_offer,
-                                   .picker = picker};
-    fr_footprint *before = fr_footprint_take();
-    if (!before) {
-        snprintf(choice->obstacle, sizeof choice->obstacle, "out of memory");
-        return;
-    }
-    choice->provider =
-        choice->ops->choose(&criteria, &choice->traits, choice->obstacle, sizeof choice->obstacle);
-    fr_footprint_restore(before);
+    choice->provider = ask_module(choice->ops, settings,
+                                  (fr_fabric_criteria){.pick = fr_pick_offer, .picker = picker},
+                                  &choice->traits, choice->obstacle);
     if (choice->provider) {
         choice->seat = picker->seat;
+        choice->further = picker->further;
         choice->obstacle[0] = '\0';
         return;
     }
@@ -87,6 +96,34 @@ bool fr_ofi_choose(fr_ofi_choice *choice, const fr_transport *transport)
     else
         fr_ofi_warn_of_obstacle(choice->obstacle, !(transports->self.flags & FR_WORKER_NO_TCP));
     return choice->provider;
+}
+
+static const fr_fabric_offer *pick_again(void *arg, const fr_fabric_offer *offers, unsigned count)
+{
+    const fr_fabric_offer *wanted = arg;
+    for (const fr_fabric_offer *offer = offers; offer < offers + count; offer++) {
+        if (!offer->failed && offer->protocol == wanted->protocol &&
+            strcmp(offer->provider, wanted->provider) == 0 &&
+            strcmp(offer->device, wanted->device) == 0 &&
+            memcmp(&offer->address, &wanted->address, sizeof offer->address) == 0)
+            return offer;
+    }
+    return NULL;
+}
+
+fr_fabric_provider *fr_ofi_choose_further(const fr_ofi_choice *choice, const fr_settings *settings,
+                                          unsigned index, uint32_t *device_types,
+                                          char reason[FR_REASON_SIZE])
+{
+    fr_fabric_offer wanted = choice->further.offers[index];
+    fr_fabric_traits traits = {0};
+    fr_fabric_provider *provider =
+        ask_module(choice->ops, settings,
+                   (fr_fabric_criteria){.pick = pick_again, .picker = &wanted}, &traits, reason);
+    if (!provider && !reason[0])
+        snprintf(reason, FR_REASON_SIZE, "libfabric no longer offers it");
+    *device_types = traits.device_types;
+    return provider;
 }
 
 void fr_ofi_choice_fini(fr_ofi_choice *choice)

@@ -19,6 +19,7 @@ typedef struct {
     const fr_fabric_ops *ops;
     fr_fabric_provider *provider; /* null if there is none to use */
     fr_fabric_traits traits;
+    fr_further_cards further;
     char obstacle[FR_REASON_SIZE]; /* empty if one was found */
 } fr_ofi_choice;
 
@@ -37,6 +38,11 @@ void fr_ofi_choice_init(fr_ofi_choice *choice);
 /* Whether the worker has a provider. The first call decides, and warns if there is none. */
 bool fr_ofi_choose(fr_ofi_choice *choice, const fr_transport *transport);
 void fr_ofi_choice_fini(fr_ofi_choice *choice);
+
+/* One of the further cards, for the caller to release. Null, with the reason, if it has gone. */
+fr_fabric_provider *fr_ofi_choose_further(const fr_ofi_choice *choice, const fr_settings *settings,
+                                          unsigned index, uint32_t *device_types,
+                                          char reason[FR_REASON_SIZE]);
 
 /* Fills in the trial and the verdicts. Logs nothing. */
 void fr_ofi_try_choosing(fr_ofi_survey *survey, const fr_settings *settings,

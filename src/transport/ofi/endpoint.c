@@ -103,6 +103,7 @@ void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer)
     if (peer->inlet.entered)
         ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
     ofi->ops->remove_peer(ofi->fabric, peer->address);
+    fr_ofi_forget_paths(ofi, peer);
     fr_list_remove(&peer->node);
     free(peer);
 }
@@ -123,6 +124,7 @@ static void close_endpoint(fr_ofi *ofi)
         free(ofi->slabs->memory);
         free(ofi->slabs);
     }
+    fr_ofi_close_rails(ofi);
     ofi->ops->close(ofi->fabric);
     ofi->fabric = NULL;
     ofi->wakes = false;
@@ -143,24 +145,42 @@ static int post_receives(fr_ofi *ofi)
     return fr_list_empty(&ofi->spare_packets) ? add_slab(ofi) : 0;
 }
 
-static int open_endpoint(fr_ofi *ofi)
+int fr_ofi_open_fabric(fr_ofi *ofi, const fr_fabric_provider *provider, fr_fabric **fabric_p)
 {
     fr_footprint *before = fr_footprint_take();
     if (!before)
         return -ENOMEM;
     fr_transports *transports = ofi->transport.transports;
     int sleeper = transports->self.flags & FR_WORKER_SLEEPS ? transports->poller.fd : -1;
-    int error = ofi->ops->open(ofi->choice.provider, sleeper, &ofi->fabric);
+    int error = ofi->ops->open(provider, sleeper, fabric_p);
     fr_footprint_restore(before);
+    return error;
+}
+
+int fr_ofi_open_outlet(fr_ofi *ofi, fr_fabric *fabric)
+{
+    fr_footprint *before = fr_footprint_take();
+    if (!before)
+        return -ENOMEM;
+    int error = ofi->ops->open_outlet(fabric);
+    fr_footprint_restore(before);
+    return error;
+}
+
+static int open_endpoint(fr_ofi *ofi)
+{
+    int error = fr_ofi_open_fabric(ofi, ofi->choice.provider, &ofi->fabric);
     if (!error)
         error = ofi->ops->name(ofi->fabric, ofi->name);
     if (error)
         return error;
     ofi->wakes = ofi->ops->wakes(ofi->fabric);
     error = post_receives(ofi);
-    if (!error)
-        fr_ofi_join_cards(ofi);
-    return error;
+    if (error)
+        return error;
+    fr_ofi_init_rails(ofi);
+    fr_ofi_join_cards(ofi);
+    return 0;
 }
 
 bool fr_ofi_open(fr_ofi *ofi)
@@ -189,11 +209,15 @@ void fr_ofi_close(fr_transport *transport)
     while (!fr_list_empty(&ofi->links))
         fr_ofi_link_free(fr_list_pop(&ofi->links, fr_ofi_link, node));
     fr_ofi_free_accesses(ofi);
-    fr_list_each_safe (at, &ofi->peers)
+    fr_ofi_free_pieces(ofi);
+    fr_list_each_safe (at, &ofi->peers) {
+        free(fr_container_of(at, fr_ofi_peer, node)->paths);
         free(fr_container_of(at, fr_ofi_peer, node));
+    }
     close_endpoint(ofi);
     fr_ofi_choice_fini(&ofi->choice);
     fr_timer_stop(&ofi->transport.transports->poller, &ofi->timer);
     fr_timer_stop(&ofi->transport.transports->poller, &ofi->watchdog);
+    fr_timer_stop(&ofi->transport.transports->poller, &ofi->rail_watchdog);
     fr_id_table_fini(&ofi->ids);
 }

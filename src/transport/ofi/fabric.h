@@ -45,6 +45,7 @@ typedef struct {
     bool ordered;        /* those to one peer take effect in order, but a put may overtake a get */
     bool connects;       /* they need an inlet and an outlet: see inlet.c */
     bool keeps_broken;   /* a connection that has failed is replaced only with the whole outlet */
+    bool keeps_gets;     /* the outlet cannot be closed while a get's data is arriving */
     bool ignores_rights; /* peers can read and write whatever is registered for either */
     bool in_software;    /* they need progress at both ends */
     bool registers;      /* a buffer on the host must be registered at the initiator too */
@@ -103,6 +104,8 @@ typedef struct {
 
     /* If accesses connect: gives the name to which peers direct theirs. It may change. */
     int (*open_inlet)(fr_fabric *fabric, char name[FR_FABRIC_NAME_SIZE]);
+    /* On sockets, this discards whatever is on its way there. A card holds nothing back. */
+    void (*close_inlet)(fr_fabric *fabric);
 
     /* And the initiator's side. Closing drops accesses unreported. Entering begins to connect. */
     int (*open_outlet)(fr_fabric *fabric);

@@ -17,6 +17,14 @@ enum {
     MOST_ROUNDS = 100
 };
 
+static bool send_message(fr_ofi_link *link, const void *message)
+{
+    if (link->control && fr_tcp_post(link->control, message, sizeof(fr_ofi_message)))
+        return true;
+    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
+    return false;
+}
+
 bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
 {
     fr_ofi_message message = {.kind = kind};
@@ -31,10 +39,12 @@ bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind)
                link->ofi->ops->open_inlet(link->ofi->fabric, message.name)) {
         memset(message.name, 0, sizeof message.name);
     }
-    if (link->control && fr_tcp_post(link->control, &message, sizeof message))
-        return true;
-    fr_ofi_fail(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT);
-    return false;
+    return send_message(link, &message);
+}
+
+void fr_ofi_send_note(fr_ofi_link *link, const fr_ofi_rail_note *note)
+{
+    send_message(link, note);
 }
 
 /* Acting on the decision */
@@ -198,6 +208,8 @@ static void on_message(fr_ofi_link *link, const fr_ofi_message *message)
         fr_ofi_send_control(link, FR_OFI_INLET);
     } else if (message->kind == FR_OFI_INLET && link->asked_for_inlet) {
         fr_ofi_on_inlet(link, message->name);
+    } else if (message->kind >= FR_OFI_ASK_RAIL && is_open) {
+        fr_ofi_on_rail_note(link, message);
     } else if (!link->decision && !fr_ofi_is_ending(link) && !on_handshake_message(link, message)) {
         fr_ofi_fail(link, UCS_ERR_IO_ERROR, "it sent a malformed note");
     }

@@ -6,10 +6,8 @@
  * peer's inlet, and no packet is lost with them. The peer names its inlet over the control
  * connection. As in handshake.c, only its answers show that it has had the chance to connect.
  */
-#include <errno.h>
 #include <string.h>
 
-#include "base/footprint.h"
 #include "base/log.h"
 #include "base/mention.h"
 #include "transport/ofi/ofi.h"
@@ -74,11 +72,7 @@ static int enter_inlet(fr_ofi *ofi, fr_ofi_peer *peer, const char name[FR_FABRIC
     if (ofi->outlet_draining)
         return 0;
     if (!ofi->has_outlet) {
-        fr_footprint *before = fr_footprint_take();
-        if (!before)
-            return -ENOMEM;
-        int error = ofi->ops->open_outlet(ofi->fabric);
-        fr_footprint_restore(before);
+        int error = fr_ofi_open_outlet(ofi, ofi->fabric);
         if (error)
             return error;
         ofi->has_outlet = true;

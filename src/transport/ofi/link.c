@@ -59,6 +59,11 @@ static void count_quiet_pass(fr_ofi_link *link)
     link->quiet_passes += link->quiet_passes < DRAIN_PASSES;
 }
 
+static bool has_grants(const fr_ofi_link *link)
+{
+    return !fr_list_empty(&link->grants);
+}
+
 static bool has_copies(const fr_ofi_link *link)
 {
     return !fr_list_empty(&link->copies) || link->lent;
@@ -69,7 +74,7 @@ static bool is_copying(fr_link *base)
 {
     const fr_ofi_link *link = (fr_ofi_link *)base;
     bool quiesced = (link->got_quiesced || link->control_lost) && quiet_for(link, DRAIN_TIME);
-    return !link->ofi->stopped && (has_copies(link) || (link->grants && !quiesced));
+    return !link->ofi->stopped && (has_copies(link) || (has_grants(link) && !quiesced));
 }
 
 static bool has_all_packets(const fr_ofi_link *link)
@@ -161,7 +166,7 @@ bool fr_ofi_may_lose_frames(fr_ofi_link *link)
 static bool must_keep_control(fr_ofi_link *link)
 {
     const fr_ofi *ofi = link->ofi;
-    return link->grants || fr_ofi_may_lose_frames(link) ||
+    return has_grants(link) || fr_ofi_may_lose_frames(link) ||
            (ofi->named_inlet && ofi->access_traits.in_software &&
             link->decision == FR_OFI_USE_FABRIC && !link->got_quiesced);
 }
@@ -172,6 +177,7 @@ void fr_ofi_link_free(fr_ofi_link *link)
     close_control(link);
     fr_ofi_clear_reorder_queue(link);
     fr_ofi_abandon_copies(link);
+    fr_ofi_end_questions(link);
     while (!fr_list_empty(&link->in_flight))
         fr_list_pop(&link->in_flight, fr_ofi_work, node)->link = NULL;
     if (link->peer)
@@ -207,7 +213,7 @@ static void service_withdrawn(fr_ofi_link *link)
     finish_with_control(link);
     if (!link->owned && !link->control && !provider_is_busy)
         fr_ofi_link_free(link);
-    else if (link->control_lost || (link->got_quiesced && link->grants))
+    else if (link->control_lost || (link->got_quiesced && has_grants(link)))
         fr_ofi_retry_later(link);
 }
 
@@ -217,6 +223,7 @@ unsigned fr_ofi_service(fr_ofi_link *link)
         fr_ofi_service_handshake(link);
     unsigned count = fr_ofi_service_packets(link);
     fr_ofi_service_copies(link);
+    count += fr_ofi_service_stripes(link);
     fr_ofi_service_accesses(link);
     if (link->status != UCS_OK)
         count_quiet_pass(link);
@@ -290,7 +297,8 @@ fr_ofi_link *fr_ofi_link_create(fr_ofi *ofi)
                            .device = ofi->traits->device};
     link->ofi = ofi;
     link->key = fr_random();
-    FR_LISTS_INIT(&link->in_flight, &link->reorder_queue, &link->copies, &link->pending_node);
+    FR_LISTS_INIT(&link->in_flight, &link->reorder_queue, &link->copies, &link->grants,
+                  &link->striping.waiting, &link->striping.finished, &link->pending_node);
     fr_list_append(&ofi->links, &link->node);
     fr_transport_want_polling(&ofi->transport, ++ofi->link_count);
     return link;

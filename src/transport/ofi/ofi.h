@@ -15,6 +15,7 @@
  *   access.c     puts and gets, straight to and from the peer's regions
  *   inlet.c      the connections that those take
  *   regions.c    registering memory, and keeping regions registered
+ *   rails.h      striping long transfers over further cards
  *   link.c       servicing a link, and ending it
  *   progress.c   polling and sleeping
  */
@@ -23,7 +24,7 @@
 
 #include "base/id_table.h"
 #include "transport/ofi/choice.h"
-#include "transport/ofi/wire.h"
+#include "transport/ofi/rails.h"
 #include "transport/tcp/tcp.h"
 
 /* With a software provider, the peer's kernel takes this much without its program's help. */
@@ -31,22 +32,22 @@
 
 #define FR_PEER_HAS_NO_FABRIC "it does not offer the fabric"
 
-typedef struct fr_ofi_link fr_ofi_link;
-
 typedef enum {
     FR_OFI_SEND,
     FR_OFI_RECEIVE,
     FR_OFI_COPY,
     FR_OFI_ACCESS,
+    FR_OFI_PIECE,
 } fr_ofi_work_kind;
 
 /* Something that the provider completes. */
-typedef struct {
+struct fr_ofi_work {
     fr_fabric_context context;
     fr_ofi_work_kind kind;
+    unsigned ticks;    /* for which a further rail has had it */
     fr_ofi_link *link; /* null for a receive, and once its link has given up waiting for it */
     fr_list node;
-} fr_ofi_work;
+};
 
 typedef struct {
     fr_ofi_work work;
@@ -58,7 +59,7 @@ typedef struct {
     bool posted, complete;
 } fr_ofi_packet;
 
-typedef struct {
+struct fr_ofi_peer {
     fr_list node;
     uint64_t address;
     unsigned links; /* and accesses, which may outlive theirs */
@@ -78,9 +79,11 @@ typedef struct {
         bool hopeless;
         char name[FR_FABRIC_NAME_SIZE];
     } inlet;
-} fr_ofi_peer;
 
-typedef struct {
+    fr_ofi_path *paths; /* one for each rail, once a transfer has wanted them */
+};
+
+struct fr_ofi {
     fr_transport transport;
     unsigned link_count;
     bool urgent;        /* a pending link must be serviced before the worker sleeps */
@@ -111,11 +114,15 @@ typedef struct {
     bool has_outlet;
     bool outlet_draining; /* it is to be replaced, once the provider has no accesses */
 
+    bool has_open_rails; /* beyond the first */
+    unsigned rail_count, rail_polls;
+    fr_ofi_rail rails[FR_MAX_RAILS];
+
     bool wakes; /* the provider wakes a sleeping worker */
-    fr_timer timer, watchdog;
+    fr_timer timer, watchdog, rail_watchdog;
     char name[FR_FABRIC_NAME_SIZE];
     fr_ofi_choice choice;
-} fr_ofi;
+};
 
 struct fr_ofi_link {
     fr_link link;
@@ -142,10 +149,11 @@ struct fr_ofi_link {
     bool corrupt;                             /* nothing more of the stream is delivered */
 
     fr_list copies;    /* RDMA writes that this end has started */
-    unsigned grants;   /* buffers that the peer may be copying */
-    unsigned lent;     /* accesses that the provider has, with buffers of the application's */
+    fr_list grants;    /* buffers that the peer may be copying */
+    unsigned lent;     /* accesses and pieces that a provider has, of the application's buffers */
     bool access_waits; /* the owner is due the event `may_access` */
     bool asked_for_inlet;
+    fr_ofi_striping striping;
 
     /* Opening */
     fr_tcp_link *control;
@@ -208,6 +216,9 @@ void fr_ofi_warn_of_tcp(const fr_link *link, const char *why);
 
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);
+/* The module's functions, with whatever they do to the process undone. */
+int fr_ofi_open_fabric(fr_ofi *ofi, const fr_fabric_provider *provider, fr_fabric **fabric_p);
+int fr_ofi_open_outlet(fr_ofi *ofi, fr_fabric *fabric);
 fr_ofi_packet *fr_ofi_take_packet(fr_ofi *ofi);
 /* Never the last one: this is for an access, which keeps it if it has to go again as a frame. */
 fr_ofi_packet *fr_ofi_borrow_packet(fr_ofi *ofi);
@@ -221,6 +232,7 @@ void fr_ofi_collect_sent(fr_ofi *ofi);
 
 /* handshake.c */
 bool fr_ofi_send_control(fr_ofi_link *link, fr_ofi_message_kind kind);
+void fr_ofi_send_note(fr_ofi_link *link, const fr_ofi_rail_note *note);
 void fr_ofi_service_handshake(fr_ofi_link *link);
 
 /* packets.c */
@@ -241,6 +253,9 @@ bool fr_ofi_is_stalled(const fr_ofi_link *link);
 /* rdma.c */
 fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer);
 fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, fr_grant *grant);
+/* Opens a granted buffer to the peer through a further rail too. */
+bool fr_ofi_extend_grant(fr_ofi_link *link, const fr_ofi_subject *subject, unsigned rail,
+                         fr_fabric_place *place);
 void fr_ofi_copied(fr_ofi_work *work, int error);
 void fr_ofi_service_copies(fr_ofi_link *link);
 void fr_ofi_abandon_copies(fr_ofi_link *link);
@@ -250,6 +265,9 @@ void fr_ofi_free_copy(fr_ofi_work *work);
 bool fr_ofi_suits_access(const fr_link *base, const fr_cursor *data, bool is_get);
 bool fr_ofi_copies_put(const fr_link *base, size_t length);
 fr_transfer_result fr_ofi_start_access(fr_link *base, fr_transfer *transfer, bool is_get);
+/* Starts a piece of a stripe on the first card. After -EAGAIN, the link will be serviced. */
+int fr_ofi_access_piece(fr_ofi_link *link, const fr_fabric_operation *operation,
+                        fr_fabric_place there, bool is_get);
 void fr_ofi_accessed(fr_ofi_work *work, int error);
 void fr_ofi_service_accesses(fr_ofi_link *link);
 void fr_ofi_watch_accesses(fr_timer *timer); /* the watchdog's tick */
@@ -268,14 +286,15 @@ void fr_ofi_discard_outlet(fr_ofi *ofi);
 /* regions.c */
 typedef struct fr_ofi_region fr_ofi_region;
 /* `device` is null for host memory. The first failure of each kind is explained to the user. */
-bool fr_ofi_register(fr_ofi *ofi, void *data, size_t length, const fr_location *device,
-                     unsigned purposes, fr_fabric_mr *mr);
+bool fr_ofi_register(fr_ofi *ofi, unsigned rail, void *data, size_t length,
+                     const fr_location *device, unsigned purposes, fr_fabric_mr *mr);
 /* The first makes the open fabric one of the context's cards. The second follows it, or nothing. */
 void fr_ofi_join_cards(fr_ofi *ofi);
 void fr_ofi_leave_cards(fr_ofi *ofi);
 fr_card_key fr_ofi_expose(fr_link *base, fr_region *region);
+bool fr_ofi_expose_on(fr_ofi *ofi, unsigned rail, fr_region *region, fr_fabric_place *place);
 /* The registration of a mapped region that covers a buffer of an access from here, or null. */
-fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, const void *data, size_t length,
+fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, unsigned rail, const void *data, size_t length,
                                   const fr_fabric_mr **mr);
 void fr_ofi_drop_region(fr_ofi_region *held);
 

@@ -76,7 +76,7 @@ static bool leaves_unaided(const fr_ofi_link *link, size_t length, uint64_t sent
     if (traits->hardware)
         return sent_after <= link->bytes_confirmed + 2 * FR_OFI_SURELY_BUFFERED;
     return sent_after <= link->bytes_confirmed + FR_OFI_SURELY_BUFFERED && link->peer->links == 1 &&
-           fr_list_empty(&link->copies) && !link->grants;
+           fr_list_empty(&link->copies) && fr_list_empty(&link->grants) && !link->striping.messages;
 }
 
 static void lose_packet(fr_ofi_link *link, int error)

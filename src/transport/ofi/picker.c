@@ -24,11 +24,11 @@ typedef struct {
 
 /* Every link has the same link-local subnet, so that one proves nothing. */
 static bool share_subnet(const fr_network *network, const fr_fabric_offer *one,
-                         const fr_fabric_offer *other)
+                         const struct sockaddr_storage *other)
 {
     fr_route a, b;
     if (!fr_route_from(&a, (const struct sockaddr *)&one->address) ||
-        !fr_route_from(&b, (const struct sockaddr *)&other->address))
+        !fr_route_from(&b, (const struct sockaddr *)other))
         return false;
     const fr_interface *interface = fr_network_owner(network, &a);
     bool shared = interface && !(a.ip[0] == 0xfe && (a.ip[1] & 0xc0) == 0x80);
@@ -37,12 +37,22 @@ static bool share_subnet(const fr_network *network, const fr_fabric_offer *one,
     return shared;
 }
 
+bool fr_offer_reaches(const fr_fabric_offer *offer, const struct sockaddr_storage *address,
+                      const fr_settings *settings, const fr_network *network)
+{
+    return offer->one_network || settings->ofi_routed || share_subnet(network, offer, address);
+}
+
+static bool share_provider(const fr_fabric_offer *one, const fr_fabric_offer *other)
+{
+    return one->protocol == other->protocol && strcmp(one->provider, other->provider) == 0;
+}
+
 static bool share_network(const fr_picker *picker, const fr_fabric_offer *first,
                           const fr_fabric_offer *other)
 {
-    return first->protocol == other->protocol && strcmp(first->provider, other->provider) == 0 &&
-           (first->one_network || picker->settings->ofi_routed ||
-            share_subnet(picker->network, first, other));
+    return share_provider(first, other) &&
+           fr_offer_reaches(first, &other->address, picker->settings, picker->network);
 }
 
 /* Spreading */
@@ -131,6 +141,30 @@ static void consider(nearest *equals, const fr_fabric_offer *offer, unsigned dis
         equals->offers[equals->count++] = offer;
 }
 
+/*
+ * They begin after the first card, so that workers which are spread over the cards stay so when the
+ * rails are limited. A provider in software offers every interface, so the user must have chosen.
+ */
+static void find_further(fr_picker *picker, const fr_fabric_offer *offers, unsigned count,
+                         const fr_fabric_offer *taken, unsigned distance)
+{
+    const fr_settings *settings = picker->settings;
+    bool named = strcmp(settings->net_devices, "all") != 0;
+    nearest rails = {.distance = 0};
+    for (const fr_fabric_offer *offer = offers; offer < offers + count; offer++) {
+        const fr_host_card *card = fr_host_cards_find(picker->cards, offer->device);
+        if ((card || named) && share_provider(taken, offer) && is_usable(picker, offer, card) &&
+            fr_card_distance(card, picker->locality) <= distance)
+            consider(&rails, offer, 0);
+    }
+    unsigned first = 0, most = (unsigned)fr_max(settings->rndv_rails, settings->rma_rails);
+    while (first < rails.count && strcmp(rails.offers[first]->device, taken->device) != 0)
+        first++;
+    picker->further.count = 0;
+    for (unsigned i = 1; first < rails.count && i < fr_min(rails.count, most); i++)
+        picker->further.offers[picker->further.count++] = *rails.offers[(first + i) % rails.count];
+}
+
 const fr_fabric_offer *fr_pick_offer(void *arg, const fr_fabric_offer *offers, unsigned count)
 {
     fr_picker *picker = arg;
@@ -153,5 +187,9 @@ const fr_fabric_offer *fr_pick_offer(void *arg, const fr_fabric_offer *offers, u
     }
     for (unsigned i = 0; i < equals.count; i++)
         record(picker, equals.offers[i], FR_CARD_NEAREST);
-    return equals.count ? spread(picker, &equals) : NULL;
+    if (!equals.count)
+        return NULL;
+    const fr_fabric_offer *taken = spread(picker, &equals);
+    find_further(picker, offers, count, taken, equals.distance);
+    return taken;
 }

@@ -1,9 +1,13 @@
 /*
  * Which of libfabric's offers a worker takes.
  *
- * A worker has one card for all its peers, and cannot know theirs in advance. So the first usable
- * offer settles the network, as it does on every host that is built alike, and only the cards on
- * that network compete. The nearest wins, and workers are spread over those that are equally near.
+ * A worker has one first card for all its peers, and cannot know theirs in advance. So the first
+ * usable offer settles the network, as it does on every host that is built alike, and only the
+ * cards on that network compete. The nearest wins, and workers are spread over those that are
+ * equally near.
+ *
+ * Long transfers may also use the provider's other cards that are no farther, on any network: each
+ * is matched with one of the peer's when the time comes.
  */
 #ifndef FR_TRANSPORT_OFI_PICKER_H
 #define FR_TRANSPORT_OFI_PICKER_H
@@ -22,6 +26,11 @@ typedef enum {
 } fr_card_verdict;
 
 typedef struct {
+    fr_fabric_offer offers[FR_MAX_RAILS - 1];
+    unsigned count;
+} fr_further_cards;
+
+typedef struct {
     const fr_settings *settings;
     const fr_network *network;
     const fr_host_cards *cards;
@@ -31,9 +40,14 @@ typedef struct {
 
     int seat; /* a descriptor for the caller to close when it gives up the card; starts as -1 */
     const char *refusal; /* why an offer was passed over, if any was */
+    fr_further_cards further;
 } fr_picker;
 
 /* The `pick` of fr_fabric_criteria, for an fr_picker. */
 const fr_fabric_offer *fr_pick_offer(void *arg, const fr_fabric_offer *offers, unsigned count);
+
+/* Whether a card is known to reach another of its provider's, which has this address. */
+bool fr_offer_reaches(const fr_fabric_offer *offer, const struct sockaddr_storage *address,
+                      const fr_settings *settings, const fr_network *network);
 
 #endif

@@ -24,6 +24,10 @@ static void complete(fr_ofi *ofi, const fr_fabric_completion *completion)
         fr_ofi_accessed(work, completion->error);
         return;
     }
+    if (work->kind == FR_OFI_PIECE) {
+        fr_ofi_piece_ended(work, completion->error);
+        return;
+    }
     fr_ofi_packet *packet = fr_container_of(work, fr_ofi_packet, work);
     if (work->kind == FR_OFI_SEND) {
         fr_ofi_packet_sent(ofi, packet, completion->error);
@@ -86,7 +90,7 @@ static bool is_disarmed(fr_ofi *ofi, unsigned count)
 {
     if (count || ofi->sleeper_woken || !fr_list_empty(&ofi->pending) ||
         (ofi->fabric && (!ofi->wakes ? !fr_timer_running(&ofi->timer) && ofi->link_count
-                                     : !ofi->ops->may_sleep(ofi->fabric))))
+                                     : !fr_ofi_rails_may_sleep(ofi))))
         ofi->armed = false;
     return !ofi->armed;
 }
@@ -98,6 +102,8 @@ unsigned fr_ofi_poll(fr_transport *transport)
     unsigned count = take_completions(ofi, completions);
     for (unsigned i = 0; i < count; i++)
         complete(ofi, &completions[i]);
+    if (fr_unlikely(ofi->has_open_rails))
+        count += fr_ofi_poll_rails(ofi);
     if (fr_unlikely(ofi->armed))
         count += is_disarmed(ofi, count);
     if (fr_unlikely(!fr_list_empty(&ofi->pending) || !fr_list_empty(&ofi->idle_receives))) {
@@ -114,7 +120,7 @@ bool fr_ofi_arm(fr_transport *transport)
         return true;
     bool pending = !fr_list_empty(&ofi->pending);
     if ((pending && ofi->urgent) || ofi->set_aside_count ||
-        (ofi->wakes && !ofi->ops->may_sleep(ofi->fabric)))
+        (ofi->wakes && !fr_ofi_rails_may_sleep(ofi)))
         return false;
     bool cannot_wake = ofi->fabric && !ofi->wakes && ofi->link_count;
     if ((pending || cannot_wake) && !fr_timer_running(&ofi->timer))
@@ -168,5 +174,6 @@ void fr_ofi_stop(fr_transport *transport)
         poll_or_pause(ofi);
     fr_ofi_leave_cards(ofi);
     ofi->ops->stop(ofi->fabric);
+    fr_ofi_stop_rails(ofi);
     ofi->stopped = true;
 }

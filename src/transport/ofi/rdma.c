@@ -12,10 +12,11 @@
 
 typedef struct {
     fr_registration base;
-    fr_ofi_work work; /* a copy is in its link's `copies` until it has finished */
+    fr_ofi_work work; /* in its link's `grants`; or in its `copies` until it has finished */
     fr_ofi *ofi;
     fr_fabric_mr mr;
-    bool is_grant;
+    fr_fabric_mr *further; /* null, or a grant's registration with each further rail */
+    const fr_location *device;
     bool posted;
     bool wanted; /* not yet released; the provider may keep an abandoned copy for longer */
     char *data;  /* what is left to copy */
@@ -29,13 +30,26 @@ static registration *copy_at(fr_list *node)
     return fr_container_of(node, registration, work.node);
 }
 
+/* If the link has ended first, pieces that the peer has given up may still be on their way. */
+static void release_further(registration *grant)
+{
+    fr_ofi *ofi = grant->ofi;
+    for (unsigned rail = 1; rail < ofi->rail_count; rail++) {
+        if (!grant->further[rail].handle)
+            continue;
+        if (grant->work.link->withdrawn && !ofi->stopped)
+            ofi->ops->close_inlet(ofi->rails[rail].fabric);
+        ofi->ops->deregister_mr(ofi->rails[rail].fabric, &grant->further[rail]);
+    }
+    free(grant->further);
+}
+
 static void release(fr_registration *base)
 {
     registration *reg = (registration *)base;
-    fr_assert(!reg->is_grant || reg->work.link->grants);
     reg->wanted = false;
-    if (reg->is_grant)
-        reg->work.link->grants--;
+    if (reg->further)
+        release_further(reg);
     if (!reg->posted)
         fr_ofi_free_copy(&reg->work);
 }
@@ -54,8 +68,8 @@ static registration *register_buffer(fr_ofi_link *link, const fr_transfer *local
                           .length = local->length,
                           .context = local->context};
     fr_list_init(&reg->work.node);
-    const fr_location *device = local->device ? fr_cursor_device(local->device) : NULL;
-    if (fr_ofi_register(ofi, reg->data, reg->length, device, purpose, &reg->mr))
+    reg->device = local->device ? fr_cursor_device(local->device) : NULL;
+    if (fr_ofi_register(ofi, 0, reg->data, reg->length, reg->device, purpose, &reg->mr))
         return reg;
     free(reg);
     return NULL;
@@ -67,10 +81,36 @@ fr_registration *fr_ofi_grant(fr_link *base, const fr_transfer *local, fr_grant 
     registration *reg = register_buffer(link, local, FR_MR_PEER_WRITES);
     if (!reg)
         return NULL;
-    reg->is_grant = true;
-    link->grants++;
+    fr_list_append(&link->grants, &reg->work.node);
     *grant = (fr_grant){.address = reg->mr.place.address, .key = reg->mr.place.key};
     return &reg->base;
+}
+
+static registration *find_grant(fr_ofi_link *link, const fr_ofi_subject *subject)
+{
+    fr_list_each (at, &link->grants) {
+        registration *grant = copy_at(at);
+        if (grant->mr.place.address == subject->name && grant->mr.place.key == subject->proof &&
+            grant->length == subject->length)
+            return grant;
+    }
+    return NULL;
+}
+
+bool fr_ofi_extend_grant(fr_ofi_link *link, const fr_ofi_subject *subject, unsigned rail,
+                         fr_fabric_place *place)
+{
+    fr_ofi *ofi = link->ofi;
+    registration *grant = find_grant(link, subject);
+    if (!grant ||
+        (!grant->further && !(grant->further = calloc(ofi->rail_count, sizeof *grant->further))))
+        return false;
+    fr_fabric_mr *mr = &grant->further[rail];
+    if (!mr->handle && !fr_ofi_register(ofi, rail, grant->data, grant->length, grant->device,
+                                        FR_MR_PEER_WRITES, mr))
+        return false;
+    *place = mr->place;
+    return true;
 }
 
 static size_t next_length(const registration *copy)
@@ -106,13 +146,17 @@ static void post_copy(registration *copy)
 fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
+    fr_fabric_place there = {transfer->address, transfer->grant->key};
+    /* A peer that has gone may have given the granted memory back to its application. */
+    bool has_gone = base->ops->peer_has_gone(base);
+    if (!has_gone && fr_ofi_should_stripe(link, transfer, false))
+        return fr_ofi_start_stripe(link, transfer, there, false);
     registration *copy = register_buffer(link, transfer, FR_MR_COPY_SOURCE);
     if (!copy)
         return FR_TRANSFER_REFUSED;
     fr_debug("the fabric writes %zu bytes", copy->length);
-    copy->place = (fr_fabric_place){transfer->address, transfer->grant->key};
-    /* A peer that has gone may have given the granted memory back to its application. */
-    if (!base->ops->peer_has_gone(base)) {
+    copy->place = there;
+    if (!has_gone) {
         fr_list_append(&link->copies, &copy->work.node);
         post_copy(copy);
     }

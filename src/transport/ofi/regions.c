@@ -1,5 +1,5 @@
 /*
- * Registering memory with the worker's card.
+ * Registering memory with the worker's cards.
  *
  * A region is registered when it is first needed, and stays so until it is unmapped. Peers have a
  * registration of their own, which ends the moment that happens. Accesses from here share another,
@@ -21,9 +21,11 @@ typedef struct {
 /* It is in its region's list and its card's, until either goes. */
 struct fr_ofi_region {
     fr_ofi *ofi;
-    registration for_peers, for_here;
     atomic_uint holders; /* those lists, and each access from here */
     fr_list region_node, card_node;
+    struct {
+        registration for_peers, for_here;
+    } on[]; /* each rail */
 };
 
 static fr_card_set *cards_of(const fr_ofi *ofi)
@@ -51,18 +53,22 @@ static void explain_failure(const fr_ofi *ofi, size_t length, unsigned purposes,
 }
 
 /* A provider asks the driver about device memory, which works only in that memory's context. */
-bool fr_ofi_register(fr_ofi *ofi, void *data, size_t length, const fr_location *device,
-                     unsigned purposes, fr_fabric_mr *mr)
+bool fr_ofi_register(fr_ofi *ofi, unsigned rail, void *data, size_t length,
+                     const fr_location *device, unsigned purposes, fr_fabric_mr *mr)
 {
     const fr_memory_ops *driver = device ? device->device->ops : NULL;
     fr_device_scope scope;
-    if (driver && driver->enter(device, &scope) != UCS_OK)
+    if (driver && ((rail && !(ofi->rails[rail].device_types & UCS_BIT(device->type))) ||
+                   driver->enter(device, &scope) != UCS_OK))
         return false;
-    int error = ofi->ops->register_mr(ofi->fabric, data, length,
+    int error = ofi->ops->register_mr(ofi->rails[rail].fabric, data, length,
                                       device ? device->ordinal : FR_HOST_MEMORY, purposes, mr);
     if (driver)
         driver->leave(&scope);
-    if (error)
+    if (error && rail)
+        fr_diag("cannot register %zu bytes with %s, which is left out of their transfer: %s",
+                length, ofi->choice.further.offers[rail - 1].device, ofi->ops->error_text(error));
+    else if (error)
         explain_failure(ofi, length, purposes, error);
     return !error;
 }
@@ -87,7 +93,7 @@ static fr_ofi_region *find_or_add(fr_ofi *ofi, fr_region *region)
         (location->device && !(ofi->traits->device_types & UCS_BIT(location->type))))
         return NULL;
     fr_ofi_region *known = find(ofi, region);
-    if (known || !(known = malloc(sizeof *known)))
+    if (known || !(known = calloc(1, sizeof *known + ofi->rail_count * sizeof *known->on)))
         return known;
     *known = (fr_ofi_region){.ofi = ofi, .holders = 1};
     fr_list_append(&region->registrations, &known->region_node);
@@ -95,11 +101,11 @@ static fr_ofi_region *find_or_add(fr_ofi *ofi, fr_region *region)
     return known;
 }
 
-static bool register_once(fr_ofi *ofi, const fr_region *region, unsigned purposes,
+static bool register_once(fr_ofi *ofi, unsigned rail, const fr_region *region, unsigned purposes,
                           registration *wanted)
 {
     if (!wanted->tried)
-        wanted->made = fr_ofi_register(ofi, region->address, region->length,
+        wanted->made = fr_ofi_register(ofi, rail, region->address, region->length,
                                        region->location.device ? &region->location : NULL, purposes,
                                        &wanted->mr);
     wanted->tried = true;
@@ -114,22 +120,38 @@ static void explain_limited_rights(const fr_ofi *ofi)
                 ofi->traits->device);
 }
 
-static fr_card_key expose(fr_card *card, fr_region *region)
+static bool expose_on(fr_ofi *ofi, unsigned rail, fr_region *region, fr_fabric_place *place)
 {
-    fr_ofi *ofi = fr_container_of(card, fr_ofi, card);
     const fr_access_traits *traits = &ofi->access_traits;
     bool reads = (region->prot & UCP_MEM_MAP_PROT_REMOTE_READ) && !traits->no_gets;
     bool writes = (region->prot & UCP_MEM_MAP_PROT_REMOTE_WRITE) && !traits->no_puts;
     if (reads != writes && traits->ignores_rights) {
         explain_limited_rights(ofi);
-        return (fr_card_key){0};
+        return false;
     }
     unsigned purposes =
         FR_MR_REGION | (reads ? FR_MR_PEER_READS : 0) | (writes ? FR_MR_PEER_WRITES : 0);
     fr_ofi_region *known = reads || writes ? find_or_add(ofi, region) : NULL;
-    if (!known || !register_once(ofi, region, purposes, &known->for_peers))
+    if (!known || !register_once(ofi, rail, region, purposes, &known->on[rail].for_peers))
+        return false;
+    *place = known->on[rail].for_peers.mr.place;
+    return true;
+}
+
+bool fr_ofi_expose_on(fr_ofi *ofi, unsigned rail, fr_region *region, fr_fabric_place *place)
+{
+    fr_lock_acquire(&cards_of(ofi)->lock);
+    bool exposed = expose_on(ofi, rail, region, place);
+    fr_lock_release(&cards_of(ofi)->lock);
+    return exposed;
+}
+
+static fr_card_key expose(fr_card *card, fr_region *region)
+{
+    fr_ofi *ofi = fr_container_of(card, fr_ofi, card);
+    fr_fabric_place place;
+    if (!expose_on(ofi, 0, region, &place))
         return (fr_card_key){0};
-    fr_fabric_place place = known->for_peers.mr.place;
     return (fr_card_key){ofi->transport.transports->self.id, place.address, place.key};
 }
 
@@ -145,7 +167,7 @@ fr_card_key fr_ofi_expose(fr_link *base, fr_region *region)
     return key;
 }
 
-fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, const void *data, size_t length,
+fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, unsigned rail, const void *data, size_t length,
                                   const fr_fabric_mr **mr)
 {
     fr_region *region = fr_region_hold_covering(ofi->transport.transports->regions, data, length);
@@ -153,10 +175,10 @@ fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, const void *data, size_t length,
         return NULL;
     fr_lock_acquire(&cards_of(ofi)->lock);
     fr_ofi_region *known = find_or_add(ofi, region);
-    if (known &&
-        register_once(ofi, region, FR_MR_COPY_SOURCE | FR_MR_COPY_TARGET, &known->for_here)) {
+    if (known && register_once(ofi, rail, region, FR_MR_COPY_SOURCE | FR_MR_COPY_TARGET,
+                               &known->on[rail].for_here)) {
         known->holders++;
-        *mr = &known->for_here.mr;
+        *mr = &known->on[rail].for_here.mr;
     } else {
         known = NULL;
     }
@@ -165,19 +187,25 @@ fr_ofi_region *fr_ofi_hold_region(fr_ofi *ofi, const void *data, size_t length,
     return known;
 }
 
+static void deregister(fr_ofi *ofi, unsigned rail, registration *done)
+{
+    if (done->made)
+        ofi->ops->deregister_mr(ofi->rails[rail].fabric, &done->mr);
+}
+
 void fr_ofi_drop_region(fr_ofi_region *held)
 {
     if (--held->holders)
         return;
-    if (held->for_here.made)
-        held->ofi->ops->deregister_mr(held->ofi->fabric, &held->for_here.mr);
+    for (unsigned rail = 0; rail < held->ofi->rail_count; rail++)
+        deregister(held->ofi, rail, &held->on[rail].for_here);
     free(held);
 }
 
 static void forget(fr_ofi_region *known)
 {
-    if (known->for_peers.made)
-        known->ofi->ops->deregister_mr(known->ofi->fabric, &known->for_peers.mr);
+    for (unsigned rail = 0; rail < known->ofi->rail_count; rail++)
+        deregister(known->ofi, rail, &known->on[rail].for_peers);
     fr_list_remove(&known->region_node);
     fr_list_remove(&known->card_node);
     fr_ofi_drop_region(known);

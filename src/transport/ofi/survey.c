@@ -147,6 +147,15 @@ static const char *obstacle_in(fr_card_verdict verdict, const fr_host_card *card
     }
 }
 
+static bool is_further(const fr_ofi_choice *choice, const fr_host_card *card)
+{
+    for (unsigned i = 0; i < choice->further.count; i++) {
+        if (strcmp(choice->further.offers[i].device, card->name) == 0)
+            return true;
+    }
+    return false;
+}
+
 static void list_passed_over(const fr_ofi_survey *survey, unsigned index,
                              ferrule_device_visitor_t visit, void *arg)
 {
@@ -155,8 +164,11 @@ static void list_passed_over(const fr_ofi_survey *survey, unsigned index,
     char detail[DETAIL_SIZE];
     snprintf(detail, sizeof detail, "%s; %s %s", survey->trial.traits.provider,
              verdict == FR_CARD_NEAREST ? "as near to" : "farther from", reference_point(survey));
-    list(card->name, detail, card->obstacle ? card->obstacle : obstacle_in(verdict, card), visit,
-         arg);
+    const char *obstacle = card->obstacle ? card->obstacle : obstacle_in(verdict, card);
+    if (verdict == FR_CARD_ON_OTHER_NETWORK && is_further(&survey->trial, card))
+        obstacle = "it is not known to reach the first card's network, and so only shares long "
+                   "transfers; see FERRULE_OFI_ROUTED";
+    list(card->name, detail, obstacle, visit, arg);
 }
 
 /* Open MPI has every context listed, so this must not load libfabric. */

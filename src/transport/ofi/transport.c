@@ -17,6 +17,7 @@ static ucs_status_t open_transport(fr_transport *transport)
                   &ofi->abandoned);
     fr_timer_init(&ofi->timer, timer_expired);
     fr_timer_init(&ofi->watchdog, fr_ofi_watch_accesses);
+    fr_timer_init(&ofi->rail_watchdog, fr_ofi_watch_rails);
     fr_tcp *tcp = fr_tcp_of(transports);
     tcp->admit = fr_ofi_admit;
     if (transport->finding->obstacle)

@@ -4,6 +4,7 @@
 
 #include <assert.h>
 
+#include "base/settings/settings.h"
 #include "transport/ofi/fabric.h"
 
 /*
@@ -30,6 +31,14 @@ typedef enum {
     FR_OFI_COUNT,       /* the answer */
     FR_OFI_ASK_INLET,   /* where are puts and gets to go? */
     FR_OFI_INLET,       /* the answer: a name, which is empty if there is no such place */
+
+    /* From here on, each is an fr_ofi_rail_note: see rails.h. */
+    FR_OFI_ASK_RAIL,     /* which of your further cards does the one with this address reach? */
+    FR_OFI_RAIL,         /* the answer: its number, or zero; and the name of its inlet */
+    FR_OFI_DROP_RAIL,    /* let nothing more arrive at the inlet of this name */
+    FR_OFI_RAIL_DROPPED, /* the answer */
+    FR_OFI_ASK_KEYS,     /* how do these cards of yours know the subject? */
+    FR_OFI_KEYS,         /* the answer: a place for each that does */
 } fr_ofi_message_kind;
 
 /* A control message: a frame on the control connection. */
@@ -41,6 +50,26 @@ typedef struct {
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_message;
 
-static_assert(sizeof(fr_ofi_header) == 32 && sizeof(fr_ofi_message) == 160, "wire format");
+/* A region's id and token, or a grant's address and key. */
+typedef struct {
+    uint64_t name, proof, length;
+} fr_ofi_subject;
+
+typedef struct {
+    uint32_t kind;
+    uint8_t rail, peer_rail; /* of the end that asks, and of the one that answers */
+    uint8_t rails;           /* a bit for each of the latter's */
+    uint8_t of_region;
+    fr_ofi_subject subject;
+    union {
+        char name[FR_FABRIC_NAME_SIZE];
+        struct sockaddr_storage address;
+        fr_fabric_place places[FR_MAX_RAILS];
+    };
+} fr_ofi_rail_note;
+
+static_assert(sizeof(fr_ofi_header) == 32 && sizeof(fr_ofi_message) == 160 &&
+                  sizeof(fr_ofi_rail_note) == sizeof(fr_ofi_message),
+              "wire format");
 
 #endif
