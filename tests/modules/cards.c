@@ -2,9 +2,11 @@
 #include "measure.h"
 #include "messages.h"
 #include "mock.h"
+#include "mock_rdma.h"
 #include "server.h"
 #include "surroundings.h"
 #include "topology.h"
+#include "window.h"
 
 #include <pthread.h>
 #include <sched.h>
@@ -198,6 +200,100 @@ TEST(workers_that_load_libfabric_at_once_are_spread, ON_CARDS)
     check(*being_read == first); /* freeing the array would have overwritten that */
     for (int i = 0; i < THREADS; i++)
         ucp_worker_destroy(runners[i].worker);
+}
+
+/* Further cards */
+
+/* Returns the log. By the end, the sender has opened every card that it will. */
+static const char *pass_long_messages(role *me)
+{
+    setenv("UCX_LOG_LEVEL", "info", 1);
+    open_worker(me);
+    exchange_addresses(me);
+    me->ep = connect_to(me, me->peer);
+    for (int i = 0; i < 20; i++)
+        (me->rank == SENDER ? send_message : expect_message)(me, 4 * LARGE, TAG + i);
+    barrier(me);
+    close_endpoint(me, me->ep, 0);
+    barrier(me);
+    shut_down(me);
+    return take_output();
+}
+
+TEST(long_messages_also_use_the_cards_that_are_as_near_on_any_subnet, ON_CARDS)
+{
+    mock.mask = "verbs;";
+    MAKE_UP_HOST(me, {0}, {.node = 1}, {.subnet = 1}, {.subnet = 2, .down = true});
+    const char *log = pass_long_messages(me);
+    check_contains(log, "opens card2 too");
+    check_equal(count_occurrences(log, "too, for long transfers"), 1);
+    check_contains(describe_cards(), "network, and so only shares long transfers");
+    take_output();
+}
+
+TEST(the_settings_limit_the_cards_that_are_opened, ON_CARDS)
+{
+    MAKE_UP_HOST(me, {0}, {0}, {0}, {0});
+    setenv("UCX_MAX_RNDV_RAILS", "3", 1);
+    check_equal(count_occurrences(pass_long_messages(me), "too, for long transfers"), 2);
+}
+
+TEST(a_peer_with_one_card_has_none_opened_for_it, ON_CARDS)
+{
+    MAKE_UP_HOST(me, {0}, {0});
+    if (me->rank == RECEIVER)
+        setenv("UCX_NET_DEVICES", "card0:1", 1);
+    check_equal(count_occurrences(pass_long_messages(me), "too, for long transfers"), 0);
+}
+
+TEST(a_further_card_that_will_not_open_is_mentioned_once, ON_CARDS)
+{
+    mock.mask = "verbs;";
+    mock.broken_card = me->rank == SENDER ? "card1" : NULL;
+    MAKE_UP_HOST(me, {0}, {.subnet = 1});
+    check_equal(count_occurrences(pass_long_messages(me), "card1, which does not open"),
+                me->rank == SENDER);
+}
+
+/* Without connections, a failure is that of one piece, whichever card has it. */
+static void outlast_failing_pieces(role *me, bool gets)
+{
+    MAKE_UP_HOST(me, {0}, {0});
+    setenv("UCX_LOG_LEVEL", "diag", 1);
+    open_worker(me);
+    exchange_addresses(me);
+    me->ep = connect_to(me, me->peer);
+    window shared = open_window(me, USER_MEMORY, LARGE);
+    mock_rdma.fails_one_in = 20;
+    for (uint64_t round = 0, dropped = false; !dropped; round++) {
+        mock_rdma.reverses = round >= 20; /* both cards have connected by then */
+        if (me->rank == (gets ? TARGET : ORIGIN))
+            fill_pattern(shared.local, LARGE, round);
+        barrier(me);
+        if (me->rank == ORIGIN) {
+            abandon(gets ? start_get(me, &shared, 0, shared.local, LARGE)
+                         : start_put(me, &shared, 0, shared.local, LARGE));
+            flush_endpoint(me);
+            tell_value(me, TARGET,
+                       dropped = strstr(take_output(), " s: Input/output error") != NULL);
+        } else {
+            dropped = hear_value(me, ORIGIN);
+        }
+        check_pattern(shared.local, LARGE, round);
+    }
+    close_window(me, &shared);
+    shut_down(me);
+    take_output();
+}
+
+TEST(striped_puts_outlast_pieces_that_fail_on_efa, ON_CARDS, .features = UCP_FEATURE_RMA)
+{
+    outlast_failing_pieces(me, false);
+}
+
+TEST(so_do_striped_gets, ON_CARDS, .features = UCP_FEATURE_RMA)
+{
+    outlast_failing_pieces(me, true);
 }
 
 /* Loading */
