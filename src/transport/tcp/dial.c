@@ -88,6 +88,12 @@ void fr_tcp_dial_cancel(fr_tcp_link *link)
     link->dial = NULL;
 }
 
+bool fr_tcp_dial_has_news(const fr_tcp_link *link)
+{
+    int fd = link->dial ? link->dial->attempts[0].watch.fd : -1;
+    return fd >= 0 && fr_fd_poll(fd, POLLIN, 0);
+}
+
 /* The timer moves on to the next wave, or reports the failure from inside progress. */
 static void give_up(attempt *try, ucs_status_t status, const char *cause)
 {

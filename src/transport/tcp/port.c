@@ -106,7 +106,10 @@ static bool was_closed(const fr_tcp *tcp, uint64_t key)
     return false;
 }
 
-/* A link that is still connecting here has lost its first connection, and is making another. */
+/*
+ * A link that is still connecting here has lost its first connection, and is making another. Or it
+ * has yet to read the answer on that one, and then the peer may have sent more on this one.
+ */
 static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
                             fr_tcp_position position)
 {
@@ -117,6 +120,8 @@ static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
         return incoming->greeting.kind == FR_GREET_RAIL
                    ? fr_tcp_on_rail(link, incoming, position)
                    : fr_tcp_on_resume(link, incoming, position.generation);
+    if (link && fr_tcp_dial_has_news(link))
+        return FR_INCOMING_KNOWN;
     if (!link && was_closed(tcp, key))
         fr_tcp_send_goodbye(incoming->watch.fd);
     else if (!link)

@@ -480,5 +480,7 @@ ucs_status_t fr_tcp_dial(fr_tcp *tcp, const fr_contact *peer, const fr_greeting 
 ucs_status_t fr_tcp_call(fr_tcp *tcp, const fr_sockaddr *server, fr_sockaddr *local,
                          const fr_greeting *call, fr_link **link_p);
 void fr_tcp_dial_cancel(fr_tcp_link *link);
+/* Whether the connection that carried the link's opening has something to be read. */
+bool fr_tcp_dial_has_news(const fr_tcp_link *link);
 
 #endif
