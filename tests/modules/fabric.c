@@ -7,6 +7,7 @@
 #include "surroundings.h"
 #include "transport/greeting.h"
 #include "transport/ofi/wire.h"
+#include "transport/tcp/wire.h"
 #include "window.h"
 
 #include <errno.h>
@@ -90,10 +91,13 @@ TEST(a_question_about_packets_before_the_fabric_is_open_is_malformed, BY_HAND,
     progress_until(me, is_readable(caller, 0));
 
     struct {
-        fr_greeting welcome;
+        fr_opening welcome;
+        fr_tcp_record record;
         uint64_t length;
         fr_ofi_message question;
-    } answer = {fr_greeting_make(FR_GREET_WELCOME, &(fr_identity){1, MIB, FR_WORKER_OFI, 1, -1, 0}),
+    } answer = {{.greeting = fr_greeting_make(FR_GREET_WELCOME,
+                                              &(fr_identity){1, MIB, FR_WORKER_OFI, 1, -1, 0})},
+                {.length = sizeof answer.length + sizeof answer.question},
                 sizeof answer.question,
                 {.kind = FR_OFI_ASK_COUNT}};
     check(send(caller, &answer, sizeof answer, 0) == sizeof answer);
