@@ -7,6 +7,7 @@
 #include "window.h"
 
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -45,9 +46,18 @@ static void lay_cables(role *me)
     idle_barrier(me);
 }
 
+/* The last process to leave a namespace takes its cables with it, which a host would not do. */
+static void keep_peers_host(role *me)
+{
+    char path[64];
+    snprintf(path, sizeof path, "/proc/%d/ns/net", pid_of(me->peer));
+    check(open(path, O_RDONLY | O_CLOEXEC) >= 0);
+}
+
 static void connect_over(role *me, const char *devices)
 {
     lay_cables(me);
+    keep_peers_host(me);
     setenv("UCX_NET_DEVICES", devices, 1);
     open_worker(me);
     exchange_addresses(me);
