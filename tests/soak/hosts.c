@@ -132,16 +132,13 @@ struct in_addr hosts_address_of(member_id id)
         htonl(exist ? FIRST_SUBNET | link << 8 | (host_of(id) + 1) : INADDR_LOOPBACK)};
 }
 
-unsigned hosts_reset(unsigned host, unsigned link, bool spares_calls)
+unsigned hosts_reset(unsigned host, unsigned link)
 {
     char filter[32] = "";
     if (link < LINKS)
         snprintf(filter, sizeof filter, "dst " SUBNET "0/24", link);
-    unsigned lowest = spares_calls ? FIRST_PORT + PORTS : 0;
     /* It complains of each socket that has closed since it was listed. */
-    int count = run_on(
-        host, "ss --kill --tcp -n -H state established sport ge :%u dport ge :%u %s 2>/dev/null",
-        lowest, lowest, filter);
+    int count = run_on(host, "ss --kill --tcp -n -H state established %s 2>/dev/null", filter);
     require(count != FAILED);
     return (unsigned)count;
 }

@@ -26,9 +26,9 @@ struct in_addr hosts_address_of(member_id id);
 
 /*
  * Aborts the host's connections over one link, or all of them if `link` is LINKS. Their other ends
- * get TCP's reset. Returns how many sockets there were. Those to listeners can be spared.
+ * get TCP's reset. Returns how many sockets there were.
  */
-unsigned hosts_reset(unsigned host, unsigned link, bool spares_calls);
+unsigned hosts_reset(unsigned host, unsigned link);
 
 /* The host sees its interface go down, and the other loses its carrier. */
 void hosts_take_down(unsigned host, unsigned link);

@@ -14,6 +14,8 @@
 #include "transport/tcp/tcp.h"
 
 enum {
+    FIRST_PORT = 2000, /* each member has its own, below the kernel's ephemeral ones */
+    PORTS = 30000,
     QUIET_MS = 100,
 };
 

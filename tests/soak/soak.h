@@ -22,8 +22,6 @@ enum {
     SLOTS = 4,
     SURVIVOR = 0,
     ADDRESS_ROOM = 4096,
-    FIRST_PORT = 2000, /* each member's listener has its own, below the kernel's ephemeral ones */
-    PORTS = 30000,
 };
 
 /* A member's number is its slot, plus a multiple of SLOTS. Zero is nobody. */

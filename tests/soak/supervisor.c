@@ -149,24 +149,12 @@ static void pause_briefly(void)
 
 /* The network's faults, none of which may end a bond */
 
-static bool all_have_met(void)
-{
-    for (unsigned i = 0; i < SLOTS * SLOTS; i++) {
-        if (i / SLOTS != i % SLOTS && !rounds_between(i / SLOTS, i % SLOTS))
-            return false;
-    }
-    return true;
-}
-
-/*
- * One that follows another closely catches links as they resume. A call to a listener is not yet a
- * link: if it is reset it is made again, and the server's endpoint for the first one fails.
- */
+/* One that follows another closely catches links as they resume. */
 static void reset_connections(void)
 {
     for (unsigned left = hosts_exist() ? random_below(MOST_RESETS + 1) : 0; left > 0; left--) {
         unsigned host = random_below(HOSTS);
-        resets += hosts_reset(host, random_below(LINKS + 1), !all_have_met());
+        resets += hosts_reset(host, random_below(LINKS + 1));
         pause_briefly();
     }
 }
