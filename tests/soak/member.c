@@ -167,6 +167,8 @@ static void open_worker(bool sleeps)
                                   .client_id = me.id};
     uint64_t choice = me.id % SLOTS == SURVIVOR ? 0 : draw(me.id, 0) % 4 % 3;
     setenv("UCX_TLS", transports[choice], true);
+    if (hosts_exist()) /* it alone shows a death whose reset was lost in an outage */
+        setenv("UCX_KEEPALIVE_INTERVAL", "4s", true);
     setenv("UCX_LOG_FILE", "/dev/null", false); /* every death is reported */
     require(ucp_init(&params, NULL, &me.context) == UCS_OK);
     require(ucp_worker_create(me.context, &worker, &me.worker) == UCS_OK);

@@ -254,14 +254,23 @@ static void give_order(order what)
     require(eventfd_write(board->slots[SURVIVOR].doorbell, 1) == 0);
 }
 
-static footprint measure_survivor(void)
+static footprint ask_survivor(void)
 {
     give_order(ORDER_MEASURE);
     for (time_t deadline = time(NULL) + STALL_SECONDS; board->order != ORDER_NONE;) {
         if (!keep_waiting(deadline))
             die("after %u kills, the survivor has not let go of its dead peers", kills);
     }
-    footprint now = board->footprint;
+    return board->footprint;
+}
+
+/* A connection whose other end vanished during an outage stays until the kernel probes it. */
+static footprint measure_survivor(const footprint *fresh)
+{
+    footprint now = ask_survivor();
+    time_t deadline = time(NULL) + STALL_SECONDS;
+    while (fresh && outages && now.descriptors > fresh->descriptors && keep_waiting(deadline))
+        now = ask_survivor();
     printf("%5u kills, %4u stops: %ld descriptors, %ld bytes mapped, %ld bytes in %ld blocks\n",
            kills, stops, now.descriptors, now.mapped_bytes, now.bytes, now.blocks);
     return now;
@@ -278,7 +287,7 @@ static void check_for_leaks(const footprint *fresh, const footprint *warm, const
 static void soak(unsigned total_kills)
 {
     spawn(SURVIVOR);
-    footprint fresh = measure_survivor(), warm = {0};
+    footprint fresh = measure_survivor(NULL), warm = {0};
     for (unsigned part = 1; part <= MEASUREMENTS; part++) {
         for (unsigned i = 1; i < SLOTS; i++)
             spawn(i);
@@ -286,7 +295,7 @@ static void soak(unsigned total_kills)
         wreak_havoc(goal > SLOTS ? goal - (SLOTS - 1) : 0);
         for (unsigned i = 1; i < SLOTS; i++)
             kill_member(i);
-        footprint now = measure_survivor();
+        footprint now = measure_survivor(&fresh);
         if (part == 1)
             warm = now;
         check_for_leaks(&fresh, &warm, &now);
