@@ -149,7 +149,8 @@ TEST(posted_operations_need_not_be_waited_for_or_freed, ATOMICS)
 }
 
 /* The first may wait for its connection, and the last for room. */
-TEST(posted_operation_that_has_completed_needs_no_more_progress, ATOMICS, .apart = true)
+TEST(posted_operation_that_has_completed_needs_no_more_progress, ATOMICS, .apart = true,
+     .uncut = true)
 {
     const uint64_t counts[] = {1, 100000};
     window shared = open_zeroed(me, USER_MEMORY, 8);

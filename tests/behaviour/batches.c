@@ -1,5 +1,6 @@
 /* Thousands of puts or gets at once, with UCP_OP_ATTR_FLAG_MULTI_SEND. */
 #include "blocks.h"
+#include "cutter.h"
 #include "measure.h"
 #include "messages.h"
 
@@ -14,7 +15,7 @@
 
 /* The library's system calls come through here, to be counted, delayed or refused. */
 static struct {
-    size_t copies, bytes, sends;
+    size_t copies, bytes;
     size_t refuse_after; /* so many bytes, unless that is zero */
     unsigned delay;      /* of each copy, in microseconds */
     unsigned stall;      /* likewise, of the next copy of blocks alone */
@@ -56,18 +57,6 @@ ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long co
 {
     (void)flags;
     return copy_across(SYS_process_vm_writev, pid, local, count, remote, remote_count);
-}
-
-ssize_t send(int fd, const void *data, size_t length, int flags)
-{
-    calls.sends++;
-    return sendto(fd, data, length, flags, NULL, 0);
-}
-
-ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
-{
-    calls.sends++;
-    return syscall(SYS_sendmsg, fd, message, flags);
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
@@ -268,17 +257,17 @@ TEST(a_target_that_makes_progress_shares_the_copying, ON_ONE_HOST)
     close_window(me, &shared);
 }
 
-TEST(many_blocks_share_a_write_to_a_socket, APART)
+TEST(many_blocks_share_a_write_to_a_socket, APART, .uncut = true)
 {
     window shared = open_window(me, USER_MEMORY, BLOCKS * KIB);
     for (direction way = PUT; way <= GET; way++) {
         char *buffer = prepare(me, way, &shared, way);
         if (me->rank == ORIGIN) {
             flush_endpoint(me);
-            calls.sends = 0;
+            socket_writes = 0;
             start_batch(me, way, &shared, buffer, KIB);
             flush_endpoint(me);
-            check(me->variant->fabric || calls.sends < BLOCKS / 8);
+            check(me->variant->fabric || socket_writes < BLOCKS / 8);
         }
         barrier(me);
         verify(me, way, &shared, buffer, way);

@@ -148,5 +148,6 @@ TEST(a_flow_of_long_messages_of_odd_sizes_arrives_whole, BULK)
             else
                 finish_receive(me, flow[i], flow[i].size, TAG + i);
         }
+        barrier(me);
     }
 }

@@ -235,7 +235,7 @@ TEST(used_endpoint_closes_while_the_peer_is_idle)
 }
 
 /* MPICH 5 enters a barrier without progress as soon as its sends have completed. */
-TEST(completed_send_needs_nothing_more_from_its_sender, .unconnected = true)
+TEST(completed_send_needs_nothing_more_from_its_sender, .unconnected = true, .uncut = true)
 {
     if (me->rank == SENDER)
         me->ep = connect_to(me, RECEIVER);
@@ -251,7 +251,7 @@ TEST(completed_send_needs_nothing_more_from_its_sender, .unconnected = true)
 }
 
 /* The mirror image: its acknowledgements must be on their way when a receive completes. */
-TEST(completed_receive_needs_nothing_more_from_its_receiver, .unconnected = true)
+TEST(completed_receive_needs_nothing_more_from_its_receiver, .unconnected = true, .uncut = true)
 {
     if (me->rank == SENDER)
         me->ep = connect_to(me, RECEIVER);
@@ -293,7 +293,8 @@ TEST(data_survives_close_and_exit_before_the_first_progress, .apart = true, .unc
     outlive_the_sender(me, true);
 }
 
-TEST(data_survives_a_bare_exit_before_the_first_progress, .apart = true, .unconnected = true)
+TEST(data_survives_a_bare_exit_before_the_first_progress, .apart = true, .unconnected = true,
+     .uncut = true)
 {
     outlive_the_sender(me, false);
 }
@@ -315,7 +316,11 @@ TEST(data_survives_a_sender_that_leaves_its_own_unread, .apart = true)
     idle_barrier(me);
     await_exit(SENDER);
     expect_few(me);
-    finish(me, unread); /* it may have been sent, or may have found the peer gone */
+    finish(me, unread);      /* it may have been sent, or may have found the peer gone */
+    if (me->variant->cuts) { /* or been lost, which is logged, and fails an orderly close */
+        close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
+        take_output();
+    }
 }
 
 /* MPICH 5's order: a barrier without progress, then each rank closes and goes at its own pace. */
@@ -349,6 +354,7 @@ TEST(worker_may_be_destroyed_with_endpoints_and_messages, .apart = true)
     connect_fully(me);
     send_few(me);
     await_arrival(me, TAG + FEW - 1);
+    barrier(me);
     idle_barrier(me);
     shut_down(me);
 }
@@ -479,7 +485,7 @@ TEST(peer_death_ends_pending_sends, .apart = true, .peer_errors = true,
     check_equal(me->failure.calls, 1);
     check(me->failure.ep == me->ep);
     check_is_disconnection(me->failure.status);
-    check(strstr(take_output(), "lost the peer"));
+    check_contains(take_output(), "lost the peer");
 }
 
 TEST(unused_endpoint_with_error_handling_is_watched, .apart = true, .peer_errors = true,

@@ -31,6 +31,14 @@ static void drive(role *me)
     rest(events);
 }
 
+/* A barrier would drive only the role's own worker. */
+static void assemble(role *me)
+{
+    tell_value(me, me->peer, 0);
+    repeat_until(has_news(me, me->peer), drive(me));
+    hear_value(me, me->peer);
+}
+
 static void send_to(role *me, int peer, size_t size, ucp_tag_t tag)
 {
     transfer sending = start_send(eps[peer], size, tag);
@@ -79,11 +87,12 @@ static void gather(role *me)
     check(setrlimit(RLIMIT_NOFILE, &limit) == 0);
     for (int i = 0; i < PEERS; i++)
         add_peer(me, i);
+    assemble(me);
 }
 
 static void disperse(role *me)
 {
-    barrier(me);
+    assemble(me);
     for (int i = 0; i < PEERS && me->rank == CROWD; i++)
         ucp_worker_destroy(workers[i]);
     barrier(me);
@@ -118,7 +127,7 @@ TEST(new_peers_take_the_places_of_those_that_left, CROWDED)
 {
     gather(me);
     for (int i = 1; i < PEERS; i += 3) {
-        barrier(me);
+        assemble(me);
         if (me->rank == CROWD)
             ucp_worker_destroy(workers[i]);
         else

@@ -215,14 +215,14 @@ static void send_and_compute(role *me, size_t count, size_t size, bool receiver_
         await(me, sends[i].request);
 }
 
-TEST(burst_of_small_sends_leaves_by_itself, .apart = true)
+TEST(burst_of_small_sends_leaves_by_itself, .apart = true, .uncut = true)
 {
     const size_t counts[] = {1, 2, 3, 4, 17, 64};
     for (size_t i = 0; i < 2 * LENGTH(counts); i++)
         send_and_compute(me, counts[i / 2], SMALL, i % 2);
 }
 
-TEST(sends_behind_a_flush_leave_by_themselves, .apart = true)
+TEST(sends_behind_a_flush_leave_by_themselves, .apart = true, .uncut = true)
 {
     enum {
         MESSAGES = 16
@@ -241,14 +241,14 @@ TEST(sends_behind_a_flush_leave_by_themselves, .apart = true)
 }
 
 /* A ring in shared memory starts at 24 KiB, and a busy one widens to 128 KiB. */
-TEST(burst_larger_than_a_ring_leaves_by_itself, .apart = true)
+TEST(burst_larger_than_a_ring_leaves_by_itself, .apart = true, .uncut = true)
 {
     send_and_compute(me, 64, 4 * KIB, true);
     send_and_compute(me, 64, 4 * KIB, false);
 }
 
 TEST(atomics_that_fetch_nothing_leave_by_themselves, .apart = true,
-     .features = REMOTE_MEMORY | UCP_FEATURE_TAG)
+     .features = REMOTE_MEMORY | UCP_FEATURE_TAG, .uncut = true)
 {
     const uint64_t counts[] = {1, 3, 50}, one = 1;
     const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,

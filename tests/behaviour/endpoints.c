@@ -352,7 +352,7 @@ static bool is_ipv6(int fd)
     return connected_family(fd) == AF_INET6;
 }
 
-TEST(connections_use_the_preferred_family, .apart = true, .bare = true)
+TEST(connections_use_the_preferred_family, .apart = true, .bare = true, .uncut = true)
 {
     int ipv4 = count_descriptors(is_ipv4), ipv6 = count_descriptors(is_ipv6);
     open_worker(me);

@@ -90,12 +90,12 @@ static void play(role *me, void (*scene)(role *me))
     ucp_worker_destroy(far);
 }
 
-#define SCENE(name)                \
-    static void name##_(role *me); \
-    TEST(name, TWO_WORKERS)        \
-    {                              \
-        play(me, name##_);         \
-    }                              \
+#define SCENE(name, ...)                 \
+    static void name##_(role *me);       \
+    TEST(name, TWO_WORKERS, __VA_ARGS__) \
+    {                                    \
+        play(me, name##_);               \
+    }                                    \
     static void name##_(__attribute__((unused)) role *me)
 
 static ucs_status_t seen_in_callback = UCS_INPROGRESS;
@@ -168,7 +168,7 @@ static void check_merge_behind_full_link(ucp_worker_h sender, ucp_worker_h recei
     check_ok(outcome_in_time(receiving));
 }
 
-SCENE(completed_send_needs_no_progress_across_a_merge)
+SCENE(completed_send_needs_no_progress_across_a_merge, .uncut = true)
 {
     ucp_ep_h unused = join(far, near); /* keeps the two sides' endpoints in step */
     check(unused);
@@ -229,7 +229,7 @@ static ucp_rkey_h key_for(role *me, ucp_mem_h handle, ucp_ep_h through)
     return key;
 }
 
-SCENE(worker_flush_reports_a_put_that_was_lost)
+SCENE(worker_flush_reports_a_put_that_was_lost, .uncut = true)
 {
     char *byte = blank(1);
     ucp_mem_h handle = map_memory(me, byte, 1, 0);
@@ -263,6 +263,8 @@ SCENE(stream_receive_posted_from_a_failure_fails_too)
     far = create_worker(me->context, UCS_THREAD_MODE_SINGLE);
     check_status(outcome_in_time(receiving), UCS_ERR_ENDPOINT_TIMEOUT);
     check_status(seen_in_callback, UCS_ERR_ENDPOINT_TIMEOUT);
+    if (me->variant->cuts) /* a peer whose goodbye is cut is reported as dead */
+        take_output();
 }
 
 static void wait_in_callback(void *request, ucs_status_t status, void *arg)
@@ -298,7 +300,8 @@ TEST(old_key_does_not_unmap_a_new_region, .ranks = 1, .features = UCP_FEATURE_RM
 }
 
 /* ucx-py's tests make no progress between the two. */
-TEST(first_send_to_a_watched_worker_that_has_gone_fails, TWO_WORKERS, .peer_errors = true)
+TEST(first_send_to_a_watched_worker_that_has_gone_fails, TWO_WORKERS, .peer_errors = true,
+     .uncut = true)
 {
     open_worker(me);
     exchange_addresses(me);

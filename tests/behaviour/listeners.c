@@ -143,7 +143,8 @@ TEST(queries_give_addresses_and_the_client_id, .apart = true, .bare = true, .pee
     ucp_ep_attr_t attr = query_addresses(me->ep);
     check_equal(port_of(&attr.local_sockaddr), listening->port);
     check_equal(port_of(&attr.remote_sockaddr), port_of(&client.client_address));
-    check_equal(port_of(&attr.remote_sockaddr), hear_value(me, CLIENT));
+    uint64_t first_port = hear_value(me, CLIENT); /* a call that is cut is made from another */
+    check(me->variant->cuts || port_of(&attr.remote_sockaddr) == first_port);
     ucp_listener_destroy(listening->listener);
 }
 
@@ -361,6 +362,8 @@ TEST(both_ends_close_at_once, SERVICE, .apart = true)
         me->ep = NULL;
         if (status != UCS_OK)
             check_is_disconnection(status);
+        if (status != UCS_OK && me->variant->cuts) /* the peer went before this end could resend */
+            take_line("lost the peer");
         barrier(me);
         check_equal(me->failure.calls, 0);
     }

@@ -106,7 +106,7 @@ static void receive_nb(role *me, size_t size)
     void *buffer = blank(size);
     area *mine =
         area_of(ucp_tag_recv_nb(me->worker, buffer, size, BYTES, TAG, EXACT, area_received));
-    if (size <= SMALL)
+    if (size <= SMALL && !me->variant->cuts) /* a cut holds up the answer to a synchronous send */
         check_equal(mine->callbacks, 1);
     progress_until(me, ucp_request_is_completed(mine));
     check_equal(mine->callbacks, 1);
@@ -179,6 +179,7 @@ TEST(forced_immediate_send_happens_at_once_or_not_at_all)
     };
     if (me->rank == RECEIVER) {
         expect_message(me, 0, TAG);
+        barrier(me);
         idle_barrier(me);
         uint64_t sent = hear_value(me, SENDER);
         for (uint64_t i = 0; i <= sent; i++)
@@ -186,6 +187,7 @@ TEST(forced_immediate_send_happens_at_once_or_not_at_all)
         return;
     }
     finish_send(me, start_sync_send(me->ep, 0, TAG));
+    barrier(me);
     const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL};
     uint64_t sent = 0;
     for (int i = 0; i < ATTEMPTS; i++) {

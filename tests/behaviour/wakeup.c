@@ -121,6 +121,7 @@ TEST(sender_wakes_when_a_full_link_drains, SLEEPERS, .settings = {"UCX_RNDV_THRE
             else
                 sleep_through_receive(me, size, TAG + i);
         }
+        barrier(me);
     }
 }
 

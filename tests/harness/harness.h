@@ -42,6 +42,7 @@ typedef struct variant {
     bool one_worker;
     bool shares_memory;
     bool forbids_copies; /* process_vm_readv and process_vm_writev fail with EPERM */
+    bool cuts;           /* TCP connections are cut at random bytes: see cutter.h */
     int family;          /* of the loopback address */
 } variant;
 
@@ -62,6 +63,7 @@ typedef struct test {
     bool unconnected;   /* exchange addresses, but create no endpoint */
     bool bare;          /* create nothing: the body calls open_worker() if it wants one */
     bool peer_errors;   /* endpoints ask for UCP_ERR_HANDLING_MODE_PEER */
+    bool uncut;         /* does not run in the variant that cuts connections */
     int seconds;        /* a time limit other than the usual one */
 
     const char *settings[MAX_SETTINGS]; /* "NAME=value", for the environment */

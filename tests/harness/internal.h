@@ -15,6 +15,9 @@ typedef struct {
     _Atomic pid_t pid;
     atomic_bool departed; /* its exit, or its death by SIGKILL, is part of the test */
     atomic_bool skipped;  /* in the first trail only: some role has skipped the test */
+    atomic_uint cuts;     /* in the first trail only: connections that were cut, */
+    atomic_uint resumes;  /* and lines that said so */
+    atomic_bool cutting;  /* and whether some role is making a cut */
     const char *file;
     int line;
     char note[160];
@@ -41,6 +44,13 @@ void play_together(role *roles, int ranks);
 /* wait.c: roles that share a worker run only while they hold the turn. */
 void take_turn(void);
 bool give_turn(void); /* false if the caller did not hold it */
+
+/* cutter.c, which only the behavioural programs have */
+void start_cutting(const role *me) __attribute__((weak));
+
+/* process.c */
+extern bool expects_resumes; /* lines that say a link has resumed are counted, and are no output */
+char *read_output(int file); /* the caller frees it */
 
 /* foreign_leak.c */
 void excuse_foreign_leak(void);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <spawn.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
 #include <sys/wait.h>
@@ -60,13 +61,39 @@ void skip_test(const char *reason)
     _exit(EXIT_SKIPPED);
 }
 
+bool expects_resumes;
+
+static void remove_resumes(char *text)
+{
+    for (char *end; (end = strchr(text, '\n'));) {
+        size_t length = (size_t)(end - text);
+        if (memmem(text, length, "] Ferrule ", strlen("] Ferrule ")) &&
+            memmem(text, length, "resumed", strlen("resumed"))) {
+            memmove(text, end + 1, strlen(end + 1) + 1);
+            trails[0].resumes++;
+        } else {
+            text = end + 1;
+        }
+    }
+}
+
+char *read_output(int file)
+{
+    struct stat status;
+    check(fstat(file, &status) == 0);
+    char *text = calloc(1, (size_t)status.st_size + 1);
+    check(text && pread(file, text, (size_t)status.st_size, 0) == status.st_size);
+    if (expects_resumes)
+        remove_resumes(text);
+    return text;
+}
+
 const char *take_output(void)
 {
     fflush(stdout);
-    struct stat file;
-    check(fstat(STDERR_FILENO, &file) == 0);
-    char *text = scratch((size_t)file.st_size + 1);
-    check(pread(STDERR_FILENO, text, (size_t)file.st_size, 0) == file.st_size);
+    char *output = read_output(STDERR_FILENO);
+    char *text = memcpy(scratch(strlen(output) + 1), output, strlen(output));
+    free(output);
     check(ftruncate(STDERR_FILENO, 0) == 0);
     return text;
 }

@@ -167,6 +167,8 @@ static void prepare(role *me)
 {
     enter_variant(me->variant);
     apply_settings(me->test->settings);
+    if (me->variant->cuts)
+        start_cutting(me);
     if (me->test->setup)
         me->test->setup(me);
     if (!me->test->bare)

@@ -46,6 +46,9 @@ static test *first_test, **last_test = &first_test;
 static const variant *chosen_variant;
 static size_t skipped_count;
 static int time_scale = 1;
+static struct {
+    unsigned cuts, tests_cut, tests_resumed;
+} tally;
 
 void register_test(test *entry)
 {
@@ -171,17 +174,15 @@ static void end_processes(cast *all)
 /* Copies out whatever the process printed, and returns whether there was any. */
 static bool relay_output(const process *child, int index)
 {
-    char text[4096];
-    off_t offset = 0;
-    for (ssize_t got; (got = pread(child->output, text, sizeof text, offset)) > 0; offset += got) {
-        if (offset == 0)
-            fprintf(stderr, "process %d printed:\n", index);
-        fwrite(text, 1, (size_t)got, stderr);
-    }
+    char *text = read_output(child->output);
+    bool printed = *text;
+    if (printed)
+        fprintf(stderr, "process %d printed:\n%s", index, text);
+    free(text);
     if (WIFSIGNALED(child->status) && judge_exit(child->status, &trails[index]) == FAILED)
         fprintf(stderr, "process %d: %s\n", index, strsignal(WTERMSIG(child->status)));
     close(child->output);
-    return offset > 0;
+    return printed;
 }
 
 static void report_trails(int ranks)
@@ -205,6 +206,9 @@ static void run_one(void **state)
     bool printed = false;
     for (int index = 0; index < all.count; index++)
         printed |= relay_output(&all.processes[index], index);
+    tally.cuts += trails[0].cuts;
+    tally.tests_cut += trails[0].cuts > 0;
+    tally.tests_resumed += trails[0].resumes > 0;
     skipped_count += result == SKIPPED;
     if (result == SKIPPED)
         skip();
@@ -220,11 +224,19 @@ static void run_one(void **state)
 
 static bool applies(const test *candidate, const char *filter)
 {
-    if (fnmatch(filter, candidate->name, 0) != 0)
+    if (fnmatch(filter, candidate->name, 0) != 0 || (candidate->uncut && chosen_variant->cuts))
         return false;
     if (candidate->shared_memory)
         return chosen_variant->shares_memory;
     return chosen_variant->one_worker ? !candidate->apart : candidate->ranks > 1;
+}
+
+/* The variant would prove nothing if the library came to write by a call that is not watched. */
+static bool were_cut(size_t count)
+{
+    printf("%u cuts fell in %u of %zu tests, and links resumed in %u\n", tally.cuts,
+           tally.tests_cut, count, tally.tests_resumed);
+    return tally.tests_resumed > 0;
 }
 
 static int run_matching(const char *filter)
@@ -245,6 +257,8 @@ static int run_matching(const char *filter)
     int failed = _cmocka_run_group_tests(chosen_variant->name, selected, count, NULL, NULL);
     if (skipped_count == count)
         return EXIT_SKIPPED;
+    if (chosen_variant->cuts && !were_cut(count) && strcmp(filter, "*") == 0)
+        return EXIT_FAILURE;
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
@@ -269,6 +283,7 @@ int main(int argc, char **argv)
     const char *obstacle = variant_obstacle(chosen_variant);
     if (obstacle)
         skip_test(obstacle);
+    expects_resumes = chosen_variant->cuts;
 
     for (size_t i = 0; i < LENGTH(crash_signals); i++)
         sigaction(crash_signals[i], NULL, &original_actions[i]);

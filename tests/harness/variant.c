@@ -1,5 +1,6 @@
 /* The surroundings that make the library choose each transport. */
 #include "internal.h"
+#include "resets.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -31,6 +32,11 @@ static const variant variants[] = {
      .transport = "tcp",
      .family = AF_INET6,
      .settings = {"UCX_TLS=tcp,self", "UCX_TCP_AF_PRIO=inet6"}},
+    {.name = "tcp-cut",
+     .transport = "tcp",
+     .family = AF_INET,
+     .cuts = true,
+     .settings = {"UCX_TLS=tcp,self"}},
     {.name = "ofi",
      .transport = "ofi",
      .family = AF_INET,
@@ -148,6 +154,10 @@ const char *variant_obstacle(const variant *chosen)
         return "this machine has no IPv6 loopback address";
     if (chosen->forbids_copies && !succeeds(forbid_copies))
         return "this kernel takes no seccomp filter";
+    if (chosen->cuts && !start_cutting)
+        return "this program was built without the cutter";
+    if (chosen->cuts && !can_reset_sockets())
+        return "this needs a network namespace, and a kernel that can destroy sockets";
     return NULL;
 }
 
