@@ -486,6 +486,7 @@ TEST(error_callback_may_wait_for_messages, .unconnected = true, .apart = true)
         connect_through_listener(me);
     }
     exchange(me, SMALL);
+    barrier(me);
     idle_barrier(me);
     if (me->rank == SERVER) {
         close_endpoint(me, me->ep, UCP_EP_CLOSE_FLAG_FORCE);
