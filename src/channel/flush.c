@@ -148,12 +148,15 @@ static ucs_status_t report_failures(fr_channel *channel, const fr_request *reque
 
 /* Whether to flush */
 
-/* What went by the channel that the endpoint has left counts too. */
+/*
+ * What went by the channel that the endpoint has left counts too. A peer that has left this one in
+ * order has had all it wants of that, though a reset may have taken the acknowledgement.
+ */
 static bool has_delivered(const fr_channel *channel, uint64_t bytes)
 {
     const fr_channel *former = channel->flush.former;
     return fr_link_has_delivered(channel->link, bytes) &&
-           (!former || former->status != UCS_OK ||
+           (!former || former->status != UCS_OK || channel->link->peer_left ||
             fr_link_has_delivered(former->link, former->link->sent));
 }
 
