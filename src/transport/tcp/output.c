@@ -68,13 +68,14 @@ void fr_tcp_stop_writing(fr_tcp_link *link)
     if (!link->main)
         return;
     fr_tcp_update_delivered(link);
-    link->out.left_host = link->out.next;
+    uint64_t left_host = link->out.next;
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
         if (fr_flow_is_current(flow))
-            link->out.left_host = fr_min(link->out.left_host, fr_flow_first_untransmitted(flow));
+            left_host = fr_min(left_host, fr_flow_first_untransmitted(flow));
         flow->out.full = false;
     }
+    link->out.left_host = fr_max(link->out.left_host, left_host);
     link->main = link->out.flow = NULL;
     link->link.blocked = true;
     link->gathering = link->peer_may_be_full = false;

@@ -159,7 +159,7 @@ struct fr_tcp_link {
         uint64_t next;      /* the offset to write next: less than `sent` after a fault */
         uint64_t delivered; /* the peer's kernel has acknowledged all before this */
         uint64_t confirmed; /* and the peer has said that it has all before this */
-        uint64_t left_host; /* all before this had been transmitted when flows were last lost */
+        uint64_t left_host; /* all before this had been transmitted by flows that were lost */
         fr_flow *flow;      /* the one whose record is part written */
         fr_resend_queue kept;
     } out;
