@@ -340,6 +340,12 @@ static bool is_due(fr_ep *ep)
     return false;
 }
 
+void fr_ep_end_second_channel(const fr_ep *ep, fr_channel *channel, ucs_status_t status)
+{
+    bool is_news = ep && !ep->reported && fr_channel_loses_work(channel);
+    fr_channel_end(channel, status, is_news ? "it has closed the connection or exited" : NULL);
+}
+
 static void report_failure(fr_ep *ep)
 {
     ucp_err_handler_t handler = ep->err_handler;
@@ -354,7 +360,7 @@ static void report_failure(fr_ep *ep)
     fr_list_append(&still_open, &ep->failed_node);
     fr_channel *channel = let_go(&ep->channel);
     if (channel)
-        fr_channel_end(channel, status, NULL);
+        fr_ep_end_second_channel(ep, channel, status);
     end_receives(&receives, status);
     if (fr_list_empty(&still_open))
         return;

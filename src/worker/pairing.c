@@ -328,7 +328,7 @@ fr_verdict fr_pairing_on_resume(fr_channel *channel, const fr_arrival *frame)
         fr_transports_look_everywhere(&channel->set->transports);
         return FR_LATER;
     } else { /* going on would leave a gap in the order */
-        fr_channel_end(channel, old->status, NULL);
+        fr_ep_end_second_channel(fr_pairing_of(channel)->ep, channel, old->status);
     }
     return FR_TAKEN;
 }
