@@ -72,8 +72,13 @@ static bool service(fr_incoming *incoming)
         drop(incoming);
         return false;
     }
-    if (result == FR_INCOMING_POSTPONED ||
-        !fr_poller_watch(queue->poller, &incoming->watch, EPOLLIN)) {
+    if (result == FR_INCOMING_YIELDS) {
+        incoming->has_yielded = true;
+        fr_incoming_unwatch(incoming);
+        mark_known(incoming, &queue->postponed);
+        fr_timer_start(queue->poller, &queue->timer, 0);
+    } else if (result == FR_INCOMING_POSTPONED ||
+               !fr_poller_watch(queue->poller, &incoming->watch, EPOLLIN)) {
         report_shortage(queue);
         fr_incoming_unwatch(incoming);
         mark_known(incoming, &queue->postponed);
@@ -204,11 +209,20 @@ static void serve_again(fr_list *list)
         service(fr_list_pop(&waiting, fr_incoming, node));
 }
 
+static void serve_accepted(fr_accept_queue *queue)
+{
+    fr_list_each_safe (at, &queue->strangers)
+        service(fr_container_of(at, fr_incoming, node));
+    serve_again(&queue->known);
+    serve_again(&queue->postponed);
+}
+
 static void review(fr_timer *timer)
 {
     fr_accept_queue *queue = fr_container_of(timer, fr_accept_queue, timer);
     drop_strangers(queue, LONGEST_WAIT, 0);
-    serve_again(&queue->postponed);
+    if (!fr_list_empty(&queue->postponed))
+        serve_accepted(queue);
     if (!fr_poller_watch(queue->poller, &queue->watch, EPOLLIN) || queue->stranger_count)
         review_soon(queue);
 }
@@ -239,10 +253,7 @@ bool fr_accept_queue_open(fr_accept_queue *queue, fr_poller *poller, int fd,
 
 void fr_accept_queue_serve(fr_accept_queue *queue)
 {
-    fr_list_each_safe (at, &queue->strangers)
-        service(fr_container_of(at, fr_incoming, node));
-    serve_again(&queue->known);
-    serve_again(&queue->postponed);
+    serve_accepted(queue);
     for (int i = 0; i < SOMAXCONN && accept_one(queue); i++)
         continue;
 }

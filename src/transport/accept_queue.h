@@ -23,7 +23,7 @@ typedef struct {
     fr_list node;
     fr_accept_queue *queue;
     uint64_t arrived;
-    bool known;
+    bool known, has_yielded;
     bool over_limit; /* its descriptor is the reserve's, and must be given back soon */
     size_t received; /* of the greeting */
     union {
@@ -36,6 +36,7 @@ typedef enum {
     FR_INCOMING_WAITS,     /* its greeting is incomplete */
     FR_INCOMING_KNOWN,     /* it waits too, but is no stranger, so has no time limit */
     FR_INCOMING_POSTPONED, /* resources are short, as errno says */
+    FR_INCOMING_YIELDS,    /* it is greeted again once the others that wait have been read */
     FR_INCOMING_LEAVES,    /* its socket is closed, unless fr_incoming_take() claimed it */
 } fr_greet_result;
 

@@ -126,6 +126,8 @@ static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
         return FR_INCOMING_WAITS; /* it may have overtaken the hello that makes its link */
     if (!link && was_closed(tcp, key))
         fr_tcp_send_goodbye(incoming->watch.fd);
+    else if (!link && !incoming->has_yielded && !tcp->stopping)
+        return FR_INCOMING_YIELDS; /* the link's hello may lie unread on an earlier connection */
     else if (!link)
         fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_REFUSE);
     return FR_INCOMING_LEAVES;
