@@ -172,9 +172,10 @@ static void redial(attempt *try)
 static void connection_failed(attempt *try, int error)
 {
     bool ignored = fr_tcp_unacknowledged(try->watch.fd) && fr_now() - try->started > FR_SECOND;
+    bool was_made = error == ECONNRESET || error == ECONNABORTED; /* before this end noticed */
     if (error == ETIMEDOUT)
         reopen(try, CHECKING_HOST);
-    else if (try->stage == CONNECTING)
+    else if (try->stage == CONNECTING && !was_made)
         give_up_on_errno(try, error);
     else if (ignored)
         reopen(try, CONNECTING);
