@@ -17,7 +17,7 @@ typedef struct {
     uint64_t reported; /* `failures.reported` */
     uint64_t last_send, last_put;
     uint64_t bytes; /* the link's `sent`, once all that it covers has been written */
-    uint64_t lent;  /* the same, even where the peer's answer makes `bytes` needless */
+    uint64_t lent;  /* likewise, for lending.h: `bytes` is zero if the peer is to answer */
 } flush_marks;
 
 static flush_marks *marks_of(const fr_request *request)

@@ -98,11 +98,17 @@ void fr_flow_close(fr_flow *flow)
     free(flow);
 }
 
+void fr_flow_shut(fr_flow *flow, int how)
+{
+    flow->has_fin |= shutdown(flow->watch.fd, how) == 0;
+    flow->shut = true;
+}
+
 /* From here on the kernel answers new data with a reset, and so acknowledges no more. */
 void fr_flow_retire(fr_flow *flow)
 {
-    shutdown(flow->watch.fd, SHUT_RDWR);
-    flow->shut = flow->in.ready = true;
+    fr_flow_shut(flow, SHUT_RDWR);
+    flow->in.ready = true;
 }
 
 /* What has arrived */
@@ -141,7 +147,7 @@ size_t fr_tcp_unacknowledged(int fd)
 static uint64_t bytes_past(const fr_flow *flow, unsigned long kind)
 {
     size_t queued = queued_bytes(flow->watch.fd, kind);
-    return flow->out.written - fr_min(flow->out.written, queued - (queued && flow->shut));
+    return flow->out.written - fr_min(flow->out.written, queued - (queued && flow->has_fin));
 }
 
 /* The heads of records are counted as if they were of the stream, which errs on the safe side. */

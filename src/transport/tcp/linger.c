@@ -18,13 +18,11 @@ static void say_goodbye(fr_tcp_link *link)
 {
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
-        if (!fr_flow_is_current(flow) || flow->shut)
+        if (!flow->current || flow->shut)
             continue;
-        bool can_never = flow->out.head_left || flow->out.left;
-        if (can_never || fr_tcp_signal(flow, FR_RECORD_GOODBYE)) {
-            shutdown(flow->watch.fd, SHUT_WR);
-            flow->shut = true;
-        }
+        bool is_in_mid_record = flow->out.head_left || flow->out.left; /* and so gets none */
+        if (is_in_mid_record || fr_tcp_send_empty(flow, FR_RECORD_GOODBYE))
+            fr_flow_shut(flow, SHUT_WR);
     }
 }
 

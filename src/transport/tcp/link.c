@@ -211,7 +211,8 @@ bool fr_tcp_link_start(fr_tcp_link *link, int fd, uint64_t generation)
     link->main = fr_flow_add(link, fd, (fr_tcp_position){.generation = generation});
     if (!link->main)
         return false;
-    link->generation = generation;
+    link->main->current = true;
+    link->generation = link->highest_generation = generation;
     link->link.device = link->main->interface ? link->main->interface->name : "unknown";
     fr_route_text(&there, link->link.peer_name);
     link->link.connecting = link->link.blocked = false;

@@ -16,12 +16,14 @@
 #endif
 
 #define PERIOD (250 * FR_MILLISECOND)
+#define TIME_TO_FALL_SILENT (2 * FR_SECOND) /* for a new flow to be in doubt */
 #define WORTH_CONFIRMING (64 * FR_KIB)
 
 enum {
     /* One goes unanswered in any busy network, and a kernel answers only so many a second. */
     UNANSWERED_IN_DOUBT = 2,
     DOUBTS_TO_SUSPECT = 2,
+    REVIEWS_OF_A_SILENCE = 5, /* in which another way is looked for, however old it is */
     REVIEWS_OF_A_GAP = 4,
 };
 
@@ -53,9 +55,16 @@ static struct tcp_info info_of(int fd)
     return info;
 }
 
-uint64_t fr_tcp_round_trip(int fd)
+static uint64_t time_unheard(const struct tcp_info *info)
 {
-    return info_of(fd).tcpi_rtt * FR_MICROSECOND;
+    return (fr_min(info->tcpi_last_ack_recv, info->tcpi_last_data_recv) + 1) * FR_MILLISECOND;
+}
+
+uint64_t fr_tcp_round_trip(int fd, uint64_t *unheard)
+{
+    struct tcp_info info = info_of(fd);
+    *unheard = time_unheard(&info);
+    return info.tcpi_rtt * FR_MICROSECOND;
 }
 
 /* Silence */
@@ -64,7 +73,7 @@ bool fr_tcp_is_suspect(const fr_tcp_link *link)
 {
     fr_list_each (at, &link->flows) {
         const fr_flow *flow = fr_flow_at(at);
-        if (fr_flow_is_current(flow) && (flow->doubts >= DOUBTS_TO_SUSPECT || flow->interface_down))
+        if (flow->current && (flow->doubts >= DOUBTS_TO_SUSPECT || flow->interface_down))
             return true;
     }
     return false;
@@ -76,13 +85,13 @@ static uint64_t measure_silence(fr_tcp_link *link)
     uint64_t longest = 0;
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
-        if (!fr_flow_is_current(flow))
+        if (!flow->current)
             continue;
         struct tcp_info info = info_of(flow->watch.fd);
         bool in_doubt = fr_max(info.tcpi_retransmits, info.tcpi_probes) >= UNANSWERED_IN_DOUBT;
         flow->doubts = in_doubt ? flow->doubts + 1 : 0;
         if (in_doubt)
-            longest = fr_max(longest, (info.tcpi_last_ack_recv + 1) * FR_MILLISECOND);
+            longest = fr_max(longest, time_unheard(&info));
     }
     return longest;
 }
@@ -92,16 +101,16 @@ static bool review_silence(fr_tcp_link *link, uint64_t now)
 {
     uint64_t silence = measure_silence(link);
     if (link->out.delivered != link->silence.delivered ||
-        (!silence && now - link->fault.resumed_at > 8 * PERIOD))
-        link->silence.since = 0;
+        (!silence && now - link->fault.resumed_at > TIME_TO_FALL_SILENT))
+        link->silence.since = link->silence.reviews = 0;
     link->silence.delivered = link->out.delivered;
     if (silence && !link->silence.since)
         link->silence.since = now - fr_min(silence, now - 1);
 
     if (!fr_tcp_is_suspect(link))
         return silence;
-    if (silence && now - link->silence.since >= fr_tcp_silence_limit(link->tcp) &&
-        !fr_tcp_peer_is_busy(link))
+    if (++link->silence.reviews > REVIEWS_OF_A_SILENCE && silence &&
+        now - link->silence.since >= fr_tcp_silence_limit(link->tcp) && !fr_tcp_peer_is_busy(link))
         fr_tcp_conclude(link, UCS_ERR_ENDPOINT_TIMEOUT, FR_SILENT_TEXT, false);
     else
         fr_tcp_suspect(link, FR_WENT_SILENT_TEXT);
@@ -117,7 +126,7 @@ bool fr_tcp_has_gap(const fr_tcp_link *link)
         return false;
     fr_list_each (at, &link->flows) {
         const fr_flow *flow = fr_flow_at(at);
-        if (!fr_flow_is_ahead(flow) && (link->main->in.is_past_first || !fr_flow_is_current(flow)))
+        if (!fr_flow_is_ahead(flow) && (link->main->in.is_past_first || !flow->current))
             return false;
     }
     return true;
@@ -140,10 +149,10 @@ static bool review_gap(fr_tcp_link *link)
  */
 static bool review_confirmation(fr_tcp_link *link)
 {
-    bool is_due = link->relayed && link->in.received - link->in.confirmed >= WORTH_CONFIRMING;
+    bool is_due = link->relayed && link->in.received - link->in.told >= WORTH_CONFIRMING;
     if (is_due && link->in.received == link->in.reviewed && !link->link.blocked &&
         !link->out.flow && !link->closed && !fr_list_linked(&link->stalled_node))
-        fr_tcp_signal(link->main, 0);
+        fr_tcp_send_empty(link->main, 0);
     link->in.reviewed = link->in.received;
     return is_due;
 }

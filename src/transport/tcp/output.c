@@ -13,6 +13,8 @@
 /* The acknowledgement of the last packets may be 40 ms late, so copying them is quicker. */
 #define COPIED_AT_THE_END (128 * FR_KIB)
 
+#define TIME_TO_REFUSE (100 * FR_MILLISECOND)
+
 /* What has arrived */
 
 static void forget_what_is_safe(fr_tcp_link *link)
@@ -26,6 +28,7 @@ static void forget_what_is_safe(fr_tcp_link *link)
 void fr_tcp_note_confirmation(fr_tcp_link *link, uint64_t received)
 {
     link->out.confirmed = received;
+    link->out.certain = fr_max(link->out.certain, received);
     link->out.delivered = fr_max(link->out.delivered, received);
     forget_what_is_safe(link);
 }
@@ -36,16 +39,20 @@ void fr_tcp_update_delivered(fr_tcp_link *link)
     if (!link->main || link->out.delivered >= first)
         return;
     fr_list_each (at, &link->flows) {
-        if (fr_flow_is_current(fr_flow_at(at)))
+        if (fr_flow_at(at)->current)
             first = fr_min(first, fr_flow_first_undelivered(fr_flow_at(at)));
     }
     link->out.delivered = fr_max(link->out.delivered, first);
     forget_what_is_safe(link);
 }
 
+/* A worker that has given the link up is given time to say so, since its kernel will not. */
 bool fr_tcp_has_delivered(fr_link *base, uint64_t sent)
 {
     fr_tcp_link *link = (fr_tcp_link *)base;
+    if (fr_unlikely(link->out.unanswered_since) &&
+        fr_now() - link->out.unanswered_since < TIME_TO_REFUSE + 2 * link->fault.round_trip)
+        return link->out.certain >= sent;
     if (link->out.delivered < sent)
         fr_tcp_update_delivered(link);
     return link->out.delivered >= sent;
@@ -68,28 +75,34 @@ void fr_tcp_stop_writing(fr_tcp_link *link)
     if (!link->main)
         return;
     fr_tcp_update_delivered(link);
-    uint64_t left_host = link->out.next;
+    uint64_t transmitted = link->out.next;
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
-        if (fr_flow_is_current(flow))
-            left_host = fr_min(left_host, fr_flow_first_untransmitted(flow));
-        flow->out.full = false;
+        if (flow->current)
+            transmitted = fr_min(transmitted, fr_flow_first_untransmitted(flow));
+        flow->current = flow->out.full = false;
     }
-    link->out.left_host = fr_max(link->out.left_host, left_host);
+    if (!link->out.unanswered_since) {
+        link->out.certain = link->out.delivered;
+        link->out.transmitted = fr_max(link->out.transmitted, transmitted);
+    }
     link->main = link->out.flow = NULL;
     link->link.blocked = true;
     link->gathering = link->peer_may_be_full = false;
 }
 
 /*
- * A peer that reads its last message and leaves may never acknowledge it, so after a goodbye all
- * that was transmitted counts as delivered. A reset without one may come from a firewall.
+ * A peer that reads its last message and leaves may never acknowledge it. So all that was
+ * transmitted counts as delivered after a goodbye, and within a host, where nothing drops it.
  */
 void fr_tcp_freeze_delivered(fr_tcp_link *link, ucs_status_t status)
 {
     fr_tcp_stop_writing(link);
-    if (status == UCS_ERR_CONNECTION_RESET && link->link.peer_left)
-        link->out.delivered = fr_max(link->out.delivered, link->out.left_host);
+    if (link->out.unanswered_since && !link->link.peer_left)
+        link->out.delivered = link->out.certain;
+    link->out.unanswered_since = 0;
+    if (status == UCS_ERR_CONNECTION_RESET && (link->link.peer_left || link->link.caps.local))
+        link->out.delivered = fr_max(link->out.delivered, link->out.transmitted);
     fr_resend_forget_before(&link->out.kept, UINT64_MAX);
 }
 
@@ -173,7 +186,7 @@ static size_t transmit(fr_flow *flow, fr_tcp_bytes *bytes)
     if (fr_unlikely(flow->out.head_left == sizeof flow->out.head))
         flow->out.head_left = flow->out.left = 0;
     else
-        link->in.confirmed = flow->out.head.received;
+        link->in.told = flow->out.head.received;
     link->out.flow = flow->out.head_left || flow->out.left ? flow : NULL;
     if (fr_unlikely(sent < head_left + length)) {
         link->link.blocked = flow->out.full = true;
@@ -184,7 +197,7 @@ static size_t transmit(fr_flow *flow, fr_tcp_bytes *bytes)
     return taken;
 }
 
-bool fr_tcp_signal(fr_flow *flow, uint8_t flags)
+bool fr_tcp_send_empty(fr_flow *flow, uint8_t flags)
 {
     fr_flow *writing = flow->link->out.flow;
     fr_tcp_bytes none;
@@ -244,8 +257,8 @@ bool fr_tcp_defer(fr_tcp_link *link, const fr_tcp_bytes *bytes)
 
 void fr_tcp_catch_up(fr_tcp_link *link)
 {
-    if (!link->main || link->main->cautious || link->ending.status ||
-        fr_list_linked(&link->evicted_node))
+    if (!link->main || (link->main->awaits_key && !link->main->sends_early) ||
+        link->ending.status || fr_list_linked(&link->evicted_node))
         return;
     link->link.blocked = false;
     while (link->out.next < link->link.sent && !link->link.blocked) {

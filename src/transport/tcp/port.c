@@ -133,7 +133,7 @@ static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
     return FR_INCOMING_LEAVES;
 }
 
-/* The hello that may follow is not sent on from until it is acknowledged, so that must not wait. */
+/* A dialler waits for its hello to be acknowledged, so the kernel must not delay that. */
 static fr_greet_result answer_probe(fr_tcp *tcp, fr_incoming *incoming)
 {
     fr_tcp_answer(tcp, incoming->watch.fd, FR_GREET_WELCOME);
@@ -154,7 +154,7 @@ fr_greet_result fr_tcp_greet_other(fr_tcp *tcp, fr_incoming *incoming)
     if (is_for_us && (greeting->kind == FR_GREET_RESUME || greeting->kind == FR_GREET_RAIL))
         return join(tcp, incoming, greeting->secret, position);
     if (is_for_us && greeting->kind == FR_GREET_PROBE &&
-        greeting->secret == transports->probe_secret && !incoming->over_limit)
+        greeting->secret == transports->probe_secret)
         return answer_probe(tcp, incoming);
     fr_tcp_answer(tcp, incoming->watch.fd, incoming->over_limit ? FR_GREET_FULL : FR_GREET_REFUSE);
     return FR_INCOMING_LEAVES;

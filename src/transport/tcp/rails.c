@@ -35,7 +35,7 @@ static census take_census(const fr_tcp_link *link, const fr_interface *interface
     fr_list_each (at, &link->flows) {
         const fr_flow *flow = fr_flow_at(at);
         found.flows++;
-        if (!fr_flow_is_current(flow) || fr_flow_is_witness(flow))
+        if (!flow->current || fr_flow_is_witness(flow))
             continue;
         found.paths |= 1U << flow->position.path;
         if (fr_interface_same_device(flow->interface, interface)) {
@@ -58,16 +58,23 @@ static unsigned flows_per_path(const fr_tcp_link *link)
  * its acknowledgements, and so seems slow. Unlike SO_RCVBUF, a low-water mark that is raised for a
  * moment enlarges the buffer beyond net.core.rmem_max, and leaves the kernel's tuning on.
  */
-static void make_room_for_reordering(const fr_flow *rail)
+static void make_room_for_reordering(const fr_flow *flow)
 {
-    const fr_flow *flows[] = {rail, rail->link->main};
-    for (size_t i = 0; i < fr_count_of(flows); i++) {
-        fr_socket_option(flows[i]->watch.fd, SOL_SOCKET, SO_RCVLOWAT, ROOM_FOR_REORDERING);
-        fr_socket_option(flows[i]->watch.fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+    fr_socket_option(flow->watch.fd, SOL_SOCKET, SO_RCVLOWAT, ROOM_FOR_REORDERING);
+    fr_socket_option(flow->watch.fd, SOL_SOCKET, SO_RCVLOWAT, 1);
+}
+
+static void put_to_use(fr_flow *rail)
+{
+    if (rail)
+        rail->current = true;
+    if (rail && !fr_flow_is_witness(rail)) {
+        make_room_for_reordering(rail);
+        make_room_for_reordering(rail->link->main);
     }
 }
 
-static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
+static void rail_connected(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
 {
     (void)probed;
     if (fd < 0)
@@ -79,9 +86,7 @@ static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool p
         fr_fd_close(fd);
         return;
     }
-    const fr_flow *rail = fr_redial_join(link, fd, FR_GREET_RAIL, position);
-    if (rail)
-        make_room_for_reordering(rail);
+    put_to_use(fr_redial_join(link, fd, FR_GREET_RAIL, position));
 }
 
 static unsigned count_missing(const fr_tcp_link *link, const fr_peer_route *route)
@@ -109,7 +114,7 @@ static bool can_spare_descriptors(const fr_tcp_link *link)
 static void dial_missing(fr_tcp_link *link, uint64_t now, bool wants_more)
 {
     fr_tcp_find_sources(link);
-    fr_redial_expire(link);
+    fr_redial_expire(link, FR_LONGEST_UNANSWERED);
     for (unsigned i = 0; i < link->peer.route_count; i++) {
         fr_peer_route *route = &link->peer.routes[i];
         bool is_due = now >= route->retry_at || (wants_more && route->trusted);
@@ -121,7 +126,7 @@ static void dial_missing(fr_tcp_link *link, uint64_t now, bool wants_more)
                                   : fr_min(2 * route->retry_period, LONGEST_RETRY);
         route->retry_at = now + route->retry_period;
         while (missing--)
-            fr_redial_start(link, route, true, attempt_done);
+            fr_redial_start(link, route, true, rail_connected);
     }
 }
 
@@ -143,9 +148,11 @@ void fr_tcp_want_rails(fr_tcp_link *link, unsigned paths, unsigned flows)
 static void witness_connected(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
 {
     (void)route, (void)probed;
-    if (fd >= 0)
-        fr_redial_join(link, fd, FR_GREET_RAIL,
-                       (fr_tcp_position){link->generation, 0, FR_WITNESS_PLACE});
+    fr_tcp_position position = {link->generation, 0, FR_WITNESS_PLACE};
+    if (fd >= 0 && link->main)
+        put_to_use(fr_redial_join(link, fd, FR_GREET_RAIL, position));
+    else
+        fr_fd_close(fd);
 }
 
 void fr_tcp_call_witness(fr_tcp_link *link)
@@ -168,8 +175,7 @@ fr_greet_result fr_tcp_on_rail(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_
                 (position.place < FR_MOST_FLOWS_PER_PATH || position.place == FR_WITNESS_PLACE) &&
                 take_census(link, NULL).flows < FR_MOST_FLOWS &&
                 !fr_fd_is_scarce(incoming->watch.fd);
-    const fr_flow *rail = fits ? fr_redial_accept(link, incoming, position, true) : NULL;
-    if (rail && !fr_flow_is_witness(rail))
-        make_room_for_reordering(rail);
+    if (fits)
+        put_to_use(fr_redial_accept(link, incoming, position, true));
     return FR_INCOMING_LEAVES;
 }

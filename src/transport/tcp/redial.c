@@ -5,14 +5,15 @@
  * peer answers that key with its own, so neither end takes a record from a stranger.
  */
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 
 #include "base/descriptor.h"
 #include "base/system.h"
 #include "transport/tcp/tcp.h"
 
-/* The kernel would try ever more rarely, and so be late to find a path that has come back. */
-#define LONGEST_UNANSWERED (1500 * FR_MILLISECOND)
+/* The peer drops a connection that stays silent, and might do so just after acknowledging ours. */
+#define FRESH_FOR FR_SECOND
 
 typedef struct {
     fr_watch watch;
@@ -68,6 +69,7 @@ static void on_connected(attempt *try)
     }
     try->route->refused = false;
     try->connected = true;
+    try->probes |= fr_now() - try->started > FRESH_FOR;
     if (!try->probes) {
         succeed(try);
         return;
@@ -81,7 +83,6 @@ static void on_connected(attempt *try)
         fail(try, false);
 }
 
-/* A worker that is out of descriptors is merely busy. */
 static void read_answer(attempt *try)
 {
     ssize_t got = recv(try->watch.fd, (char *)&try->answer + try->received,
@@ -89,9 +90,8 @@ static void read_answer(attempt *try)
     if (got < 0 && fr_errno_is_transient(errno))
         return;
     try->received += got > 0 ? (size_t)got : 0;
+    try->route->dropped = got <= 0 && try->link->relayed;
     if (got <= 0)
-        try->route->dropped = try->link->relayed;
-    if (got <= 0 || fr_greeting_is(&try->answer, FR_GREET_FULL))
         fail(try, false);
     else if (try->received >= sizeof(uint64_t) && !fr_greeting_is(&try->answer, FR_GREET_WELCOME))
         fail(try, true);
@@ -143,15 +143,16 @@ void fr_redial_cancel(fr_tcp_link *link)
 
 static bool is_waiting(const attempt *try)
 {
-    return try->connected && !fr_tcp_unacknowledged(try->watch.fd);
+    return try->connected ? !fr_tcp_unacknowledged(try->watch.fd)
+                          : fr_fd_poll(try->watch.fd, POLLOUT, 0) == POLLOUT;
 }
 
 /* One that has an event is left for that, since this worker may be the one that was busy. */
-void fr_redial_expire(fr_tcp_link *link)
+void fr_redial_expire(fr_tcp_link *link, uint64_t age)
 {
     fr_list_each_safe (at, &link->attempts) {
         attempt *try = attempt_at(at);
-        if (fr_now() - try->started > LONGEST_UNANSWERED && !is_waiting(try) &&
+        if (fr_now() - try->started > age && !is_waiting(try) &&
             !fr_fd_poll(try->watch.fd, (short)try->watch.events, 0))
             drop(try);
     }

@@ -24,10 +24,6 @@
 #define SHORTEST_QUIET (10 * FR_SECOND)
 #define LONGEST_QUIET (640 * FR_SECOND)
 
-enum {
-    FEWEST_ROUNDS = 4 /* time in which this worker made no progress proves nothing */
-};
-
 static fr_tcp_link *link_of(fr_timer *timer)
 {
     return fr_container_of(timer, fr_tcp_link, fault.timer.timer);
@@ -41,6 +37,7 @@ void fr_tcp_stop_resuming(fr_tcp_link *link)
     fr_timer_stop(fr_tcp_poller(link), &link->fault.timer.timer);
 }
 
+/* A plain "it has gone" gives way to any better account, and may_go_on() can still undo it. */
 void fr_tcp_conclude(fr_tcp_link *link, ucs_status_t status, const char *cause, bool at_once)
 {
     if (link->ending.at_once)
@@ -132,7 +129,7 @@ static void report_resumed(const fr_tcp_link *link)
 static void retire_older_flows(fr_tcp_link *link)
 {
     fr_list_each (at, &link->flows) {
-        if (!fr_flow_is_current(fr_flow_at(at)) && !fr_flow_at(at)->shut)
+        if (!fr_flow_at(at)->current && !fr_flow_at(at)->shut)
             fr_flow_retire(fr_flow_at(at));
     }
     fr_tcp_link_nudge(link);
@@ -145,7 +142,7 @@ static void finish_resuming(fr_tcp_link *link)
     if (!link->closed)
         report_resumed(link);
     link->fault.cause = NULL;
-    link->fault.patience = 0;
+    link->fault.patience = link->out.unanswered_since = 0;
     fr_tcp_call_witness(link);
 }
 
@@ -157,20 +154,24 @@ static void switch_to(fr_flow *flow)
     if (!fr_tcp_rewind(link))
         return;
     link->generation = flow->position.generation;
+    link->highest_generation = fr_max(link->highest_generation, link->generation);
     link->main = flow;
+    flow->current = true;
     link->fault.resumed_at = fr_now();
+    if (flow->awaits_key && !link->out.unanswered_since)
+        link->out.unanswered_since = link->fault.resumed_at;
     link->fault.delivered = link->out.delivered;
     link->rails.review_at = 0;
     for (unsigned i = 0; i < link->peer.route_count; i++)
         link->peer.routes[i].retry_at = 0;
-    fr_tcp_signal(flow, 0);
+    fr_tcp_send_empty(flow, 0);
     fr_tcp_catch_up(link);
     fr_tcp_link_nudge(link);
 }
 
 void fr_tcp_on_answer(fr_flow *flow)
 {
-    flow->awaits_key = flow->cautious = false;
+    flow->awaits_key = false;
     if (flow != flow->link->main)
         return;
     finish_resuming(flow->link);
@@ -189,7 +190,7 @@ static bool may_go_on(const fr_tcp_link *link)
 /* Even a flow that has lost is kept, since the peer forgets what it has had acknowledged there. */
 fr_greet_result fr_tcp_on_resume(fr_tcp_link *link, fr_incoming *incoming, uint64_t generation)
 {
-    bool wins = generation > link->generation && may_go_on(link);
+    bool wins = generation && (generation > link->generation || !link->main) && may_go_on(link);
     fr_tcp_position position = {.generation = wins ? generation : 0};
     fr_flow *flow = fr_redial_accept(link, incoming, position,
                                      wins && incoming->greeting.kind == FR_GREET_RESUME);
@@ -220,12 +221,13 @@ static bool was_fin(int error)
 
 /*
  * Sending without asking first needs nothing of the peer's program, so a flush can still finish.
- * That will not do if the path itself is in doubt, or if the peer may not know of the link yet.
+ * That will not do if the path is in doubt, if a proxy may be what accepts, or if the peer may not
+ * have the link: it may have yet to hear of it, or have given it up while this worker was busy.
  */
 static bool needs_probe(const fr_tcp_link *link, const fr_peer_route *route)
 {
-    return !route->direct || link->main || was_silence(link->fault.error) ||
-           !(link->dialled || link->in.received || link->out.delivered);
+    return !route->direct || link->main || was_silence(link->fault.error) || link->relayed ||
+           !(link->dialled || link->in.received || link->out.delivered) || link->fault.is_old;
 }
 
 static void presume_gone(fr_tcp_link *link)
@@ -253,7 +255,10 @@ static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool p
 
 static void try_routes(fr_tcp_link *link, unsigned count, bool refused_too)
 {
-    fr_redial_expire(link);
+    /* With little patience left, a lost SYN cannot wait for the kernel to send it again. */
+    bool is_urgent = !link->main && was_fin(link->fault.error);
+    fr_redial_expire(link, is_urgent ? SHORT_PATIENCE / 8 + 2 * link->fault.round_trip
+                                     : FR_LONGEST_UNANSWERED);
     for (unsigned i = 0; i < fr_min(count, link->peer.route_count); i++) {
         fr_peer_route *route = &link->peer.routes[i];
         if ((refused_too || !route->refused) && !fr_redial_count(link, route))
@@ -264,11 +269,11 @@ static void try_routes(fr_tcp_link *link, unsigned count, bool refused_too)
 
 static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
 {
-    fr_tcp_position position = {.generation =
-                                    fr_tcp_next_generation(link->generation, link->dialled)};
+    fr_tcp_position position = {
+        .generation = fr_tcp_next_generation(link->highest_generation, link->dialled)};
     fr_flow *flow = fd < 0 ? NULL : fr_redial_join(link, fd, FR_GREET_RESUME, position);
     if (flow) {
-        flow->cautious = probed; /* a listener may close, and take what it had not read with it */
+        flow->sends_early = !probed;
         switch_to(flow);
     } else if (route->refused && route->trusted && !link->main) {
         try_routes(link, FR_INTRODUCED_ROUTES, false);
@@ -308,11 +313,10 @@ static void next_round(fr_timer *timer)
         link->fault.cause = link->main->awaits_key ? link->fault.cause : NULL;
         return;
     }
+    link->fault.since += fr_now() - timer->due; /* time without progress does not count */
     if (link->main || fr_tcp_peer_is_busy(link)) {
         link->fault.since = fr_now();
-        link->fault.rounds = 0;
-    } else if (++link->fault.rounds > FEWEST_ROUNDS &&
-               fr_now() - link->fault.since > link->fault.patience) {
+    } else if (fr_now() - link->fault.since > link->fault.patience) {
         give_up(link);
         return;
     }
@@ -326,7 +330,6 @@ static void begin_rounds(fr_tcp_link *link, unsigned routes)
     fr_tcp_stop_resuming(link);
     fr_backoff_start(fr_tcp_poller(link), &link->fault.timer, FIRST_PAUSE, next_round);
     link->fault.since = fr_now();
-    link->fault.rounds = 0;
     try_routes(link, routes, true);
 }
 
@@ -334,7 +337,7 @@ static bool has_rails(const fr_tcp_link *link)
 {
     fr_list_each (at, &link->flows) {
         const fr_flow *flow = fr_flow_at(at);
-        if (fr_flow_is_current(flow) && flow != link->main && !fr_flow_is_witness(flow))
+        if (flow->current && flow != link->main && !fr_flow_is_witness(flow))
             return true;
     }
     return false;
@@ -383,6 +386,10 @@ static void alert_peer(fr_tcp_link *link)
 static void resume_after(fr_tcp_link *link, int error)
 {
     bool can_dial = link->peer.route_count;
+    fr_list_each (at, &link->flows) { /* the peer may be waiting on one that lost to this end's */
+        if (!fr_flow_at(at)->position.generation)
+            fr_flow_retire(fr_flow_at(at));
+    }
     if ((was_fin(error) && fr_tcp_fin_is_final(link)) || fr_list_linked(&link->evicted_node)) {
         conclude_gone(link);
         return;
@@ -394,11 +401,11 @@ static void resume_after(fr_tcp_link *link, int error)
     if (!can_dial && !was_fin(error))
         alert_peer(link);
     if (!can_dial && !link->relayed && !was_silence(error))
-        error = 0; /* it listens nowhere, and a death must not wait on that account */
+        error = 0; /* a peer that has no port cannot be asked, and a death is the likelier cause */
 
-    /* Whatever accepts connections only to drop them must not be called for ever, or flat out. */
-    bool is_new = !link->fault.patience || link->out.delivered != link->fault.delivered ||
-                  fr_now() - link->fault.resumed_at > SHORT_PATIENCE + link->fault.round_trip;
+    /* A generation that got nowhere is no reason to start the wait afresh, or to dial flat out. */
+    bool is_new_fault = !link->fault.patience || link->out.delivered != link->fault.delivered ||
+                        fr_now() - link->fault.resumed_at > SHORT_PATIENCE + link->fault.round_trip;
     link->fault.error = error;
     link->fault.patience = patience_after(link, error);
     if (was_fin(error))
@@ -407,7 +414,7 @@ static void resume_after(fr_tcp_link *link, int error)
         link->fault.cause = was_silence(error) ? FR_WENT_SILENT_TEXT : "it had been reset";
     for (unsigned i = 0; i < link->peer.route_count; i++)
         link->peer.routes[i].refused = link->peer.routes[i].dropped = false;
-    if (is_new)
+    if (is_new_fault)
         begin_rounds(link, 1);
     else
         fr_backoff_repeat(fr_tcp_poller(link), &link->fault.timer, LONGEST_PAUSE);
@@ -428,15 +435,19 @@ void fr_tcp_link_tidy(fr_tcp_link *link)
     link->untidy = false;
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
-        if (!fr_flow_is_current(flow) || !is_lost(flow))
+        if (!flow->current || !is_lost(flow))
             continue;
         if (flow->awaits_key && flow != link->main) { /* a rail that was never used */
+            flow->current = false;
             flow->position.generation = 0;
             continue;
         }
         lost = true;
         error = flow->error;
-        link->fault.round_trip = fr_tcp_round_trip(flow->watch.fd);
+        uint64_t unheard;
+        link->fault.round_trip = fr_tcp_round_trip(flow->watch.fd, &unheard);
+        link->fault.is_old =
+            !link->link.caps.local && unheard >= fr_tcp_settings(link)->connect_timeout;
         fr_tcp_stop_writing(link);
     }
     bool has_had_fin = false;

@@ -34,8 +34,8 @@
 static bool is_usable(const fr_flow *flow, unsigned paths)
 {
     return flow == flow->link->main ||
-           (fr_flow_is_current(flow) && !flow->awaits_key && !flow->error &&
-            flow->position.path < paths && flow->position.place < flow->link->stripe.flows);
+           (flow->current && !flow->awaits_key && !flow->error && flow->position.path < paths &&
+            flow->position.place < flow->link->stripe.flows);
 }
 
 /* Measuring */

@@ -91,9 +91,11 @@ typedef struct {
     fr_tcp_position position;
     const fr_interface *interface; /* that has its address here, or null */
     int error;                     /* the errno with which it has failed */
+    bool current;                  /* it is of the generation that is being written to */
     bool awaits_key;               /* this end joined it, and the peer has yet to answer */
-    bool cautious;                 /* nothing may be sent on it until then */
-    bool shut;                     /* this end has sent its FIN */
+    bool sends_early;              /* it does not wait for that: see needs_probe() */
+    bool shut;                     /* this end has shut it down, for writing at least... */
+    bool has_fin;                  /* ...and the kernel was still able to queue a FIN */
 
     struct {
         union {
@@ -144,7 +146,7 @@ struct fr_tcp_link {
     fr_tcp *tcp;
     fr_flow *main; /* null while it is connecting, or has lost its flows */
     fr_list flows; /* with those of earlier generations, which are only read */
-    uint64_t generation;
+    uint64_t generation, highest_generation;
     unsigned flows_ever;
     fr_list hot_node, stalled_node, ack_node, evicted_node, supervised_node, linger_node, key_node;
     bool active;  /* it has had traffic since the last review */
@@ -152,22 +154,25 @@ struct fr_tcp_link {
     bool closed;  /* it has no owner any more */
     bool ended;   /* nor anything more to deliver */
     bool dialled; /* this end made it */
-    bool relayed; /* an acknowledgement may come from a proxy, and not from the peer's kernel */
+    bool relayed; /* its addresses are translated, by NAT or by a proxy, which look the same */
     bool hidden;  /* this end dialled from behind NAT, so the peer cannot dial it */
 
     struct {
         uint64_t next;      /* the offset to write next: less than `sent` after a fault */
-        uint64_t delivered; /* the peer's kernel has acknowledged all before this */
-        uint64_t confirmed; /* and the peer has said that it has all before this */
-        uint64_t left_host; /* all before this had been transmitted by flows that were lost */
+        uint64_t delivered; /* all before this is acknowledged, and is not being sent again */
+        uint64_t confirmed; /* the peer has said that it has all before this */
         fr_flow *flow;      /* the one whose record is part written */
+
+        /* When this end began a generation that the peer has yet to answer; or zero. The other two
+         * say how far the stream had been acknowledged, and transmitted, before that. */
+        uint64_t unanswered_since, certain, transmitted;
         fr_resend_queue kept;
     } out;
 
     struct {
-        uint64_t received;  /* the offset that is due */
-        uint64_t confirmed; /* as far as the peer has been told */
-        uint64_t reviewed;  /* as it was when a timer last looked */
+        uint64_t received; /* the offset that is due */
+        uint64_t told;     /* as far as the peer has been told so */
+        uint64_t reviewed; /* `received`, when a timer last looked whether the link is quiet */
         unsigned gap_reviews;
         size_t carried; /* bytes in `carry`: too few to begin a frame */
         char carry[FR_PREFIX_SIZE + FR_MOST_PADDING + FR_FIRST_PIECE];
@@ -196,24 +201,24 @@ struct fr_tcp_link {
     fr_list attempts; /* redial.c */
     struct fr_tcp_dial *dial;
 
-    struct {                            /* resume.c */
-        const char *cause;              /* null while all is well */
-        uint64_t since, patience;       /* it may be without a way to the peer for so long */
+    struct {                      /* resume.c */
+        const char *cause;        /* null while all is well */
+        uint64_t since, patience; /* it may be without a flow for so long; zero until one is lost */
         uint64_t resumed_at, delivered; /* when the last generation began, and how things stood */
         uint64_t round_trip;
-        unsigned rounds;
-        int error; /* of the flow that was lost; zero if the peer seems to have gone */
-        fr_backoff timer;
+        int error;        /* of the flow that was lost; zero if the peer is presumed to have gone */
+        bool is_old;      /* it may have come longer ago than the peer would wait */
+        fr_backoff timer; /* for the rounds of dialling; and once it is ending, for draining */
     } fault;
 
     struct { /* liveness.c */
-        uint64_t since, delivered;
+        uint64_t since, delivered, reviews;
     } silence;
 
     struct { /* how it will end, once its flows have nothing more to give */
         ucs_status_t status;
-        const char *cause;
-        uint16_t version; /* the peer's, if that is the cause */
+        const char *cause; /* or null, if that is the peer's `version` */
+        uint16_t version;
         bool at_once;
     } ending;
 
@@ -233,12 +238,6 @@ struct fr_tcp_link {
 static inline fr_flow *fr_flow_at(const fr_list *node)
 {
     return fr_container_of(node, fr_flow, node);
-}
-
-/* Whether the flow is of the generation that is being written to. */
-static inline bool fr_flow_is_current(const fr_flow *flow)
-{
-    return flow->link->main && flow->position.generation == flow->link->generation;
 }
 
 /* Whether its next bytes must wait for those of another flow. A closed link discards them all. */
@@ -359,7 +358,7 @@ size_t fr_tcp_output(fr_tcp_link *link, fr_tcp_bytes *bytes);
 /* Adds them all to the stream, to be written when the link can go on. False without memory. */
 bool fr_tcp_defer(fr_tcp_link *link, const fr_tcp_bytes *bytes);
 /* Sends an empty record, if the flow is between records and has room. */
-bool fr_tcp_signal(fr_flow *flow, uint8_t flags);
+bool fr_tcp_send_empty(fr_flow *flow, uint8_t flags);
 /* Writes what is kept and due, and then unblocks the link. */
 void fr_tcp_catch_up(fr_tcp_link *link);
 /* Notes how far the link's flows have got, and writes no more to them. */
@@ -387,6 +386,7 @@ void fr_flow_close(fr_flow *flow);
 /* Has epoll watch for what the flow can use now. */
 void fr_flow_watch(fr_flow *flow);
 void fr_flow_fail(fr_flow *flow, int error);
+void fr_flow_shut(fr_flow *flow, int how);
 /* Lets nothing more in. What its socket holds is still read, and then it is closed. */
 void fr_flow_retire(fr_flow *flow);
 /* The flow has just been given these bytes of the stream. */
@@ -416,11 +416,18 @@ void fr_tcp_find_sources(fr_tcp_link *link);
 /* Takes a connection to the peer; or a negative `fd`, and then the route may be `refused`. */
 typedef void (*fr_redial_done)(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed);
 
-/* Calls `done` later, unless it fails at once. Without `probes`, whoever accepts will do. */
+/*
+ * Calls `done` later; if it fails at once, it only says whether the route is `refused`. Without
+ * `probes`, whoever accepts will do.
+ */
 void fr_redial_start(fr_tcp_link *link, fr_peer_route *route, bool probes, fr_redial_done done);
 void fr_redial_cancel(fr_tcp_link *link);
-/* Gives up on attempts that the peer's kernel has ignored for long, without calling `done`. */
-void fr_redial_expire(fr_tcp_link *link);
+/*
+ * Gives up on attempts that the peer's kernel has ignored for so long, without calling `done`. This
+ * kernel would try ever more rarely, and so be late to find a path that has come back.
+ */
+#define FR_LONGEST_UNANSWERED (1500 * FR_MILLISECOND)
+void fr_redial_expire(fr_tcp_link *link, uint64_t age);
 /* How many attempts are under way on this route; and whether one waits for the peer's program. */
 unsigned fr_redial_count(const fr_tcp_link *link, const fr_peer_route *route);
 bool fr_redial_is_waiting(const fr_tcp_link *link, const fr_peer_route *route);
@@ -468,7 +475,8 @@ void fr_tcp_check_liveness(fr_timer *timer);
 bool fr_tcp_is_suspect(const fr_tcp_link *link);
 /* Whether the link waits for bytes that none of its flows can bring. */
 bool fr_tcp_has_gap(const fr_tcp_link *link);
-uint64_t fr_tcp_round_trip(int fd);
+/* Also says for how long nothing has come from the peer's kernel. */
+uint64_t fr_tcp_round_trip(int fd, uint64_t *unheard);
 
 /* interfaces.c */
 void fr_tcp_watch_interfaces(fr_tcp *tcp);

@@ -8,12 +8,12 @@
  *
  * A connection begins with a greeting, whose kind says what it is for:
  *
- *   The dialler sends        For                                   The answer
- *   HELLO, an introduction   a new link to a worker                none
- *   CALL, an introduction    a new link through a listener         WELCOME, an introduction
- *   PROBE                    asking who is at this address         WELCOME; another greeting
- * follows RESUME                   replacing all of a link's connections WELCOME with the other key
- *   RAIL                     adding one to them                    the same
+ *   The dialler sends        For                              The answer
+ *   HELLO, an introduction   a new link to a worker           none
+ *   CALL, an introduction    a new link through a listener    WELCOME, an introduction
+ *   PROBE                    asking who is there, first       WELCOME
+ *   RESUME                   replacing a link's connections   WELCOME with the other key
+ *   RAIL                     adding one to them               the same
  */
 #ifndef FR_TRANSPORT_TCP_WIRE_H
 #define FR_TRANSPORT_TCP_WIRE_H
@@ -52,6 +52,7 @@ static inline bool fr_tcp_is_notice(uint64_t word, fr_greeting_kind kind)
 /*
  * The connections of a link come in generations, and only the latest is written to. Either end may
  * begin one. The dialler's are odd and the other end's even, so that the two never choose the same.
+ * Zero is for a connection that belongs to none, and is only read.
  */
 static inline uint64_t fr_tcp_next_generation(uint64_t latest, bool dialled)
 {
