@@ -36,7 +36,7 @@ add_resilience(outsiders VARIANTS shm tcp SOURCES ${formats})
 
 add_library(hosts STATIC hosts.c mixture.c)
 target_link_libraries(hosts PUBLIC harness)
-foreach(program resume resume_idle resume_endings resume_middlemen failover rails)
+foreach(program resume resume_idle resume_endings resume_middlemen resume_setbacks failover rails)
   add_resilience(${program} VARIANTS tcp)
   target_link_libraries(resilience_${program} PRIVATE hosts)
 endforeach()

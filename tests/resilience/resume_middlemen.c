@@ -253,6 +253,42 @@ TEST(a_server_gives_up_on_a_client_that_it_cannot_dial, WATCHFUL_HOSTS,
     check(seconds_now() - since > 0.9);
 }
 
+/* The unread message makes its end a reset, and only its second, idle connection says more. */
+TEST(a_client_behind_a_nat_is_killed_with_data_unread, WATCHFUL_HOSTS)
+{
+    connect_through_nat(me, true);
+    await_connections(me, 2);
+    progress_for(me, 0.1);
+    barrier(me);
+    idle_barrier(me);
+    if (me->rank == SERVER) {
+        send_message(me, SMALL, TAG + 1);
+        flush_endpoint(me);
+    }
+    idle_barrier(me);
+    if (me->rank == CLIENT)
+        kill_role(CLIENT);
+    await_exit(CLIENT);
+    expect_loss(me, UCS_ERR_CONNECTION_RESET, PROMPT);
+}
+
+TEST(a_client_behind_a_nat_is_waited_for_while_it_computes, WATCHFUL_HOSTS)
+{
+    connect_through_nat(me, true);
+    await_connections(me, 2);
+    barrier(me);
+    idle_barrier(me);
+    if (me->rank == SERVER) {
+        check(reset_connections() > 0);
+        progress_for(me, 0.6);
+    }
+    idle_barrier(me);
+    exchange_typical_messages(me);
+    await_connections(me, 2);
+    part(me);
+    check_equal(take_resumes(), 1);
+}
+
 TEST(a_relay_drops_what_it_has_acknowledged, WATCHFUL_HOSTS, .seconds = 120)
 {
     connect_through_relay(me);

@@ -1,0 +1,289 @@
+/* A resume that meets a second misfortune: a lost packet, a firewall, or a worker that computes. */
+#include "hosts.h"
+
+#include <netinet/in.h>
+
+#include <linux/netfilter_ipv4.h>
+#include <poll.h>
+#include <unistd.h>
+
+#define IMPATIENT \
+    WATCHFUL_HOSTS, .settings = {"FERRULE_CONNECT_TIMEOUT=1s", "UCX_KEEPALIVE_INTERVAL=1s"}
+
+static void drop_arriving(const char *packets)
+{
+    shell("nft 'add table ip faults; add chain ip faults in { type filter hook input priority 0; };"
+          "add rule ip faults in %s drop'",
+          packets);
+}
+
+static void stop_dropping(void)
+{
+    shell("nft delete table ip faults");
+}
+
+static void connect_hosts(role *me)
+{
+    build_hosts(me, 1);
+    require_nftables();
+    connect_by_address(me);
+    progress_for(me, 0.1); /* for the two channels to merge */
+    barrier(me);
+    idle_barrier(me);
+}
+
+static void check_survival(role *me)
+{
+    barrier(me);
+    exchange_typical_messages(me);
+    part(me);
+    check(take_resumes() >= 1);
+}
+
+/* As a NAT does that has forgotten them, while it still lets new ones through. */
+static void silence_connections(void)
+{
+    for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
+        struct sockaddr_storage here, there;
+        char packets[64];
+        if (getpeername(fd, (void *)&there, &(socklen_t){sizeof there}) != 0 ||
+            (there.ss_family != AF_INET && there.ss_family != AF_INET6))
+            continue;
+        check(getsockname(fd, (void *)&here, &(socklen_t){sizeof here}) == 0);
+        snprintf(packets, sizeof packets, "tcp sport %d tcp dport %d", port_of(&there),
+                 port_of(&here));
+        drop_arriving(packets);
+    }
+}
+
+TEST(a_worker_computes_through_a_silence_that_is_past_the_limit, IMPATIENT)
+{
+    connect_hosts(me);
+    if (me->rank == SENDER) {
+        silence_connections();
+        send_message(me, SMALL, TAG + 1);
+        usleep(4200000);
+        progress_for(me, 0.8);
+    }
+    idle_barrier(me);
+    if (me->rank == RECEIVER)
+        expect_message(me, SMALL, TAG + 1);
+    check_survival(me);
+}
+
+TEST(a_worker_computes_while_it_is_dialling, IMPATIENT)
+{
+    connect_hosts(me);
+    if (me->rank == SENDER) {
+        drop_arriving("meta l4proto tcp");
+        check(reset_connections() > 0);
+        progress_for(me, 0.1);
+        stop_dropping();
+        usleep(1500000);
+        progress_for(me, 0.1);
+    }
+    idle_barrier(me);
+    check_survival(me);
+}
+
+TEST(a_resume_comes_before_the_client_has_read_its_answer, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 0);
+    open_worker(me);
+    if (me->rank == SERVER) {
+        server *listening = start_server(me);
+        tell_value(me, CLIENT, listening->port);
+        ucp_conn_request_h request = next_request(me, listening);
+        barrier(me);
+        idle_barrier(me);
+        me->ep = answer(me, request, &me->failure);
+        for (unsigned i = 0; i < 2; i++) {
+            send_message(me, SMALL, TAG + i);
+            flush_endpoint(me);
+            check(i > 0 || reset_connections() > 0);
+        }
+        idle_barrier(me);
+    } else {
+        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+        barrier(me);
+        idle_barrier(me);
+        idle_barrier(me);
+        expect_message(me, SMALL, TAG);
+        expect_message(me, SMALL, TAG + 1);
+    }
+    check_survival(me);
+}
+
+TEST(a_call_that_is_reset_stays_one_request, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 0);
+    open_worker(me);
+    if (me->rank == SERVER) {
+        server *listening = start_server(me);
+        tell_value(me, CLIENT, listening->port);
+        ucp_conn_request_h request = next_request(me, listening);
+        for (int i = 0; i < 3; i++) {
+            repeat_until(reset_connections() > 0, progress(me));
+            progress_for(me, 0.02);
+        }
+        me->ep = answer(me, request, &me->failure);
+        exchange_typical_messages(me);
+        check_equal(listening->arrived, 1);
+    } else {
+        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+        exchange_typical_messages(me);
+    }
+    part(me);
+    take_resumes();
+}
+
+/* Its kernel would still acknowledge whatever is sent to its port. */
+TEST(a_flush_fails_if_the_peer_has_given_the_link_up, IMPATIENT)
+{
+    connect_hosts(me);
+    if (me->rank == SENDER)
+        drop_arriving("tcp flags == syn");
+    idle_barrier(me);
+    if (me->rank == RECEIVER) {
+        check(reset_connections() > 0);
+        progress_until(me, me->failure.calls);
+    }
+    idle_barrier(me);
+    if (me->rank == SENDER) {
+        void *sending = ucp_tag_send_nbx(me->ep, "", 1, TAG, &no_options);
+        check_is_disconnection(finish(me, ucp_ep_flush_nbx(me->ep, &no_options)));
+        finish(me, sending);
+        progress_until(me, me->failure.calls);
+    }
+    me->failure.calls = 0;
+    part(me);
+    take_output();
+}
+
+TEST(a_syn_is_lost_when_the_listener_has_gone, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 1);
+    require_nftables();
+    connect_by_listener(me, "10.1.0.2", "10.1.0.2", false);
+    if (me->rank == SERVER)
+        drop_arriving("tcp flags == syn tcp dport != 7100 numgen inc mod 1000 == 0");
+    idle_barrier(me);
+    if (me->rank == CLIENT) {
+        check(reset_connections() > 0);
+        progress_for(me, 0.5);
+    }
+    idle_barrier(me);
+    check_survival(me);
+}
+
+/* Rank 0 begins a generation of which rank 1 never hears, and after that only rank 1 can dial. */
+TEST(a_lower_generation_is_all_that_is_left, WATCHFUL_HOSTS)
+{
+    connect_hosts(me);
+    if (me->rank == 1)
+        drop_arriving("tcp flags & psh == psh");
+    idle_barrier(me);
+    if (me->rank == 0) {
+        check(reset_connections() > 0);
+        progress_for(me, 0.05);
+    }
+    idle_barrier(me);
+    if (me->rank == 1)
+        drop_arriving("tcp flags == syn");
+    idle_barrier(me);
+    if (me->rank == 0)
+        reset_connections();
+    idle_barrier(me);
+    if (me->rank == 1) {
+        stop_dropping();
+        drop_arriving("tcp flags == syn");
+    }
+    idle_barrier(me);
+    check_survival(me);
+}
+
+/* A service mesh's proxy: it accepts every call, and closes it if the real address refuses. */
+static _Noreturn void run_sidecar(int listener)
+{
+    for (char bytes[4 * KIB];;) {
+        struct pollfd ends[] = {{accept(listener, NULL, NULL), POLLIN, 0},
+                                {socket(AF_INET, SOCK_STREAM, 0), POLLIN, 0}};
+        struct sockaddr_in target;
+        getsockopt(ends[0].fd, SOL_IP, SO_ORIGINAL_DST, &target, &(socklen_t){sizeof target});
+        setsockopt(ends[1].fd, SOL_SOCKET, SO_MARK, &(int){1}, sizeof(int));
+        if (fork_child() == 0) {
+            bool is_open = connect(ends[1].fd, (void *)&target, sizeof target) == 0;
+            while (is_open && poll(ends, 2, -1) > 0) {
+                int from = !ends[0].revents;
+                ssize_t got = read(ends[from].fd, bytes, sizeof bytes);
+                is_open = got > 0 && send(ends[!from].fd, bytes, (size_t)got, MSG_NOSIGNAL) == got;
+            }
+            usleep(2000); /* its kernel goes on acknowledging */
+            _exit(0);
+        }
+        close(ends[0].fd);
+        close(ends[1].fd);
+    }
+}
+
+static void start_sidecar(void)
+{
+    int listener = socket(AF_INET, SOCK_STREAM, 0);
+    ucs_sock_addr_t address = address_of("127.0.0.1", LISTENER_PORT);
+    check(bind(listener, address.addr, address.addrlen) == 0 && listen(listener, 100) == 0);
+    if (!try_shell("nft 'add table ip mesh; add chain ip mesh out { type nat hook output priority "
+                   "-100; }; add rule ip mesh out ip daddr 10.1.0.2 meta mark != 1 meta l4proto "
+                   "tcp dnat to 127.0.0.1:%d'",
+                   LISTENER_PORT))
+        skip_test("this needs nftables, and a kernel that can translate addresses");
+    if (fork_child() == 0)
+        run_sidecar(listener);
+}
+
+TEST(a_peer_dies_behind_a_sidecar, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 1);
+    if (me->rank == SENDER)
+        start_sidecar();
+    open_worker(me);
+    exchange_addresses(me);
+    if (me->rank == RECEIVER) { /* it only answers, and so has no connection of its own */
+        expect_message(me, SMALL, TAG);
+        expect_message(me, SMALL, TAG + 1);
+        leave(me);
+    }
+    me->ep = connect_to(me, RECEIVER);
+    finish_send(me, start_sync_send(me->ep, SMALL, TAG));
+    send_message(me, SMALL, TAG + 1);
+    await_exit(RECEIVER);
+    double since = seconds_now();
+    progress_until(me, me->failure.calls);
+    check_within(5, since);
+    shut_down(me);
+    take_output();
+}
+
+/* After a conversation the peer's kernel delays its acknowledgement, and the exit cancels that. */
+TEST(a_flush_succeeds_though_a_peer_on_this_host_exits_first, .apart = true, .peer_errors = true)
+{
+    for (int i = 0; i < 50; i++) {
+        if (me->rank == SENDER)
+            send_message(me, 8, TAG);
+        expect_message(me, 8, TAG);
+        if (me->rank == RECEIVER)
+            send_message(me, 8, TAG);
+    }
+    if (me->rank == RECEIVER) {
+        expect_message(me, 8, TAG + 1);
+        idle_barrier(me);
+        idle_barrier(me);
+        leave(me);
+    }
+    send_message(me, 8, TAG + 1);
+    idle_barrier(me);
+    void *flushing = ucp_ep_flush_nbx(me->ep, &no_options);
+    idle_barrier(me);
+    await(me, flushing);
+    shut_down(me);
+    take_output();
+}
