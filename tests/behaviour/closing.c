@@ -324,7 +324,7 @@ TEST(data_survives_a_sender_that_leaves_its_own_unread, .apart = true)
 }
 
 /* MPICH 5's order: a barrier without progress, then each rank closes and goes at its own pace. */
-TEST(close_after_the_peer_has_gone_is_quiet, .apart = true)
+TEST(close_after_the_peer_has_gone_is_quiet, .apart = true, .uncut = true)
 {
     connect_fully(me);
     idle_barrier(me);
@@ -336,7 +336,7 @@ TEST(close_after_the_peer_has_gone_is_quiet, .apart = true)
         leave(me);
 }
 
-TEST(peer_exit_is_quiet_while_progressing, .apart = true)
+TEST(peer_exit_is_quiet_while_progressing, .apart = true, .uncut = true)
 {
     connect_fully(me);
     if (me->rank == SENDER) {
@@ -363,6 +363,7 @@ TEST(worker_may_be_destroyed_with_endpoints_and_messages, .apart = true)
 TEST(messages_may_arrive_while_a_worker_is_destroyed, .apart = true, .peer_errors = true)
 {
     exchange_typical_messages(me);
+    barrier(me);
     idle_barrier(me);
     if (me->rank == RECEIVER) {
         shut_down(me);

@@ -395,7 +395,7 @@ TEST(unused_endpoints_hold_no_descriptor, .apart = true, .unconnected = true)
         close_endpoint(me, eps[i], 0);
 }
 
-TEST(idle_progress_returns_zero)
+TEST(idle_progress_returns_zero, .uncut = true)
 {
     enum {
         MERGE_HOPS = 4 /* the invitation, the release, the close, and the hang-up that it causes */

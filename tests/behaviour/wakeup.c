@@ -98,6 +98,7 @@ TEST(none_is_lost_with_the_usual_spin, SLEEPERS)
 TEST(an_endless_spin_ends, SLEEPERS, .settings = {"FERRULE_SPIN=inf"})
 {
     exchange_typical_messages(me);
+    barrier(me);
     arm(me);
     idle_barrier(me);
 }
@@ -232,7 +233,7 @@ TEST(connection_and_death_wake_a_server, SLEEPERS, .unconnected = true, .peer_er
 }
 
 /* Counts wake-ups rather than timing anything: a sleeper that is never woken uses no processor. */
-TEST(idle_worker_stays_asleep, SLEEPERS, .peer_errors = true)
+TEST(idle_worker_stays_asleep, SLEEPERS, .peer_errors = true, .uncut = true)
 {
     transfer sending = start_sync_send(me->ep, LARGE, TAG);
     expect_message(me, LARGE, TAG);
@@ -355,6 +356,7 @@ TEST(descriptor_stays_true_without_arming_again, SLEEPERS)
         else
             finish_receive(me, operation, size, TAG);
     }
+    barrier(me);
     progress_until(me, !is_readable(event_descriptor(me), 0));
     idle_barrier(me);
 }

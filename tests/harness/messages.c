@@ -102,8 +102,6 @@ void exchange_typical_messages(role *me)
         expect_message(me, typical_sizes[i], TAG + i);
         finish_send(me, sending);
     }
-    if (me->variant->cuts) /* the caller may go idle next, and what a cut has lost needs progress */
-        await(me, ucp_ep_flush_nbx(me->ep, &no_options));
 }
 
 void cancel_receive(role *me, transfer receiving)
