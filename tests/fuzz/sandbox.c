@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sanitizer/asan_interface.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -158,8 +159,20 @@ static unsigned count_descriptors(void)
     return count;
 }
 
+/* Otherwise the signal of libFuzzer's watchdog could fail a peer's connect(). */
+static void restart_after_alarms(void)
+{
+    struct sigaction action;
+    require(sigaction(SIGALRM, NULL, &action) == 0);
+    if (action.sa_flags & SA_RESTART)
+        return;
+    action.sa_flags |= SA_RESTART;
+    require(sigaction(SIGALRM, &action, NULL) == 0);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+    restart_after_alarms();
     unsigned descriptors = count_descriptors();
     try_input(&(input){data, size});
     require(count_descriptors() == descriptors);
