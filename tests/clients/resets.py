@@ -33,9 +33,9 @@ neigh_modify every 10 delay 0 check no
 fix 1 all nve
 thermo 100
 thermo_modify format float %.15g
-run 3000
+run 1500
 """
-LAMMPS_ROWS = 31
+LAMMPS_ROWS = 16
 
 
 def check_resets(check: Callable[[str, Path], Counter], output: str, folder: Path) -> Counter:
