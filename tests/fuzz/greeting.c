@@ -10,7 +10,6 @@
 #include "peer.h"
 
 enum {
-    LISTENER_PORT = 7020,
     MOST_PIECES = 64,
 };
 

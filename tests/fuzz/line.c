@@ -147,7 +147,9 @@ static size_t head_length(const line *self)
         return sizeof(uint64_t);
     if (self->in.head.magic != FR_MAGIC)
         return sizeof(fr_tcp_record);
-    return greeting->kind == FR_GREET_HELLO ? sizeof(fr_opening) : sizeof(fr_greeting);
+    bool is_introduced = greeting->kind == FR_GREET_HELLO ||
+                         (greeting->kind == FR_GREET_WELCOME && self->has_called);
+    return is_introduced ? sizeof(fr_opening) : sizeof(fr_greeting);
 }
 
 /* A caller that has not shown the key must learn neither the victim's nor anything of the link. */
@@ -157,6 +159,7 @@ static void hear_head(line *self)
     bool may_learn = self->accepted || self->has_shown_key;
     self->in.have = 0;
     if (self->in.head.magic == FR_MAGIC) {
+        self->has_called = false;
         require(may_learn || self->in.head.opening.greeting.secret != theirs.key);
         return;
     }

@@ -9,6 +9,7 @@
 
 enum {
     PEER_PORT = 7010,
+    LISTENER_PORT = 7020, /* the victim's */
 };
 
 typedef struct {

@@ -24,7 +24,8 @@ enum {
     SCENE_FIXED_PORT = 1 << 1, /* so the victim probes before it shows its key */
     SCENE_FAR = 1 << 2,        /* so it dials rails, stripes, and looks for silence */
     SCENE_RELAYED = 1 << 3,
-    SCENE_HIDDEN = 1 << 4, /* behind NAT, where the victim cannot call */
+    SCENE_HIDDEN = 1 << 4,   /* behind NAT, where the victim cannot call */
+    SCENE_LISTENER = 1 << 5, /* the link is made by a call, and the peer dials there again */
 };
 
 /* The low bits of a step's first byte. Above them are its line, and then STEP_HOLDS. */
@@ -87,6 +88,11 @@ static struct {
 } peer;
 
 static struct {
+    ucp_listener_h listener;
+    bool has_accepted;
+} server;
+
+static struct {
     void *request;
     unsigned count;
     char data[LONGEST_MESSAGE];
@@ -137,7 +143,6 @@ static void require_key_of(const fr_flow *flow)
     }
 }
 
-/* Once the clock has skipped, the kernel's timer would be late, so the worker's are run here. */
 static void let_victim_work(void)
 {
     fr_watch *alarm = &victim.worker->channels.transports.poller.alarm;
@@ -158,7 +163,9 @@ static void let_victim_work(void)
 static void dial(line *on)
 {
     line_close(on, true);
-    line_open(on, peer_dial_tcp(victim.worker->channels.transports.routes[0].port).fd, false);
+    uint16_t port =
+        server.listener ? LISTENER_PORT : victim.worker->channels.transports.routes[0].port;
+    line_open(on, peer_dial_tcp(port).fd, false);
 }
 
 static void listen_without_blocking(void)
@@ -176,30 +183,35 @@ static void accept_call(line *on)
     line_open(on, fd, true);
 }
 
-static void say_hello(line *on, uint64_t generation)
+static void introduce(line *on, fr_greeting_kind kind, uint64_t generation)
 {
-    fr_opening opening = peer_introduce(greeting_for_victim(FR_GREET_HELLO, &peer.who), on->fd);
+    fr_opening opening = peer_introduce(greeting_for_victim(kind, &peer.who), on->fd);
+    opening.introduction.via_listener = kind == FR_GREET_WELCOME;
     memcpy(opening.introduction.keys, peer.keys, sizeof peer.keys);
     opening.introduction.generation = (uint32_t)generation;
     opening.introduction.there.port += !!(peer.scene & SCENE_RELAYED);
     opening.introduction.here.port += !!(peer.scene & SCENE_HIDDEN);
     on->has_shown_key = true;
+    on->has_called = kind == FR_GREET_CALL;
     line_queue(on, &opening, sizeof opening);
+    line_send(on, SIZE_MAX);
+}
+
+static void say_hello(line *on, uint64_t generation)
+{
+    dial(on);
+    introduce(on, server.listener ? FR_GREET_CALL : FR_GREET_HELLO, generation);
 }
 
 /* Once the link has ended, a hello makes another, to which the same messages would be new. */
 static void repeat_hello(line *on, uint64_t generation)
 {
-    if ((peer.scene & SCENE_VICTIM_DIALS) || on->accepted)
-        return;
-    line_send(on, SIZE_MAX);
     let_victim_work();
-    if (!is_alive(find_link()))
+    if ((peer.scene & SCENE_VICTIM_DIALS) || !is_alive(find_link()))
         return;
     say_hello(on, generation);
-    line_send(on, SIZE_MAX);
     let_victim_work();
-    if (!is_alive(find_link()) || on->out.to)
+    if (!is_alive(find_link()))
         line_close(on, true);
 }
 
@@ -207,7 +219,7 @@ static void greet(line *on, const greeting_plan *plan)
 {
     uint64_t generation =
         (plan->flaws & RAW_GENERATION ? 0 : peer.generation) + (uint64_t)plan->generation;
-    if (plan->kind == FR_GREET_HELLO) {
+    if (plan->kind == FR_GREET_HELLO || plan->kind == FR_GREET_CALL) {
         repeat_hello(on, generation);
         return;
     }
@@ -306,10 +318,39 @@ static void take_step(step_kind kind, line *on, input *in)
 
 /* The beginning and the end */
 
+/* A call that is repeated while its link lives must not reach the application. */
+static void decide(ucp_conn_request_h request, void *arg)
+{
+    (void)arg;
+    ucp_ep_params_t params = {.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST,
+                              .conn_request = request};
+    require(!server.has_accepted || !is_alive(find_link()));
+    if (server.has_accepted)
+        require(ucp_listener_reject(server.listener, request) == UCS_OK);
+    else
+        require(victim_connect(params) == UCS_OK);
+    server.has_accepted = true;
+}
+
+static void let_victim_listen(void)
+{
+    fr_sockaddr address = loopback(LISTENER_PORT);
+    ucp_listener_params_t params = {.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                                                  UCP_LISTENER_PARAM_FIELD_CONN_HANDLER,
+                                    .sockaddr = {&address.any, sizeof address.v4},
+                                    .conn_handler.cb = decide};
+    require(ucp_listener_create(victim.worker, &params, &server.listener) == UCS_OK);
+}
+
 static void let_victim_dial(void)
 {
     peer_address address = forge_address(&peer.who, 1);
-    require(victim_connect_to(&address) == UCS_OK);
+    fr_sockaddr place = loopback(PEER_PORT);
+    ucp_ep_params_t call = {.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR,
+                            .flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER,
+                            .sockaddr = {&place.any, sizeof place.v4}};
+    bool calls = peer.scene & SCENE_LISTENER;
+    require((calls ? victim_connect(call) : victim_connect_to(&address)) == UCS_OK);
     for (int waits = 0; lines[0].fd < 0; waits++) {
         require(waits < MOST_WAITS);
         poll(&(struct pollfd){peer.listener, POLLIN, 0}, 1, 1);
@@ -319,6 +360,8 @@ static void let_victim_dial(void)
     require(recv(lines[0].fd, &opening, sizeof opening, MSG_WAITALL) == sizeof opening);
     memcpy(peer.keys, opening.introduction.keys, sizeof peer.keys);
     lines[0].has_shown_key = true;
+    if (calls)
+        introduce(lines, FR_GREET_WELCOME, 0);
 }
 
 static void await_link(void)
@@ -335,6 +378,7 @@ static void set_scene(unsigned scene)
 {
     bool dials = !(scene & SCENE_VICTIM_DIALS);
     memset(&peer, 0, sizeof peer);
+    memset(&server, 0, sizeof server);
     inbox.count = 0;
     peer.scene = scene;
     peer.who = (fr_identity){.id = 1,
@@ -346,9 +390,9 @@ static void set_scene(unsigned scene)
     if (dials) {
         peer.keys[0] = fr_mix(UINT64_MAX);
         peer.keys[1] = fr_mix(UINT64_MAX - 1);
-        dial(lines);
+        if (scene & SCENE_LISTENER)
+            let_victim_listen();
         say_hello(lines, FR_FIRST_GENERATION);
-        line_send(lines, SIZE_MAX);
     } else {
         let_victim_dial();
     }
@@ -358,7 +402,7 @@ static void set_scene(unsigned scene)
     await_link();
 
     peer_address address = forge_address(&peer.who, 1);
-    require(!dials || victim_connect_to(&address) == UCS_OK);
+    require(victim.ep || victim_connect_to(&address) == UCS_OK);
     victim_take_key(REGION_PLAIN);
     find_link()->link.caps.local = !(scene & SCENE_FAR); /* the sandbox has only loopback */
 }
@@ -387,6 +431,7 @@ static void require_recovery(void)
 /* Returns how many messages the steps delivered, or -1 if they ended the link. */
 static int play(input *in)
 {
+    take_over_clock();
     victim_open();
     set_scene(take_byte(in));
     for (int steps = 0; in->left && steps < MOST_STEPS; steps++) {
@@ -413,6 +458,8 @@ static int play(input *in)
     ucp_request_cancel(victim.worker, inbox.request);
     ucp_request_free(inbox.request);
     inbox.request = NULL;
+    if (server.listener)
+        ucp_listener_destroy(server.listener);
     victim_close();
     return delivered;
 }
@@ -595,6 +642,8 @@ void write_seeds(void)
     };
     for (unsigned role = 0; role <= SCENE_VICTIM_DIALS; role++) {
         sow_one(role, seed_peer_resumes, IN_30000_BYTES);
+        sow_one(role | SCENE_LISTENER, seed_peer_resumes, IN_30000_BYTES);
+        sow_one(role | SCENE_LISTENER, seed_victim_resumes, IN_30000_BYTES);
         sow_one(role | SCENE_HIDDEN, seed_peer_resumes, IN_30000_BYTES);
         sow_one(role | SCENE_RELAYED, seed_victim_resumes, IN_30000_BYTES);
         sow_one(role | SCENE_FIXED_PORT | SCENE_FAR, seed_victim_resumes, IN_30000_BYTES);
@@ -605,6 +654,7 @@ void write_seeds(void)
         sow_one(role, seed_goodbye, ENDED);
     }
     sow_one(0, seed_hello_repeated, IN_30000_BYTES);
+    sow_one(SCENE_LISTENER, seed_hello_repeated, IN_30000_BYTES);
     sow_one(SCENE_FAR, seed_peer_adds_rail, IN_30000_BYTES);
     sow_one(SCENE_FAR | SCENE_VICTIM_DIALS, seed_victim_adds_rail, IN_30000_BYTES);
 }

@@ -39,22 +39,26 @@ __typeof__(fr_random) __wrap_fr_random;
 __typeof__(malloc) __wrap_malloc, __real_malloc;
 __typeof__(process_vm_readv) __wrap_process_vm_readv, __wrap_process_vm_writev;
 
-static uint64_t time_skipped;
+static uint64_t own_time; /* zero while the kernel's clock is used */
+
+/* It begins a day ahead, so that no timer of the kernel's that is set by it expires. */
+void take_over_clock(void)
+{
+    own_time = own_time ? own_time : fr_now() + 86400 * FR_SECOND;
+}
 
 void skip_time(uint64_t nanoseconds)
 {
-    time_skipped += nanoseconds;
+    own_time += nanoseconds;
 }
 
 int __wrap_clock_gettime(clockid_t clock, struct timespec *now)
 {
-    int result = __real_clock_gettime(clock, now);
-    if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE) {
-        uint64_t nanoseconds = (uint64_t)now->tv_nsec + time_skipped;
-        now->tv_sec += (time_t)(nanoseconds / FR_SECOND);
-        now->tv_nsec = (long)(nanoseconds % FR_SECOND);
-    }
-    return result;
+    if (!own_time || (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE))
+        return __real_clock_gettime(clock, now);
+    own_time += FR_MICROSECOND;
+    *now = (struct timespec){(time_t)(own_time / FR_SECOND), (long)(own_time % FR_SECOND)};
+    return 0;
 }
 
 /* Every message is composed, but no input gets to name a file to write. */

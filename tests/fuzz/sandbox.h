@@ -10,7 +10,11 @@
 /* Starts the engine's random numbers again, so that ids, secrets and tokens are as in the seeds. */
 void rewind_randomness(void);
 
-/* Moves the monotonic clocks on. The kernel's timers do not follow. */
+/*
+ * From then on, the engine's time passes only as it is read or skipped, whatever the machine's
+ * load. The caller must run the worker's timers.
+ */
+void take_over_clock(void);
 void skip_time(uint64_t nanoseconds);
 
 /* With --seeds=FOLDER, the target writes its seeds there and starts from them. */
