@@ -160,6 +160,7 @@ static void hear_head(line *self)
     self->in.have = 0;
     if (self->in.head.magic == FR_MAGIC) {
         self->has_called = false;
+        self->is_probed = self->in.head.opening.greeting.kind == FR_GREET_PROBE;
         require(may_learn || self->in.head.opening.greeting.secret != theirs.key);
         return;
     }

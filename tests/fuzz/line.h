@@ -22,7 +22,8 @@ typedef struct {
     bool accepted;      /* the victim made it */
     bool has_shown_key; /* a greeting with the right key has been queued */
     bool has_called;    /* so the victim's next greeting, if a welcome, has an introduction */
-    bool sealed;        /* its last record is too long to finish, so nothing may follow */
+    bool is_probed;
+    bool sealed; /* its last record is too long to finish, so nothing may follow */
 
     struct {
         size_t from, to;

@@ -40,8 +40,9 @@ typedef enum {
     STEP_CLOSE,
     STEP_HALF_CLOSE,
     STEP_TOGGLE_LISTENING,
-    STEP_WAIT, /* a byte: the milliseconds, as a power of two */
-    STEP_ACT,  /* two bytes: the action and its shape */
+    STEP_WAIT,         /* a byte: the milliseconds, as a power of two */
+    STEP_ACT,          /* two bytes: the action and its shape */
+    STEP_ANSWER_PROBE, /* truly, if there is one */
     STEP_KINDS,
 } step_kind;
 
@@ -236,6 +237,17 @@ static void greet(line *on, const greeting_plan *plan)
     line_queue(on, &greeting, sizeof greeting);
 }
 
+static void answer_probe(line *on)
+{
+    fr_greeting welcome = fr_greeting_make(FR_GREET_WELCOME, &peer.who);
+    line_read(on);
+    if (on->fd < 0 || !on->is_probed)
+        return;
+    on->is_probed = false;
+    line_queue(on, &welcome, sizeof welcome);
+    line_send(on, SIZE_MAX);
+}
+
 static void add_record(line *on, const record_plan *plan)
 {
     fr_tcp_record record = plan->record;
@@ -310,6 +322,9 @@ static void take_step(step_kind kind, line *on, input *in)
         break;
     case STEP_WAIT:
         skip_time(FR_MILLISECOND << take_byte(in) % 16);
+        break;
+    case STEP_ANSWER_PROBE:
+        answer_probe(on);
         break;
     default:
         act(in);
@@ -499,6 +514,12 @@ static void seed_action(action what, unsigned shape)
     add((uint8_t[]){(uint8_t)what, (uint8_t)shape}, 2);
 }
 
+static void seed_accept(unsigned on)
+{
+    step(STEP_ACCEPT, on);
+    step(STEP_ANSWER_PROBE, on);
+}
+
 static void seed_wait(uint8_t power)
 {
     step(STEP_WAIT, 0);
@@ -534,9 +555,7 @@ static void seed_victim_resumes(void)
 {
     seed_cut();
     step(STEP_RESET, 0);
-    step(STEP_ACCEPT, 1);
-    if (seed.bytes[0] & SCENE_FIXED_PORT)
-        GREET(1, .kind = FR_GREET_WELCOME, .flaws = WRONG_KEY);
+    seed_accept(1);
     GREET(1, .kind = FR_GREET_WELCOME);
     seed_sending_again(1);
 }
@@ -548,7 +567,7 @@ static void seed_both_resume(void)
     step(STEP_DIAL, 1);
     GREET(1, .kind = FR_GREET_RESUME, .generation = -1);
     RECORD(STEP_RECORD, 1, .length = 4000, .offset = (uint16_t)-4500);
-    step(STEP_ACCEPT, 2);
+    seed_accept(2);
     GREET(2, .kind = FR_GREET_WELCOME);
     RECORD(STEP_RECORD, 2, .length = 30000, .offset = (uint16_t)-4500);
 }
@@ -583,8 +602,7 @@ static void seed_peer_adds_rail(void)
 static void seed_victim_adds_rail(void)
 {
     RECORD(STEP_RECORD, 0, .length = 100, .paths = 1, .flows = 2);
-    step(STEP_ACCEPT, 1);
-    GREET(1, .kind = FR_GREET_WELCOME, .flaws = WRONG_KEY);
+    seed_accept(1);
     GREET(1, .kind = FR_GREET_WELCOME);
     seed_striping();
 }
@@ -604,7 +622,7 @@ static void seed_impostors(void)
 static void seed_false_answer(void)
 {
     step(STEP_RESET, 0);
-    step(STEP_ACCEPT, 1);
+    seed_accept(1);
     GREET(1, .kind = FR_GREET_WELCOME, .flaws = OWN_KEY);
     RECORD(STEP_RECORD, 1, .length = 5000);
 }
