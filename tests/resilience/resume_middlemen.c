@@ -5,10 +5,12 @@
  */
 #include "hosts.h"
 
+#include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -62,27 +64,39 @@ static void take_caller(relay *self)
         close_pair(self, index, true);
 }
 
-static void forward(relay *self, int index)
+static void drop(relay *self, int index)
 {
-    static char bytes[64 * KIB];
-    ssize_t got = recv(self->sockets[index].fd, bytes, sizeof bytes, MSG_DONTWAIT);
-    if (got <= 0) {
-        close_pair(self, index, false); /* as most relays do, whatever the cause */
-        return;
-    }
-    bool drops = middleman->drops < middleman->drops_wanted;
-    size_t passed = middleman->hoarding ? 0 : (size_t)got;
-    if (drops && passed > self->until_drop)
-        passed = self->until_drop;
-    send(self->sockets[index ^ 1].fd, bytes, passed, MSG_NOSIGNAL);
-    middleman->hoarded += (size_t)got - passed;
-    if (!drops || (self->until_drop -= passed) > 0)
-        return;
-
-    usleep(2000); /* its kernel goes on acknowledging */
+    usleep(2000); /* in which its kernel goes on acknowledging */
+    int unread = 0;
+    ioctl(self->sockets[index].fd, FIONREAD, &unread);
+    middleman->hoarded += (size_t)unread;
     close_pair(self, index, true);
     middleman->drops++;
     self->until_drop = 1 + random_below(&self->random, MIB >> random_below(&self->random, 15));
+}
+
+/* It never blocks, since a receiver may leave one connection unread until another has delivered. */
+static void forward(relay *self, int index)
+{
+    static char bytes[64 * KIB];
+    int from = self->sockets[index].fd, to = self->sockets[index ^ 1].fd;
+    bool drops = middleman->drops < middleman->drops_wanted;
+    size_t limit = drops && self->until_drop < sizeof bytes ? self->until_drop : sizeof bytes;
+    ssize_t moved = recv(from, bytes, limit, MSG_PEEK | MSG_DONTWAIT);
+    if (moved > 0 && middleman->hoarding)
+        middleman->hoarded += (size_t)moved;
+    else if (moved > 0)
+        moved = send(to, bytes, (size_t)moved, MSG_NOSIGNAL | MSG_DONTWAIT);
+
+    if (moved < 0 && errno == EAGAIN) {
+        usleep(100);
+    } else if (moved <= 0) {
+        close_pair(self, index, moved < 0);
+    } else {
+        check(recv(from, bytes, (size_t)moved, 0) == moved);
+        if (drops && (self->until_drop -= (size_t)moved) == 0)
+            drop(self, index);
+    }
 }
 
 static _Noreturn void run_relay(void)
