@@ -65,9 +65,9 @@ class Bench(unittest.TestCase):
         rate = re.search(r"^One link of 1 Gbit/s +([\d.]+) ", output, re.MULTILINE)
         self.assertLess(float(rate[1]), 150, output)
 
-    def test_a_pause_is_measured(self):
-        output = self.compare("links", "stream, no fault")
-        self.assertRegex(output, r"no fault +[\d.]+ +[\d.]+ ms")
+    def test_pauses_are_measured(self):
+        output = self.compare("links", "stream, no fault|ping-pong, a (reset|link down)")
+        self.assertEqual(len(re.findall(r"^Pause .* [\d.]+ +[\d.]+ ms", output, re.M)), 3, output)
 
     def test_survey_draws_its_points(self):
         self.compare("survey", r"(tag|put) rate, (8 B|4 KiB)$")
