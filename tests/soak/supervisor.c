@@ -230,6 +230,8 @@ static void stop_for_a_while(unsigned index)
 
 static void wreak_havoc(unsigned until_kills)
 {
+    if (hosts_exist()) /* however few kills are asked for */
+        make_outage();
     while (kills < until_kills) {
         pause_briefly();
         reset_connections();
