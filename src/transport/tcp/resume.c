@@ -328,8 +328,8 @@ static void next_round(fr_timer *timer)
 static void begin_rounds(fr_tcp_link *link, unsigned routes)
 {
     fr_tcp_stop_resuming(link);
+    link->fault.since = fr_now(); /* first, or a late timer could move it into the future */
     fr_backoff_start(fr_tcp_poller(link), &link->fault.timer, FIRST_PAUSE, next_round);
-    link->fault.since = fr_now();
     try_routes(link, routes, true);
 }
 
