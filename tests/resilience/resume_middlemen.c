@@ -268,9 +268,8 @@ TEST(a_server_gives_up_on_a_client_that_it_cannot_dial, WATCHFUL_HOSTS,
 }
 
 /* The unread message makes its end a reset, and only its second, idle connection says more. */
-TEST(a_client_behind_a_nat_is_killed_with_data_unread, WATCHFUL_HOSTS)
+static void kill_client_with_data_unread(role *me)
 {
-    connect_through_nat(me, true);
     await_connections(me, 2);
     progress_for(me, 0.1);
     barrier(me);
@@ -284,6 +283,22 @@ TEST(a_client_behind_a_nat_is_killed_with_data_unread, WATCHFUL_HOSTS)
         kill_role(CLIENT);
     await_exit(CLIENT);
     expect_loss(me, UCS_ERR_CONNECTION_RESET, PROMPT);
+}
+
+TEST(a_client_behind_a_nat_is_killed_with_data_unread, WATCHFUL_HOSTS)
+{
+    connect_through_nat(me, true);
+    kill_client_with_data_unread(me);
+}
+
+TEST(a_client_behind_a_nat_is_killed_after_the_listener_has_gone, WATCHFUL_HOSTS)
+{
+    connect_through_nat(me, false);
+    idle_barrier(me);
+    if (me->rank == CLIENT) /* the first idle connection may have raced with the listener's end */
+        check(reset_connections() > 0);
+    progress_until(me, has_logged("resumed"));
+    kill_client_with_data_unread(me);
 }
 
 TEST(a_client_behind_a_nat_is_waited_for_while_it_computes, WATCHFUL_HOSTS)

@@ -147,10 +147,12 @@ void fr_tcp_want_rails(fr_tcp_link *link, unsigned paths, unsigned flows)
 
 static void witness_connected(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed)
 {
-    (void)route, (void)probed;
+    (void)probed;
     fr_tcp_position position = {link->generation, 0, FR_WITNESS_PLACE};
     if (fd >= 0 && link->main)
         put_to_use(fr_redial_join(link, fd, FR_GREET_RAIL, position));
+    else if (route->refused && link->main) /* the listener may have been destroyed */
+        fr_tcp_call_witness(link);
     else
         fr_fd_close(fd);
 }
@@ -158,8 +160,9 @@ static void witness_connected(fr_tcp_link *link, fr_peer_route *route, int fd, b
 void fr_tcp_call_witness(fr_tcp_link *link)
 {
     for (unsigned i = 0; link->hidden && !link->closed && i < link->peer.route_count; i++) {
+        /* A listener's port comes last. */
         fr_peer_route *route = &link->peer.routes[link->peer.route_count - 1 - i];
-        if (route->trusted && can_spare_descriptors(link)) { /* a listener's port comes last */
+        if (route->trusted && !route->refused && can_spare_descriptors(link)) {
             fr_redial_start(link, route, true, witness_connected);
             return;
         }

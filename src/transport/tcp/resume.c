@@ -143,6 +143,9 @@ static void finish_resuming(fr_tcp_link *link)
         report_resumed(link);
     link->fault.cause = NULL;
     link->fault.patience = link->out.unanswered_since = 0;
+    /* A port that refuses while the peer lives, as a destroyed listener's does, proves nothing. */
+    for (unsigned i = 0; i < link->peer.route_count; i++)
+        link->peer.routes[i].trusted &= !link->peer.routes[i].refused;
     fr_tcp_call_witness(link);
 }
 
