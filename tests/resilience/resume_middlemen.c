@@ -298,6 +298,7 @@ TEST(a_client_behind_a_nat_is_killed_after_the_listener_has_gone, WATCHFUL_HOSTS
     if (me->rank == CLIENT) /* the first idle connection may have raced with the listener's end */
         check(reset_connections() > 0);
     progress_until(me, has_logged("resumed"));
+    take_line("resumed");
     kill_client_with_data_unread(me);
 }
 
