@@ -43,43 +43,38 @@ fr_tcp_link *fr_tcp_find(fr_tcp *tcp, uint64_t key)
     return NULL;
 }
 
-/* Without memory for them the link cannot dial, as if its peer listened nowhere. */
-static void keep_routes(fr_tcp_link *link, const fr_peer_route *routes, unsigned count)
+/*
+ * A port that the kernel chose is all but sure not to be that of a restarted process. Without
+ * memory for its routes the link cannot dial, as if its peer listened nowhere.
+ */
+static void keep_peer(fr_tcp_link *link, const fr_identity *peer, uint32_t probe_secret,
+                      const fr_peer_route *routes, unsigned count)
 {
+    link->peer.id = peer->id;
+    link->peer.probe_secret = probe_secret;
     link->peer.routes = count ? malloc(count * sizeof *routes) : NULL;
-    if (!link->peer.routes)
-        return;
-    memcpy(link->peer.routes, routes, count * sizeof *routes);
-    link->peer.route_count = count;
+    link->peer.route_count = link->peer.routes ? count : 0;
+    for (unsigned i = 0; i < link->peer.route_count; i++) {
+        link->peer.routes[i] = routes[i];
+        link->peer.routes[i].must_ask |= (peer->flags & FR_WORKER_FIXED_PORT) != 0;
+    }
     if (count > 1 && !link->link.caps.local)
         fr_tcp_watch_interfaces(link->tcp);
 }
 
-static void learn_identity(fr_tcp_link *link, const fr_identity *peer, uint32_t probe_secret)
-{
-    link->peer.id = peer->id;
-    link->peer.probe_secret = probe_secret;
-    link->peer.fixed_port = peer->flags & FR_WORKER_FIXED_PORT;
-}
-
-/* A port that the kernel chose is all but sure not to be that of a restarted process. */
 static fr_peer_route route_in_use(const fr_tcp_link *link, const fr_route *address)
 {
-    return (fr_peer_route){.address = *address,
-                           .trusted = true,
-                           .direct = !link->peer.fixed_port,
-                           .source = link->main->interface};
+    return (fr_peer_route){.address = *address, .trusted = true, .source = link->main->interface};
 }
 
 void fr_tcp_learn_routes(fr_tcp_link *link, const fr_identity *peer, uint32_t probe_secret,
                          const fr_route *routes, unsigned count)
 {
     fr_peer_route kept[FR_INTRODUCED_ROUTES];
-    learn_identity(link, peer, probe_secret);
     kept[0] = route_in_use(link, &routes[0]);
     for (unsigned i = 1; i < count; i++)
         kept[i] = (fr_peer_route){.address = routes[i]};
-    keep_routes(link, kept, count);
+    keep_peer(link, peer, probe_secret, kept, count);
 }
 
 /* Within one network namespace any of its addresses will do, and one is enough. */
@@ -118,14 +113,14 @@ void fr_tcp_meet(fr_tcp_link *link, const fr_opening *opening)
     bool is_hidden = !same_route(&theirs->here, &there);
     link->relayed = is_hidden || !same_route(&theirs->there, &here);
     link->hidden = link->dialled && !same_route(&theirs->there, &here);
-    learn_identity(link, &opening->greeting.from, theirs->probe_secret);
 
     fr_peer_route kept[FR_INTRODUCED_ROUTES];
     unsigned count = is_hidden ? 0 : choose_routes(link, theirs, kept);
-    if (link->dialled && theirs->via_listener)
-        kept[count++] =
-            (fr_peer_route){.address = there, .trusted = true, .source = link->main->interface};
-    keep_routes(link, kept, count);
+    if (link->dialled && theirs->via_listener) {
+        kept[count] = route_in_use(link, &there);
+        kept[count++].must_ask = true;
+    }
+    keep_peer(link, &opening->greeting.from, theirs->probe_secret, kept, count);
     fr_tcp_call_witness(link);
 }
 

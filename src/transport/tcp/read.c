@@ -113,7 +113,7 @@ static FR_NOINLINE void take_notice(fr_flow *flow, uint64_t notice)
     } else if (fr_tcp_is_notice(notice, FR_GREET_FULL)) {
         fr_tcp_conclude(link, UCS_ERR_EXCEEDS_LIMIT, FR_FULL_TEXT, false);
     } else if (flow->awaits_key) { /* whoever is there now is not the peer that this link had */
-        fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, false);
+        fr_tcp_conclude_gone(link);
     } else if (!fr_tcp_is_notice(notice, FR_GREET_REFUSE)) {
         refuse_malformed(link);
     } else if (version == FR_WIRE_VERSION) {

@@ -44,7 +44,7 @@ static void fail(attempt *try, bool refused)
     attempt failed = *try;
     drop(try);
     failed.route->refused = refused;
-    failed.done(failed.link, failed.route, -1, false);
+    failed.done(failed.link, failed.route, -1, failed.connected && failed.probes);
 }
 
 static void succeed(attempt *try)
@@ -53,8 +53,6 @@ static void succeed(attempt *try)
     fr_poller_watch(fr_tcp_poller(try->link), &try->watch, 0);
     try->watch.fd = -1;
     drop(try);
-    if (!made.route->trusted)
-        made.route->direct = !made.link->peer.fixed_port;
     made.route->trusted = true;
     made.done(made.link, made.route, made.watch.fd, made.probes);
 }

@@ -1,17 +1,13 @@
 /*
- * When a link loses a flow, it stops writing to all of them, dials the peer, and begins a new
- * generation from the first byte that may not have arrived. Both ends may do so at once; the higher
- * generation wins. Older flows are read until the peer has shown that it has left them too.
+ * When a link loses a flow, it stops writing to all of them, and dials the peer in rounds until it
+ * has a new one for generation.c, or its patience runs out.
  *
  * A process that dies with unread data resets its connections, just as a firewall does. Dialling
  * tells them apart: a dead worker's port refuses, and a busy one's accepts.
  */
 #include <errno.h>
-#include <stdatomic.h>
 
 #include "base/descriptor.h"
-#include "base/log.h"
-#include "base/system.h"
 #include "transport/tcp/tcp.h"
 
 #define FIRST_PAUSE (2 * FR_MILLISECOND)
@@ -21,196 +17,17 @@
 #define SHORT_PATIENCE (100 * FR_MILLISECOND)
 #define PATIENCE_AFTER_SILENCE FR_SECOND
 
-#define SHORTEST_QUIET (10 * FR_SECOND)
-#define LONGEST_QUIET (640 * FR_SECOND)
+enum {
+    QUICK_RETRIES = 8 /* of a probe that is cut off; a proxy with nobody behind it cuts them all */
+};
 
-static fr_tcp_link *link_of(fr_timer *timer)
-{
-    return fr_container_of(timer, fr_tcp_link, fault.timer.timer);
-}
-
-/* Ending */
+/* Dialling */
 
 void fr_tcp_stop_resuming(fr_tcp_link *link)
 {
     fr_redial_cancel(link);
     fr_timer_stop(fr_tcp_poller(link), &link->fault.timer.timer);
 }
-
-/* A plain "it has gone" gives way to any better account, and may_go_on() can still undo it. */
-void fr_tcp_conclude(fr_tcp_link *link, ucs_status_t status, const char *cause, bool at_once)
-{
-    if (link->ending.at_once)
-        return;
-    if (at_once || link->ending.status == UCS_OK ||
-        link->ending.status == UCS_ERR_CONNECTION_RESET) {
-        link->ending.status = status;
-        link->ending.cause = cause;
-    }
-    link->ending.at_once = at_once;
-    link->link.blocked = true;
-    fr_tcp_stop_resuming(link);
-    fr_tcp_link_nudge(link);
-}
-
-static void conclude_gone(fr_tcp_link *link)
-{
-    fr_tcp_conclude(link, UCS_ERR_CONNECTION_RESET, FR_CLOSED_TEXT, false);
-}
-
-/* The kernel of a peer that has exited may still be sending, but a silent flow would never end. */
-static void stop_draining_if_quiet(fr_timer *timer)
-{
-    fr_tcp_link *link = link_of(timer);
-    if (link->in.received == link->in.reviewed && !fr_list_linked(&link->stalled_node)) {
-        fr_list_each (at, &link->flows)
-            fr_flow_retire(fr_flow_at(at));
-    }
-    fr_tcp_link_nudge(link);
-}
-
-static bool may_deliver_more(const fr_tcp_link *link)
-{
-    fr_list_each (at, &link->flows) {
-        if (!fr_flow_is_ahead(fr_flow_at(at)))
-            return !link->closed;
-    }
-    return false;
-}
-
-/* The peer may have resumed, flushed and exited while this worker was busy. */
-static void end_when_drained(fr_tcp_link *link)
-{
-    fr_timer *timer = &link->fault.timer.timer;
-    char text[FR_VERSION_TEXT];
-    if (!link->ending.at_once && !link->closed)
-        fr_tcp_accept_now(link->tcp);
-    if (link->ending.status == UCS_OK)
-        return;
-    if (link->ending.at_once || !may_deliver_more(link)) {
-        fr_tcp_link_end(link, link->ending.status,
-                        link->ending.cause ? link->ending.cause
-                                           : fr_tcp_version_text(link->ending.version, text));
-    } else if (!fr_timer_running(timer)) {
-        link->in.reviewed = link->in.received;
-        timer->expired = stop_draining_if_quiet;
-        fr_timer_start(fr_tcp_poller(link), timer, SHORT_PATIENCE + link->fault.round_trip);
-    }
-}
-
-/* A new generation */
-
-/* Returns how many resumes the next line stands for, or zero if it is too soon for one. */
-static unsigned take_turn_to_warn(uint64_t now)
-{
-    static _Atomic uint64_t quiet_until, quiet_period;
-    static atomic_uint unreported;
-    unreported++;
-    uint64_t until = quiet_until, period = quiet_period;
-    period = now > until + period ? SHORTEST_QUIET : fr_min(2 * period, LONGEST_QUIET);
-    if (now < until || !atomic_compare_exchange_strong(&quiet_until, &until, now + period))
-        return 0;
-    quiet_period = period;
-    return atomic_exchange(&unreported, 0);
-}
-
-static void report_resumed(const fr_tcp_link *link)
-{
-    unsigned count = take_turn_to_warn(fr_now());
-    char others[64] = "";
-    if (count > 1)
-        snprintf(others, sizeof others, " (%u others since the last such line)", count - 1);
-    fr_log(count ? UCS_LOG_LEVEL_WARN : UCS_LOG_LEVEL_DIAG,
-           "resumed the connection to the peer (%s) over %s: %s%s", link->link.peer_name,
-           link->main->interface ? link->main->interface->name : "an unknown interface",
-           link->fault.cause ? link->fault.cause : "it had failed at that end", others);
-}
-
-static void retire_older_flows(fr_tcp_link *link)
-{
-    fr_list_each (at, &link->flows) {
-        if (!fr_flow_at(at)->current && !fr_flow_at(at)->shut)
-            fr_flow_retire(fr_flow_at(at));
-    }
-    fr_tcp_link_nudge(link);
-}
-
-/* Both ends now write to the main flow. */
-static void finish_resuming(fr_tcp_link *link)
-{
-    retire_older_flows(link);
-    if (!link->closed)
-        report_resumed(link);
-    link->fault.cause = NULL;
-    link->fault.patience = link->out.unanswered_since = 0;
-    /* A port that refuses while the peer lives, as a destroyed listener's does, proves nothing. */
-    for (unsigned i = 0; i < link->peer.route_count; i++)
-        link->peer.routes[i].trusted &= !link->peer.routes[i].refused;
-    fr_tcp_call_witness(link);
-}
-
-/* The empty record tells the peer how much this end has, and where its own bytes go on from. */
-static void switch_to(fr_flow *flow)
-{
-    fr_tcp_link *link = flow->link;
-    fr_tcp_stop_resuming(link);
-    if (!fr_tcp_rewind(link))
-        return;
-    link->generation = flow->position.generation;
-    link->highest_generation = fr_max(link->highest_generation, link->generation);
-    link->main = flow;
-    flow->current = true;
-    link->fault.resumed_at = fr_now();
-    if (flow->awaits_key && !link->out.unanswered_since)
-        link->out.unanswered_since = link->fault.resumed_at;
-    link->fault.delivered = link->out.delivered;
-    link->rails.review_at = 0;
-    for (unsigned i = 0; i < link->peer.route_count; i++)
-        link->peer.routes[i].retry_at = 0;
-    fr_tcp_send_empty(flow, 0);
-    fr_tcp_catch_up(link);
-    fr_tcp_link_nudge(link);
-}
-
-void fr_tcp_on_answer(fr_flow *flow)
-{
-    flow->awaits_key = false;
-    if (flow != flow->link->main)
-        return;
-    finish_resuming(flow->link);
-    fr_tcp_catch_up(flow->link);
-}
-
-/* A refusal may have come from a firewall, so a peer that calls in time is alive after all. */
-static bool may_go_on(const fr_tcp_link *link)
-{
-    ucs_status_t status = link->ending.status;
-    return status == UCS_OK ||
-           ((status == UCS_ERR_CONNECTION_RESET || status == UCS_ERR_ENDPOINT_TIMEOUT) &&
-            !link->ending.at_once && !link->link.peer_left);
-}
-
-/* Even a flow that has lost is kept, since the peer forgets what it has had acknowledged there. */
-fr_greet_result fr_tcp_on_resume(fr_tcp_link *link, fr_incoming *incoming, uint64_t generation)
-{
-    bool wins = generation && (generation > link->generation || !link->main) && may_go_on(link);
-    fr_tcp_position position = {.generation = wins ? generation : 0};
-    fr_flow *flow = fr_redial_accept(link, incoming, position,
-                                     wins && incoming->greeting.kind == FR_GREET_RESUME);
-    if (!flow)
-        return FR_INCOMING_POSTPONED;
-    if (wins) {
-        link->ending.status = UCS_OK;
-        switch_to(flow);
-    }
-    if (flow == link->main)
-        finish_resuming(link);
-    else if (link->main && !link->main->awaits_key)
-        retire_older_flows(link);
-    return FR_INCOMING_LEAVES;
-}
-
-/* Dialling */
 
 static bool was_silence(int error)
 {
@@ -229,8 +46,9 @@ static bool was_fin(int error)
  */
 static bool needs_probe(const fr_tcp_link *link, const fr_peer_route *route)
 {
-    return !route->direct || link->main || was_silence(link->fault.error) || link->relayed ||
-           !(link->dialled || link->in.received || link->out.delivered) || link->fault.is_old;
+    return !route->trusted || route->must_ask || link->main || was_silence(link->fault.error) ||
+           link->relayed || !(link->dialled || link->in.received || link->out.delivered) ||
+           link->fault.is_old;
 }
 
 static void presume_gone(fr_tcp_link *link)
@@ -251,10 +69,11 @@ static void judge_refusals(fr_tcp_link *link)
         return;
     presume_gone(link);
     if (refused == trusted)
-        conclude_gone(link);
+        fr_tcp_conclude_gone(link);
 }
 
 static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed);
+static void begin_rounds(fr_tcp_link *link, unsigned routes);
 
 static void try_routes(fr_tcp_link *link, unsigned count, bool refused_too)
 {
@@ -277,9 +96,12 @@ static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool p
     fr_flow *flow = fd < 0 ? NULL : fr_redial_join(link, fd, FR_GREET_RESUME, position);
     if (flow) {
         flow->sends_early = !probed;
-        switch_to(flow);
+        fr_tcp_switch_to(flow);
     } else if (route->refused && route->trusted && !link->main) {
         try_routes(link, FR_INTRODUCED_ROUTES, false);
+    } else if (probed && !route->refused && !link->main && link->fault.retries++ < QUICK_RETRIES) {
+        route->dropped = false;
+        begin_rounds(link, FR_INTRODUCED_ROUTES);
     }
 }
 
@@ -298,7 +120,7 @@ bool fr_tcp_peer_is_busy(const fr_tcp_link *link)
 static void give_up(fr_tcp_link *link)
 {
     if (was_fin(link->fault.error))
-        conclude_gone(link);
+        fr_tcp_conclude_gone(link);
     else
         fr_tcp_conclude(link, UCS_ERR_ENDPOINT_TIMEOUT,
                         was_silence(link->fault.error)
@@ -310,7 +132,7 @@ static void give_up(fr_tcp_link *link)
 
 static void next_round(fr_timer *timer)
 {
-    fr_tcp_link *link = link_of(timer);
+    fr_tcp_link *link = fr_container_of(timer, fr_tcp_link, fault.timer.timer);
     if (link->main && !fr_tcp_is_suspect(link)) {
         fr_redial_cancel(link);
         link->fault.cause = link->main->awaits_key ? link->fault.cause : NULL;
@@ -394,7 +216,7 @@ static void resume_after(fr_tcp_link *link, int error)
             fr_flow_retire(fr_flow_at(at));
     }
     if ((was_fin(error) && fr_tcp_fin_is_final(link)) || fr_list_linked(&link->evicted_node)) {
-        conclude_gone(link);
+        fr_tcp_conclude_gone(link);
         return;
     }
     if (error == EFAULT) { /* the application's buffer would do the same to any other flow */
@@ -423,19 +245,16 @@ static void resume_after(fr_tcp_link *link, int error)
         fr_backoff_repeat(fr_tcp_poller(link), &link->fault.timer, LONGEST_PAUSE);
 }
 
-/* A peer's FIN, and the reset that follows if we write, count only once its bytes have been read.
- */
+/* A FIN, and the reset that follows it if we write, count only once all before has been read. */
 static bool is_lost(const fr_flow *flow)
 {
     return flow->in.drained ||
            (flow->error && !(flow->error == EPIPE && fr_tcp_fin_is_final(flow->link)));
 }
 
-void fr_tcp_link_tidy(fr_tcp_link *link)
+/* Stops writing if a flow in use has been lost, and then returns true and sets its `*error`. */
+static bool find_loss(fr_tcp_link *link, int *error)
 {
-    bool lost = false;
-    int error = 0;
-    link->untidy = false;
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
         if (!flow->current || !is_lost(flow))
@@ -445,14 +264,20 @@ void fr_tcp_link_tidy(fr_tcp_link *link)
             flow->position.generation = 0;
             continue;
         }
-        lost = true;
-        error = flow->error;
         uint64_t unheard;
         link->fault.round_trip = fr_tcp_round_trip(flow->watch.fd, &unheard);
         link->fault.is_old =
             !link->link.caps.local && unheard >= fr_tcp_settings(link)->connect_timeout;
         fr_tcp_stop_writing(link);
+        *error = flow->error;
+        return true;
     }
+    return false;
+}
+
+/* Returns whether the peer had closed one of the latest generation in order, as a witness is. */
+static bool close_drained_flows(fr_tcp_link *link)
+{
     bool has_had_fin = false;
     fr_list_each_safe (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
@@ -461,13 +286,22 @@ void fr_tcp_link_tidy(fr_tcp_link *link)
         has_had_fin |= !flow->error && !flow->shut && flow->position.generation == link->generation;
         fr_flow_close(flow);
     }
+    return has_had_fin;
+}
+
+void fr_tcp_link_tidy(fr_tcp_link *link)
+{
+    int error = 0;
+    link->untidy = false;
+    bool has_lost_flow = find_loss(link, &error);
+    bool has_had_fin = close_drained_flows(link);
     if (link->closed && fr_tcp_finish_closing(link))
         return;
-    if (lost && link->ending.status == UCS_OK)
+    if (has_lost_flow && link->ending.status == UCS_OK)
         resume_after(link, error);
     if (has_had_fin && !link->main)
         presume_gone(link);
     fr_fd_refill_reserve(); /* only now, since the redial may need the descriptor just freed */
     if (link->ending.status != UCS_OK)
-        end_when_drained(link);
+        fr_tcp_end_when_drained(link);
 }

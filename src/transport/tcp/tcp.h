@@ -2,20 +2,22 @@
  * Links over TCP. A link is a stream of frames each way (framing.h), which outlives the connections
  * that carry it (wire.h). Those are its flows: the main one, and rails that share long frames.
  *
- *   transport.c  the transport's table
- *   link.c       creating, polling and ending links
- *   linger.c     delivering the last bytes after a close
- *   write.c      frames into the stream
- *   output.c     the stream into flows, and resend.c to keep what may be needed again
- *   read.c       flows into the stream, and that into frames
- *   flow.c       one connection, and how much of what it was given has arrived
- *   dial.c       making a link to a worker or a listener
- *   port.c       greetings, and the worker's listening sockets
- *   peer.c       where the peer of a link can be found again
- *   redial.c     connecting there, for the next two
- *   resume.c     replacing lost flows, or finding that the peer has gone
- *   rails.c      adding flows; stripe.c shares the work between them
- *   liveness.c   noticing silence; interfaces.c notices a port that goes down
+ *   transport.c   the transport's table
+ *   link.c        creating, polling and closing links
+ *   dial.c        making a link to a worker or a listener
+ *   port.c        greetings, and the worker's listening sockets
+ *   ending.c      ending a link whose peer has gone, once all has been read
+ *   linger.c      delivering the last bytes after a close
+ *
+ *   write.c       frames into the stream
+ *   output.c      the stream into flows; resend.c keeps what may be needed again
+ *   read.c        flows into the stream, and that into frames
+ *   flow.c        one connection, and how much of what it was given has arrived
+ *
+ *   peer.c        where the peer of a link can be found again; redial.c connects there
+ *   liveness.c    noticing silence; interfaces.c notices an interface that goes down
+ *   resume.c      looking for the peer after a fault; generation.c goes on from there
+ *   rails.c       adding flows; stripe.c shares the work between them
  */
 #ifndef FR_TRANSPORT_TCP_TCP_H
 #define FR_TRANSPORT_TCP_TCP_H
@@ -133,10 +135,10 @@ typedef struct {
 /* An address at which a link's peer listens. */
 typedef struct {
     fr_route address;
-    bool trusted; /* it is known to lead to the peer's host, so a refusal there means something */
-    bool direct;  /* and whoever accepts there is the peer, so there is no need to ask first */
-    bool refused; /* the last attempt was */
-    bool dropped; /* or was closed with no answer, as by a proxy that has nobody behind it */
+    bool trusted;  /* it is known to lead to the peer's host, so a refusal there means something */
+    bool must_ask; /* even then another process could come to have its port, so it is probed */
+    bool refused;  /* the last attempt was */
+    bool dropped;  /* or was closed with no answer, as by a proxy that has nobody behind it */
     const fr_interface *source;      /* to call it from, or null: see fr_tcp_find_sources() */
     uint64_t retry_at, retry_period; /* as a rail */
 } fr_peer_route;
@@ -193,7 +195,6 @@ struct fr_tcp_link {
         uint64_t id;
         uint64_t key, our_key; /* each end shows its own to join the link */
         uint32_t probe_secret;
-        bool fixed_port;
         bool has_sources;
         unsigned route_count;
         fr_peer_route *routes; /* best first */
@@ -206,6 +207,7 @@ struct fr_tcp_link {
         uint64_t since, patience; /* it may be without a flow for so long; zero until one is lost */
         uint64_t resumed_at, delivered; /* when the last generation began, and how things stood */
         uint64_t round_trip;
+        unsigned retries;
         int error;        /* of the flow that was lost; zero if the peer is presumed to have gone */
         bool is_old;      /* it may have come longer ago than the peer would wait */
         fr_backoff timer; /* for the rounds of dialling; and once it is ending, for draining */
@@ -215,7 +217,7 @@ struct fr_tcp_link {
         uint64_t since, delivered, reviews;
     } silence;
 
-    struct { /* how it will end, once its flows have nothing more to give */
+    struct { /* ending.c: how it will end, once its flows have nothing more to give */
         ucs_status_t status;
         const char *cause; /* or null, if that is the peer's `version` */
         uint16_t version;
@@ -442,17 +444,27 @@ fr_flow *fr_redial_accept(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_posit
 void fr_tcp_link_tidy(fr_tcp_link *link);
 /* Looks for another way to the peer, while going on with the flows that the link has. */
 void fr_tcp_suspect(fr_tcp_link *link, const char *cause);
-/* The peer has answered on a flow that this end joined. */
-void fr_tcp_on_answer(fr_flow *flow);
-/* The peer has begun a generation. */
-fr_greet_result fr_tcp_on_resume(fr_tcp_link *link, fr_incoming *incoming, uint64_t generation);
-/* Has the link end when all that has arrived is delivered; or `at_once`. `cause` must last. */
-void fr_tcp_conclude(fr_tcp_link *link, ucs_status_t status, const char *cause, bool at_once);
 void fr_tcp_stop_resuming(fr_tcp_link *link);
 /* Whether the peer's kernel has accepted a redial that its program has yet to answer. */
 bool fr_tcp_peer_is_busy(const fr_tcp_link *link);
 /* A FIN may also come from a proxy, or from a peer that has moved to another flow. */
 bool fr_tcp_fin_is_final(const fr_tcp_link *link);
+
+/* generation.c */
+/* Makes a flow that has just joined the main one. */
+void fr_tcp_switch_to(fr_flow *flow);
+/* The peer has answered on a flow that this end joined. */
+void fr_tcp_on_answer(fr_flow *flow);
+/* The peer has begun a generation. */
+fr_greet_result fr_tcp_on_resume(fr_tcp_link *link, fr_incoming *incoming, uint64_t generation);
+
+/* ending.c */
+/* Has the link end when all that has arrived is delivered; or `at_once`. `cause` must last. */
+void fr_tcp_conclude(fr_tcp_link *link, ucs_status_t status, const char *cause, bool at_once);
+void fr_tcp_conclude_gone(fr_tcp_link *link);
+/* Whether it has no conclusion, or one that a call from the peer would undo. */
+bool fr_tcp_may_go_on(const fr_tcp_link *link);
+void fr_tcp_end_when_drained(fr_tcp_link *link);
 
 /* rails.c */
 /* A long frame is being sent or received, whose sender would use so many paths and flows. */
