@@ -67,6 +67,8 @@ static void judge_refusals(fr_tcp_link *link)
     }
     if (!(refused || dropped) || link->main)
         return;
+    if (link->fault.error) /* the shorter patience runs from the first sign of death */
+        link->fault.since = fr_now();
     presume_gone(link);
     if (refused == trusted)
         fr_tcp_conclude_gone(link);
@@ -130,6 +132,14 @@ static void give_up(fr_tcp_link *link)
                         false);
 }
 
+/* Even the shortest patience has room for several attempts. */
+static void pause_between_rounds(fr_tcp_link *link)
+{
+    uint64_t longest = link->main ? LONGEST_PAUSE : link->fault.patience / 4;
+    fr_backoff_repeat(fr_tcp_poller(link), &link->fault.timer,
+                      fr_max(fr_min(longest, LONGEST_PAUSE), FIRST_PAUSE));
+}
+
 static void next_round(fr_timer *timer)
 {
     fr_tcp_link *link = fr_container_of(timer, fr_tcp_link, fault.timer.timer);
@@ -145,8 +155,9 @@ static void next_round(fr_timer *timer)
         give_up(link);
         return;
     }
-    fr_backoff_repeat(fr_tcp_poller(link), &link->fault.timer, LONGEST_PAUSE);
     try_routes(link, FR_INTRODUCED_ROUTES, true);
+    if (link->ending.status == UCS_OK)
+        pause_between_rounds(link);
 }
 
 /* The best route goes first, and the others follow with the next round. */
@@ -242,7 +253,7 @@ static void resume_after(fr_tcp_link *link, int error)
     if (is_new_fault)
         begin_rounds(link, 1);
     else
-        fr_backoff_repeat(fr_tcp_poller(link), &link->fault.timer, LONGEST_PAUSE);
+        pause_between_rounds(link);
 }
 
 /* A FIN, and the reset that follows it if we write, count only once all before has been read. */
