@@ -4,12 +4,15 @@
  *     client 10.1.0.1 --- 10.1.0.2 middleman 10.2.0.1 --- 10.2.0.2 server
  */
 #include "hosts.h"
+#include "transport/greeting.h"
+#include "transport/tcp/wire.h"
 
 #include <errno.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -21,6 +24,7 @@ static struct {
     _Atomic pid_t pid;
     atomic_bool hoarding;
     atomic_uint drops_wanted, drops;
+    atomic_bool spoils_rails; /* it holds what the server sends on one, and then drops it */
     atomic_size_t hoarded; /* bytes that were acknowledged to their sender, and never passed on */
 } * middleman;
 
@@ -35,6 +39,7 @@ enum {
 
 typedef struct {
     struct pollfd sockets[MOST_SOCKETS];
+    double held_until[MOST_SOCKETS]; /* zero, unless it is to be dropped then */
     uint64_t random;
     size_t until_drop;
 } relay;
@@ -46,6 +51,7 @@ static void close_pair(relay *self, int index, bool by_reset)
         setsockopt(self->sockets[i].fd, SOL_SOCKET, SO_LINGER, &abort, sizeof abort);
         close(self->sockets[i].fd);
         self->sockets[i] = (struct pollfd){.fd = -1};
+        self->held_until[i] = 0;
     }
 }
 
@@ -72,7 +78,20 @@ static void drop(relay *self, int index)
     middleman->hoarded += (size_t)unread;
     close_pair(self, index, true);
     middleman->drops++;
-    self->until_drop = 1 + random_below(&self->random, MIB >> random_below(&self->random, 15));
+
+    /* Handshakes that are dropped one after another would rightly be taken for a dead server. */
+    size_t least = middleman->drops % 2 ? 1 : KIB;
+    self->until_drop = least + random_below(&self->random, MIB >> random_below(&self->random, 15));
+}
+
+static bool asks_for_rail(const char *bytes, ssize_t length)
+{
+    fr_greeting greeting;
+    fr_tcp_position position;
+    memcpy(&greeting, bytes, sizeof greeting);
+    memcpy(&position, &greeting.pair, sizeof position);
+    return length == sizeof greeting && fr_greeting_is(&greeting, FR_GREET_RAIL) &&
+           position.place != FR_WITNESS_PLACE;
 }
 
 /* It never blocks, since a receiver may leave one connection unread until another has delivered. */
@@ -83,6 +102,14 @@ static void forward(relay *self, int index)
     bool drops = middleman->drops < middleman->drops_wanted;
     size_t limit = drops && self->until_drop < sizeof bytes ? self->until_drop : sizeof bytes;
     ssize_t moved = recv(from, bytes, limit, MSG_PEEK | MSG_DONTWAIT);
+    if (middleman->spoils_rails && asks_for_rail(bytes, moved))
+        self->held_until[index ^ 1] = seconds_now() + 0.02;
+    if (self->held_until[index] > 0) {
+        if (seconds_now() > self->held_until[index])
+            drop(self, index);
+        return;
+    }
+
     if (moved > 0 && middleman->hoarding)
         middleman->hoarded += (size_t)moved;
     else if (moved > 0)
@@ -331,6 +358,19 @@ TEST(a_relay_drops_what_it_has_acknowledged, WATCHFUL_HOSTS, .seconds = 120)
     check(me->rank == CLIENT || middleman->hoarded > 0);
     part(me);
     check(take_resumes() >= 1);
+}
+
+/* The server has answered on the rail, but the client never hears so. */
+TEST(a_relay_drops_a_rail_before_the_client_has_its_answer, WATCHFUL_HOSTS, .seconds = 120)
+{
+    connect_through_relay(me);
+    start_mixture(me, LONG_MIXTURE);
+    if (me->rank == SERVER)
+        middleman->spoils_rails = true;
+    mix_until(me, me->rank == CLIENT || middleman->drops >= 3);
+    end_mixture(me);
+    part(me);
+    take_resumes();
 }
 
 /* Every send has completed, and the sender's kernel holds nothing, when the relay lets go. */

@@ -89,8 +89,11 @@ void fr_tcp_switch_to(fr_flow *flow)
 void fr_tcp_on_answer(fr_flow *flow)
 {
     flow->awaits_key = false;
-    if (flow != flow->link->main)
+    if (flow != flow->link->main) {
+        if (flow->current && !fr_flow_is_witness(flow)) /* which lets the peer use the rail */
+            fr_tcp_send_empty(flow, 0);
         return;
+    }
     finish_resuming(flow->link);
     fr_tcp_catch_up(flow->link);
 }

@@ -31,10 +31,16 @@
 #define SHORTEST_CHUNK (64 * FR_KIB)
 #define LONGEST_CHUNK (2 * FR_MIB)
 
+/* Until the dialler has had its answer, it would take the rail's loss for a harmless one. */
+static bool is_agreed(const fr_flow *rail)
+{
+    return rail->link->dialled ? !rail->awaits_key : rail->in.open || rail->in.is_past_first;
+}
+
 static bool is_usable(const fr_flow *flow, unsigned paths)
 {
     return flow == flow->link->main ||
-           (flow->current && !flow->awaits_key && !flow->error && flow->position.path < paths &&
+           (flow->current && is_agreed(flow) && !flow->error && flow->position.path < paths &&
             flow->position.place < flow->link->stripe.flows);
 }
 
