@@ -67,7 +67,7 @@ static cut_kind cut_stream(size_t *length)
     return choose_kind();
 }
 
-/* A first connection is given up after three resets, so only one opening is ever cut. */
+/* A first connection is given up after a few resets, so only one opening is ever cut. */
 static cut_kind cut_opening(size_t *length)
 {
     if (plan.has_cut_opening || random_below(&plan.random, 4) != 0)
@@ -142,7 +142,7 @@ static bool is_opening(const struct iovec *data)
 
 static cut_kind decide(const struct iovec *first, size_t *length)
 {
-    /* A client that misses its answer calls again, and no test expects the second request. */
+    /* A client that misses its answer calls again, by when the listener may have been destroyed. */
     if (is_greeting(first, sizeof(fr_opening), FR_GREET_WELCOME) ||
         is_greeting(first, sizeof(fr_greeting), FR_GREET_REFUSE))
         return NO_CUT;

@@ -14,6 +14,8 @@
  *   PROBE                    asking who is there, first       WELCOME
  *   RESUME                   replacing a link's connections   WELCOME with the other key
  *   RAIL                     adding one to them               the same
+ *
+ * The other end uses a rail only once the dialler has sent a record on it, if only an empty one.
  */
 #ifndef FR_TRANSPORT_TCP_WIRE_H
 #define FR_TRANSPORT_TCP_WIRE_H
