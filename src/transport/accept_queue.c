@@ -258,24 +258,6 @@ void fr_accept_queue_serve(fr_accept_queue *queue)
         continue;
 }
 
-static bool any_is_unread(const fr_list *list)
-{
-    fr_list_each (at, list) {
-        const fr_incoming *incoming = fr_container_of(at, fr_incoming, node);
-        bool is_partial = incoming->received < sizeof incoming->greeting ||
-                          (incoming->greeting.kind == FR_GREET_HELLO &&
-                           incoming->received < sizeof incoming->opening);
-        if (is_partial && fr_fd_poll(incoming->watch.fd, POLLIN, 0))
-            return true;
-    }
-    return false;
-}
-
-bool fr_accept_queue_has_unread(const fr_accept_queue *queue)
-{
-    return any_is_unread(&queue->strangers) || any_is_unread(&queue->known);
-}
-
 void fr_accept_queue_close(fr_accept_queue *queue)
 {
     fr_list *lists[] = {&queue->strangers, &queue->known, &queue->postponed};

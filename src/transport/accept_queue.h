@@ -68,9 +68,6 @@ void fr_accept_queue_close(fr_accept_queue *queue);
  */
 void fr_accept_queue_serve(fr_accept_queue *queue);
 
-/* Whether a connection that has been accepted has a greeting, or a hello's end, yet to be read. */
-bool fr_accept_queue_has_unread(const fr_accept_queue *queue);
-
 /* Stops watching the socket and returns it, so that another watch can have it. */
 int fr_incoming_unwatch(fr_incoming *incoming);
 

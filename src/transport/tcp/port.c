@@ -122,8 +122,6 @@ static fr_greet_result join(fr_tcp *tcp, fr_incoming *incoming, uint64_t key,
                    : fr_tcp_on_resume(link, incoming, position.generation);
     if (link && fr_tcp_dial_has_news(link))
         return FR_INCOMING_KNOWN;
-    if (!link && fr_accept_queue_has_unread(incoming->queue))
-        return FR_INCOMING_WAITS; /* it may have overtaken the hello that makes its link */
     if (!link && was_closed(tcp, key))
         fr_tcp_send_goodbye(incoming->watch.fd);
     else if (!link && !incoming->has_yielded && !tcp->stopping)
