@@ -44,7 +44,7 @@ static void check_survival(role *me)
 static void silence_connections(void)
 {
     for (int fd = 0; fd < MOST_DESCRIPTORS; fd++) {
-        struct sockaddr_storage here, there;
+        struct sockaddr_storage here = {0}, there = {0};
         char packets[64];
         if (getpeername(fd, (void *)&there, &(socklen_t){sizeof there}) != 0 ||
             (there.ss_family != AF_INET && there.ss_family != AF_INET6))

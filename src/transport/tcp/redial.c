@@ -89,14 +89,14 @@ static void read_answer(attempt *try)
         return;
     try->received += got > 0 ? (size_t)got : 0;
     try->route->dropped = got <= 0 && try->link->relayed;
-    if (got <= 0)
-        fail(try, false);
-    else if (try->received >= sizeof(uint64_t) && !fr_greeting_is(&try->answer, FR_GREET_WELCOME))
-        fail(try, true);
-    else if (try->received == sizeof try->answer && try->answer.from.id == try->link->peer.id)
+    bool is_whole = try->received == sizeof try->answer;
+    bool is_stranger =
+        (try->received >= sizeof(uint64_t) && !fr_greeting_is(&try->answer, FR_GREET_WELCOME)) ||
+        (is_whole && try->answer.from.id != try->link->peer.id);
+    if (got <= 0 || is_stranger)
+        fail(try, is_stranger);
+    else if (is_whole)
         succeed(try);
-    else if (try->received == sizeof try->answer)
-        fail(try, true);
 }
 
 static void attempt_ready(fr_watch *watch, uint32_t events)

@@ -142,7 +142,7 @@ bool fr_resend_borrows_before(const fr_resend_queue *queue, uint64_t offset)
 void fr_resend_copy_borrowed(fr_resend_queue *queue, uint64_t offset)
 {
     while (fr_resend_borrows_before(queue, offset)) {
-        span *old = fr_list_first(&queue->borrowed, span, borrowed_node);
+        span *old = fr_list_pop(&queue->borrowed, span, borrowed_node);
         uint64_t from = fr_max(old->offset, queue->start), end = old->offset + old->length;
         if (copy_in(queue, &old->node, from, old->data + (from - old->offset), end - from))
             discard(queue, old);
