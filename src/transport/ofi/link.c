@@ -3,9 +3,11 @@
  * packets. A goodbye says how many to wait for. A death is reported once the fabric has been quiet
  * for DRAIN_TIME.
  */
+#include <poll.h>
 #include <stdarg.h>
 #include <stdlib.h>
 
+#include "base/descriptor.h"
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
@@ -136,6 +138,20 @@ static void check_count(fr_ofi_link *link)
 }
 
 /* Withdrawing */
+
+/*
+ * A peer that has lost the control connection gives granted memory back to its application, where
+ * a cached key may still reach it. Whether it has is not known until that connection has resumed.
+ */
+bool fr_ofi_may_use_grants(fr_ofi_link *link)
+{
+    const fr_flow *flow = link->control->main;
+    if (flow && !flow->error && !flow->awaits_key && link->control->ending.status == UCS_OK &&
+        !fr_fd_poll(flow->watch.fd, POLLRDHUP, 0))
+        return true;
+    fr_ofi_retry_later(link);
+    return false;
+}
 
 void fr_ofi_withdraw(fr_link *base)
 {

@@ -311,6 +311,8 @@ void fr_ofi_fail(fr_ofi_link *link, ucs_status_t status, const char *format, ...
 /* After a failed receive: a link that has lost a packet by it must end, rather than wait. */
 void fr_ofi_ask_for_counts(fr_ofi *ofi);
 void fr_ofi_withdraw(fr_link *base);
+/* For a link that is not ending: whether its peer's grants hold. If not, it is serviced again. */
+bool fr_ofi_may_use_grants(fr_ofi_link *link);
 /* Whether closing the endpoint now could lose frames that were reported as written. */
 bool fr_ofi_may_lose_frames(fr_ofi_link *link);
 unsigned fr_ofi_service(fr_ofi_link *link);

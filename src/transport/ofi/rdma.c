@@ -133,6 +133,8 @@ static void post_copy(registration *copy)
         fr_list_detach(&copy->work.node);
         return;
     }
+    if (!fr_ofi_may_use_grants(link))
+        return;
     fr_fabric_operation piece = {link->peer->address, copy->data, next_length(copy), &copy->mr,
                                  &copy->work.context};
     int error = ofi->ops->write(ofi->fabric, &piece, copy->place);
@@ -147,19 +149,15 @@ fr_transfer_result fr_ofi_put(fr_link *base, fr_transfer *transfer)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     fr_fabric_place there = {transfer->address, transfer->grant->key};
-    /* A peer that has gone may have given the granted memory back to its application. */
-    bool has_gone = base->ops->peer_has_gone(base);
-    if (!has_gone && fr_ofi_should_stripe(link, transfer, false))
+    if (fr_ofi_should_stripe(link, transfer, false))
         return fr_ofi_start_stripe(link, transfer, there, false);
     registration *copy = register_buffer(link, transfer, FR_MR_COPY_SOURCE);
     if (!copy)
         return FR_TRANSFER_REFUSED;
     fr_debug("the fabric writes %zu bytes", copy->length);
     copy->place = there;
-    if (!has_gone) {
-        fr_list_append(&link->copies, &copy->work.node);
-        post_copy(copy);
-    }
+    fr_list_append(&link->copies, &copy->work.node);
+    post_copy(copy);
     transfer->registration = &copy->base;
     return FR_TRANSFER_STARTED;
 }

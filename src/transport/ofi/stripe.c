@@ -264,11 +264,16 @@ static bool review(stripe *whole)
 /* It looks some way ahead, so that the keys of later stripes have come when their turn does. */
 static void advance(fr_ofi_link *link)
 {
+    if (fr_list_empty(&link->striping.waiting) || fr_ofi_is_ending(link))
+        return;
+    bool holds_messages = link->striping.messages && !fr_ofi_may_use_grants(link);
     unsigned passed = 0;
     fr_list_each_safe (at, &link->striping.waiting) {
         stripe *whole = fr_container_of(at, stripe, node);
         if (fr_ofi_is_ending(link) || passed == FR_OFI_MOST_QUESTIONS)
             return;
+        if (holds_messages && !whole->transfer.rkey)
+            continue;
         redo_lost_pieces(whole);
         if (has_more_to_deal(whole))
             deal(whole);
