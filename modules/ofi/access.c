@@ -66,7 +66,8 @@ static bool is_ordered(const struct fi_info *info)
 
 /*
  * Without a connection, an access that has failed leaves a gap in whatever order there is. Before
- * libfabric 1.18, closing an endpoint on sockets frees a half-received get twice.
+ * libfabric 1.18, closing an endpoint on sockets frees a half-received get twice. The verbs
+ * provider accepts FI_DELIVERY_COMPLETE, and does nothing about it.
  */
 void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
 {
@@ -77,6 +78,7 @@ void ofi_describe_accesses(fr_fabric *fabric, fr_access_traits *traits)
                                  .ordered = (verbs || sockets) && is_ordered(info),
                                  .keeps_broken = verbs && fi_version() < FI_VERSION(1, 19),
                                  .keeps_gets = sockets && fi_version() < FI_VERSION(1, 18),
+                                 .acks_early = verbs,
                                  .in_software = sockets,
                                  .registers = fabric->mr_mode & FI_MR_LOCAL,
                                  .depth = (unsigned)fr_max(1, info->tx_attr->size / 2)};

@@ -108,3 +108,67 @@ TEST(a_grant_is_used_only_once_the_control_connection_has_resumed, ON_MOCK)
     shut_down(me);
     take_output();
 }
+
+/* Two cards */
+
+static void connect_with_two_cards(role *me, const char *mask)
+{
+    MAKE_UP_HOST(me, {0}, {0});
+    mock.mask = mask;
+    connect_roles(me);
+}
+
+TEST(a_second_card_of_efa_shares_messages, ON_MOCK)
+{
+    connect_with_two_cards(me, "efa;");
+    while (!agree(me, mock_rdma.further.writes > 16))
+        pass_message(me);
+    check_equal(mock_rdma.further.reads, me->rank == SENDER);
+    part(me);
+}
+
+/* From libfabric 1.22, EFA keeps an access until the peer's card has answered, which may be never.
+ */
+TEST(one_that_takes_work_and_never_ends_it_holds_nothing_up, ON_MOCK)
+{
+    connect_with_two_cards(me, "efa;");
+    mock_rdma.further.loses_all = true;
+    while (!agree(me, mock_rdma.further.reads))
+        pass_message(me);
+    pass_message(me);
+    check_equal(mock_rdma.further.writes, 0);
+    part(me);
+}
+
+TEST(a_read_follows_the_writes_of_a_second_card_of_verbs, ON_MOCK)
+{
+    connect_with_two_cards(me, "verbs;");
+    while (!agree(me, mock_rdma.further.writes > 16)) {
+        pass_message(me);
+        check(!mock_rdma.further.last_was_write);
+    }
+    part(me);
+}
+
+/* A target that is computing answers nothing over the control connection either. */
+TEST(a_put_outlives_a_second_card_without_its_targets_answer, ON_MOCK)
+{
+    connect_with_two_cards(me, "verbs;");
+    window shared = open_window(me, USER_MEMORY, LONG);
+    if (me->rank == ORIGIN) {
+        while (!mock_rdma.further.writes)
+            await(me, start_put(me, &shared, 0, shared.local, LONG));
+        shell("nft 'add table inet wall; "
+              "add chain inet wall in { type filter hook input priority 0; }; "
+              "add rule inet wall in tcp dport " CONTROL_PORTS " drop'");
+        mock_rdma.further.spoils_next_key = true;
+        await(me, start_put(me, &shared, 0, pattern(LONG, 1), LONG));
+        check(!mock_rdma.further.spoils_next_key);
+        shell("nft delete table inet wall");
+    }
+    barrier(me);
+    if (me->rank == TARGET)
+        check_pattern(shared.local, LONG, 1);
+    close_window(me, &shared);
+    part(me);
+}

@@ -260,7 +260,7 @@ static int open_endpoint(struct fid_domain *domain, struct fi_info *info, struct
     }
     (*endpoint)->fid.ops = &front.endpoint;
     (*endpoint)->msg = &front.messages;
-    mock_rdma_watch_endpoint(*endpoint);
+    mock_rdma_watch_endpoint(*endpoint, domain);
     return 0;
 }
 

@@ -103,6 +103,7 @@ typedef struct {
 static held_access held[MOST_HELD];
 static unsigned held_count;
 static void *failed;
+static const struct fid_domain *first_card;
 
 static ssize_t pass_on(held_access *access)
 {
@@ -119,7 +120,9 @@ static ssize_t post(struct fid_ep *endpoint, const struct fi_msg_rma *message, u
     held_access access = {endpoint, *message, *message->msg_iov, *message->rma_iov, *message->desc,
                           flags,    reads};
     check_access(access.descriptor, reads ? FI_READ : FI_WRITE);
-    if (mock_rdma.loses_next) {
+    bool further = endpoint->fid.context != first_card;
+    access.there.key ^= further && mock_rdma.further.spoils_next_key;
+    if (mock_rdma.loses_next || (further && mock_rdma.further.loses_all)) {
         mock_rdma.loses_next = false;
     } else if (mock_rdma.reverses) {
         check(held_count < MOST_HELD);
@@ -130,6 +133,11 @@ static ssize_t post(struct fid_ep *endpoint, const struct fi_msg_rma *message, u
             return error;
     }
     ++*(reads ? &mock_rdma.reads : &mock_rdma.writes);
+    if (further) {
+        ++*(reads ? &mock_rdma.further.reads : &mock_rdma.further.writes);
+        mock_rdma.further.last_was_write = !reads;
+        mock_rdma.further.spoils_next_key = false;
+    }
     if (++mock_rdma.in_flight > mock_rdma.most_in_flight)
         mock_rdma.most_in_flight = mock_rdma.in_flight;
     return 0;
@@ -177,9 +185,11 @@ static int get_option(struct fid *endpoint, int level, int option, void *value, 
     return 0;
 }
 
-void mock_rdma_watch_endpoint(struct fid_ep *endpoint)
+void mock_rdma_watch_endpoint(struct fid_ep *endpoint, struct fid_domain *domain)
 {
+    endpoint->fid.context = domain;
     if (!front.rma.readmsg) {
+        first_card = domain;
         front.rma = real.rma = *endpoint->rma;
         front.rma.readmsg = post_read;
         front.rma.writemsg = post_write;

@@ -16,6 +16,12 @@ typedef struct {
     /* For a test to read. */
     unsigned registrations, deregistrations, reads, writes, sends;
     unsigned in_flight, most_in_flight; /* reads and writes */
+
+    struct { /* every card but the first on which an endpoint was opened */
+        bool loses_all, spoils_next_key;
+        unsigned reads, writes;
+        bool last_was_write;
+    } further;
 } mock_rdma_controls;
 
 extern mock_rdma_controls mock_rdma;
@@ -23,7 +29,7 @@ extern mock_rdma_controls mock_rdma;
 /* For mock.c */
 
 void mock_rdma_watch_domain(struct fid_domain *domain);
-void mock_rdma_watch_endpoint(struct fid_ep *endpoint);
+void mock_rdma_watch_endpoint(struct fid_ep *endpoint, struct fid_domain *domain);
 
 /* Before each poll. Returns whether an access has failed, which the next function then gives. */
 bool mock_rdma_release(void);

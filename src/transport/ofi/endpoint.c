@@ -98,8 +98,12 @@ fr_ofi_peer *fr_ofi_acquire_peer(fr_ofi *ofi, const char name[FR_FABRIC_NAME_SIZ
 void fr_ofi_release_peer(fr_ofi *ofi, fr_ofi_peer *peer)
 {
     fr_assert(peer->links);
-    if (--peer->links || ofi->stopped || !ofi->traits->may_remove_peers)
+    if (--peer->links || ofi->stopped)
         return;
+    if (!ofi->traits->may_remove_peers) {
+        fr_ofi_doubt_paths(ofi, peer);
+        return;
+    }
     if (peer->inlet.entered)
         ofi->ops->remove_inlet(ofi->fabric, peer->inlet.address);
     ofi->ops->remove_peer(ofi->fabric, peer->address);

@@ -47,6 +47,7 @@ typedef struct {
     bool keeps_broken;   /* a connection that has failed is replaced only with the whole outlet */
     bool keeps_gets;     /* the outlet cannot be closed while a get's data is arriving */
     bool ignores_rights; /* peers can read and write whatever is registered for either */
+    bool acks_early;     /* a put can complete while its bytes are still in the target's card */
     bool in_software;    /* they need progress at both ends */
     bool registers;      /* a buffer on the host must be registered at the initiator too */
     unsigned depth;      /* how many may be under way, to all peers together */
@@ -113,7 +114,7 @@ typedef struct {
     int (*enter_inlet)(fr_fabric *fabric, const char name[FR_FABRIC_NAME_SIZE], uint64_t *peer);
     void (*remove_inlet)(fr_fabric *fabric, uint64_t peer);
 
-    /* It completes when the bytes are in place. The peer is an inlet, if accesses connect. */
+    /* It completes when the bytes have arrived. The peer is an inlet, if accesses connect. */
     int (*access)(fr_fabric *fabric, const fr_fabric_operation *operation, fr_fabric_place there,
                   bool is_get);
 

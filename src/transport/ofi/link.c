@@ -239,6 +239,7 @@ unsigned fr_ofi_service(fr_ofi_link *link)
         fr_ofi_service_handshake(link);
     unsigned count = fr_ofi_service_packets(link);
     fr_ofi_service_copies(link);
+    fr_ofi_service_paths(link);
     count += fr_ofi_service_stripes(link);
     fr_ofi_service_accesses(link);
     if (link->status != UCS_OK)

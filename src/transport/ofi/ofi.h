@@ -38,6 +38,7 @@ typedef enum {
     FR_OFI_COPY,
     FR_OFI_ACCESS,
     FR_OFI_PIECE,
+    FR_OFI_PROBE,
 } fr_ofi_work_kind;
 
 /* Something that the provider completes. */

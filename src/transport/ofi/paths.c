@@ -1,9 +1,11 @@
 /*
  * Paths: from each further rail here to one of the peer's, which the peer picks.
  *
- * A path needs no probe. A provider refuses work until it has connected, and the first card takes
- * that work meanwhile. One that goes on refusing, or fails a piece, is dropped and asked about
- * again after a pause.
+ * A provider with connections refuses work until it has connected, and the first card takes that
+ * work meanwhile. One without may take work and never end it, as EFA does if the peer's card does
+ * not answer its greeting. So there a path carries nothing until a probe has come back.
+ *
+ * A path that goes on refusing, or fails a piece, is dropped and asked about again after a pause.
  */
 #include <errno.h>
 #include <stdlib.h>
@@ -16,10 +18,18 @@
 #define FIRST_PAUSE FR_SECOND
 #define LONGEST_PAUSE (64 * FR_SECOND)
 
+/* For packets that a card had sent. It is longer than verbs waits before taking one for lost. */
+#define SETTLING_TIME (100 * FR_MILLISECOND)
+
+typedef struct {
+    fr_ofi_work work;
+    fr_ofi_peer *peer;
+} probe;
+
 static void drop(fr_ofi *ofi, const fr_ofi_link *link, unsigned rail, fr_ofi_path *path,
                  const char *why)
 {
-    path->up = false;
+    path->up = path->proven = false;
     path->pause = fr_min(path->pause ? 2 * path->pause : FIRST_PAUSE, LONGEST_PAUSE);
     path->retry_at = fr_time_after(path->pause);
     if (link && !fr_ofi_is_ending(link))
@@ -30,6 +40,34 @@ static void drop(fr_ofi *ofi, const fr_ofi_link *link, unsigned rail, fr_ofi_pat
 
 /* Finding them */
 
+static void send_probe(fr_ofi_link *link, unsigned rail)
+{
+    fr_ofi_peer *peer = link->peer;
+    probe *sent = malloc(sizeof *sent);
+    if (!sent)
+        return;
+    *sent = (probe){{.kind = FR_OFI_PROBE}, peer};
+    if (!fr_ofi_read_word(link, rail, &sent->work.context)) {
+        free(sent);
+        return;
+    }
+    fr_list_append(&link->ofi->rails[rail].probes, &sent->work.node);
+    peer->paths[rail].probing = true;
+    peer->links++;
+}
+
+void fr_ofi_probe_ended(fr_ofi *ofi, unsigned rail, fr_ofi_work *work, int error)
+{
+    probe *ended = fr_container_of(work, probe, work);
+    fr_ofi_path *path = &ended->peer->paths[rail];
+    fr_ofi_path_completed(ofi, ended->peer, NULL, rail, error);
+    path->probing = false;
+    path->proven = path->up;
+    fr_ofi_release_peer(ofi, ended->peer);
+    fr_list_remove(&work->node);
+    free(ended);
+}
+
 unsigned fr_ofi_find_paths(fr_ofi_link *link, unsigned limit)
 {
     fr_ofi *ofi = link->ofi;
@@ -39,11 +77,14 @@ unsigned fr_ofi_find_paths(fr_ofi_link *link, unsigned limit)
         return 0;
     unsigned found = 0;
     for (unsigned rail = 1; rail < fr_min(limit, ofi->rail_count); rail++) {
-        if (striping->dropping & UCS_BIT(rail))
+        const fr_ofi_path *path = &peer->paths[rail];
+        if ((striping->dropping & UCS_BIT(rail)) || path->probing)
             continue;
-        if (peer->paths[rail].up) {
+        if (path->up && (path->proven || ofi->access_traits.connects)) {
             found |= UCS_BIT(rail);
-        } else if (!(striping->asked & UCS_BIT(rail)) && fr_now() >= peer->paths[rail].retry_at) {
+        } else if (path->up) {
+            send_probe(link, rail);
+        } else if (!(striping->asked & UCS_BIT(rail)) && fr_now() >= path->retry_at) {
             striping->asked |= UCS_BIT(rail);
             fr_ofi_send_note(
                 link, &(fr_ofi_rail_note){FR_OFI_ASK_RAIL, (uint8_t)rail,
@@ -74,8 +115,11 @@ static void on_ask_rail(fr_ofi_link *link, const fr_ofi_rail_note *question)
     fr_ofi_rail_note answer = {FR_OFI_RAIL, .rail = question->rail};
     unsigned rail = match(ofi, question);
     if (rail && fr_ofi_open_rail(ofi, rail) &&
-        ofi->ops->open_inlet(ofi->rails[rail].fabric, answer.name) == 0)
+        ofi->ops->open_inlet(ofi->rails[rail].fabric, answer.name) == 0) {
+        fr_fabric_place word = ofi->rails[rail].word_mr.place;
         answer.peer_rail = (uint8_t)rail;
+        answer.subject = (fr_ofi_subject){word.address, word.key, 0};
+    }
     fr_ofi_send_note(link, &answer);
 }
 
@@ -94,6 +138,9 @@ static void on_rail(fr_ofi_link *link, const fr_ofi_rail_note *answer)
         path->up = true;
         path->peer_rail = answer->peer_rail;
         path->refused_since = 0;
+        path->word = (fr_fabric_place){answer->subject.name, answer->subject.proof};
+        if (memcmp(path->name, answer->name, sizeof path->name) != 0)
+            path->entered = false;
         memcpy(path->name, answer->name, sizeof path->name);
     }
 }
@@ -164,6 +211,13 @@ bool fr_ofi_post_on_path(fr_ofi_link *link, unsigned rail, fr_fabric_operation *
     return !error;
 }
 
+bool fr_ofi_read_word(fr_ofi_link *link, unsigned rail, fr_fabric_context *context)
+{
+    const fr_ofi_rail *card = &link->ofi->rails[rail];
+    fr_fabric_operation operation = {0, card->word, sizeof(uint64_t), &card->word_mr, context};
+    return fr_ofi_post_on_path(link, rail, &operation, link->peer->paths[rail].word, true);
+}
+
 /* Losing them */
 
 void fr_ofi_path_completed(fr_ofi *ofi, fr_ofi_peer *peer, fr_ofi_link *link, unsigned rail,
@@ -178,12 +232,30 @@ void fr_ofi_path_completed(fr_ofi *ofi, fr_ofi_peer *peer, fr_ofi_link *link, un
     if (path->up)
         drop(ofi, link, rail, path, ofi->ops->error_text(error));
     ofi->rails[rail].failed = ofi->access_traits.connects;
-    if (!link || fr_ofi_is_ending(link) || (link->striping.dropping & UCS_BIT(rail)))
+    if (!link || fr_ofi_is_ending(link))
         return;
+    bool is_news = !(link->striping.dropping & UCS_BIT(rail));
     link->striping.dropping |= UCS_BIT(rail);
+    if (!ofi->access_traits.in_software) /* the peer could stop nothing, and may be computing */
+        link->striping.settled_at = fr_time_after(SETTLING_TIME);
+    if (!ofi->access_traits.in_software || !is_news)
+        return;
     fr_ofi_rail_note note = {FR_OFI_DROP_RAIL, (uint8_t)rail, .peer_rail = path->peer_rail};
     memcpy(note.name, path->name, sizeof note.name);
     fr_ofi_send_note(link, &note);
+}
+
+void fr_ofi_service_paths(fr_ofi_link *link)
+{
+    fr_ofi_striping *striping = &link->striping;
+    if (!striping->settled_at)
+        return;
+    if (fr_now() < striping->settled_at) {
+        fr_ofi_retry_later(link);
+    } else {
+        striping->settled_at = 0;
+        striping->dropping = 0;
+    }
 }
 
 /*
@@ -199,6 +271,12 @@ static void on_drop_rail(fr_ofi_link *link, const fr_ofi_rail_note *note)
         memcmp(name, note->name, sizeof name) == 0)
         ofi->ops->close_inlet(fabric);
     fr_ofi_send_note(link, &(fr_ofi_rail_note){FR_OFI_RAIL_DROPPED, .rail = note->rail});
+}
+
+void fr_ofi_doubt_paths(fr_ofi *ofi, fr_ofi_peer *peer)
+{
+    for (unsigned rail = 1; peer->paths && rail < ofi->rail_count; rail++)
+        peer->paths[rail].up = peer->paths[rail].proven = false;
 }
 
 void fr_ofi_forget_paths(fr_ofi *ofi, fr_ofi_peer *peer)

@@ -1,5 +1,8 @@
 /* The worker's further cards. Each is a domain of its own, which has no packets. */
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "base/log.h"
 #include "base/mention.h"
@@ -9,7 +12,8 @@
 #define TICK (400 * FR_MILLISECOND)
 
 enum {
-    MOST_TICKS = 4, /* that a piece may take; a link gives a rail only a few MiB at a time */
+    MOST_TICKS = 4,       /* that a piece may take; a link gives a rail only a few MiB at a time */
+    PIECES_PER_TICK = 16, /* but many links share a card, and so do the host's other workers */
     PASSES_PER_IDLE_POLL = 16,
 };
 
@@ -21,7 +25,25 @@ void fr_ofi_init_rails(fr_ofi *ofi)
     ofi->rails->fabric = ofi->fabric;
     ofi->rails->device_types = ofi->traits->device_types;
     for (unsigned rail = 0; rail < ofi->rail_count; rail++)
-        fr_list_init(&ofi->rails[rail].pieces);
+        FR_LISTS_INIT(&ofi->rails[rail].pieces, &ofi->rails[rail].probes);
+}
+
+/* It has a page to itself, since a forked child may lack the pages that are registered. */
+static int add_word(fr_ofi *ofi, fr_ofi_rail *card, fr_fabric *fabric)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    void *word = aligned_alloc(page, page);
+    if (!word)
+        return -ENOMEM;
+    memset(word, 0, page);
+    int error =
+        ofi->ops->register_mr(fabric, word, sizeof(uint64_t), FR_HOST_MEMORY,
+                              FR_MR_REGION | FR_MR_PEER_READS | FR_MR_COPY_TARGET, &card->word_mr);
+    if (error)
+        free(word);
+    else
+        card->word = word;
+    return error;
 }
 
 /* A card that could not wake a worker that the first one does would leave its pieces unseen. */
@@ -34,6 +56,10 @@ static const char *open_card(fr_ofi *ofi, fr_ofi_rail *card)
     if (ofi->wakes && !ofi->ops->wakes(fabric)) {
         ofi->ops->close(fabric);
         return "it has no descriptor to wait on";
+    }
+    if (!ofi->access_traits.in_software && (error = add_word(ofi, card, fabric))) {
+        ofi->ops->close(fabric);
+        return ofi->ops->error_text(error);
     }
     card->fabric = fabric;
     return NULL;
@@ -89,14 +115,23 @@ void fr_ofi_start_watching_rails(fr_ofi *ofi)
         fr_timer_ensure(&ofi->transport.transports->poller, &ofi->rail_watchdog, TICK);
 }
 
+static bool has_overdue_piece(fr_ofi_rail *card)
+{
+    unsigned count = 0, oldest = 0;
+    fr_list_each (at, &card->pieces) {
+        unsigned ticks = ++fr_container_of(at, fr_ofi_work, node)->ticks;
+        oldest = (unsigned)fr_max(oldest, ticks);
+        count++;
+    }
+    card->most_pieces = oldest > 1 ? (unsigned)fr_max(card->most_pieces, count) : count;
+    return oldest > MOST_TICKS + card->most_pieces / PIECES_PER_TICK;
+}
+
 void fr_ofi_watch_rails(fr_timer *timer)
 {
     fr_ofi *ofi = fr_container_of(timer, fr_ofi, rail_watchdog);
     for (unsigned rail = 1; rail < ofi->rail_count; rail++) {
-        bool silent = false;
-        fr_list_each (at, &ofi->rails[rail].pieces)
-            silent |= ++fr_container_of(at, fr_ofi_work, node)->ticks > MOST_TICKS;
-        if (silent)
+        if (has_overdue_piece(&ofi->rails[rail]))
             fr_ofi_reset_rail(ofi, rail);
         if (!fr_list_empty(&ofi->rails[rail].pieces))
             fr_ofi_start_watching_rails(ofi);
@@ -110,9 +145,13 @@ static unsigned poll_rail(fr_ofi *ofi, unsigned rail)
     fr_fabric_completion found[FR_FABRIC_MOST_COMPLETIONS];
     unsigned count = ofi->ops->poll(ofi->rails[rail].fabric, found, FR_FABRIC_MOST_COMPLETIONS);
     for (unsigned i = 0; i < count; i++) {
-        if (found[i].context) /* any other error has cost no packet, since there are none here */
-            fr_ofi_piece_ended(fr_container_of(found[i].context, fr_ofi_work, context),
-                               found[i].error);
+        if (!found[i].context) /* such an error has cost no packet, since there are none here */
+            continue;
+        fr_ofi_work *work = fr_container_of(found[i].context, fr_ofi_work, context);
+        if (work->kind == FR_OFI_PROBE)
+            fr_ofi_probe_ended(ofi, rail, work, found[i].error);
+        else
+            fr_ofi_piece_ended(work, found[i].error);
     }
     if (ofi->rails[rail].failed)
         fr_ofi_reset_rail(ofi, rail);
@@ -154,13 +193,19 @@ void fr_ofi_stop_rails(fr_ofi *ofi)
 
 void fr_ofi_free_pieces(fr_ofi *ofi)
 {
-    for (unsigned rail = 0; rail < ofi->rail_count; rail++)
+    for (unsigned rail = 0; rail < ofi->rail_count; rail++) {
         take_back_pieces(ofi, rail, 0);
+        fr_list_each_safe (at, &ofi->rails[rail].probes)
+            fr_ofi_probe_ended(ofi, rail, fr_container_of(at, fr_ofi_work, node), 0);
+    }
 }
 
 void fr_ofi_close_rails(fr_ofi *ofi)
 {
     for (unsigned rail = 1; rail < ofi->rail_count; rail++) {
+        if (ofi->rails[rail].word)
+            ofi->ops->deregister_mr(ofi->rails[rail].fabric, &ofi->rails[rail].word_mr);
+        free(ofi->rails[rail].word);
         if (ofi->rails[rail].fabric)
             ofi->ops->close(ofi->rails[rail].fabric);
         if (ofi->rails[rail].provider)

@@ -12,7 +12,11 @@
  * key. So no frame and no packed key knows of rails.
  *
  * What fails on a further rail is done again on the first card, but only once it can no longer
- * land: this end closes the endpoint that it left from, and the peer the one that it was going to.
+ * land: this end closes the endpoint that it left from, and on sockets the peer closes the one that
+ * it was going to.
+ *
+ * In hardware each further rail has a word that peers may read. Such a read shows that a path
+ * works, and that the writes before it have reached memory.
  */
 #ifndef FR_TRANSPORT_OFI_RAILS_H
 #define FR_TRANSPORT_OFI_RAILS_H
@@ -30,8 +34,12 @@ typedef struct {
     fr_fabric *fabric; /* null until it is wanted */
     fr_fabric_provider *provider;
     uint32_t device_types;
-    uint64_t retry_at; /* if it would not open */
-    fr_list pieces;    /* that its provider has */
+    uint64_t retry_at;    /* if it would not open */
+    fr_list probes;       /* that its provider has */
+    fr_list pieces;       /* likewise */
+    unsigned most_pieces; /* that the watchdog has found there, since all were new to it */
+    void *word;           /* null in software */
+    fr_fabric_mr word_mr;
     bool has_outlet;
     bool failed; /* the outlet is to be closed, once the completions in hand have been seen */
 } fr_ofi_rail;
@@ -39,11 +47,13 @@ typedef struct {
 /* From one further rail to one peer. */
 typedef struct fr_ofi_path {
     bool up, entered;
+    bool probing, proven; /* where the provider has no connections */
     uint8_t peer_rail;
     unsigned posted;
     uint64_t address;
     uint64_t refused_since;   /* the provider has taken nothing, and holds nothing; or zero */
     uint64_t retry_at, pause; /* while it is down */
+    fr_fabric_place word;
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_path;
 
@@ -63,7 +73,9 @@ typedef struct {
     fr_list finished; /* and those of which the owner has yet to hear */
     unsigned messages, accesses;
     uint32_t load[FR_MAX_RAILS]; /* bytes that each rail has in hand */
-    uint8_t asked, dropping;     /* the peer has yet to answer FR_OFI_ASK_RAIL, FR_OFI_DROP_RAIL */
+    uint64_t settled_at;         /* in hardware, when `dropping` is over; or zero */
+    uint8_t asked;               /* the peer has yet to answer FR_OFI_ASK_RAIL */
+    uint8_t dropping;            /* pieces that have failed there may yet land */
     uint8_t question_count;
     struct {
         fr_rail_keys *keys; /* null if they are no longer wanted */
@@ -81,7 +93,7 @@ void fr_ofi_reset_rail(fr_ofi *ofi, unsigned rail);
 void fr_ofi_start_watching_rails(fr_ofi *ofi);
 void fr_ofi_watch_rails(fr_timer *timer);
 void fr_ofi_stop_rails(fr_ofi *ofi);
-/* After stopping: frees the pieces that the providers had. */
+/* After stopping: frees the pieces and probes that the providers had. */
 void fr_ofi_free_pieces(fr_ofi *ofi);
 void fr_ofi_close_rails(fr_ofi *ofi);
 
@@ -92,9 +104,15 @@ unsigned fr_ofi_find_paths(fr_ofi_link *link, unsigned limit);
 /* Fills in the operation's peer. False if the rail cannot take it now. */
 bool fr_ofi_post_on_path(fr_ofi_link *link, unsigned rail, fr_fabric_operation *operation,
                          fr_fabric_place there, bool is_get);
-/* For what that has taken. `link` is null if it has given up waiting. */
+/* The same, for a read of the peer's word. */
+bool fr_ofi_read_word(fr_ofi_link *link, unsigned rail, fr_fabric_context *context);
+/* For what those have taken. `link` is null if it has given up waiting. */
 void fr_ofi_path_completed(fr_ofi *ofi, fr_ofi_peer *peer, fr_ofi_link *link, unsigned rail,
                            int error);
+void fr_ofi_probe_ended(fr_ofi *ofi, unsigned rail, fr_ofi_work *work, int error);
+void fr_ofi_service_paths(fr_ofi_link *link);
+/* For a peer that has no more links. Another process may come to have its name. */
+void fr_ofi_doubt_paths(fr_ofi *ofi, fr_ofi_peer *peer);
 void fr_ofi_forget_paths(fr_ofi *ofi, fr_ofi_peer *peer);
 /* Takes any note about rails, for a link that is open. */
 void fr_ofi_on_rail_note(fr_ofi_link *link, const fr_ofi_message *message);

@@ -41,7 +41,8 @@ typedef struct {
     fr_rail_keys *keys, own_keys;
     size_t dealt; /* bytes from the start */
     unsigned posted;
-    fr_list lost; /* pieces to be made again */
+    fr_list lost;      /* pieces to be made again */
+    unsigned unsealed; /* a bit for each rail that is due a seal */
     bool is_get, failed;
     fr_list node;
     registration here[];
@@ -50,7 +51,7 @@ typedef struct {
 typedef struct {
     fr_ofi_work work;
     stripe *whole;
-    size_t offset, length;
+    size_t offset, length; /* the length of a seal is zero */
     unsigned rail;
 } piece;
 
@@ -147,6 +148,28 @@ static bool post_on_further_card(stripe *whole, unsigned rail, fr_fabric_operati
     return fr_ofi_post_on_path(whole->link, rail, operation, there, whole->is_get);
 }
 
+static void count_as_posted(piece *part, unsigned rail)
+{
+    stripe *whole = part->whole;
+    part->rail = rail;
+    fr_list_move(&whole->ofi->rails[rail].pieces, &part->work.node);
+    whole->posted++;
+    whole->link->lent++;
+    whole->link->striping.load[rail] += (uint32_t)part->length;
+}
+
+static piece *create_piece(stripe *whole, size_t length)
+{
+    piece *part = malloc(sizeof *part);
+    if (!part) {
+        fr_ofi_retry_later(whole->link);
+        return NULL;
+    }
+    *part = (piece){{.kind = FR_OFI_PIECE}, whole, whole->dealt, length, 0};
+    fr_list_init(&part->work.node);
+    return part;
+}
+
 static bool post(piece *part, unsigned rail)
 {
     stripe *whole = part->whole;
@@ -157,12 +180,33 @@ static bool post(piece *part, unsigned rail)
     if (!(rail ? post_on_further_card(whole, rail, &operation, part->offset)
                : post_on_first_card(whole, &operation, part->offset)))
         return false;
-    part->rail = rail;
-    fr_list_move(&whole->ofi->rails[rail].pieces, &part->work.node);
-    whole->posted++;
-    whole->link->lent++;
-    whole->link->striping.load[rail] += (uint32_t)part->length;
+    count_as_posted(part, rail);
+    if (rail && !whole->is_get && whole->ofi->access_traits.acks_early)
+        whole->unsealed |= UCS_BIT(rail);
     return true;
+}
+
+/*
+ * A frame on the first card could reach memory before writes that a further one has acknowledged.
+ * A read cannot overtake them, so one follows the last: the seal. A path that has been closed has
+ * no need of it, since its card has had time enough.
+ */
+static void seal(stripe *whole)
+{
+    for (unsigned rail = 1; rail < whole->ofi->rail_count; rail++) {
+        if (!(whole->unsealed & UCS_BIT(rail)))
+            continue;
+        if (whole->peer->paths[rail].up && whole->peer->paths[rail].entered) {
+            piece *part = create_piece(whole, 0);
+            if (!part || !fr_ofi_read_word(whole->link, rail, &part->work.context)) {
+                free(part);
+                fr_ofi_retry_later(whole->link);
+                continue;
+            }
+            count_as_posted(part, rail);
+        }
+        whole->unsealed &= ~UCS_BIT(rail);
+    }
 }
 
 /* Dealing */
@@ -173,9 +217,9 @@ static void redo_lost_pieces(stripe *whole)
         piece *part = piece_at(at);
         if (whole->link->striping.dropping & UCS_BIT(part->rail))
             continue;
-        if (!whole->failed && post(part, 0))
+        if (part->length && !whole->failed && post(part, 0))
             continue;
-        if (!whole->failed)
+        if (part->length && !whole->failed)
             return;
         fr_list_remove(at);
         free(part);
@@ -222,14 +266,9 @@ static void deal(stripe *whole)
         size_t size = piece_size(whole);
         if (striping->load[rail] >= PIECES_PER_RAIL * size)
             return;
-        piece *part = malloc(sizeof *part);
-        if (!part) {
-            fr_ofi_retry_later(whole->link);
+        piece *part = create_piece(whole, fr_min(size, length - whole->dealt));
+        if (!part)
             return;
-        }
-        *part = (piece){
-            {.kind = FR_OFI_PIECE}, whole, whole->dealt, fr_min(size, length - whole->dealt), rail};
-        fr_list_init(&part->work.node);
         if (post(part, rail)) {
             whole->dealt += part->length;
         } else {
@@ -248,7 +287,7 @@ static bool has_more_to_deal(const stripe *whole)
 static bool review(stripe *whole)
 {
     fr_ofi_striping *striping = &whole->link->striping;
-    if (has_more_to_deal(whole) || !fr_list_empty(&whole->lost)) {
+    if (has_more_to_deal(whole) || whole->unsealed || !fr_list_empty(&whole->lost)) {
         if (!fr_list_linked(&whole->node))
             fr_list_insert_after(&striping->waiting, &whole->node);
         return true;
@@ -277,6 +316,8 @@ static void advance(fr_ofi_link *link)
         redo_lost_pieces(whole);
         if (has_more_to_deal(whole))
             deal(whole);
+        if (!has_more_to_deal(whole))
+            seal(whole);
         passed += review(whole);
     }
 }

@@ -34,7 +34,7 @@ typedef enum {
 
     /* From here on, each is an fr_ofi_rail_note: see rails.h. */
     FR_OFI_ASK_RAIL,     /* which of your further cards does the one with this address reach? */
-    FR_OFI_RAIL,         /* the answer: its number, or zero; and the name of its inlet */
+    FR_OFI_RAIL,         /* the answer: its number, or zero; its inlet; its word as the subject */
     FR_OFI_DROP_RAIL,    /* let nothing more arrive at the inlet of this name */
     FR_OFI_RAIL_DROPPED, /* the answer */
     FR_OFI_ASK_KEYS,     /* how do these cards of yours know the subject? */
@@ -50,7 +50,7 @@ typedef struct {
     char name[FR_FABRIC_NAME_SIZE];
 } fr_ofi_message;
 
-/* A region's id and token, or a grant's address and key. */
+/* A region's id and token; or the address and key of a grant, or of a rail's word. */
 typedef struct {
     uint64_t name, proof, length;
 } fr_ofi_subject;
