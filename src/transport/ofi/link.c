@@ -153,15 +153,21 @@ bool fr_ofi_may_use_grants(fr_ofi_link *link)
     return false;
 }
 
+/* A control connection that refuses it, and then resumes after all, is given it again. */
+static void say_goodbye(fr_ofi_link *link)
+{
+    if (link->decision != FR_OFI_USE_FABRIC || !link->control || link->control_lost ||
+        link->sent_goodbye)
+        return;
+    bool failed = link->status != UCS_OK && !link->got_goodbye;
+    link->sent_goodbye = fr_ofi_send_control(link, failed ? FR_OFI_FAILURE : FR_OFI_GOODBYE);
+}
+
 void fr_ofi_withdraw(fr_link *base)
 {
     fr_ofi_link *link = (fr_ofi_link *)base;
     link->withdrawn = link->link.blocked = true;
-    if (link->decision == FR_OFI_USE_FABRIC && link->control && !link->sent_goodbye) {
-        link->sent_goodbye = true;
-        bool failed = link->status != UCS_OK && !link->got_goodbye;
-        fr_ofi_send_control(link, failed ? FR_OFI_FAILURE : FR_OFI_GOODBYE);
-    }
+    say_goodbye(link);
     fr_ofi_schedule(link);
 }
 
@@ -213,8 +219,7 @@ static void finish_with_control(fr_ofi_link *link)
     if (link->control_lost || !must_keep_control(link)) {
         close_control(link);
     } else if (!link->sent_quiesced) {
-        link->sent_quiesced = true;
-        fr_ofi_send_control(link, FR_OFI_QUIESCED);
+        link->sent_quiesced = fr_ofi_send_control(link, FR_OFI_QUIESCED);
     }
 }
 
@@ -226,6 +231,7 @@ static void service_withdrawn(fr_ofi_link *link)
         link->lent = 0;
         provider_is_busy = false;
     }
+    say_goodbye(link);
     finish_with_control(link);
     if (!link->owned && !link->control && !provider_is_busy)
         fr_ofi_link_free(link);
