@@ -54,6 +54,14 @@ static void keep_peers_host(role *me)
     check(open(path, O_RDONLY | O_CLOEXEC) >= 0);
 }
 
+static void slow_down(int cable, const char *rate)
+{
+    if (!try_shell("tc qdisc replace dev w%d root tbf rate %s burst 128k latency 200ms", cable,
+                   rate))
+        skip_test("this needs the tc command, and a kernel with tbf");
+}
+
+/* The first cable is given a speed, or on a busy machine a message is over before its key comes. */
 static void connect_over(role *me, const char *devices)
 {
     lay_cables(me);
@@ -71,6 +79,7 @@ static void connect_over(role *me, const char *devices)
     check_text(entry.transport_name, "ofi");
     first = entry.device_name[1] - '0';
     second = first ? 0 : 1;
+    slow_down(first, "1gbit");
 }
 
 /* In both directions. */
@@ -104,13 +113,6 @@ static void break_second_cable(const char *action)
 static bool has_wall_been_hit(void)
 {
     return try_shell("nft list table ip wall | grep -q 'counter packets [1-9]'");
-}
-
-static void slow_down(int cable, const char *rate)
-{
-    if (!try_shell("tc qdisc replace dev w%d root tbf rate %s burst 128k latency 200ms", cable,
-                   rate))
-        skip_test("this needs the tc command, and a kernel with tbf");
 }
 
 /* Traffic. Each of these is collective, moves LONG bytes, and checks them. */
