@@ -80,12 +80,15 @@ static ucp_ep_h connect_to_hub(role *me)
     return unlucky;
 }
 
-static void expect_only_one_to_end(role *me, ucp_ep_h unlucky)
+/* Returns the status of that end. The healthy peer's leaving may overwrite me->failure later. */
+static ucs_status_t expect_only_one_to_end(role *me, ucp_ep_h unlucky)
 {
+    ucs_status_t status = UCS_OK;
     if (me->rank == HUB) {
         mock_raise_error();
         progress_until(me, me->failure.calls && !mock.errors_queued);
         check(me->failure.ep == unlucky);
+        status = me->failure.status;
         check_contains(take_output(), "the fabric has reported an error");
         close_endpoint(me, unlucky, UCP_EP_CLOSE_FLAG_FORCE);
     }
@@ -97,6 +100,7 @@ static void expect_only_one_to_end(role *me, ucp_ep_h unlucky)
     barrier(me);
     shut_down(me);
     take_output();
+    return status;
 }
 
 TEST(an_error_of_no_operation_ends_the_link_that_lost_a_packet, HUB_AND_TWO_PEERS)
@@ -107,9 +111,9 @@ TEST(an_error_of_no_operation_ends_the_link_that_lost_a_packet, HUB_AND_TWO_PEER
     if (me->rank == UNLUCKY)
         send_message(me, SMALL, TAG);
     progress_until(me, !mock.receives_to_lose);
-    expect_only_one_to_end(me, unlucky);
+    ucs_status_t status = expect_only_one_to_end(me, unlucky);
     if (me->rank == HUB)
-        check_status(me->failure.status, UCS_ERR_IO_ERROR);
+        check_status(status, UCS_ERR_IO_ERROR);
 }
 
 TEST(an_error_about_a_dead_peer_ends_only_its_link, HUB_AND_TWO_PEERS)
