@@ -10,4 +10,4 @@ libraries=$("$scripts/conda-env.sh" libfabric2)/lib
 cd "$1/release"
 LD_LIBRARY_PATH=$libraries ldd lib/ferrule/modules/ferrule_ofi.so | grep -F "$libraries/libfabric"
 LD_LIBRARY_PATH=$libraries ctest --output-on-failure --no-tests=error --timeout 600 \
-    --parallel $((2 * $(nproc))) -R '\.ofi|modules\.(fabric|efa|rails|long)'
+    --parallel $((2 * $(nproc))) -R '\.ofi|modules\.(fabric|efa|rails)'
