@@ -1,4 +1,4 @@
-file(GLOB command_sources CONFIGURE_DEPENDS *.c info/*.c perf/*.c perf/check/*.c run/*.c)
+file(GLOB command_sources CONFIGURE_DEPENDS *.c info/*.c inspect/*.c perf/*.c perf/check/*.c run/*.c)
 
 add_executable(ferrule ${command_sources})
 target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})

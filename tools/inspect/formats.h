@@ -1,0 +1,13 @@
+/* The ways of showing a report that has its verdict. The caller checks the stream for errors. */
+#ifndef FERRULE_TOOLS_INSPECT_FORMATS_H
+#define FERRULE_TOOLS_INSPECT_FORMATS_H
+
+#include "report.h"
+
+#include <stdio.h>
+
+void json_write(report *all, FILE *stream);
+void prometheus_write(report *all, FILE *stream);
+void html_write(report *all, FILE *stream);
+
+#endif

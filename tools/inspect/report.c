@@ -1,0 +1,127 @@
+#include "report.h"
+
+#include <stdalign.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const char *const transport_names[] = {"self", "shm", "tcp", "ofi"};
+const char *const way_names[] = {"sent", "received", "put", "got", "atomic"};
+const char *const peer_state_names[] = {"connecting", "open", "resuming", "closed", "left", "lost"};
+const char *const operation_names[] = {"receive", "probe",          "unreceived", "offer",  "held",
+                                       "queued",  "stream_receive", "flush",      "answer", "copy"};
+const char *const process_state_names[] = {"running", "sleeping", "stopped", "exited"};
+const char *const status_names[] = {"healthy", "slow", "waiting", "stuck"};
+const char *const finding_names[] = {"tag_mismatch", "cycle", "stopped",        "no_progress",
+                                     "dead_peer",    "held",  "slow_transport", "long_wait"};
+
+/* Memory */
+
+struct report_block {
+    struct report_block *next;
+    alignas(max_align_t) char data[];
+};
+
+void *report_allocate(report *all, size_t count, size_t size)
+{
+    size_t bytes;
+    struct report_block *block = NULL;
+    if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2)
+        block = calloc(1, sizeof *block + bytes);
+    if (!block) {
+        fputs("ferrule: out of memory\n", stderr);
+        exit(EXIT_FAILURE);
+    }
+    block->next = all->memory;
+    all->memory = block;
+    return block->data;
+}
+
+/* An array's capacity is its count rounded up to a power of two, and so need not be kept. */
+void *report_grow(report *all, void *items, size_t count, size_t size)
+{
+    if (count & (count - 1))
+        return items;
+    void *larger = report_allocate(all, count ? 2 * count : 1, size);
+    return count ? memcpy(larger, items, count * size) : larger;
+}
+
+void report_free(report *all)
+{
+    for (struct report_block *block = all->memory, *next; block; block = next) {
+        next = block->next;
+        free(block);
+    }
+    *all = (report){0};
+}
+
+report_worker *report_add_worker(report *all)
+{
+    all->workers = report_grow(all, all->workers, all->worker_count, sizeof(report_worker *));
+    return all->workers[all->worker_count++] = report_allocate(all, 1, sizeof(report_worker));
+}
+
+void report_add_note(report *all, const char *note)
+{
+    all->notes = report_grow(all, all->notes, all->note_count, sizeof *all->notes);
+    all->notes[all->note_count++] = note;
+}
+
+/* Text */
+
+const char *report_text(report *all, const char *bytes, size_t length)
+{
+    length = strnlen(bytes, length);
+    if (!length)
+        return "";
+    char *text = report_allocate(all, length + 1, 1);
+    for (size_t i = 0; i < length; i++)
+        text[i] = (char)(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '?');
+    return text;
+}
+
+const char *report_format(report *all, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    va_end(arguments);
+    char *text = report_allocate(all, size, 1);
+    va_start(arguments, format);
+    vsnprintf(text, size, format, arguments);
+    va_end(arguments);
+    return text;
+}
+
+static const char *format_scaled(amount *into, double value, double step, const char *const *units)
+{
+    size_t unit = 0;
+    for (; value >= 999.5 && units[unit + 1]; unit++)
+        value /= step;
+    snprintf(into->text, sizeof into->text, "%.*f%s", unit && value < 99.95, value, units[unit]);
+    return into->text;
+}
+
+const char *format_bytes(amount *into, double bytes)
+{
+    static const char *const units[] = {" B", " KiB", " MiB", " GiB", " TiB", " PiB", " EiB", NULL};
+    return format_scaled(into, bytes, 1024, units);
+}
+
+const char *format_count(amount *into, double count)
+{
+    static const char *const units[] = {"", "k", "M", "G", "T", "P", "E", NULL};
+    return format_scaled(into, count, 1000, units);
+}
+
+const char *format_seconds(amount *into, double seconds)
+{
+    if (seconds < 120)
+        snprintf(into->text, sizeof into->text, "%.*f s", seconds < 9.95, seconds);
+    else if (seconds < 7200)
+        snprintf(into->text, sizeof into->text, "%.0f min", seconds / 60);
+    else
+        snprintf(into->text, sizeof into->text, "%.1f h", seconds / 3600);
+    return into->text;
+}

@@ -1,0 +1,13 @@
+/* Finding what holds a job up. */
+#ifndef FERRULE_TOOLS_INSPECT_VERDICT_H
+#define FERRULE_TOOLS_INSPECT_VERDICT_H
+
+#include "report.h"
+
+/* In seconds: a wait that is any shorter is no news. */
+#define VERDICT_PATIENCE 5.0
+
+/* Follows jobs_connect(). */
+void verdict_reach(report *all, double patience);
+
+#endif
