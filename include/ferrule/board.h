@@ -109,7 +109,7 @@ typedef struct {
      */
     ferrule_board_text_t why_not_shm, why_not_rdma;
 
-    char address[62]; /* how the log names the peer */
+    char address[78]; /* how the log names the peer */
 } ferrule_board_peer_t;
 
 typedef enum {
