@@ -72,9 +72,13 @@ void fr_tcp_finish_lingering(fr_tcp *tcp)
 
     while (!fr_list_empty(&tcp->lingering)) {
         fr_tcp_link *link = fr_list_pop(&tcp->lingering, fr_tcp_link, linger_node);
-        fr_warn("the peer at %s is not reading, and may lose the last %" PRIu64 " bytes sent to "
-                "it; FERRULE_LINGER sets how long to wait",
-                link->link.peer_name, link->link.sent - link->out.delivered);
+        /* On this host, a late acknowledgement is no sign that anything is missing. */
+        fr_tcp_freeze_delivered(link, UCS_ERR_CONNECTION_RESET);
+        if (link->out.delivered < link->link.sent)
+            fr_warn("the peer at %s is not reading, and may lose the last %" PRIu64
+                    " bytes sent to "
+                    "it; FERRULE_LINGER sets how long to wait",
+                    link->link.peer_name, link->link.sent - link->out.delivered);
         fr_tcp_link_free(link);
     }
     fr_timer_stop(poller, &tcp->linger_timer.timer);
