@@ -1,7 +1,7 @@
 /*
  * The board: what a worker shows of itself to `ferrule inspect`.
  *
- * It is a memfd that the worker writes and never reads. A reader opens it through /proc/PID/fd, so
+ * It is a memfd that only the worker writes. A reader opens it through /proc/PID/fd, so
  * the kernel admits only the same user and root, and the worker has no part to play: it may be
  * computing, stopped, or dead if the reader has kept the descriptor. The file only ever grows.
  * It holds no payload, address, key or secret.
@@ -163,7 +163,7 @@ typedef struct {
     uint32_t closed;    /* the worker has been destroyed */
 
     uint64_t progress_at; /* the last call of progress, to within a tick */
-    uint64_t asleep_at;   /* when it armed its descriptor; zero after the next call of progress */
+    uint64_t asleep_at;   /* when it armed its descriptor; zero once it has had work */
 
     /*
      * When the process was last found doing more than poll: computing or sleeping between calls, or

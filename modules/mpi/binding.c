@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/compiler.h"
-#include "bootstrap/launcher.h"
+#include "base/launcher.h"
 
 static_assert(sizeof(mpi_handle) == 8 && __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
               "see mpi_handle");

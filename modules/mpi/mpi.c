@@ -4,10 +4,10 @@
 #include <pthread.h>
 #include <stdlib.h>
 
+#include "base/launcher.h"
 #include "base/module_stamps.h"
 #include "base/signals.h"
 #include "binding.h"
-#include "bootstrap/launcher.h"
 
 FERRULE_MODULE_STAMP(FR_BOOTSTRAP_MODULE_INTERFACE);
 

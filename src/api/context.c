@@ -1,3 +1,4 @@
+#include <dlfcn.h>
 #include <ferrule/ferrule.h>
 #include <inttypes.h>
 #include <stdlib.h>
@@ -60,11 +61,22 @@ static void take_params(fr_context *context, const ucp_params_t *params)
         FR_FIELD(params, UCP_PARAM_FIELD_REQUEST_CLEANUP, request_cleanup, NULL);
     context->shared_by_threads =
         FR_FIELD(params, UCP_PARAM_FIELD_MT_WORKERS_SHARED, mt_workers_shared, 0);
+    context->tag_sender_mask =
+        FR_FIELD(params, UCP_PARAM_FIELD_TAG_SENDER_MASK, tag_sender_mask, 0);
     const char *name = FR_FIELD(params, UCP_PARAM_FIELD_NAME, name, NULL);
     if (name)
         snprintf(context->name, sizeof context->name, "%s", name);
     else
         snprintf(context->name, sizeof context->name, "ucp_context_%u", contexts_made++);
+}
+
+/* Tags can be explained only to somebody who knows whose they are. */
+static void identify_client(fr_context *context, const void *caller)
+{
+    Dl_info info;
+    if (dladdr(caller, &info) && info.dli_fname)
+        snprintf(context->client, sizeof context->client, "%s", basename(info.dli_fname));
+    context->launcher = fr_launcher_find();
 }
 
 ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_version,
@@ -97,6 +109,7 @@ ucs_status_t ucp_init_version(unsigned api_major_version, unsigned api_minor_ver
         return status;
     }
     take_params(context, params);
+    identify_client(context, __builtin_return_address(0));
     fr_memory_check(&context->memory);
     fr_fd_watch_forks();
     context->generation = fr_fork_generation;

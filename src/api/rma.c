@@ -13,6 +13,11 @@ FR_INLINE void *shortcut(const fr_ep *ep, const void *buffer, size_t count, uint
     return channel && key ? fr_rma_pointer(channel, key, address, *length, prot) : NULL;
 }
 
+FR_INLINE void count_access(const fr_channel *channel, bool is_get, size_t length)
+{
+    fr_record_count(channel, is_get ? FERRULE_BOARD_GOT : FERRULE_BOARD_PUT, length);
+}
+
 static FR_NOINLINE ucs_status_ptr_t refuse_stale(void)
 {
     return UCS_STATUS_PTR(fr_rma_report_stale());
@@ -61,6 +66,7 @@ static ucs_status_t check_lists(const ucp_dt_local_sgl_t *local, size_t count,
 static void start_access(fr_channel *channel, fr_request *request, fr_rkey *key, uint64_t address,
                          bool is_get)
 {
+    count_access(channel, is_get, request->data.length);
     if (is_get)
         fr_rma_get(channel, request, key, address);
     else
@@ -115,13 +121,17 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
         return transfer_list(ep, buffer, count, param, is_get);
     size_t length;
     fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-    if (channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address))
+    bool done = channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address);
+    if (!done) {
+        channel = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+        done = channel && key &&
+               (is_get ? fr_rma_get_now(channel, (void *)buffer, length, key, address)
+                       : fr_rma_put_now(channel, buffer, length, key, address));
+    }
+    if (done) {
+        count_access(channel, is_get, length);
         return NULL;
-    channel = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-    if (channel && key &&
-        (is_get ? fr_rma_get_now(channel, (void *)buffer, length, key, address)
-                : fr_rma_put_now(channel, buffer, length, key, address)))
-        return NULL;
+    }
 
     ucs_status_ptr_t failure;
     fr_request *request =
@@ -144,6 +154,7 @@ FR_INLINE ucs_status_ptr_t put_or_get(fr_ep *ep, const void *buffer, size_t coun
         shortcut(ep, buffer, count, address, key, is_get ? FR_READ : FR_WRITE, param, &length);
     if (fr_unlikely(!there))
         return transfer(ep, buffer, count, address, key, param, is_get);
+    count_access(ep->channel, is_get, length);
     fr_copy(is_get ? (void *)buffer : there, is_get ? there : buffer, length);
     return is_get && fr_unlikely(!fr_rkey_was_valid(key)) ? refuse_stale() : NULL;
 }
@@ -240,6 +251,7 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
     void *word =
         channel ? fr_rma_pointer(channel, key, address, atomic->size, FR_READ | FR_WRITE) : NULL;
     if (fr_likely(word)) {
+        fr_record_count(channel, FERRULE_BOARD_ATOMIC, atomic->size);
         uint64_t old = fr_atomic_apply(atomic, word);
         if (!reply)
             return NULL;
@@ -254,6 +266,8 @@ FR_INLINE ucs_status_ptr_t start_atomic(fr_ep *ep, const fr_channel *channel,
         return failure;
     fr_atomic_start(ep->channel, request, key, address, atomic,
                     param->op_attr_mask & UCP_OP_ATTR_FLAG_FORCE_IMM_CMPL);
+    if (ep->channel && fr_request_status(request) != UCS_ERR_NO_RESOURCE)
+        fr_record_count(ep->channel, FERRULE_BOARD_ATOMIC, atomic->size);
     if (reply || fr_request_status(request) != UCS_INPROGRESS || wants_own_request(request, param))
         return end_access(ep, request, fr_request_status(request), param);
     fr_call_end(request, param);

@@ -157,8 +157,7 @@ ucp_tag_message_h ucp_tag_probe_nb(ucp_worker_h worker, ucp_tag_t tag, ucp_tag_t
                                    int remove, ucp_tag_recv_info_t *info)
 {
     fr_worker_lock(worker);
-    fr_message *message = fr_unexpected_find(&fr_tags_of(worker)->unexpected, tag, tag_mask);
-    fr_tags_of(worker)->failed_probes += !message;
+    fr_message *message = fr_matcher_probe(fr_tags_of(worker), tag, tag_mask);
     if (message && info)
         *info = (ucp_tag_recv_info_t){message->tag, message->length};
     if (message && remove) {

@@ -51,6 +51,7 @@ ucs_status_t ucp_worker_create(ucp_context_h context, const ucp_worker_params_t 
     fr_worker_state_of(worker)->am.alignment = fr_max(alignment, 1);
     worker->client_id = FR_FIELD(params, UCP_WORKER_PARAM_FIELD_CLIENT_ID, client_id, 0);
     name_worker(worker, FR_FIELD(params, UCP_WORKER_PARAM_FIELD_NAME, name, NULL));
+    fr_presence_begin(worker);
     if ((params->field_mask & UCP_WORKER_PARAM_FIELD_EVENT_FD) &&
         (context->features & UCP_FEATURE_WAKEUP))
         status = join_epoll(worker, params);

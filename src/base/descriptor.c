@@ -6,6 +6,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
+#include <string.h>
 #include <sys/eventfd.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -125,6 +126,25 @@ void fr_fd_release_reserve(void)
 int fr_socket(int family, int type)
 {
     return fr_fd_own(socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+}
+
+bool fr_socket_send_descriptors(int fd, const void *data, size_t length, const int *descriptors,
+                                size_t count)
+{
+    fr_assert(count <= FR_MOST_DESCRIPTORS_SENT);
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(FR_MOST_DESCRIPTORS_SENT * sizeof(int))];
+    } control = {.bytes = {0}};
+    control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
+                                      .cmsg_level = SOL_SOCKET,
+                                      .cmsg_type = SCM_RIGHTS};
+    memcpy(CMSG_DATA(&control.header), descriptors, count * sizeof(int));
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, length},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0};
+    return sendmsg(fd, &message, MSG_NOSIGNAL) == (ssize_t)length;
 }
 
 int fr_socket_option(int fd, int level, int name, int value)

@@ -8,6 +8,7 @@
 #define FR_BASE_DESCRIPTOR_H
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 /* Grows in each forked child. An object made in an earlier generation belongs to an ancestor. */
@@ -38,6 +39,11 @@ bool fr_fd_refill_reserve(void);
 
 /* A registered, non-blocking, close-on-exec socket. */
 int fr_socket(int family, int type);
+
+/* Sends a message whole over a Unix socket, with copies of some descriptors. Sets errno. */
+#define FR_MOST_DESCRIPTORS_SENT 32
+bool fr_socket_send_descriptors(int fd, const void *data, size_t length, const int *descriptors,
+                                size_t count);
 
 /* Sets an integer option. */
 int fr_socket_option(int fd, int level, int name, int value);

@@ -2,7 +2,7 @@
  * A launcher sets its variables for its children, and lacks them itself. So the innermost is the
  * one whose variables the fewest of this process's ancestors share.
  */
-#include "bootstrap/launcher.h"
+#include "base/launcher.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -46,6 +46,7 @@ static const kind kinds[] = {
 };
 
 #define KINDS fr_count_of(kinds)
+#define SLURM (KINDS - 1)
 
 /* Negative if the variable is missing or holds no count. */
 static int number_in(const char *variable)
@@ -143,6 +144,15 @@ static bool restates(const fr_launcher *inner, const kind *outer)
            (size < 0 || size == inner->size);
 }
 
+static void name_job(fr_launcher *found, bool is_slurm_step)
+{
+    const char *job = getenv("SLURM_JOB_ID"), *step = getenv("SLURM_STEP_ID");
+    if (is_slurm_step && job && step)
+        snprintf(found->job, sizeof found->job, "%s.%s", job, step);
+    else if (found->service == FR_SERVES_PMIX && (job = getenv("PMIX_NAMESPACE")))
+        snprintf(found->job, sizeof found->job, "%s", job);
+}
+
 fr_launcher fr_launcher_find(void)
 {
     int distances[KINDS], nearest = ABSENT, servers_distance = ABSENT;
@@ -168,5 +178,6 @@ fr_launcher fr_launcher_find(void)
         found.service = server->service;
         found.is_open_mpi = server->is_open_mpi;
     }
+    name_job(&found, nearest != ABSENT && distances[SLURM] == nearest);
     return found;
 }

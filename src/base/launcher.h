@@ -3,8 +3,8 @@
  * inherits the variables of all of them; only the innermost describes its job. This needs nothing
  * else of the engine, and the mpi module compiles it too.
  */
-#ifndef FR_BOOTSTRAP_LAUNCHER_H
-#define FR_BOOTSTRAP_LAUNCHER_H
+#ifndef FR_BASE_LAUNCHER_H
+#define FR_BASE_LAUNCHER_H
 
 #include <stdbool.h>
 
@@ -19,6 +19,7 @@ typedef struct {
     fr_launcher_service service;
     bool is_open_mpi;
     int rank, size; /* negative unless it has given both */
+    char job[64];   /* its name for the job, or empty */
 } fr_launcher;
 
 fr_launcher fr_launcher_find(void);

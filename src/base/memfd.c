@@ -11,21 +11,35 @@
 
 #include "base/descriptor.h"
 
-int fr_memfd_create(const char *name, size_t size)
+bool fr_memfd_grow(int fd, size_t size)
 {
     /* Past `ulimit -f`, ftruncate would not just fail but raise SIGXFSZ. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
         errno = EFBIG;
-        return -1;
+        return false;
     }
+    return ftruncate(fd, (off_t)size) == 0;
+}
+
+static int create(const char *name, size_t size, int seals)
+{
     int fd = fr_fd_own(memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING));
-    if (fd >= 0 && (ftruncate(fd, (off_t)size) != 0 ||
-                    fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0)) {
+    if (fd >= 0 && (!fr_memfd_grow(fd, size) || fcntl(fd, F_ADD_SEALS, seals | F_SEAL_SEAL) != 0)) {
         fr_fd_close(fd);
         return -1;
     }
     return fd;
+}
+
+int fr_memfd_create(const char *name, size_t size)
+{
+    return create(name, size, F_SEAL_SHRINK | F_SEAL_GROW);
+}
+
+int fr_memfd_create_growing(const char *name)
+{
+    return create(name, 0, F_SEAL_SHRINK);
 }
 
 /* Needs Linux 5.6 and more permission than /proc/PID/fd does, but works where that is hidden. */

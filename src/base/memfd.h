@@ -9,6 +9,10 @@
 /* Returns a descriptor for zeroed memory whose size is sealed, or -1 with errno. */
 int fr_memfd_create(const char *name, size_t size);
 
+/* The same for one that starts empty, and can grow but not shrink. */
+int fr_memfd_create_growing(const char *name);
+bool fr_memfd_grow(int fd, size_t size);
+
 /* Opens the memfd that is descriptor `number` in another process, without its help; or -1. */
 int fr_memfd_borrow(pid_t owner, int number);
 

@@ -2,6 +2,6 @@
 #define FR_BASE_WIRE_VERSION_H
 
 /* Covers everything that peers exchange: addresses, keys, greetings, rings and frames. */
-#define FR_WIRE_VERSION 8
+#define FR_WIRE_VERSION 9
 
 #endif

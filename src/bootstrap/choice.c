@@ -2,11 +2,11 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#include "base/launcher.h"
 #include "base/log.h"
 #include "base/module.h"
 #include "base/module_stamps.h"
 #include "base/settings/text.h"
-#include "bootstrap/launcher.h"
 #include "bootstrap/tcp.h"
 
 /* These two functions are the same in every MPI's binary interface, and may be called any time. */

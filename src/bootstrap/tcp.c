@@ -10,10 +10,10 @@
 #include "base/clock.h"
 #include "base/descriptor.h"
 #include "base/hash.h"
+#include "base/launcher.h"
 #include "base/log.h"
 #include "base/settings/types.h"
 #include "base/system.h"
-#include "bootstrap/launcher.h"
 
 /* "HOST:PORT", where an IPv6 address is in brackets. */
 static bool parse_root(fr_star *star)

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "channel/barrier.h"
 #include "channel/credit.h"
+#include "channel/record.h"
 #include "transport/listener.h"
 
 fr_channel *fr_channel_create(fr_channel_set *set)
@@ -13,6 +14,7 @@ fr_channel *fr_channel_create(fr_channel_set *set)
         return NULL;
     channel->set = set;
     channel->holders = 1;
+    channel->traffic = &set->unrecorded;
     fr_flush_state *flush = &channel->flush;
     FR_LISTS_INIT(&channel->queue, &channel->written, &channel->credit.queue, &channel->awaiting,
                   &channel->working, &channel->behind_barrier, &channel->accessing, &channel->node,
@@ -61,6 +63,7 @@ void fr_channel_link_answered(void *owner, const fr_identity *peer)
     fr_channel *channel = owner;
     fr_transports_log_answer(channel->link, peer);
     learn_peer(channel, peer);
+    fr_record_introduce(channel, peer);
     channel->set->events->connected(channel);
     fr_credit_resume(channel);
 }
@@ -75,6 +78,7 @@ void fr_channel_link_connected(void *owner, fr_link *link)
     link->barrier |= !fr_list_empty(&channel->behind_barrier);
     fr_barrier_review(channel);
     fr_channel_update_limits(channel);
+    fr_record_update(channel, fr_now_coarse());
     channel->set->events->connected(channel);
 }
 
@@ -86,6 +90,7 @@ void fr_channel_attach(fr_channel *channel, fr_link *link, const fr_identity *pe
     learn_peer(channel, peer);
     channel->untried = false;
     fr_channel_link_connected(channel, link);
+    fr_record_introduce(channel, peer);
     fr_channel_mark_used(channel);                 /* its link may have sent a greeting */
     fr_transports_wake(&channel->set->transports); /* a sleeper has not armed this link */
 }
@@ -190,6 +195,7 @@ void fr_channel_end(fr_channel *channel, ucs_status_t status, const char *cause)
     bool reported = cause && set->events->report_end(channel, status, cause, lossy);
     channel->lost_sends = cause && !link->peer_left && !fr_link_has_delivered(link, link->sent);
     lossy |= channel->lost_sends || fr_flush_has_failures(&channel->flush);
+    fr_record_end(channel, status, cause, lossy);
     channel->status = status = status_for_application(channel, status);
     channel->quick_limit = channel->short_limit = 0;
     fr_list_detach(&channel->node);

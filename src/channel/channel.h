@@ -53,6 +53,8 @@ struct fr_channel_set {
     fr_list open;
     fr_list ended; /* whose links are yet to be closed */
     fr_flush_set flush;
+    unsigned ended_records;             /* see record.h */
+    ferrule_board_traffic_t unrecorded; /* likewise */
 };
 
 /* Tagged messages and streams have a budget each, so that neither can starve the other. */
@@ -72,7 +74,8 @@ struct fr_channel {
     size_t short_limit; /* ...and these by short_path.h */
     fr_list queue;      /* requests with frames to write, in order */
     uint64_t frames_received;
-    ucs_status_t status; /* why it ended; UCS_OK until then */
+    ferrule_board_traffic_t *traffic; /* see record.h */
+    ucs_status_t status;              /* why it ended; UCS_OK until then */
     bool untried; /* opened only to watch the peer, perhaps long ago; no shortcut is taken yet */
     bool via_listener; /* made through a listener, and ends when either endpoint closes */
     bool lost_sends;   /* it has ended with bytes undelivered, whose sends may have completed */
@@ -114,6 +117,13 @@ struct fr_channel {
     unsigned holders;        /* of its memory; an open link counts as one */
     uint64_t peer_id;        /* its worker's, or zero while that is unknown */
     fr_list node, busy_node;
+
+    struct {                         /* see record.h */
+        ferrule_board_peer_t *shown; /* or null */
+        uint32_t index;
+        uint32_t earlier_resumes; /* of the channels that had the record before */
+        uint64_t motion;
+    } record;
 };
 
 /* A worker's channels: set.c */

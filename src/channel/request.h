@@ -61,12 +61,17 @@ enum {
     FR_REQUEST_FETCH = 1 << 17,        /* a get or a fetching atomic, which flushes must know of */
     FR_REQUEST_ONE_OF_MANY = 1 << 18,  /* an access that may be gathered: see proto/batch.h */
 
+    /* For proto/survey.c. */
+    FR_REQUEST_SEEN = 1 << 19,          /* it has a `seen_at` */
+    FR_REQUEST_TAGGED = 1 << 20,        /* a send that has a `tag` */
+    FR_REQUEST_LACKED_CREDIT = 1 << 21, /* and so went by rendezvous */
+
     /* What it must give back when it ends. These are the highest, so one comparison tests them. */
-    FR_REQUEST_HAS_ID = 1 << 19,
-    FR_REQUEST_HAS_MEMORY = 1 << 20,
-    FR_REQUEST_HAS_REGION = 1 << 21,
-    FR_REQUEST_HAS_REGISTRATION = 1 << 22,
-    FR_REQUEST_HAS_KEY = 1 << 23,
+    FR_REQUEST_HAS_ID = 1 << 22,
+    FR_REQUEST_HAS_MEMORY = 1 << 23,
+    FR_REQUEST_HAS_REGION = 1 << 24,
+    FR_REQUEST_HAS_REGISTRATION = 1 << 25,
+    FR_REQUEST_HAS_KEY = 1 << 26,
 };
 
 /* What one step of a request has come to: see fr_channel_work(). */
@@ -102,6 +107,8 @@ struct fr_request {
         alignas(uint64_t) char state[FR_REQUEST_STATE_SIZE];
         unsigned parts_left; /* see fr_request_begin_parts() */
     };
+
+    uint64_t seen_at;
 
     /* The rest means something only on a channel. */
     struct fr_channel *channel;

@@ -41,7 +41,10 @@ bool fr_am_send_now(fr_channel *channel, const fr_am_envelope *envelope, const v
         return false;
     char head[sizeof(fr_wire_am) + FR_MAX_AM_HEADER];
     fr_am_write_head(head, envelope);
-    return fr_channel_send_now(channel, head, fr_am_head_length(envelope), data, length);
+    if (!fr_channel_send_now(channel, head, fr_am_head_length(envelope), data, length))
+        return false;
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
+    return true;
 }
 
 /* Memory that lasts as long as the request. On failure, completes it. */
@@ -72,6 +75,7 @@ static void send_rts(fr_channel *channel, fr_request *request, const fr_am_envel
 
 void fr_am_send(fr_channel *channel, fr_request *request, const fr_am_envelope *envelope)
 {
+    fr_record_count(channel, FERRULE_BOARD_SENT, request->data.length);
     if (goes_by_rendezvous(channel, envelope, request->data.length)) {
         send_rts(channel, request, envelope);
         return;
@@ -260,6 +264,7 @@ static FR_NOINLINE fr_verdict receive_copy(fr_channel *channel, fr_wire_am am,
     fr_message *message = create_message(fr_worker_of_channel(channel), header_room, length);
     if (!message)
         return FR_LATER;
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, length);
     message->type = FR_FRAME_AM;
     message->wire_flags = am.flags;
     message->tag = am.id;
@@ -288,6 +293,7 @@ fr_verdict fr_am_on_message(fr_channel *channel, const fr_arrival *frame)
                     (handler_for(worker, am->id)->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
         return receive_copy(channel, *am, frame);
 
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total - header_room);
     ucs_status_t status = call_handler(
         channel, &(delivery){am->id, am->flags, 0, frame->data, am->header_length,
                              (char *)frame->data + header_room, frame->total - header_room});

@@ -8,6 +8,7 @@
 #ifndef FR_PROTO_AM_H
 #define FR_PROTO_AM_H
 
+#include "channel/record.h"
 #include "channel/short_path.h"
 #include "worker/worker.h"
 
@@ -96,6 +97,7 @@ FR_INLINE bool fr_am_send_short(fr_channel *channel, const fr_am_envelope *envel
     fr_am_write_head(space, envelope);
     fr_copy_short(space + head_length, data, length);
     fr_channel_end_short(channel, head_length + length);
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
     return true;
 }
 

@@ -183,6 +183,7 @@ static void worker_created(fr_worker *worker)
     FR_LISTS_INIT(&state->messages.handed_out, &state->ready_streams, &state->backlogs.watched);
     fr_timer_init(&state->backlogs.timer.timer, NULL);
     fr_timer_init(&state->loss.timer, NULL);
+    fr_timer_init(&state->survey.timer, NULL);
 }
 
 static void worker_destroyed(fr_worker *worker)
@@ -191,6 +192,7 @@ static void worker_destroyed(fr_worker *worker)
     fr_matcher_fini(&state->tags, worker);
     fr_message_store_fini(worker);
     fr_timer_stop(&worker->channels.transports.poller, &state->loss.timer);
+    fr_timer_stop(&worker->channels.transports.poller, &state->survey.timer);
     free(state->am.handlers);
 }
 
@@ -207,6 +209,7 @@ const fr_worker_events fr_protocol_events = {
     .size = sizeof(fr_worker_state),
     .created = worker_created,
     .destroyed = worker_destroyed,
+    .survey = fr_survey_worker,
     .ep_moved = fr_ipc_channel_moved,
     .ep_destroyed = fr_stream_discard,
 };

@@ -45,6 +45,10 @@ typedef struct {
     fr_posted posted;
     fr_unexpected unexpected;
     unsigned failed_probes; /* a program that probes in vain is waiting for something */
+    struct {                /* the last of those */
+        ucp_tag_t tag, mask;
+        uint64_t since; /* see survey.c */
+    } probe;
 } fr_matcher;
 
 void fr_matcher_init(fr_matcher *matcher);
@@ -128,6 +132,20 @@ FR_INLINE fr_message *fr_unexpected_find(fr_unexpected *unexpected, ucp_tag_t ta
     fr_message *oldest = fr_unexpected_oldest_if(unexpected, tag, mask);
     return oldest || fr_list_empty(&unexpected->list) ? oldest
                                                       : fr_unexpected_search(unexpected, tag, mask);
+}
+
+/* The same for a program that only asks, which is noted. */
+FR_INLINE fr_message *fr_matcher_probe(fr_matcher *matcher, ucp_tag_t tag, ucp_tag_t mask)
+{
+    fr_message *message = fr_unexpected_find(&matcher->unexpected, tag, mask);
+    if (message) {
+        matcher->probe.since = 0;
+        return message;
+    }
+    matcher->failed_probes++;
+    matcher->probe.tag = tag;
+    matcher->probe.mask = mask;
+    return NULL;
 }
 
 #endif

@@ -39,7 +39,7 @@ inline fr_message *fr_message_alloc(fr_worker *worker, size_t capacity)
         return NULL;
     fr_list_init(&message->node);
     message->channel = NULL;
-    message->peer_id = 0;
+    message->peer_id = message->seen_at = 0;
     message->size_class = (uint8_t)size_class;
     message->indexed = 0;
     message->is_rts = false;

@@ -17,7 +17,8 @@ typedef struct ucp_recv_desc {
     fr_channel *channel; /* held; null if nothing is owed to the sender */
     uint64_t peer_id;    /* not zero while the sender awaits an answer */
     uint64_t peer_address;
-    uint8_t type; /* of the frame that brought it */
+    uint64_t seen_at; /* by a survey, or zero */
+    uint8_t type;     /* of the frame that brought it */
     uint8_t wire_flags;
     uint8_t size_class;
     uint8_t indexed; /* a bit for each of `chains` in use */

@@ -1,6 +1,7 @@
 #include <stdlib.h>
 
 #include "channel/credit.h"
+#include "channel/record.h"
 #include "proto/ipc.h"
 #include "proto/state.h"
 
@@ -111,8 +112,9 @@ static fr_step start_getting(fr_request *request)
     return get(request);
 }
 
-static void take_rts(fr_request *request, const fr_wire_rts *rts)
+static void take_rts(fr_channel *channel, fr_request *request, const fr_wire_rts *rts)
 {
+    fr_record_count_fetch(channel, rts->length);
     request->info.length = rts->length;
     *fr_rendezvous_of(request) =
         (fr_rendezvous){rts->id, {.address = rts->address}, .flags = rts->common.flags};
@@ -120,7 +122,7 @@ static void take_rts(fr_request *request, const fr_wire_rts *rts)
 
 void fr_rendezvous_receive(fr_channel *channel, fr_request *request, const fr_wire_rts *rts)
 {
-    take_rts(request, rts);
+    take_rts(channel, request, rts);
     if (rts->length > request->data.length)
         request->result = UCS_ERR_MESSAGE_TRUNCATED;
 
@@ -165,6 +167,7 @@ fr_verdict fr_rendezvous_on_export(fr_channel *channel, const fr_arrival *frame)
 
 void fr_rendezvous_keep(fr_channel *channel, fr_message *message, const fr_wire_rts *rts)
 {
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, 0);
     message->type = rts->common.type;
     message->wire_flags = rts->common.flags;
     message->tag = rts->tag;
@@ -233,7 +236,7 @@ bool fr_rendezvous_prefetch(fr_message *message, size_t *bytes)
     fr_request_on_completion(request, prefetched, prefetch);
     fr_cursor_span(&request->data, prefetch->data, rts.length);
     if (synchronous) { /* every other way of fetching ends by telling the sender that it is done */
-        take_rts(request, &rts);
+        take_rts(channel, request, &rts);
         send_cts(channel, request, FR_CTS_DATA_UNMATCHED, (fr_grant){0}, FR_SEND_SOON);
     } else {
         channel->unanswered -= message->peer_id != 0;

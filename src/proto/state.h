@@ -13,6 +13,7 @@
 #include "proto/peer_loss.h"
 #include "proto/pipeline.h"
 #include "proto/rma_card.h"
+#include "proto/survey.h"
 
 typedef struct {
     fr_worker worker;
@@ -23,6 +24,7 @@ typedef struct {
     fr_backlog_set backlogs;
     uint64_t last_rts; /* the id of the latest long send: see pipeline.c */
     fr_peer_loss loss;
+    fr_survey survey;
 } fr_worker_state;
 
 typedef struct {

@@ -35,6 +35,7 @@ static bool prepare_chunk(fr_channel *channel, fr_request *request)
         return false;
     }
     fr_credit_spend(channel, FR_BUDGET_STREAM, length);
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
     channel->credit.front_is_sending = fr_cursor_left(&request->data) != 0;
     const fr_wire_common head = {.type = FR_FRAME_STREAM};
     fr_request_set_frame(request, &head, sizeof head, data, length);
@@ -241,6 +242,7 @@ fr_verdict fr_stream_on_data(fr_channel *channel, const fr_arrival *frame)
     if (receives && !fr_list_empty(receives) &&
         can_take_whole(fr_request_at(receives->next), frame->total)) {
         fr_request *request = fr_list_pop(receives, fr_request, node);
+        fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
         if (frame->have == frame->total && request->data.layout == FR_CONTIGUOUS &&
             fr_credit_refund_is_quiet(channel, FR_BUDGET_STREAM, frame->total)) {
             fr_credit_refund(channel, FR_BUDGET_STREAM, frame->total);
@@ -259,6 +261,7 @@ fr_verdict fr_stream_on_data(fr_channel *channel, const fr_arrival *frame)
     fr_message *message = fr_message_alloc(fr_worker_of_channel(channel), MARK_ROOM + frame->total);
     if (!message)
         return FR_LATER;
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     message->length = frame->total;
     message->consumed = 0;
     fr_message_keep(message, channel, 0);

@@ -8,6 +8,7 @@
 #define FR_PROTO_STREAM_H
 
 #include "channel/credit.h"
+#include "channel/record.h"
 #include "proto/state.h"
 
 enum {
@@ -31,6 +32,7 @@ FR_INLINE bool fr_stream_send_now(fr_channel *channel, const void *data, size_t 
                    : fr_channel_send_now(channel, &head, sizeof head, data, length)))
         return false;
     fr_credit_spend(channel, FR_BUDGET_STREAM, length);
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
     return true;
 }
 

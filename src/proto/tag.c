@@ -22,7 +22,12 @@ void fr_tag_send(fr_channel *channel, fr_request *request, ucp_tag_t tag, fr_sen
 {
     size_t length = request->data.length;
     bool synchronous = mode == FR_MODE_SYNC, quickly = mode == FR_MODE_QUICK;
-    if (fr_rendezvous_is_due(channel, length, quickly) || !fr_tag_can_afford(channel, length)) {
+    bool is_long = fr_rendezvous_is_due(channel, length, quickly);
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
+    request->tag = tag;
+    request->flags |= FR_REQUEST_TAGGED;
+    if (is_long || !fr_tag_can_afford(channel, length)) {
+        request->flags |= is_long || synchronous ? 0 : FR_REQUEST_LACKED_CREDIT;
         uint8_t flags =
             synchronous ? FR_RTS_SYNC : fr_rendezvous_buffering(channel, length, quickly);
         fr_rendezvous_send(channel, request, (fr_wire_common){FR_FRAME_TAG_RTS, flags, 0, 0}, tag,
@@ -102,6 +107,7 @@ fr_verdict fr_tag_arrive(fr_channel *channel, fr_request *request, ucp_tag_t tag
                          const fr_arrival *frame)
 {
     if (request) {
+        fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
         channel->in.peer_id = peer_id;
         request->info.sender_tag = tag;
         fr_channel_receive(channel, frame, fr_request_bind(request, frame->total),
@@ -112,6 +118,7 @@ fr_verdict fr_tag_arrive(fr_channel *channel, fr_request *request, ucp_tag_t tag
     fr_message *message = fr_message_alloc(fr_worker_of_channel(channel), frame->total);
     if (!message)
         return FR_LATER;
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     message->type = FR_FRAME_TAG;
     message->tag = tag;
     message->length = frame->total;
@@ -131,6 +138,7 @@ fr_verdict fr_tag_on_sync(fr_channel *channel, const fr_arrival *frame)
     fr_request *request = fr_posted_take(&fr_shared_state_of(channel)->tags.posted, sync->tag);
     if (!request || frame->have != frame->total)
         return fr_tag_arrive(channel, request, sync->tag, sync->id, frame);
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     receive_whole(channel, request, sync->tag, sync->id, frame->data, frame->total);
     return FR_TAKEN;
 }
@@ -141,6 +149,7 @@ fr_verdict fr_tag_on_rts(fr_channel *channel, const fr_arrival *frame)
     fr_worker *worker = fr_worker_of_channel(channel);
     fr_request *request = fr_posted_take(&fr_tags_of(worker)->posted, rts->tag);
     if (request) {
+        fr_record_count(channel, FERRULE_BOARD_RECEIVED, 0);
         request->info.sender_tag = rts->tag;
         fr_rendezvous_receive(channel, request, rts);
         return FR_TAKEN;

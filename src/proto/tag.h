@@ -8,6 +8,7 @@
 #define FR_PROTO_TAG_H
 
 #include "channel/credit.h"
+#include "channel/record.h"
 #include "channel/short_path.h"
 #include "proto/state.h"
 
@@ -55,6 +56,7 @@ FR_INLINE bool fr_tag_send_now(fr_channel *channel, const void *data, size_t len
                    : fr_channel_send_now(channel, &head, sizeof head, data, length)))
         return false;
     fr_credit_spend(channel, FR_BUDGET_MESSAGES, length);
+    fr_record_count(channel, FERRULE_BOARD_SENT, length);
     return true;
 }
 
@@ -116,6 +118,7 @@ FR_INLINE fr_request *fr_tag_fill_oldest(fr_channel *channel, ucp_tag_t tag, con
                     (request->flags & (FR_REQUEST_INDEXED | FR_REQUEST_RELEASED))))
         return NULL;
     fr_credit_refund_quietly(channel, FR_BUDGET_MESSAGES, length);
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, length);
     fr_posted_unlink(request);
     fr_copy_short(request->data.base, data, length);
     request->info = (ucp_tag_recv_info_t){tag, length};
@@ -143,6 +146,7 @@ FR_INLINE fr_verdict fr_tag_on_message(fr_channel *channel, const fr_arrival *fr
                     frame->total > request->data.length || request->data.layout != FR_CONTIGUOUS))
         return fr_tag_arrive(channel, request, tag, 0, frame);
 
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     fr_copy(request->data.base, frame->data, frame->total);
     request->info = (ucp_tag_recv_info_t){tag, frame->total};
     fr_credit_refund(channel, FR_BUDGET_MESSAGES, frame->total);

@@ -24,7 +24,7 @@ typedef struct {
     uint32_t flags;
     uint32_t pid;           /* for the log */
     int32_t doorbell_memfd; /* for peers on its host to open (base/memfd.h); or negative */
-    uint32_t unused;
+    int32_t rank;           /* for people; negative if no launcher gave it one */
 } fr_identity;
 
 /* An IP address and port at which a worker listens. IPv4 is kept in IPv6's mapped form. */

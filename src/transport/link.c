@@ -8,6 +8,33 @@ const char *fr_link_name(const fr_link *link)
     return link->transport->ops->name;
 }
 
+static_assert(FR_TRANSPORT_COUNT == FERRULE_BOARD_TRANSPORTS, "the board names each, in order");
+
+unsigned fr_link_transport_index(const fr_link *link)
+{
+    return link->transport->index;
+}
+
+fr_link_condition fr_link_describe(const fr_link *link)
+{
+    fr_link_condition condition = {0};
+    if (link->ops->describe)
+        link->ops->describe(link, &condition);
+    if (!condition.devices[0])
+        condition.devices[0] = link->device;
+    return condition;
+}
+
+void fr_link_condition_add(fr_link_condition *condition, const char *device)
+{
+    for (int i = 0; i < FERRULE_BOARD_DEVICES; i++) {
+        if (!condition->devices[i] || strcmp(condition->devices[i], device) == 0) {
+            condition->devices[i] = device;
+            return;
+        }
+    }
+}
+
 void fr_link_close(fr_link *link, uint64_t frames_received)
 {
     link->transport->frames_received += frames_received;

@@ -10,6 +10,8 @@
 #ifndef FR_TRANSPORT_LINK_H
 #define FR_TRANSPORT_LINK_H
 
+#include <ferrule/board.h>
+
 #include "transport/greeting.h"
 #include "transport/transfer.h"
 
@@ -70,6 +72,13 @@ typedef struct {
     float latency, bandwidth; /* an order of magnitude, in seconds and in bytes per second */
 } fr_link_caps;
 
+/* How a link stands, for people. */
+typedef struct {
+    const char *devices[FERRULE_BOARD_DEVICES]; /* in use; the rest are null */
+    unsigned resumes;
+    bool resuming;
+} fr_link_condition;
+
 /* Every link has the first four. The rest are null unless their heading applies. */
 typedef struct {
     /*
@@ -92,6 +101,9 @@ typedef struct {
 
     /* Frees the link. Whole frames still reach the peer, which then sees the link end. */
     void (*close)(fr_link *link);
+
+    /* For a link that can resume, or use more than its `device`: adds to the condition. */
+    void (*describe)(const fr_link *link, fr_link_condition *condition);
 
     /* For a link in which frames can be lost, or wait, after they have been written */
 
@@ -230,12 +242,21 @@ struct fr_link {
     fr_link_caps caps;
     struct fr_transport *transport;
     const char *device;
-    const char *why_staged;            /* optional: why `caps.device_types` has no more */
-    char peer_name[FR_PEER_NAME_SIZE]; /* for messages */
+    const char *why_staged; /* optional: why `caps.device_types` has no more */
+    ferrule_board_text_t why_not_shm, why_not_rdma; /* optional: why it is no faster kind */
+    char peer_name[FR_PEER_NAME_SIZE];              /* for messages */
 };
 
 /* Of its transport, for messages. */
 const char *fr_link_name(const fr_link *link);
+
+/* It is also a ferrule_board_transport_t. */
+unsigned fr_link_transport_index(const fr_link *link);
+
+fr_link_condition fr_link_describe(const fr_link *link);
+
+/* For `describe`. Adds a device, unless it is there already. */
+void fr_link_condition_add(fr_link_condition *condition, const char *device);
 
 /* How the owner frees a link, saying how many frames it has brought. */
 void fr_link_close(fr_link *link, uint64_t frames_received);

@@ -144,10 +144,13 @@ ucs_status_t fr_caller_accept(fr_transports *transports, fr_caller *caller, fr_l
         (*link_p)->ops->close(*link_p);
     const char *why_not_shm = obstacles[fr_transport_index(&fr_shm_transport)];
     status = keep_socket(transports, caller, link_p);
-    if (status == UCS_OK)
-        fr_info("endpoint to client process %u uses %s (shm: %s)", client.who.pid,
-                fr_link_name(*link_p), why_not_shm ? why_not_shm : "resources are short");
-    return status;
+    if (status != UCS_OK)
+        return status;
+    why_not_shm = why_not_shm ? why_not_shm : "resources are short";
+    (*link_p)->why_not_shm = fr_board_text(&transports->board, why_not_shm);
+    fr_info("endpoint to client process %u uses %s (shm: %s)", client.who.pid,
+            fr_link_name(*link_p), why_not_shm);
+    return UCS_OK;
 }
 
 /* A client may use TCP whatever UCX_TLS says, since its call begins on that anyway. */
@@ -159,7 +162,7 @@ ucs_status_t fr_transports_call(fr_transports *transports, const fr_sockaddr *se
     return fabric ? fr_ofi_wrap(transports, link_p, false, true) : status;
 }
 
-void fr_transports_log_answer(const fr_link *link, const fr_identity *server)
+void fr_transports_log_answer(fr_link *link, const fr_identity *server)
 {
     const char *why_not_shm =
         fr_transport_find(link->transport->transports, &fr_shm_transport)->finding->obstacle;

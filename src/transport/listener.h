@@ -43,6 +43,6 @@ ucs_status_t fr_transports_call(fr_transports *transports, const fr_sockaddr *se
                                 fr_sockaddr *local, const fr_greeting *call, fr_link **link_p);
 
 /* For the event `answered`: logs which transport the client has got, and why no better one. */
-void fr_transports_log_answer(const fr_link *link, const fr_identity *server);
+void fr_transports_log_answer(fr_link *link, const fr_identity *server);
 
 #endif

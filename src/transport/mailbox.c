@@ -59,6 +59,8 @@ static int connect_to(uint64_t name, const char *folder)
     return -1;
 }
 
+static_assert(FR_PARCEL_EXTENTS <= FR_MOST_DESCRIPTORS_SENT, "a parcel is one message");
+
 /* The kernel keeps the message for a connection that has yet to be accepted. */
 bool fr_mailbox_post(uint64_t name, const char *folder, const fr_parcel *parcel)
 {
@@ -68,19 +70,10 @@ bool fr_mailbox_post(uint64_t name, const char *folder, const fr_parcel *parcel)
         if (parcel->extents[i].fd >= 0)
             fds[count++] = (int)parcel->extents[i].fd;
     }
-    descriptors control = {.bytes = {0}};
-    control.header = (struct cmsghdr){.cmsg_len = CMSG_LEN(count * sizeof(int)),
-                                      .cmsg_level = SOL_SOCKET,
-                                      .cmsg_type = SCM_RIGHTS};
-    memcpy(CMSG_DATA(&control.header), fds, count * sizeof(int));
-    struct msghdr message = {.msg_iov = &(struct iovec){(void *)parcel, sizeof *parcel},
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = count ? CMSG_SPACE(count * sizeof(int)) : 0};
     int fd = connect_to(name, NULL);
     if (fd < 0 && folder[0])
         fd = connect_to(name, folder);
-    bool sent = fd >= 0 && sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *parcel;
+    bool sent = fd >= 0 && fr_socket_send_descriptors(fd, parcel, sizeof *parcel, fds, count);
     fr_fd_close(fd);
     return sent;
 }

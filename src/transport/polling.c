@@ -46,6 +46,7 @@ static FR_NOINLINE unsigned ask_epoll(fr_transports *transports, uint64_t now)
     if (ticked) {
         schedule->tick_pass = transports->pass;
         fr_ring_set_review(transports->rings, now);
+        transports->ticked(transports, now);
     }
     unsigned count = fr_poller_dispatch(&transports->poller, 0);
     for (unsigned i = 0; i < FR_TRANSPORT_COUNT; i++) {

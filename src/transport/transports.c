@@ -27,7 +27,8 @@ ucs_status_t fr_transports_open(fr_transports *transports, bool sleeps)
                                      .budget = transports->settings->unexpected_budget,
                                      .flags = sleeps ? FR_WORKER_SLEEPS : 0,
                                      .pid = (uint32_t)getpid(),
-                                     .doorbell_memfd = -1};
+                                     .doorbell_memfd = -1,
+                                     .rank = transports->rank};
     transports->secret = fr_random();
     transports->call_secret = fr_random();
     transports->probe_secret = (uint32_t)fr_random();
@@ -74,6 +75,7 @@ void fr_transports_close(fr_transports *transports)
     fr_poller_close(&transports->poller, &transports->wakeup);
     fr_poller_fini(&transports->poller);
     fr_fd_release_reserve();
+    fr_board_close(&transports->board);
 }
 
 void fr_transports_report(const fr_transports *transports, const char *worker_name)
@@ -167,6 +169,9 @@ ucs_status_t fr_transports_dial(fr_transports *transports, const fr_contact *pee
     const char *obstacles[FR_TRANSPORT_COUNT] = {0};
     char text[FR_OBSTACLES_TEXT];
     ucs_status_t status = fr_transports_try_each(transports, peer, pair, link_p, obstacles);
+    if (status == UCS_OK)
+        (*link_p)->why_not_shm =
+            fr_board_text(&transports->board, obstacles[fr_transport_index(&fr_shm_transport)]);
     if (status == UCS_OK && (*link_p)->caps.loopback)
         fr_info("endpoint to this worker uses %s", fr_link_name(*link_p));
     else if (status == UCS_OK && fr_log_enabled(UCS_LOG_LEVEL_INFO))

@@ -7,6 +7,7 @@
 
 #include <stdatomic.h>
 
+#include "base/board.h"
 #include "base/clock.h"
 #include "base/poller.h"
 #include "transport/link.h"
@@ -57,7 +58,10 @@ typedef struct fr_transports {
     /* A peer that knew the secret has opened a link. Must not call the application. */
     fr_admission (*admit)(struct fr_transports *transports, fr_link *link,
                           const fr_greeting *hello);
+    /* A pass has found that the coarse clock has moved on. Must not call the application. */
+    void (*ticked)(struct fr_transports *transports, uint64_t now);
 
+    int rank;
     const fr_settings *settings;
     const fr_resources *resources;
     fr_region_table *regions;
@@ -72,6 +76,7 @@ typedef struct fr_transports {
 
     uint64_t call_secret; /* told to listeners: it opens only the link of a call under way */
     fr_poller poller;
+    fr_board board; /* its worker opens it */
 } fr_transports;
 
 /* Life cycle and links: transports.c */

@@ -20,8 +20,10 @@ static void arm_unasked(fr_worker *worker)
 {
     fr_transports *transports = &worker->channels.transports;
     worker->sleep.idle_passes = 0;
-    if (is_waiting(&worker->channels) && fr_transports_arm(transports))
+    if (is_waiting(&worker->channels) && fr_transports_arm(transports)) {
         transports->armed = true;
+        fr_presence_note_sleep(worker);
+    }
     if (!transports->armed || transports->signalled)
         fr_transports_keep_awake(transports);
 }
@@ -37,6 +39,7 @@ FR_NOINLINE void fr_worker_keep_armed(fr_worker *worker, unsigned count)
     if (count) {
         worker->sleep.idle_passes = 0;
         worker->sleep.had_traffic = true;
+        fr_presence_note_waking(worker);
         if (fr_transports_used_wakeup(transports))
             fr_transports_wake(transports);
     } else if (!transports->armed && ++worker->sleep.idle_passes % PASSES_PER_CLOCK == 0) {
@@ -85,8 +88,10 @@ ucs_status_t fr_worker_arm(fr_worker *worker)
         is_waiting(&worker->channels) && !more_is_coming(worker) && fr_transports_arm(transports);
     bool signalled = fr_transports_take_signal(transports);
     transports->armed = safe && !signalled;
-    if (transports->armed)
+    if (transports->armed) {
+        fr_presence_note_sleep(worker);
         return UCS_OK;
+    }
     fr_transports_keep_awake(transports);
     return UCS_ERR_BUSY;
 }

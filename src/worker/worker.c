@@ -28,6 +28,8 @@ ucs_status_t fr_worker_create(fr_context *context, ucs_thread_mode_t thread_mode
     fr_request_pool_init(&set->requests, context->request_size, context->request_init,
                          context->request_cleanup);
     set->transports.admit = fr_pairing_admit;
+    set->transports.ticked = fr_presence_note_tick;
+    set->transports.rank = context->launcher.rank;
     set->transports.settings = &context->settings;
     set->transports.resources = &context->resources;
     set->transports.regions = &context->regions;

@@ -11,8 +11,8 @@
 #include "base/hash.h"
 #include "channel/channel.h"
 #include "worker/context.h"
+#include "worker/presence.h"
 
-typedef struct ucp_worker fr_worker;
 typedef struct ucp_ep fr_ep;
 
 /* How a worker and its channels call the protocols. proto/dispatch.c fills it in. */
@@ -21,6 +21,7 @@ typedef struct {
     size_t size; /* of a worker together with the protocols' state, which follows it */
     void (*created)(fr_worker *worker);
     void (*destroyed)(fr_worker *worker); /* its channels have ended, and no callback will run */
+    void (*survey)(fr_worker *worker, uint64_t now, bool before_sleep); /* for its board */
     void (*ep_moved)(fr_channel *old, fr_channel *new); /* as two channels merge: pairing.h */
     void (*ep_destroyed)(fr_ep *ep); /* its unread stream data is to be discarded */
 } fr_worker_events;
@@ -47,6 +48,7 @@ struct ucp_worker {
         bool had_traffic; /* since it last tried to sleep */
         unsigned spins_to_skip, spin_backoff;
     } sleep;
+    fr_presence presence;
     unsigned nested_pass;     /* in which a callback last called progress */
     uint64_t nested_deadline; /* when that counts as waiting in vain */
 

@@ -34,8 +34,8 @@ static const char ignored_families[] =
 
 /* What module files, build systems, bindings, UCC and Ferrule's launcher set. */
 static const char unrelated_names[] =
-    "FERRULE_PYTHON FERRULE_RUN_* UCX_PY_* UCC_* *_UCC_* *_BASE *_BIN *_BRANCH *_COMMIT *_DIR "
-    "*_*FLAGS *_HOME "
+    "FERRULE_PYTHON FERRULE_REPORT_TO FERRULE_RUN_* UCX_PY_* UCC_* *_UCC_* *_BASE *_BIN *_BRANCH "
+    "*_COMMIT *_DIR *_*FLAGS *_HOME "
     "*_INC *_INCLUDE* *_INSTALL* *_LIB *_LIBDIR *_LIBRAR* *_LIBS *_PATH *_PREFIX *_ROOT *_VER "
     "*_VERSION";
 

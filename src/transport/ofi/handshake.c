@@ -105,7 +105,7 @@ static void fall_back(fr_ofi_link *link, const char *why, bool tell)
     if (tell && !fr_ofi_send_control(link, FR_OFI_USE_TCP))
         return;
     if (link->may_use_tcp) {
-        const fr_link *control = &link->control->link;
+        fr_link *control = &link->control->link;
         fr_info("using tcp for the peer at %s (ofi: %s)", control->peer_name, why);
         if (link->rounds == MOST_ROUNDS) /* that took ten seconds, with or without a card */
             fr_ofi_warn_of_tcp(control, why);

@@ -282,12 +282,30 @@ static bool peer_has_gone(fr_link *base)
            (link->control && link->control->link.ops->peer_has_gone(&link->control->link));
 }
 
+/* Only the control connection resumes, and its interface carries no data. */
+static void describe(const fr_link *base, fr_link_condition *condition)
+{
+    const fr_ofi_link *link = (const fr_ofi_link *)base;
+    if (link->control) {
+        fr_link_condition control = fr_link_describe(&link->control->link);
+        condition->resumes = control.resumes;
+        condition->resuming = control.resuming;
+    }
+    fr_link_condition_add(condition, base->device);
+    for (unsigned rail = 1; link->peer && link->peer->paths && rail < link->ofi->rail_count;
+         rail++) {
+        if (link->peer->paths[rail].up)
+            fr_link_condition_add(condition, link->ofi->choice.further.offers[rail - 1].device);
+    }
+}
+
 static const fr_link_ops ofi_ops = {.send = fr_ofi_send,
                                     .write = fr_ofi_write,
                                     .peer_has_gone = peer_has_gone,
                                     .has_delivered = fr_ofi_has_delivered,
                                     .write_ahead = fr_ofi_write_ahead,
                                     .close = ofi_close,
+                                    .describe = describe,
                                     .put = fr_ofi_put,
                                     .grant = fr_ofi_grant,
                                     .withdraw = fr_ofi_withdraw,

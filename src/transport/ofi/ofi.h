@@ -92,7 +92,8 @@ struct fr_ofi {
     bool sleeper_woken; /* since then, a writer has polled the provider and woken the worker */
     bool broken;        /* the endpoint would not open, and is not tried again */
     bool stopped;       /* the worker is being destroyed, and the provider touches no memory */
-    fr_fabric *fabric;  /* opened for the first link */
+    bool sought_unlisted_cards, has_unlisted_cards;
+    fr_fabric *fabric; /* opened for the first link */
     const fr_fabric_ops *ops;
     const fr_fabric_traits *traits;
 
@@ -211,9 +212,9 @@ fr_admission fr_ofi_admit(fr_transports *transports, fr_link *control, const fr_
  * For a TCP link that carries frames. If it leads to another host, and this one has a card that
  * UCX_TLS allows, the user is warned once for each cause: this end's own obstacle, or else `why`.
  */
-void fr_ofi_explain_tcp(fr_transports *transports, const fr_link *link, const char *why);
+void fr_ofi_explain_tcp(fr_transports *transports, fr_link *link, const char *why);
 /* The same warning, wherever the peer is and whatever this host has. */
-void fr_ofi_warn_of_tcp(const fr_link *link, const char *why);
+void fr_ofi_warn_of_tcp(fr_link *link, const char *why);
 
 /* endpoint.c */
 bool fr_ofi_open(fr_ofi *ofi);

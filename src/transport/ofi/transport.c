@@ -50,21 +50,45 @@ static ucs_status_t dial(fr_transport *transport, const fr_contact *peer, const 
     return status == UCS_OK ? fr_ofi_wrap(transports, link_p, false, may_use_tcp) : status;
 }
 
-void fr_ofi_warn_of_tcp(const fr_link *link, const char *why)
+static void note_tcp(fr_link *link, const char *why)
 {
+    link->why_not_rdma = fr_board_text(&link->transport->transports->board, why);
+}
+
+void fr_ofi_warn_of_tcp(fr_link *link, const char *why)
+{
+    note_tcp(link, why);
     if (fr_is_first_mention("tcp", why))
         fr_warn("using TCP and not RDMA for the peer at %s, and for any like it: %s",
                 link->peer_name, why);
 }
 
-void fr_ofi_explain_tcp(fr_transports *transports, const fr_link *link, const char *why)
+/* A context whose UCX_TLS leaves the fabric out has not looked for cards. */
+static bool host_has_cards(fr_ofi *ofi)
 {
-    const fr_ofi *ofi = (fr_ofi *)fr_transport_find(transports, &fr_ofi_transport);
+    const fr_transports *transports = ofi->transport.transports;
+    const fr_ofi_survey *survey = ofi->transport.finding->details;
+    if (survey)
+        return survey->cards.count;
+    if (!ofi->sought_unlisted_cards) {
+        fr_host_cards cards = {0};
+        fr_host_cards_survey(&cards, transports->settings, &transports->resources->network);
+        ofi->sought_unlisted_cards = true;
+        ofi->has_unlisted_cards = cards.count;
+        fr_host_cards_fini(&cards);
+    }
+    return ofi->has_unlisted_cards;
+}
+
+void fr_ofi_explain_tcp(fr_transports *transports, fr_link *link, const char *why)
+{
+    fr_ofi *ofi = (fr_ofi *)fr_transport_find(transports, &fr_ofi_transport);
     const fr_finding *finding = ofi->transport.finding;
-    const fr_ofi_survey *survey = finding->details;
-    if (!survey || !survey->cards.count || link->caps.local || ofi->broken ||
-        ofi->choice.obstacle[0]) /* the last two have had their warning */
+    if (link->caps.local || !host_has_cards(ofi))
         return;
+    note_tcp(link, finding->obstacle ? finding->obstacle : why);
+    if (!finding->details || ofi->broken || ofi->choice.obstacle[0])
+        return; /* the user has chosen so, or has had a warning */
     if (finding->obstacle)
         fr_ofi_warn_of_obstacle(finding->obstacle, true);
     else

@@ -29,7 +29,10 @@ static bool is_trusted(const fr_incoming *incoming)
  */
 static ssize_t peek_hello(int fd, fr_shm_bare_hello *hello, int *memfd)
 {
-    fr_one_descriptor control;
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } control;
     struct iovec data = {hello, sizeof *hello};
     struct msghdr message = {.msg_iov = &data,
                              .msg_iovlen = 1,

@@ -44,20 +44,6 @@ static void open_for_frames(fr_shm_link *link)
     link->ring.link.connecting = link->ring.link.blocked = false;
 }
 
-static bool send_hello(int fd, const fr_greeting *hello, int memfd)
-{
-    fr_one_descriptor control = {.header = {.cmsg_len = CMSG_LEN(sizeof memfd),
-                                            .cmsg_level = SOL_SOCKET,
-                                            .cmsg_type = SCM_RIGHTS}};
-    memcpy(CMSG_DATA(&control.header), &memfd, sizeof memfd);
-    struct iovec data = {(void *)hello, sizeof *hello};
-    struct msghdr message = {.msg_iov = &data,
-                             .msg_iovlen = 1,
-                             .msg_control = &control,
-                             .msg_controllen = sizeof control};
-    return sendmsg(fd, &message, MSG_NOSIGNAL) == sizeof *hello;
-}
-
 /* Not when a listener dials its client: that link must open at once, or TCP is used instead. */
 static bool lend_memfd(struct fr_pending_hello *pending)
 {
@@ -81,7 +67,9 @@ static int try_hello(fr_shm_link *link)
         if (!same_user && !link->by_folder)
             return EACCES;
         fr_shm_link_find_doorbell(link);
-        if (fr_shm_link_watch(link) && send_hello(fd, &pending->hello, pending->memfd)) {
+        if (fr_shm_link_watch(link) &&
+            fr_socket_send_descriptors(fd, &pending->hello, sizeof pending->hello, &pending->memfd,
+                                       1)) {
             open_for_frames(link);
             if (fr_fd_is_scarce(fd) && link->ring.mine->listening)
                 fr_socketless_begin(link);

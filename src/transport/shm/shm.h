@@ -57,11 +57,6 @@ typedef struct {
     int64_t memfd; /* in the dialler's process */
 } fr_shm_bare_hello;
 
-typedef union {
-    struct cmsghdr header;
-    char bytes[CMSG_SPACE(sizeof(int))];
-} fr_one_descriptor;
-
 typedef enum {
     FR_ACCESS_UNKNOWN,
     FR_ACCESS_ALLOWED,

@@ -56,6 +56,7 @@ static void finish_resuming(fr_tcp_link *link)
         report_resumed(link);
     link->fault.cause = NULL;
     link->fault.retries = 0;
+    link->fault.resumes++;
     link->fault.patience = link->out.unanswered_since = 0;
     /* A port that refuses while the peer lives, as a destroyed listener's does, proves nothing. */
     for (unsigned i = 0; i < link->peer.route_count; i++)

@@ -153,6 +153,17 @@ static void withdraw(fr_link *base)
     fr_tcp_give_back(base, UINT64_MAX, true);
 }
 
+static void describe(const fr_link *base, fr_link_condition *condition)
+{
+    const fr_tcp_link *link = (const fr_tcp_link *)base;
+    condition->resumes = link->fault.resumes;
+    condition->resuming = link->fault.cause;
+    fr_list_each (at, &link->flows) {
+        if (fr_flow_at(at)->current && fr_flow_at(at)->interface)
+            fr_link_condition_add(condition, fr_flow_at(at)->interface->name);
+    }
+}
+
 static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
                                     .write = fr_tcp_write,
                                     .peer_has_gone = peer_has_gone,
@@ -160,6 +171,7 @@ static const fr_link_ops tcp_ops = {.send = fr_tcp_send,
                                     .write_ahead = fr_tcp_write_ahead,
                                     .give_back = fr_tcp_give_back,
                                     .withdraw = withdraw,
+                                    .describe = describe,
                                     .close = tcp_close};
 
 static const fr_link_caps tcp_caps = {
@@ -192,6 +204,9 @@ fr_tcp_link *fr_tcp_link_create(fr_tcp *tcp)
                            .blocked = true,
                            .connecting = true,
                            .device = ""};
+    link->link.why_not_shm = fr_board_text(
+        &tcp->transport.transports->board,
+        fr_transport_find(tcp->transport.transports, &fr_shm_transport)->finding->obstacle);
     link->tcp = tcp;
     link->rails.paths = link->rails.flows = link->stripe.flows = 1;
     FR_LISTS_INIT(&link->flows, &link->attempts, &link->hot_node, &link->stalled_node,

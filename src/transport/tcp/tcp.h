@@ -207,7 +207,7 @@ struct fr_tcp_link {
         uint64_t since, patience; /* it may be without a flow for so long; zero until one is lost */
         uint64_t resumed_at, delivered; /* when the last generation began, and how things stood */
         uint64_t round_trip;
-        unsigned retries;
+        unsigned retries, resumes;
         int error;        /* of the flow that was lost; zero if the peer is presumed to have gone */
         bool is_old;      /* it may have come longer ago than the peer would wait */
         fr_backoff timer; /* for the rounds of dialling; and once it is ending, for draining */
