@@ -30,3 +30,17 @@ bool text_starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;
 }
+
+void text_print_json(FILE *stream, const char *text)
+{
+    putc('"', stream);
+    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
+        if (*c == '"' || *c == '\\')
+            fprintf(stream, "\\%c", *c);
+        else if (*c < ' ')
+            fprintf(stream, "\\u%04x", *c);
+        else
+            putc(*c, stream);
+    }
+    putc('"', stream);
+}

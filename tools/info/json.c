@@ -1,27 +1,14 @@
 /* The report for programs. It uses no JSON library, since the command builds with libc alone. */
 #include "info.h"
+#include "text.h"
 
 #include <stdbool.h>
 #include <stdio.h>
 
-static void print_string(const char *text)
-{
-    putchar('"');
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
-        if (*c == '"' || *c == '\\')
-            printf("\\%c", *c);
-        else if (*c < ' ')
-            printf("\\u%04x", *c);
-        else
-            putchar(*c);
-    }
-    putchar('"');
-}
-
 static void print_member(const char *before, const char *name, const char *value)
 {
     printf("%s\"%s\": ", before, name);
-    print_string(value);
+    text_print_json(stdout, value);
 }
 
 static void start_element(bool *first)
@@ -33,7 +20,7 @@ static void start_element(bool *first)
 static void print_file(const char *path, void *first)
 {
     start_element(first);
-    print_string(path);
+    text_print_json(stdout, path);
 }
 
 static void print_device(const ferrule_device_t *device, void *first)

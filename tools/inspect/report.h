@@ -67,6 +67,7 @@ struct report_worker {
     uint64_t tag_sender_mask;
     bool closed;
 
+    double read_at;    /* the moment of reading, in seconds since 1970 by its host's clock */
     double age;        /* since it was created */
     double away_age;   /* since it last called progress; its whole age if it never has */
     double asleep_age; /* negative unless it has armed its descriptor since then */
