@@ -13,6 +13,7 @@ __attribute__((format(printf, 2, 3))) int usage_error(const char *subcommand, co
 
 int doctor_main(int argc, char **argv);
 int info_main(int argc, char **argv);
+int inspect_main(int argc, char **argv);
 int perf_main(int argc, char **argv);
 int run_main(int argc, char **argv);
 

@@ -19,6 +19,7 @@ static const command commands[] = {
     {"run", NULL, run_main, "run a program and its children on Ferrule instead of UCX"},
     {"info", "ucx_info", info_main,
      "show the version, the loaded files, the transports and the settings"},
+    {"inspect", NULL, inspect_main, "say what holds a running job up, and what it has sent"},
     {"perf", "ucx_perftest", perf_main, "measure latency, bandwidth and message rate"},
     {"doctor", NULL, doctor_main, "say why a program, an environment or a wheel will fail to load"},
     {NULL, NULL, NULL, NULL},
@@ -32,7 +33,7 @@ static void print_usage(FILE *stream)
           "Commands:\n",
           stream);
     for (const command *entry = commands; entry->name; entry++)
-        fprintf(stream, "  %-6s %s\n", entry->name, entry->summary);
+        fprintf(stream, "  %-7s %s\n", entry->name, entry->summary);
     fputs("\n'ferrule COMMAND --help' describes each.\n", stream);
 }
 

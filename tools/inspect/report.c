@@ -68,16 +68,71 @@ void report_add_note(report *all, const char *note)
     all->notes[all->note_count++] = note;
 }
 
+/* Traffic */
+
+void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffic_t *more)
+{
+    for (size_t way = 0; way < FERRULE_BOARD_WAYS; way++) {
+        sum->ways[way].count += more->ways[way].count;
+        sum->ways[way].bytes += more->ways[way].bytes;
+    }
+}
+
+ferrule_board_traffic_t report_total(const report_worker *worker)
+{
+    ferrule_board_traffic_t total = {0};
+    for (size_t i = 0; i < FERRULE_BOARD_TRANSPORTS; i++)
+        report_add_traffic(&total, &worker->forgotten[i]);
+    for (size_t i = 0; i < worker->peer_count; i++)
+        report_add_traffic(&total, &worker->peers[i].traffic);
+    return total;
+}
+
 /* Text */
+
+/* Returns how many bytes the first character has, or zero if they are not UTF-8. */
+static size_t decode(const unsigned char *bytes, size_t length, uint32_t *code)
+{
+    static const uint32_t least[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    *code = bytes[0];
+    if (*code < 0x80)
+        return 1;
+    size_t size = *code >= 0xf0 ? 4 : *code >= 0xe0 ? 3 : 2;
+    if (*code < 0xc0 || *code > 0xf4 || size > length)
+        return 0;
+    *code &= 0x7fU >> size;
+    for (size_t i = 1; i < size; i++) {
+        if ((bytes[i] & 0xc0) != 0x80)
+            return 0;
+        *code = *code << 6 | (bytes[i] & 0x3f);
+    }
+    bool is_surrogate = *code >= 0xd800 && *code <= 0xdfff;
+    return *code < least[size] || *code > 0x10ffff || is_surrogate ? 0 : size;
+}
+
+/* Besides C0 and C1: what ends a line, or changes the direction of the text around it. */
+static bool is_control(uint32_t code)
+{
+    return code < ' ' || (code >= 0x7f && code <= 0x9f) || code == 0x61c || code == 0x200e ||
+           code == 0x200f || (code >= 0x2028 && code <= 0x202e) ||
+           (code >= 0x2066 && code <= 0x2069);
+}
 
 const char *report_text(report *all, const char *bytes, size_t length)
 {
     length = strnlen(bytes, length);
     if (!length)
         return "";
-    char *text = report_allocate(all, length + 1, 1);
-    for (size_t i = 0; i < length; i++)
-        text[i] = (char)(bytes[i] >= ' ' && bytes[i] <= '~' ? bytes[i] : '?');
+    char *text = report_allocate(all, length + 1, 1), *end = text;
+    for (size_t at = 0; at < length;) {
+        uint32_t code;
+        size_t size = decode((const unsigned char *)bytes + at, length - at, &code);
+        if (size && !is_control(code))
+            end = mempcpy(end, bytes + at, size);
+        else
+            *end++ = '?';
+        at += size ? size : 1;
+    }
     return text;
 }
 

@@ -169,6 +169,14 @@ report_worker *report_add_worker(report *all);
 void report_add_note(report *all, const char *note);
 void report_free(report *all);
 
+void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffic_t *more);
+
+/* All that a worker has moved, with every peer that it has had. */
+ferrule_board_traffic_t report_total(const report_worker *worker);
+
+/* For sorting: negative, zero or positive. */
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
 /* The names that every format uses for the values of the enumerations. */
 extern const char *const transport_names[FERRULE_BOARD_TRANSPORTS];
 extern const char *const way_names[FERRULE_BOARD_WAYS];
