@@ -14,7 +14,7 @@ if(TARGET module_ofi)
   set(fabric_variants ofi ofi-strict)
 endif()
 
-foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz doctor install layers modules
-              perf resilience settings soak speed tools)
+foreach(suite abi harness behaviour bootstrap companions cuda faults fuzz doctor inspect install layers
+              modules perf resilience settings soak speed tools)
   add_subdirectory(${suite})
 endforeach()
