@@ -290,6 +290,16 @@ ucs_status_ptr_t receive_into(role *me, void *memory, size_t size, ucp_tag_t tag
     return ucp_tag_recv_nbx(me->worker, memory, size, tag, EXACT, &no_options);
 }
 
+void take_message(role *me, kind to, size_t size, uint64_t seed)
+{
+    void *memory = allocate(to, size);
+    ucs_status_ptr_t receiving = receive_into(me, memory, size, TAG);
+    barrier(me);
+    await(me, receiving);
+    expect_only_pattern(memory, size, seed);
+    release(to, memory);
+}
+
 void pass_message(role *me, kind from, kind to, size_t size)
 {
     static _Thread_local uint64_t seed;
@@ -301,11 +311,6 @@ void pass_message(role *me, kind from, kind to, size_t size)
         await(me, send_from(me, memory, size, TAG));
         release(from, memory);
     } else {
-        void *memory = allocate(to, size);
-        ucs_status_ptr_t receiving = receive_into(me, memory, size, TAG);
-        barrier(me);
-        await(me, receiving);
-        expect_only_pattern(memory, size, seed);
-        release(to, memory);
+        take_message(me, to, size, seed);
     }
 }

@@ -84,4 +84,7 @@ ucs_status_ptr_t receive_into(role *me, void *memory, size_t size, ucp_tag_t tag
 /* Collective: one message, from a new buffer of one kind to a new buffer of another. */
 void pass_message(role *me, kind from, kind to, size_t size);
 
+/* The receiver's half of that. The sender must join a barrier, and then send. */
+void take_message(role *me, kind to, size_t size, uint64_t seed);
+
 #endif

@@ -18,14 +18,9 @@ static void pass_range(role *me, char *source, size_t size, uint64_t seed)
         free(bytes);
         barrier(me);
         await(me, send_from(me, source, size, TAG));
-        return;
+    } else {
+        take_message(me, DEVICE, size, seed);
     }
-    void *memory = allocate(DEVICE, size);
-    ucs_status_ptr_t receiving = receive_into(me, memory, size, TAG);
-    barrier(me);
-    await(me, receiving);
-    expect_only_pattern(memory, size, seed);
-    release(DEVICE, memory);
 }
 
 #define check_at_receiver(me, actual, expected) \

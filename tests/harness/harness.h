@@ -167,8 +167,7 @@ pid_t pid_of(int rank);
 _Noreturn void leave(role *me); /* exits at once, destroying nothing */
 void kill_role(int rank);       /* with SIGKILL; may name the caller */
 void await_exit(int rank);      /* makes no call into the library */
-void run_command(const char *const argv[]);
-bool can_copy_from(int rank); /* whether the kernel allows single-copy transfers */
+bool can_copy_from(int rank);   /* whether the kernel allows single-copy transfers */
 _Noreturn void skip_test(const char *reason);
 
 /* What this process has printed since the last call. Output that is taken fails no test. */

@@ -2,12 +2,10 @@
 #include "internal.h"
 
 #include <signal.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/uio.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 pid_t pid_of(int rank)
@@ -33,15 +31,6 @@ void await_exit(int rank)
 {
     while (kill(pid_of(rank), 0) == 0)
         usleep(200);
-}
-
-void run_command(const char *const argv[])
-{
-    pid_t child;
-    int status;
-    if (posix_spawnp(&child, argv[0], NULL, NULL, (char *const *)argv, environ) != 0 ||
-        waitpid(child, &status, 0) != child || status != 0)
-        fail_test("the command %s failed", argv[0]);
 }
 
 bool can_copy_from(int rank)

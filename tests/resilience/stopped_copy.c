@@ -1,47 +1,21 @@
-/*
- * A peer stopped at the worst instant: it has decided on a cross-process copy, and has yet to make
- * it. This program stands in for the two system calls in order to stop exactly there.
- */
+/* A peer stopped at the worst instant: just before a cross-process copy that it has decided on. */
+#include "long_copy.h"
 #include "measure.h"
 #include "messages.h"
 
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #define COPYING .apart = true, .shared_memory = true, .peer_errors = true
 #define SIZE (32 * MIB)
 
-static role *doomed; /* until it has stopped */
-
-static void stop_before(const struct iovec *copy)
+static void stop(role *me)
 {
-    role *me = doomed;
-    if (!me || copy->iov_len < 4 * KIB)
-        return;
-    doomed = NULL;
     tell_value(me, me->peer, 0);
     raise(SIGSTOP);
 }
-
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved. */
-ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long locals,
-                         const struct iovec *remote, unsigned long remotes, unsigned long flags)
-{
-    stop_before(local);
-    return syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags);
-}
-
-ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
-                          const struct iovec *remote, unsigned long remotes, unsigned long flags)
-{
-    stop_before(local);
-    return syscall(SYS_process_vm_writev, pid, local, locals, remote, remotes, flags);
-}
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static void prepare(role *me, int rank_to_stop)
 {
@@ -49,7 +23,8 @@ static void prepare(role *me, int rank_to_stop)
         skip_test("cross-process copies are not permitted here");
     exchange_typical_messages(me);
     barrier(me);
-    doomed = me->rank == rank_to_stop ? me : NULL;
+    if (me->rank == rank_to_stop)
+        before_long_copy(me, stop);
 }
 
 /* The signal is repeated, since the first may come before the peer has stopped. */

@@ -1,10 +1,8 @@
 /*
  * Memory that is unmapped while a peer is using it. Once ucp_mem_unmap has returned, the owner
  * reuses the memory at once: no put may change it, and no get may bring back what it now holds.
- *
- * This program stands in for the two system calls that copy between processes, in order to hold an
- * origin just before its copy.
  */
+#include "long_copy.h"
 #include "measure.h"
 #include "messages.h"
 #include "window.h"
@@ -14,8 +12,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <sys/uio.h>
 #include <unistd.h>
 
 #define UNMAPPING \
@@ -172,13 +168,11 @@ TEST(under_gets_that_another_thread_serves, UNMAPPING, .thread_mode = UCS_THREAD
     race(me, GET, true);
 }
 
-/* Messages that are half sent */
+/* Accesses that are half done */
 
-/* A cross-process copy, or a fabric's, reads or writes the region all at once. */
+/* A cross-process copy reads or writes the region all at once, and so is never half done. */
 static void rule_out_copies(role *me)
 {
-    if (me->variant->fabric)
-        check(setenv("UCX_RNDV_THRESH", "inf", 1) == 0);
     if (me->variant->shares_memory)
         check(setenv("UCX_TLS", "posix,self", 1) == 0);
 }
@@ -284,8 +278,9 @@ TEST(queued_replies_are_each_whole_or_refused, UNMAPPING, .setup = rule_out_copi
     check_endpoint_lives(me);
 }
 
-/* A fabric's own copy cannot be stopped, so it must not be aimed at the region itself. */
-TEST(a_put_that_a_fabric_has_been_cleared_to_make_fails_alone, UNMAPPING)
+/* A fabric writes straight to the region, so unmapping must stop a put that it has yet to finish.
+ */
+TEST(a_put_that_a_fabric_has_yet_to_finish_fails_alone, UNMAPPING)
 {
     if (!me->variant->fabric)
         skip_test("this variant has no fabric");
@@ -307,36 +302,15 @@ TEST(a_put_that_a_fabric_has_been_cleared_to_make_fails_alone, UNMAPPING)
 
 /* Cross-process copies */
 
-static role *held; /* until its next long copy */
 static bool dies_there;
 
-static void hold_before(const struct iovec *copy)
+static void let_target_unmap(role *me)
 {
-    role *me = held;
-    if (!me || copy->iov_len < 4 * KIB)
-        return;
-    held = NULL;
     tell_value(me, TARGET, 0);
     usleep(200000);
     if (dies_there)
         kill_role(ORIGIN);
 }
-
-/* NOLINTBEGIN(readability-inconsistent-declaration-parameter-name): libc's names are reserved. */
-ssize_t process_vm_readv(pid_t pid, const struct iovec *local, unsigned long locals,
-                         const struct iovec *remote, unsigned long remotes, unsigned long flags)
-{
-    hold_before(local);
-    return syscall(SYS_process_vm_readv, pid, local, locals, remote, remotes, flags);
-}
-
-ssize_t process_vm_writev(pid_t pid, const struct iovec *local, unsigned long locals,
-                          const struct iovec *remote, unsigned long remotes, unsigned long flags)
-{
-    hold_before(local);
-    return syscall(SYS_process_vm_writev, pid, local, locals, remote, remotes, flags);
-}
-/* NOLINTEND(readability-inconsistent-declaration-parameter-name) */
 
 static void unmap_before_copy(role *me, access_kind kind)
 {
@@ -345,9 +319,9 @@ static void unmap_before_copy(role *me, access_kind kind)
     exchange_typical_messages(me);
     window shared = open_target(me, kind, scratch(LARGE), LARGE);
     if (me->rank == ORIGIN) {
-        held = me;
+        before_long_copy(me, let_target_unmap);
         try_access(me, kind, &shared, LARGE);
-        check(!held);
+        check(long_copy_was_caught());
         check(!try_access(me, kind, &shared, LARGE));
     } else {
         hear_value(me, ORIGIN);
