@@ -14,23 +14,7 @@ from clients import Bench, BenchError
 from mpiexec import LIBRARIES, PLACES, Stack, output_of
 from table import MICROSECONDS, MILLISECONDS, Unit, print_contest_heading, print_contest_row
 
-# A Lennard-Jones liquid with few atoms to a rank, as in a job that has been scaled out.
-LAMMPS_INPUT = """
-units lj
-lattice fcc 0.8442
-region box block 0 6 0 4 0 4
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 1.44 87287 loop geom
-pair_style lj/cut 2.5
-pair_coeff 1 1 1.0 1.0 2.5
-neigh_modify every 10 delay 0 check no
-fix 1 all nve
-thermo 100
-thermo_modify format float %.15g
-run 1000
-"""
+LAMMPS_INPUT = Path(__file__).resolve().with_name("liquid.lammps")
 
 # Read by position: a matrix of order 500 in blocks of 50, on a grid of 1 by 2.
 HPCC_VALUES = "- - - 8 1 500 1 50 0 1 1 2 16.0 1 2 1 4 1 2 1 1 1 1 1 1 2 64 0 0 1 8 - 0 0 0 0"
@@ -43,8 +27,7 @@ class Outcome:
 
 
 def run_lammps(bench: Bench, stack: Stack, folder: Path) -> Outcome:
-    (folder / "in.liquid").write_text(LAMMPS_INPUT)
-    output = output_of(stack.command(bench, "lmp", "-in", "in.liquid", "-log", "none"), folder)
+    output = output_of(stack.command(bench, "lmp", "-in", LAMMPS_INPUT, "-log", "none"), folder)
     found = re.search(
         r"^Step.*?\n(.*?)^Loop time of (\S+).*^Comm +\|.*?\|(.*?)\|", output, re.M | re.S
     )

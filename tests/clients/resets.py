@@ -19,22 +19,8 @@ WORKER_PORTS = (7000, 7099)
 ALL_PORTS = (1, 65535)
 
 # A liquid is chaotic: one wrong bit in any step would soon change every digit.
-LAMMPS_INPUT = """
-units lj
-lattice fcc 0.8442
-region box block 0 8 0 8 0 8
-create_box 1 box
-create_atoms 1 box
-mass 1 1.0
-velocity all create 1.44 87287 loop geom
-pair_style lj/cut 2.5
-pair_coeff 1 1 1.0 1.0 2.5
-neigh_modify every 10 delay 0 check no
-fix 1 all nve
-thermo 100
-thermo_modify format float %.15g
-run 1500
-"""
+LAMMPS_INPUT = ROOT / "bench/liquid.lammps"
+LAMMPS_SIZES = ["-var", "length", "8", "-var", "width", "8", "-var", "steps", "1500"]
 LAMMPS_ROWS = 16
 
 
@@ -74,11 +60,9 @@ def compare_with(expected: list[str], output: str, folder: Path) -> Counter:
 
 def lammps(ferrule: list) -> Job:
     """Runs it undisturbed, and returns the job that must give the same figures."""
-    folder = scratch_folder()
-    (folder / "in.liquid").write_text(LAMMPS_INPUT)
-    command = ["lmp", "-in", folder / "in.liquid", "-log", "none"]
+    command = ["lmp", "-in", LAMMPS_INPUT, *LAMMPS_SIZES, "-log", "none"]
     job = install("debian-openmpi").launch(ferrule, 4, command, None)
-    expected = thermodynamics(execute(job, TCP.settings, folder))
+    expected = thermodynamics(execute(job, TCP.settings, scratch_folder()))
     return replace(job, check=partial(compare_with, expected))
 
 
