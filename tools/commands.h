@@ -2,6 +2,8 @@
 #ifndef FERRULE_TOOLS_COMMANDS_H
 #define FERRULE_TOOLS_COMMANDS_H
 
+#include <stdbool.h>
+
 /* The status for a command line that makes no sense. */
 enum {
     EXIT_USAGE = 2
@@ -10,6 +12,12 @@ enum {
 /* Reports a mistake in the command line of `subcommand`, and returns EXIT_USAGE. */
 __attribute__((format(printf, 2, 3))) int usage_error(const char *subcommand, const char *format,
                                                       ...);
+
+/* The same, when getopt_long() has returned ':' or '?' for `word`. */
+int option_error(const char *subcommand, int option, const char *word);
+
+/* Takes "2", "0.5" and "2s", and nothing negative. */
+bool parse_seconds(const char *word, double *seconds);
 
 int doctor_main(int argc, char **argv);
 int info_main(int argc, char **argv);

@@ -2,6 +2,8 @@
 #include "commands.h"
 
 #include <errno.h>
+#include <getopt.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -46,6 +48,22 @@ int usage_error(const char *subcommand, const char *format, ...)
     fprintf(stderr, "\nTry 'ferrule %s --help'.\n", subcommand);
     va_end(arguments);
     return EXIT_USAGE;
+}
+
+int option_error(const char *subcommand, int option, const char *word)
+{
+    if (option == ':')
+        return usage_error(subcommand, "'%s' needs a value", word);
+    if (strncmp(word, "--", 2) != 0)
+        return usage_error(subcommand, "unknown option '-%c'", optopt);
+    return usage_error(subcommand, "unknown option '%s'", word);
+}
+
+bool parse_seconds(const char *word, double *seconds)
+{
+    char *end;
+    *seconds = strtod(word, &end);
+    return end != word && (!*end || strcmp(end, "s") == 0) && isfinite(*seconds) && *seconds >= 0;
 }
 
 static bool is_option(const char *word, const char *short_form, const char *long_form)

@@ -10,4 +10,10 @@ void json_write(report *all, FILE *stream);
 void prometheus_write(report *all, FILE *stream);
 void html_write(report *all, FILE *stream);
 
+/* Writes all of the page to a file, or else leaves the file as it was and says why. */
+bool html_save(report *all, const char *path);
+
+/* Whether the path is "-", or another name for the standard output. */
+bool html_goes_to_output(const char *path);
+
 #endif

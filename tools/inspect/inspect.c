@@ -8,7 +8,6 @@
 
 #include <errno.h>
 #include <getopt.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -54,13 +53,6 @@ typedef struct {
     size_t source_count;
 } request;
 
-static bool parse_seconds(const char *word, double *seconds)
-{
-    char *end;
-    *seconds = strtod(word, &end);
-    return end != word && (!*end || strcmp(end, "s") == 0) && isfinite(*seconds) && *seconds >= 0;
-}
-
 static int take_option(request *wanted, int option, const char *word)
 {
     switch (option) {
@@ -72,11 +64,8 @@ static int take_option(request *wanted, int option, const char *word)
             return 0;
         return usage_error("inspect", "--patience needs a number of seconds, not '%s'", optarg);
     case ':':
-        return usage_error("inspect", "'%s' needs a value", word);
     case '?':
-        if (strncmp(word, "--", 2) != 0)
-            return usage_error("inspect", "unknown option '-%c'", optopt);
-        return usage_error("inspect", "unknown option '%s'", word);
+        return option_error("inspect", option, word);
     default:
         if (wanted->format && wanted->format != (option_code)option)
             return usage_error("inspect",
@@ -130,19 +119,6 @@ static bool gather(report *all, const request *wanted)
     return complete;
 }
 
-static bool write_page(report *all, const char *path)
-{
-    FILE *page = fopen(path, "we");
-    if (page) {
-        (void)all; /* html_write(all, page); */
-        bool failed = ferror(page);
-        if (fclose(page) == 0 && !failed)
-            return true;
-    }
-    fprintf(stderr, "ferrule inspect: cannot write %s: %s\n", path, strerror(errno));
-    return false;
-}
-
 static bool show(report *all, const request *wanted)
 {
     switch (wanted->format) {
@@ -153,8 +129,9 @@ static bool show(report *all, const request *wanted)
         /* prometheus_write(all, stdout); */
         return true;
     case FORMAT_HTML:
-        print_report(all, PRINT_VERDICT, stdout);
-        return write_page(all, wanted->page);
+        if (!html_goes_to_output(wanted->page))
+            print_report(all, PRINT_VERDICT, stdout);
+        return html_save(all, wanted->page);
     default:
         print_report(all, wanted->format ? PRINT_EVERYTHING : PRINT_WHAT_MATTERS, stdout);
         return true;
@@ -188,7 +165,7 @@ int inspect_main(int argc, char **argv)
     for (size_t i = 0; i < all.note_count; i++)
         fprintf(stderr, "ferrule inspect: %s\n", all.notes[i]);
     if (complete && !all.job_count && wanted.format != FORMAT_JSON &&
-        wanted.format != FORMAT_PROMETHEUS)
+        wanted.format != FORMAT_PROMETHEUS && !(wanted.page && html_goes_to_output(wanted.page)))
         puts(wanted.source_count ? "These reports hold no Ferrule process."
                                  : "None of your processes on this host has a Ferrule worker.");
 
