@@ -43,6 +43,10 @@ def state_of(pid: int) -> str:
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
 
 
+def workers_of(report) -> list[dict]:
+    return [worker for job in report["jobs"] for worker in job["workers"]]
+
+
 class Child(subprocess.Popen):
     def stop(self):
         self.send_signal(signal.SIGSTOP)

@@ -77,6 +77,8 @@ class Unpacked(PackageTest):
     def test_completion(self):
         self.assertEqual(self.complete("pe"), ["perf"])
         self.assertEqual(self.complete("perf", "-t", "tag_s"), ["tag_sync_lat", "tag_sync_bw"])
+        self.assertEqual(self.complete("ins"), ["inspect"])
+        self.assertEqual(self.complete("inspect", "--pr"), ["--prometheus"])
         self.assertIn("--pair", self.complete("perf", "--"))
         self.assertIn("mkdir", self.complete("run", "mkd"))
         for name in self.subcommands():

@@ -9,7 +9,7 @@ class Command(CommandTest):
 
     def test_help_leads_to_the_help_of_each_subcommand(self):
         overview = self.call(FERRULE, "--help").stdout
-        for name in ["run", "info", "perf"]:
+        for name in ["run", "info", "inspect", "perf"]:
             with self.subTest(name):
                 self.assertIn(f"\n  {name} ", overview)
                 self.assertIn(f"ferrule {name}", self.call(FERRULE, name, "--help").stdout)

@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/utsname.h>
+#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -23,6 +24,7 @@ typedef struct {
     report *all;
     int fd;
     uint64_t now;
+    struct timespec date;
     ferrule_board_t board; /* with the survey that was copied in the first place */
     bool has_survey;
     record *records;
@@ -292,6 +294,7 @@ static report_worker *add_worker(reading *from, uint32_t pid)
         .job_name = FIELD_TEXT(all, board->job),
         .tag_sender_mask = board->tag_sender_mask,
         .closed = board->closed != 0,
+        .read_at = (double)from->date.tv_sec + (double)from->date.tv_nsec / 1e9,
         .age = age,
         .away_age = age_or(from, board->progress_at, age),
         .asleep_age = age_of(from, board->asleep_at),
@@ -315,6 +318,7 @@ report_worker *boards_read(report *all, int fd, uint32_t pid)
 {
     /* The clock is read first, so that a reader which is held up makes nothing seem older. */
     reading from = {.all = all, .fd = fd, .now = procfs_clock(pid)};
+    clock_gettime(CLOCK_REALTIME, &from.date);
     if (!copy(fd, &from.board, offsetof(ferrule_board_t, id), 0) || !from.board.magic)
         return NULL; /* the worker is being created */
 

@@ -123,7 +123,7 @@ static bool show(report *all, const request *wanted)
 {
     switch (wanted->format) {
     case FORMAT_JSON:
-        /* json_write(all, stdout); */
+        json_write(all, stdout);
         return true;
     case FORMAT_PROMETHEUS:
         /* prometheus_write(all, stdout); */

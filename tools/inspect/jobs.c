@@ -1,5 +1,6 @@
 #include "jobs.h"
 #include "groups.h"
+#include "tags.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -15,31 +16,41 @@ static int compare_readings(const void *left, const void *right)
     return a->id != b->id ? ORDER(a->id, b->id) : ORDER(b->age, a->age);
 }
 
-static void drop_repeats(report *all)
-{
-    qsort(all->workers, all->worker_count, sizeof(report_worker *), compare_readings);
-    size_t kept = 0;
-    for (size_t i = 0; i < all->worker_count; i++) {
-        report_worker *worker = all->workers[i];
-        if (kept && worker->id && worker->id == all->workers[kept - 1]->id)
-            continue;
-        worker->index = kept;
-        all->workers[kept++] = worker;
-    }
-    all->worker_count = kept;
-}
-
 static int compare_id(const void *id, const void *worker)
 {
     return ORDER(*(const uint64_t *)id, WORKER_AT(worker)->id);
 }
 
-static void link_peers(report *all, report_worker *worker)
+/* Those that stay keep their order, and have their place as their `index`. Returns them by id. */
+static report_worker **drop_repeats(report *all)
+{
+    report_worker **by_id = report_allocate(all, all->worker_count, sizeof(report_worker *));
+    memcpy(by_id, all->workers, all->worker_count * sizeof(report_worker *));
+    qsort(by_id, all->worker_count, sizeof(report_worker *), compare_readings);
+    for (size_t i = 0, kept = 0; i < all->worker_count; i++) {
+        report_worker *worker = by_id[i];
+        bool repeats = kept && worker->id && worker->id == by_id[kept - 1]->id;
+        worker->index = repeats ? SIZE_MAX : 0;
+        if (!repeats)
+            by_id[kept++] = worker;
+    }
+    size_t count = 0;
+    for (size_t i = 0; i < all->worker_count; i++) {
+        if (all->workers[i]->index == SIZE_MAX)
+            continue;
+        all->workers[i]->index = count;
+        all->workers[count++] = all->workers[i];
+    }
+    all->worker_count = count;
+    return by_id;
+}
+
+static void link_peers(report_worker *worker, report_worker **by_id, size_t count)
 {
     for (size_t i = 0; i < worker->peer_count; i++) {
         report_peer *peer = &worker->peers[i];
-        report_worker **found = bsearch(&peer->id, all->workers, all->worker_count,
-                                        sizeof(report_worker *), compare_id);
+        report_worker **found =
+            bsearch(&peer->id, by_id, count, sizeof(report_worker *), compare_id);
         peer->worker = found && peer->id ? *found : NULL;
     }
 }
@@ -54,14 +65,20 @@ static int compare_processes(const report_worker *a, const report_worker *b)
     return order ? order : ORDER(a->pid, b->pid);
 }
 
-/* A process's first worker is usually its main one, such as that of Open MPI's messages. */
+/* Within a process the worker of MPI's messages comes first, and the rest stay as they were read.
+ */
 static int compare_places(const void *left, const void *right)
 {
     const report_worker *a = WORKER_AT(left), *b = WORKER_AT(right);
     int order = compare_processes(a, b);
     if (!order)
-        order = ORDER(b->age, a->age);
-    return order ? order : ORDER(a->id, b->id);
+        order = tags_are_mpi(b) - tags_are_mpi(a);
+    return order ? order : ORDER(a->index, b->index);
+}
+
+static double created_at(const report_worker *worker)
+{
+    return worker->read_at - worker->age;
 }
 
 /* `number` counts the workers of a process from one. */
@@ -82,7 +99,7 @@ static void label_rank(report *all, report_worker **workers, size_t count, bool 
 {
     const report_worker *eldest = workers[0];
     for (size_t i = 1; i < count; i++)
-        eldest = workers[i]->age > eldest->age ? workers[i] : eldest;
+        eldest = created_at(workers[i]) < created_at(eldest) ? workers[i] : eldest;
     for (size_t i = 0, number = 0; i < count; i++) {
         number = i && compare_processes(workers[i - 1], workers[i]) == 0 ? number + 1 : 1;
         bool owns_rank = compare_processes(workers[i], eldest) == 0;
@@ -173,9 +190,9 @@ void jobs_connect(report *all)
 {
     if (!all->worker_count)
         return;
-    drop_repeats(all);
+    report_worker **by_id = drop_repeats(all);
     for (size_t i = 0; i < all->worker_count; i++)
-        link_peers(all, all->workers[i]);
+        link_peers(all->workers[i], by_id, all->worker_count);
     gather_jobs(all);
     for (size_t i = 0; i < all->job_count; i++)
         describe_job(all, &all->jobs[i]);

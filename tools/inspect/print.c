@@ -18,7 +18,7 @@ enum {
     OPERATION_LIMIT = 6,
 };
 
-/* In seconds: a worker that called progress more recently is said to be polling. */
+/* In seconds: a worker that called progress more recently is not said to be away. */
 #define AWAY 1.0
 
 typedef struct {
@@ -73,7 +73,9 @@ static void print_line(printer *out, int indent, const char *text)
 
 static const char *join(printer *out, const char *list, const char *item)
 {
-    return *list ? TEXT("%s; %s", list, item) : item;
+    if (!*list || !*item)
+        return *list ? list : item;
+    return TEXT("%s; %s", list, item);
 }
 
 static const char *counted(printer *out, uint64_t count, const char *noun)
@@ -93,10 +95,10 @@ static void print_rest(printer *out, int indent, size_t rest, const char *noun)
     out->left_out |= rest > 0;
 }
 
-/* Tables: each row has a label, the messages and bytes each way, and remarks. */
+/* The table: a row has a label, the messages and bytes each way, and a state. Details go below. */
 
 static void print_row(printer *out, const char *label, const char *sent, const char *received,
-                      const char *remarks)
+                      const char *state)
 {
     if (width_of(label) > out->label_width) {
         print_line(out, 2, label);
@@ -105,26 +107,20 @@ static void print_row(printer *out, const char *label, const char *sent, const c
     fprintf(out->stream, "  %s%*s%*s%*s   ", label, out->label_width - width_of(label), "",
             COUNT_COLUMNS, sent, COUNT_COLUMNS, received);
     int column = 2 + out->label_width + 2 * COUNT_COLUMNS + 3;
-    print_wrapped(out, column, column, remarks);
+    print_wrapped(out, column, column, state);
+}
+
+static const char *describe_count(printer *out, ferrule_board_count_t moved)
+{
+    return moved.count || moved.bytes ? TEXT("%s %9s", COUNT(moved.count), BYTES(moved.bytes))
+                                      : "-";
 }
 
 static void print_traffic(printer *out, const char *label, const ferrule_board_traffic_t *traffic,
-                          const char *remarks)
+                          const char *state)
 {
-    static const char *const accesses[FERRULE_BOARD_WAYS] = {[FERRULE_BOARD_PUT] = "put",
-                                                             [FERRULE_BOARD_GOT] = "get",
-                                                             [FERRULE_BOARD_ATOMIC] = "atomic"};
-    const char *cells[FERRULE_BOARD_WAYS] = {0};
-    for (size_t way = 0; way < FERRULE_BOARD_WAYS; way++) {
-        ferrule_board_count_t moved = traffic->ways[way];
-        if (!accesses[way])
-            cells[way] = TEXT("%s %9s", COUNT(moved.count), BYTES(moved.bytes));
-        else if (moved.count)
-            remarks = join(out, remarks,
-                           TEXT("%s %s%s, %s", COUNT(moved.count), accesses[way],
-                                moved.count == 1 ? "" : "s", BYTES(moved.bytes)));
-    }
-    print_row(out, label, cells[FERRULE_BOARD_SENT], cells[FERRULE_BOARD_RECEIVED], remarks);
+    print_row(out, label, describe_count(out, traffic->ways[FERRULE_BOARD_SENT]),
+              describe_count(out, traffic->ways[FERRULE_BOARD_RECEIVED]), state);
 }
 
 static void fit_label(printer *out, const char *label)
@@ -183,39 +179,59 @@ static const char *peer_label(printer *out, const report_worker *worker, const r
     return label;
 }
 
-static const char *describe_queues(printer *out, const report_peer *peer, const char *text)
+static const char *describe_accesses(printer *out, const ferrule_board_traffic_t *traffic)
 {
+    static const char *const nouns[FERRULE_BOARD_WAYS] = {[FERRULE_BOARD_PUT] = "put",
+                                                          [FERRULE_BOARD_GOT] = "get",
+                                                          [FERRULE_BOARD_ATOMIC] = "atomic"};
+    const char *text = "";
+    for (size_t way = 0; way < FERRULE_BOARD_WAYS; way++) {
+        ferrule_board_count_t moved = traffic->ways[way];
+        if (nouns[way] && moved.count)
+            text = join(out, text,
+                        TEXT("%s (%s)", counted(out, moved.count, nouns[way]), BYTES(moved.bytes)));
+    }
+    return text;
+}
+
+static const char *describe_queues(printer *out, const report_peer *peer)
+{
+    const char *text = "";
     if (peer->queued || peer->outstanding) {
-        text = join(
-            out, text,
-            TEXT("%" PRIu64 " queued, %" PRIu64 " outstanding", peer->queued, peer->outstanding));
+        text = TEXT("%" PRIu64 " queued, %" PRIu64 " outstanding", peer->queued, peer->outstanding);
         if (peer->oldest_age >= 0)
             text = TEXT("%s, the oldest for %s", text, SECONDS(peer->oldest_age));
     }
     if (peer->held_age >= 0)
         text = join(out, text, TEXT("held by its budget for %s", SECONDS(peer->held_age)));
-    if (peer->unreceived)
-        text = join(out, text,
-                    TEXT("%s unreceived%s", BYTES(peer->unreceived),
-                         peer->at_limit ? ", which is the limit" : ""));
+    if (peer->at_limit)
+        text = join(out, text, TEXT("%s unreceived, which is the limit", BYTES(peer->unreceived)));
     return text;
 }
 
-static const char *describe_peer(printer *out, const report_peer *peer)
+static const char *describe_faults(printer *out, const report_peer *peer)
 {
-    const char *text = transport_names[peer->transport];
-    if (*peer->devices)
-        text = TEXT("%s (%s)", text, peer->devices);
-    if (peer->ended_age >= 0)
-        text = TEXT("%s; %s %s ago", text, peer_state_names[peer->state], SECONDS(peer->ended_age));
-    else if (peer->state != FERRULE_BOARD_OPEN)
-        text = join(out, text, peer_state_names[peer->state]);
-    text = describe_queues(out, peer, text);
-    if (peer->resumes)
-        text = join(out, text, counted(out, peer->resumes, "resume"));
+    const char *text = peer->resumes ? counted(out, peer->resumes, "resume") : "";
     if (peer->errors)
         text = join(out, text, counted(out, peer->errors, "error"));
-    return *peer->cause ? TEXT("%s: %s", text, peer->cause) : text;
+    return join(out, text, peer->cause);
+}
+
+static void print_peer(printer *out, const report_worker *worker, const report_peer *peer)
+{
+    const char *state = transport_names[peer->transport];
+    if (*peer->devices)
+        state = TEXT("%s (%s)", state, peer->devices);
+    if (peer->state != FERRULE_BOARD_OPEN)
+        state = TEXT("%s, %s", state, peer_state_names[peer->state]);
+    if (peer->ended_age >= 0)
+        state = TEXT("%s %s ago", state, SECONDS(peer->ended_age));
+    print_traffic(out, TEXT("  %s", peer_label(out, worker, peer)), &peer->traffic, state);
+
+    const char *details = join(out, describe_accesses(out, &peer->traffic),
+                               join(out, describe_queues(out, peer), describe_faults(out, peer)));
+    if (*details)
+        print_line(out, 6, details);
 }
 
 static double peer_urgency(const report_peer *peer)
@@ -237,15 +253,26 @@ static void print_peers(printer *out, const report_worker *worker)
                                rank * worker->peer_count + i};
     }
     size_t shown = choose(out, peers, worker->peer_count, PEER_LIMIT);
-    for (size_t i = 0; i < shown; i++) {
-        const report_peer *peer = peers[i].item;
-        print_traffic(out, TEXT("  %s", peer_label(out, worker, peer)), &peer->traffic,
-                      describe_peer(out, peer));
-    }
+    for (size_t i = 0; i < shown; i++)
+        print_peer(out, worker, peers[i].item);
     print_rest(out, 4, worker->peer_count - shown, "peer");
 }
 
 /* Operations */
+
+/* A receive names no peer, but an MPI's tag may. */
+static const char *describe_other_end(printer *out, const report_worker *worker,
+                                      const report_operation *operation)
+{
+    mpi_envelope envelope;
+    if (operation->peer)
+        return peer_label(out, worker, operation->peer);
+    if (operation->kind > FERRULE_BOARD_UNRECEIVED || !tags_decode(worker, operation, &envelope))
+        return NULL;
+    if (envelope.source < 0)
+        return "any rank";
+    return TEXT("%srank %" PRId64, envelope.is_world ? "" : "the communicator's ", envelope.source);
+}
 
 static const char *describe_operation(printer *out, const report_worker *worker,
                                       const report_operation *operation)
@@ -254,25 +281,25 @@ static const char *describe_operation(printer *out, const report_worker *worker,
         const char *what, *towards;
     } words[FERRULE_BOARD_KINDS] = {
         [FERRULE_BOARD_RECEIVE] = {"pending receive", "from"},
-        [FERRULE_BOARD_PROBE] = {"probing", "from"},
+        [FERRULE_BOARD_PROBE] = {"probe for a message", "from"},
         [FERRULE_BOARD_UNRECEIVED] = {"unreceived message", "from"},
-        [FERRULE_BOARD_OFFER] = {"send that awaits a receive", "to"},
-        [FERRULE_BOARD_HELD] = {"send held by the budget", "to"},
-        [FERRULE_BOARD_QUEUED] = {"queued for the link", "to"},
+        [FERRULE_BOARD_OFFER] = {"unmatched send", "to"},
+        [FERRULE_BOARD_HELD] = {"held send", "to"},
+        [FERRULE_BOARD_QUEUED] = {"queued on the link", "to"},
         [FERRULE_BOARD_STREAM_RECEIVE] = {"pending stream receive", "from"},
-        [FERRULE_BOARD_FLUSH] = {"flush or close", "to"},
+        [FERRULE_BOARD_FLUSH] = {"flush or close of the link", "to"},
         [FERRULE_BOARD_ANSWER] = {"awaiting an answer", "from"},
-        [FERRULE_BOARD_COPY] = {"copying", "with"},
+        [FERRULE_BOARD_COPY] = {"copying", "to or from"},
     };
     const char *text = words[operation->kind].what;
-    if (operation->peer)
-        text = TEXT("%s, %s %s", text, words[operation->kind].towards,
-                    peer_label(out, worker, operation->peer));
+    const char *other = describe_other_end(out, worker, operation);
+    if (other)
+        text = TEXT("%s %s %s", text, words[operation->kind].towards, other);
     if (operation->has_tag)
-        text = TEXT("%s, tag %#" PRIx64, text, operation->tag);
+        text = TEXT("%s, %s", text, tags_describe(out->all, worker, operation));
     if (operation->length)
         text = TEXT("%s, %s", text, BYTES(operation->length));
-    return TEXT("for %s: %s", SECONDS(operation->age), text);
+    return TEXT("* %s, for %s", text, SECONDS(operation->age));
 }
 
 /* The oldest of each kind comes before the second of any, so that no long queue hides the rest. */
@@ -291,7 +318,7 @@ static void print_operations(printer *out, const report_worker *worker)
     if (worker->receives > seen[FERRULE_BOARD_RECEIVE] ||
         worker->unreceived > seen[FERRULE_BOARD_UNRECEIVED])
         print_line(out, 4,
-                   TEXT("in all, at least %s and %s",
+                   TEXT("* in all, at least %s and %s",
                         counted(out, worker->receives, "pending receive"),
                         counted(out, worker->unreceived, "unreceived message")));
 }
@@ -304,7 +331,7 @@ static const char *describe_activity(printer *out, const report_worker *worker)
     if (worker->closed || worker->state == PROCESS_EXITED)
         return worker->closed ? "closed" : state;
     if (worker->state != PROCESS_STOPPED && worker->asleep_age >= 0)
-        return TEXT("waiting for events for %s", SECONDS(worker->asleep_age));
+        return TEXT("asleep for %s", SECONDS(worker->asleep_age));
     if (worker->state != PROCESS_STOPPED && worker->away_age < AWAY)
         return "making progress";
     return TEXT("%s, away for %s", state, SECONDS(worker->away_age));
@@ -313,13 +340,13 @@ static const char *describe_activity(printer *out, const report_worker *worker)
 static void print_worker(printer *out, const report_worker *worker, bool names_host)
 {
     ferrule_board_traffic_t total = report_total(worker);
-    const char *remarks = describe_activity(out, worker);
+    const char *state = describe_activity(out, worker);
     if (worker->rank >= 0)
-        remarks = TEXT("%s; process %u%s%s", remarks, worker->pid, names_host ? " on " : "",
-                       names_host ? worker->host : "");
+        state = TEXT("%s; process %u%s%s", state, worker->pid, names_host ? " on " : "",
+                     names_host ? worker->host : "");
     if (strcmp(worker->program, worker->job->workers[0]->program) != 0)
-        remarks = join(out, remarks, worker->program);
-    print_traffic(out, worker->label, &total, remarks);
+        state = join(out, state, worker->program);
+    print_traffic(out, worker->label, &total, state);
     print_peers(out, worker);
     print_operations(out, worker);
 }

@@ -19,12 +19,10 @@ enum {
 };
 
 static const char board_link[] = "/memfd:" FERRULE_BOARD_NAME " (deleted)";
-static const char ferrule_link[] = "/memfd:ferrule";
 
 /* What became of looking at a process. */
 typedef enum {
     LOOK_NOTHING,
-    LOOK_NO_BOARD, /* it has Ferrule's shared memory all the same */
     LOOK_FORBIDDEN,
     LOOK_OTHER_USER,
     LOOK_GONE,
@@ -64,14 +62,12 @@ bool processes_parse(const char *word, uint32_t *pid)
 
 /* Boards */
 
-static bool is_board_link(int folder, const char *name, bool *is_ferrules)
+/* If false, errno is zero unless the link cannot be read. */
+static bool is_board_link(int folder, const char *name)
 {
     char link[sizeof board_link + 1] = "";
-    if (readlinkat(folder, name, link, sizeof link - 1) < 0)
-        return false;
     errno = 0;
-    *is_ferrules |= strncmp(link, ferrule_link, strlen(ferrule_link)) == 0;
-    return strcmp(link, board_link) == 0;
+    return readlinkat(folder, name, link, sizeof link - 1) > 0 && strcmp(link, board_link) == 0;
 }
 
 /*
@@ -90,7 +86,7 @@ static int open_board(const scan *host, int descriptors, const char *name, uint6
     if (statx(handle, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &file) == 0 &&
         S_ISREG(file.stx_mode) &&
         makedev(file.stx_dev_major, file.stx_dev_minor) == host->memfd_device &&
-        is_board_link(AT_FDCWD, path, &(bool){false})) {
+        is_board_link(AT_FDCWD, path)) {
         *inode = file.stx_ino;
         fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     }
@@ -142,9 +138,8 @@ static outcome read_descriptors(const scan *host, visit *current)
     if (!listing)
         return errno == EACCES ? LOOK_FORBIDDEN : LOOK_GONE;
     outcome best = LOOK_NOTHING;
-    bool is_ferrules = false;
     for (struct dirent *entry; (entry = readdir(listing));) {
-        if (!is_board_link(dirfd(listing), entry->d_name, &is_ferrules)) {
+        if (!is_board_link(dirfd(listing), entry->d_name)) {
             if (errno != EACCES || current->board_count)
                 continue;
             best = LOOK_FORBIDDEN;
@@ -160,7 +155,7 @@ static outcome read_descriptors(const scan *host, visit *current)
         best = result > best ? result : best;
     }
     closedir(listing);
-    return best == LOOK_NOTHING && is_ferrules ? LOOK_NO_BOARD : best;
+    return best;
 }
 
 /* One process */
@@ -289,8 +284,8 @@ static bool descends_from(const scan *host, const process *child, uint32_t ances
 static void explain(report *all, uint32_t pid, outcome result)
 {
     static const char *const reasons[] = {
-        [LOOK_NOTHING] = "has no Ferrule worker, nor has any of its descendants",
-        [LOOK_NO_BOARD] = "uses Ferrule but shows no worker: its release may be too old",
+        [LOOK_NOTHING] = "has no Ferrule worker, nor has any of its descendants. It may be on UCX, "
+                         "or on a Ferrule that is older than this command",
         [LOOK_FORBIDDEN] = "cannot be inspected: it is not dumpable, or has privileges that this "
                            "command lacks",
         [LOOK_OTHER_USER] = "belongs to another user: only that user and root may inspect it",
