@@ -211,6 +211,17 @@ static void write_operation(writer *out, const report_worker *worker,
     write_number(out, "peer", operation->peer ? operation->peer - worker->peers : -1);
     if (operation->has_tag)
         write_members(out, tag_members, operation, false);
+
+    mpi_envelope envelope;
+    if (operation->has_tag && tags_decode(worker, operation, &envelope)) {
+        open_member(out, "mpi", '{');
+        write_number(out, "source", envelope.source);
+        write_number(out, "communicator", envelope.communicator);
+        write_number(out, "tag", envelope.tag);
+        write_flag(out, "world", envelope.is_world);
+        write_flag(out, "collective", envelope.is_collective);
+        close_with(out, '}');
+    }
     close_with(out, '}');
 }
 
