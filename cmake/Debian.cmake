@@ -16,6 +16,8 @@ set(CPACK_DEBIAN_PACKAGE_DEPENDS "libc6 (>= ${libc})")
 if(TARGET doctor)
   set(CPACK_DEBIAN_PACKAGE_RECOMMENDS
       "libelf1 | libelf1t64, libminizip1 | libminizip1t64, libjansson4")
+elseif(TARGET join)
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS libjansson4)
 endif()
 # Only modules need these, and a module that cannot load stops nothing.
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libfabric1, libpmix2 | libpmix2t64")

@@ -1,11 +1,16 @@
-file(GLOB command_sources CONFIGURE_DEPENDS *.c info/*.c inspect/*.c perf/*.c perf/check/*.c run/*.c)
+# All of `ferrule inspect` but json_read(), of which the command and inspect/join/ each have their own.
+file(GLOB inspection_sources CONFIGURE_DEPENDS inspect/*.c)
+list(FILTER inspection_sources EXCLUDE REGEX "/json_handover\\.c$")
+add_library(inspection STATIC commands.c text.c ${inspection_sources})
+target_include_directories(inspection PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+target_compile_definitions(inspection PUBLIC FERRULE_VERSION="${PROJECT_VERSION}"
+                                             FERRULE_LIBDIR="${FERRULE_LIBDIR}"
+                                             FERRULE_UCX_PREFIX="${FERRULE_UCX_PREFIX}")
+target_link_libraries(inspection PUBLIC m)
 
-add_executable(ferrule ${command_sources})
-target_include_directories(ferrule PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_compile_definitions(ferrule PRIVATE FERRULE_VERSION="${PROJECT_VERSION}"
-                                           FERRULE_LIBDIR="${FERRULE_LIBDIR}"
-                                           FERRULE_UCX_PREFIX="${FERRULE_UCX_PREFIX}")
-target_link_libraries(ferrule PRIVATE ucp Threads::Threads m ${CMAKE_DL_LIBS})
+file(GLOB command_sources CONFIGURE_DEPENDS info/*.c perf/*.c perf/check/*.c run/*.c)
+add_executable(ferrule main.c doctor.c prefix.c inspect/json_handover.c ${command_sources})
+target_link_libraries(ferrule PRIVATE inspection ucp Threads::Threads ${CMAKE_DL_LIBS})
 
 # DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH, so a UCX on that path is never taken by
 # accident. LD_PRELOAD still wins, which is how `ferrule perf` measures another libucp.
@@ -16,7 +21,22 @@ set_target_properties(ferrule PROPERTIES
   INSTALL_RPATH "$ORIGIN/../${FERRULE_LIBDIR}")
 
 install(TARGETS ferrule RUNTIME DESTINATION bin)
+
+# A program that the command becomes for work that needs other libraries.
+function(install_helper name)
+  set_target_properties(${name} PROPERTIES OUTPUT_NAME ferrule-${name}
+    RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR}/libexec)
+  if(NOT FERRULE_PORTABLE)
+    set_target_properties(${name} PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+  endif()
+  add_dependencies(ferrule ${name})
+  install(TARGETS ${name} RUNTIME DESTINATION ${FERRULE_LIBDIR}/libexec)
+endfunction()
+
+find_path(JANSSON_INCLUDE_DIR jansson.h)
+find_library(JANSSON_LIBRARY jansson)
 add_subdirectory(doctor)
+add_subdirectory(inspect/join)
 
 # The command answers to the names of UCX's tools, in a folder that only `ferrule run` puts in PATH.
 set(tools_folder ${PROJECT_BINARY_DIR}/${FERRULE_LIBDIR}/bin)

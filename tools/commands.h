@@ -19,6 +19,9 @@ int option_error(const char *subcommand, int option, const char *word);
 /* Takes "2", "0.5" and "2s", and nothing negative. */
 bool parse_seconds(const char *word, double *seconds);
 
+/* Flushes the standard output, and returns the status to exit with. */
+int finish_output(int status);
+
 int doctor_main(int argc, char **argv);
 int info_main(int argc, char **argv);
 int inspect_main(int argc, char **argv);

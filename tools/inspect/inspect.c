@@ -2,6 +2,7 @@
 #include "commands.h"
 #include "formats.h"
 #include "jobs.h"
+#include "json_read.h"
 #include "print.h"
 #include "processes.h"
 #include "verdict.h"
@@ -97,13 +98,7 @@ static int parse(request *wanted, int argc, char **argv)
     return 0;
 }
 
-static bool read_file(report *all, const char *path)
-{
-    report_add_note(all, report_format(all, "Cannot read %s.", path));
-    return false;
-}
-
-static bool gather(report *all, const request *wanted)
+static bool gather(report *all, const request *wanted, char **argv)
 {
     uint32_t *pids = report_allocate(all, wanted->source_count, sizeof *pids);
     size_t count = 0;
@@ -112,7 +107,7 @@ static bool gather(report *all, const request *wanted)
         if (processes_parse(wanted->sources[i], &pids[count]))
             count++;
         else
-            complete &= read_file(all, wanted->sources[i]);
+            complete &= json_read(all, wanted->sources[i], argv);
     }
     if (count || !wanted->source_count)
         complete &= processes_read(all, pids, count);
@@ -126,7 +121,7 @@ static bool show(report *all, const request *wanted)
         json_write(all, stdout);
         return true;
     case FORMAT_PROMETHEUS:
-        /* prometheus_write(all, stdout); */
+        prometheus_write(all, stdout);
         return true;
     case FORMAT_HTML:
         if (!html_goes_to_output(wanted->page))
@@ -159,7 +154,7 @@ int inspect_main(int argc, char **argv)
     }
 
     report all = {0};
-    bool complete = gather(&all, &wanted);
+    bool complete = gather(&all, &wanted, argv);
     jobs_connect(&all);
     /* verdict_reach(&all, wanted.patience); */
     for (size_t i = 0; i < all.note_count; i++)
