@@ -11,7 +11,7 @@ _ferrule() {
         elif [[ $word == -* ]]; then
             choices=$(grep -oE -- '(^  |, |perf |\| |\[)(--[a-z][a-z-]*|-[a-zA-Z0-9])' <<<"$help" |
                 sed 's/^[^-]*//' | sort -u)
-        elif [[ $command == run && ${COMP_WORDS[COMP_CWORD - 1]} =~ ^(run|--|--ucp-only)$ ]]; then
+        elif [[ $command == run && ${COMP_WORDS[COMP_CWORD - 1]} =~ ^(run|--|--ucp-only|--report)$ ]]; then
             mapfile -t COMPREPLY < <(compgen -c -- "$word")
             return
         fi

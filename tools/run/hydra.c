@@ -2,6 +2,7 @@
 #include "run.h"
 #include "text.h"
 
+#include <ferrule/board.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -17,6 +18,8 @@ static bool is_export_option(const char *word, const char *suffix)
 static void amend_export(const substitution *plan, char **word)
 {
     bool sets_variable = is_export_option(word[0], "");
+    const char *ours =
+        getenv(FERRULE_BOARD_COLLECTOR) ? "LD_PRELOAD," FERRULE_BOARD_COLLECTOR : "LD_PRELOAD";
 
     if (sets_variable && strcmp(word[1], "LD_PRELOAD") == 0 && word[2]) {
         word[2] = preload_list(plan, word[2]);
@@ -25,10 +28,10 @@ static void amend_export(const substitution *plan, char **word)
         word[1] = text_format("LD_PRELOAD=%s", list);
         free(list);
     } else if (is_export_option(word[0], "list")) {
-        word[1] = text_format("%s,LD_PRELOAD", word[1]);
+        word[1] = text_format("%s,%s", word[1], ours);
     } else if (is_export_option(word[0], "none")) {
         int stem = (int)(strlen(word[0]) - strlen("none"));
-        word[0] = text_format("%.*slist=LD_PRELOAD", stem, word[0]);
+        word[0] = text_format("%.*slist=%s", stem, word[0], ours);
     }
 }
 

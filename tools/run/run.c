@@ -10,20 +10,15 @@
 #include <string.h>
 #include <unistd.h>
 
-/* As for env(1), so that they stand apart from the command's own. */
-enum {
-    EXIT_CANNOT_PREPARE = 125,
-    EXIT_CANNOT_EXECUTE = 126,
-    EXIT_NOT_FOUND = 127,
-};
-
 static const char help[] =
-    "Usage: ferrule run [--ucp-only] [--] COMMAND [ARGUMENT...]\n"
+    "Usage: ferrule run [--report] [--ucp-only] [--] COMMAND [ARGUMENT...]\n"
     "\n"
     "Runs COMMAND and its children on Ferrule instead of UCX. It may stand before or after\n"
     "mpiexec, and lets the MPI use its UCX layer unless another has been chosen.\n"
     "The names ucx_info and ucx_perftest lead to 'ferrule info' and 'ferrule perf'.\n"
     "\n"
+    "  --report    when COMMAND ends, even if it is killed, say on the standard error what\n"
+    "              Ferrule carried for it, and what it was waiting for\n"
     "  --ucp-only  replace libucp alone, for UCX's own tools, which need the internals of its\n"
     "              other libraries and then keep their names\n"
     "  -h, --help  show this text\n"
@@ -72,7 +67,7 @@ static bool prepare(const substitution *plan, char **command)
     return true;
 }
 
-static int execute(char **command, bool ucp_only)
+int run_execute(char **command, bool ucp_only)
 {
     char *prefix = prefix_find_plain();
     bool ready = prefix && prepare(&(substitution){prefix, ucp_only}, command);
@@ -105,7 +100,7 @@ void run_hidden_tool(char **argv)
 
 int run_main(int argc, char **argv)
 {
-    bool ucp_only = false;
+    bool ucp_only = false, reports = false;
     int next = 1;
     while (next < argc && argv[next][0] == '-') {
         const char *option = argv[next++];
@@ -115,11 +110,14 @@ int run_main(int argc, char **argv)
             fputs(help, stdout);
             return EXIT_SUCCESS;
         }
-        if (strcmp(option, "--ucp-only") != 0)
+        if (strcmp(option, "--ucp-only") == 0)
+            ucp_only = true;
+        else if (strcmp(option, "--report") == 0)
+            reports = true;
+        else
             return usage_error("run", "unknown option '%s'", option);
-        ucp_only = true;
     }
     if (next == argc)
         return usage_error("run", "no command to run");
-    return execute(argv + next, ucp_only);
+    return reports ? supervise(argv + next, ucp_only) : run_execute(argv + next, ucp_only);
 }

@@ -4,11 +4,24 @@
 
 #include <stdbool.h>
 
+/* As for env(1), so that they stand apart from the command's own. */
+enum {
+    EXIT_CANNOT_PREPARE = 125,
+    EXIT_CANNOT_EXECUTE = 126,
+    EXIT_NOT_FOUND = 127,
+};
+
 /* Which of UCX's libraries to replace, and with which installation of Ferrule. */
 typedef struct {
     const char *prefix; /* needs no quoting */
     bool ucp_only;
 } substitution;
+
+/* Becomes the command, or else says why not and returns the exit status. */
+int run_execute(char **command, bool ucp_only);
+
+/* Does that in a child, prints the summary when it ends, and then ends in the same way. */
+int supervise(char **command, bool ucp_only);
 
 /* The first of Ferrule's files that cannot be read, or null. The caller frees the path. */
 char *preload_missing_file(const substitution *plan);
