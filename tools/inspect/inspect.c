@@ -156,7 +156,7 @@ int inspect_main(int argc, char **argv)
     report all = {0};
     bool complete = gather(&all, &wanted, argv);
     jobs_connect(&all);
-    /* verdict_reach(&all, wanted.patience); */
+    verdict_reach(&all, wanted.patience);
     for (size_t i = 0; i < all.note_count; i++)
         fprintf(stderr, "ferrule inspect: %s\n", all.notes[i]);
     if (complete && !all.job_count && wanted.format != FORMAT_JSON &&

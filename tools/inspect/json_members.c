@@ -27,6 +27,7 @@ const json_member worker_members[] = {
     {"away_seconds", WORKER(away_age), .type = MEMBER_AGE},
     {"asleep_seconds", WORKER(asleep_age), .type = MEMBER_AGE},
     {"since_busy_seconds", WORKER(busy_age), .type = MEMBER_AGE},
+    {"since_napped_seconds", WORKER(napped_age), .type = MEMBER_AGE},
     {"since_survey_seconds", WORKER(survey_age), .type = MEMBER_AGE},
     {"pending_receives", WORKER(receives), .type = MEMBER_COUNT},
     {"unreceived_messages", WORKER(unreceived), .type = MEMBER_COUNT},

@@ -72,6 +72,7 @@ struct report_worker {
     double away_age;   /* since it last called progress; its whole age if it never has */
     double asleep_age; /* negative unless it has armed its descriptor since then */
     double busy_age;   /* since it was found doing more than poll */
+    double napped_age; /* since it polled with sleeps in between, or off the main thread */
     double survey_age; /* how old the operations and the peers' queues are */
 
     ferrule_board_traffic_t forgotten[FERRULE_BOARD_TRANSPORTS];

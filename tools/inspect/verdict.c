@@ -1,0 +1,498 @@
+/*
+ * Each process that waits is given one wait to be explained by, which leads towards the likeliest
+ * cause. Followed, those waits end at a cause or run in a cycle, and each such end is one finding.
+ */
+#include "verdict.h"
+#include "findings.h"
+#include "sentences.h"
+#include "tags.h"
+
+#include <math.h>
+
+/* A worker that polls must have surveyed its queues within half of the patience. */
+#define LEAST_PATIENCE (4e-9 * FERRULE_BOARD_PERIOD)
+
+/* What has been worked out about one party. */
+typedef struct {
+    wait_edge *chosen;
+    draft *finding;
+    bool is_named; /* by that finding's text */
+    size_t walk;   /* the first that passed it, from one */
+    const party *last_waiter;
+    bool told_of_budget;
+} trace;
+
+typedef struct {
+    wait_graph graph;
+    findings found;
+    trace *traces;
+    party **queue;
+    wait_edge **path;
+} inquiry;
+
+static trace *trace_of(const inquiry *self, const party *member)
+{
+    return &self->traces[member->index];
+}
+
+/* Choosing among waits */
+
+static bool is_held(const wait_edge *wait)
+{
+    return wait->operation->kind == FERRULE_BOARD_HELD;
+}
+
+static int interest(const wait_edge *wait)
+{
+    const party *to = wait->to;
+    return 64 * wait->from->trapped + 32 * (wait->from->state == PARTY_BLOCKED) + 16 * !!to +
+           4 * (int)wait->miss + 2 * is_held(wait) + (to && to->waits);
+}
+
+/* A process is most likely waiting for what it posted last, and lists start with that. */
+static wait_edge *best_wait(const party *process)
+{
+    wait_edge *best = process->waits;
+    for (wait_edge *wait = best; wait; wait = wait->next_wait)
+        if (interest(wait) > interest(best) ||
+            (interest(wait) == interest(best) && wait->operation->age < best->operation->age))
+            best = wait;
+    return best;
+}
+
+/* Of equals, the lowest rank. */
+static wait_edge *best_waiter(const party *cause)
+{
+    wait_edge *best = cause->waiters;
+    for (wait_edge *wait = best; wait; wait = wait->next_waiter)
+        if (interest(wait) > interest(best) ||
+            (interest(wait) == interest(best) && wait->from->index < best->from->index))
+            best = wait;
+    return best;
+}
+
+static void attach(inquiry *self, draft *finding, const party *member)
+{
+    trace *known = trace_of(self, member);
+    findings_name(&self->found, finding, member->worker);
+    if (!known->finding) {
+        known->finding = finding;
+        known->is_named = true;
+    }
+}
+
+/* Causes */
+
+static report_status status_of(const party *cause, const wait_edge *wait)
+{
+    if (!wait)
+        return STATUS_WAITING;
+    bool certain = wait->to && wait->from->state == PARTY_BLOCKED;
+    switch (cause->state) {
+    case PARTY_STOPPED:
+        return certain || wait->from->trapped ? STATUS_STUCK : STATUS_WAITING;
+    case PARTY_DEAD:
+        return (certain && wait->from->is_mpi) || wait->from->trapped ? STATUS_STUCK
+                                                                      : STATUS_WAITING;
+    case PARTY_LEFT:
+        return wait->from->trapped ? STATUS_STUCK : STATUS_WAITING;
+    default: /* One that is idle may be in a call that Ferrule has no part in. */
+        return wait->from->trapped && wait->miss ? STATUS_STUCK : STATUS_WAITING;
+    }
+}
+
+static finding_kind kind_of(const party *cause, const wait_edge *wait)
+{
+    if (cause->state == PARTY_STOPPED)
+        return FINDING_STOPPED;
+    if (cause->state == PARTY_DEAD ||
+        (cause->state == PARTY_UNREACHED && !peer_is_live(cause->record)))
+        return FINDING_DEAD_PEER;
+    if (wait && is_held(wait))
+        return FINDING_HELD;
+    if (cause->state == PARTY_AWAY)
+        return FINDING_NO_PROGRESS;
+    if (wait && wait->miss && (cause->state == PARTY_LEFT || cause->state == PARTY_BLOCKED))
+        return FINDING_TAG_MISMATCH;
+    return cause->state == PARTY_LEFT ? FINDING_DEAD_PEER : FINDING_LONG_WAIT;
+}
+
+/* The wait is null if nobody waits for the cause. */
+static draft *add_cause(inquiry *self, const party *cause, wait_edge *wait)
+{
+    const wait_graph *graph = &self->graph;
+    const char *text = sentences_state(graph, cause);
+    if (wait)
+        text = report_format(graph->all, "%s %s", sentences_wait(graph, wait), text);
+    draft *finding = findings_add(&self->found, kind_of(cause, wait), status_of(cause, wait), text);
+    attach(self, finding, cause);
+    if (wait) {
+        attach(self, finding, wait->from);
+        trace_of(self, cause)->told_of_budget = is_held(wait);
+    }
+    return finding;
+}
+
+static bool has_unexplained_waiter(const inquiry *self, const party *cause)
+{
+    for (const wait_edge *wait = cause->waiters; wait; wait = wait->next_waiter)
+        if (!trace_of(self, wait->from)->chosen)
+            return true;
+    return false;
+}
+
+/* Breadth first, so that each process is put down to the nearest cause in this state. */
+static void trace_back(inquiry *self, party_state state)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < self->graph.party_count; i++) {
+        party *cause = self->graph.parties[i];
+        bool always = state <= PARTY_STOPPED && cause->waiters;
+        if (cause->state != state || trace_of(self, cause)->chosen ||
+            !(always || has_unexplained_waiter(self, cause)))
+            continue;
+        add_cause(self, cause, best_waiter(cause));
+        self->queue[count++] = cause;
+    }
+    for (size_t i = 0; i < count; i++)
+        for (wait_edge *wait = self->queue[i]->waiters; wait; wait = wait->next_waiter) {
+            trace *waiter = trace_of(self, wait->from);
+            if (waiter->chosen || wait->from->state == state)
+                continue;
+            waiter->chosen = wait;
+            if (!waiter->finding)
+                waiter->finding = trace_of(self, self->queue[i])->finding;
+            self->queue[count++] = wait->from;
+        }
+}
+
+/* Cycles */
+
+static const char *why_not_stuck(const inquiry *self, wait_edge *const *waits, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (waits[i]->from->naps || !waits[i]->from->is_mpi)
+            return report_format(self->graph.all, " But %s may be watching something else as well.",
+                                 waits[i]->from->label);
+    return " But something else may yet end one of these waits.";
+}
+
+/* Returns the finding for those who wait for its members. */
+static draft *add_cycle(inquiry *self, wait_edge **cycle, size_t count)
+{
+    const wait_graph *graph = &self->graph;
+    size_t first = 0;
+    const wait_edge *mismatch = NULL;
+    for (size_t i = 0; i < count; i++)
+        first = cycle[i]->from->index < cycle[first]->from->index ? i : first;
+    wait_edge **waits = report_allocate(graph->all, count, sizeof(wait_edge *));
+    bool trapped = true;
+    for (size_t i = 0; i < count; i++) {
+        waits[i] = cycle[(first + i) % count];
+        trapped &= waits[i]->from->trapped;
+        if (waits[i]->miss > (mismatch ? mismatch->miss : MISS_NONE))
+            mismatch = waits[i];
+    }
+    report_status status = trapped ? STATUS_STUCK : STATUS_WAITING;
+    if (mismatch) {
+        draft *cause = findings_add(&self->found, FINDING_TAG_MISMATCH, status,
+                                    sentences_wait(graph, mismatch));
+        findings_name(&self->found, cause, mismatch->from->worker);
+        findings_name(&self->found, cause, mismatch->to->worker);
+    }
+    const char *lead = count == 1 ? ""
+                                  : report_format(graph->all, "%zu %s %s for each other: ", count,
+                                                  sentences_members(graph, count),
+                                                  graph->has_ended ? "waited" : "wait");
+    draft *finding = findings_add(&self->found, FINDING_CYCLE, status,
+                                  report_format(graph->all, "%s%s.%s", lead,
+                                                sentences_waits(graph, waits, count),
+                                                trapped ? "" : why_not_stuck(self, waits, count)));
+    for (size_t i = 0; i < count; i++)
+        attach(self, finding, waits[i]->from);
+    return finding;
+}
+
+/* Follows the chosen waits from one process, and stops at a wait that any rank could end. */
+static void walk_from(inquiry *self, party *start)
+{
+    size_t count = 0, walk = start->index + 1;
+    party *at = start;
+    for (; at && at->waits && !trace_of(self, at)->finding && !trace_of(self, at)->walk;
+         at = self->path[count++]->to) {
+        trace_of(self, at)->walk = walk;
+        self->path[count] = trace_of(self, at)->chosen = best_wait(at);
+    }
+    if (!at || !count || trace_of(self, at)->finding)
+        return;
+    if (!at->waits) {
+        add_cause(self, at, best_waiter(at));
+    } else if (trace_of(self, at)->walk == walk) {
+        size_t first = 0;
+        while (self->path[first]->from != at)
+            first++;
+        add_cycle(self, self->path + first, count - first);
+    }
+}
+
+/* Waits that name nobody */
+
+/* The first that is dead or stopped, or else the one that has been away longest, or has left. */
+static party *find_suspect(const wait_graph *graph)
+{
+    party *suspect = NULL;
+    for (size_t i = 0; i < graph->party_count; i++) {
+        party *member = graph->parties[i];
+        bool counts = member->state == PARTY_AWAY ? graph->is_whole : member->state <= PARTY_LEFT;
+        if (counts && (!suspect || member->state < suspect->state ||
+                       (member->state == suspect->state && member->away > suspect->away)))
+            suspect = member;
+    }
+    return suspect;
+}
+
+static draft *find_stuck(const inquiry *self)
+{
+    for (size_t i = 0; i < self->found.count; i++)
+        if (self->found.drafts[i]->finding.status == STATUS_STUCK)
+            return self->found.drafts[i];
+    return NULL;
+}
+
+static const party *find_idle(const wait_graph *graph)
+{
+    for (size_t i = 0; i < graph->present; i++)
+        if (graph->parties[i]->state == PARTY_BLOCKED && !graph->parties[i]->waits)
+            return graph->parties[i];
+    return NULL;
+}
+
+/* For a job in which every rank is trapped, and no cause stands out. */
+static draft *add_standstill(inquiry *self, wait_edge *wait)
+{
+    const wait_graph *graph = &self->graph;
+    const party *idle = find_idle(graph);
+    if (idle && !trace_of(self, idle)->finding)
+        return add_cause(self, idle, wait);
+    if (idle)
+        return trace_of(self, idle)->finding;
+    const char *text =
+        report_format(graph->all, "%s Every rank %s, so none can send it.",
+                      sentences_wait(graph, wait), graph->has_ended ? "was waiting" : "is waiting");
+    draft *finding = findings_add(&self->found, FINDING_CYCLE, STATUS_STUCK, text);
+    attach(self, finding, wait->from);
+    return finding;
+}
+
+static draft *add_open_wait(inquiry *self, const wait_edge *wait)
+{
+    const wait_graph *graph = &self->graph;
+    bool stuck = wait->from->trapped;
+    const char *advice = stuck || graph->is_whole
+                             ? ""
+                             : " Some ranks are not in this report; join the other hosts' to it.";
+    draft *finding =
+        findings_add(&self->found, stuck ? FINDING_TAG_MISMATCH : FINDING_LONG_WAIT,
+                     stuck ? STATUS_STUCK : STATUS_WAITING,
+                     report_format(graph->all, "%s%s", sentences_wait(graph, wait), advice));
+    attach(self, finding, wait->from);
+    return finding;
+}
+
+/* A rank that listens for anybody while the others work is a server with nothing to do. */
+static bool is_listening(const wait_graph *graph, const wait_edge *wait)
+{
+    mpi_envelope envelope;
+    return graph->is_whole && !wait->miss && !wait->from->waiters &&
+           tags_decode(wait->worker, wait->operation, &envelope) && envelope.source < 0;
+}
+
+static void explain_open_waits(inquiry *self)
+{
+    const wait_graph *graph = &self->graph;
+    const party *suspect = find_suspect(graph);
+    bool has_culprit = suspect && suspect->state <= PARTY_STOPPED;
+    for (size_t i = 0; i < graph->present && !has_culprit; i++) {
+        const trace *known = &self->traces[i];
+        if (known->chosen && !known->chosen->to && known->chosen->miss &&
+            graph->parties[i]->trapped)
+            add_open_wait(self, known->chosen);
+    }
+    draft *shared = suspect ? trace_of(self, suspect)->finding : find_stuck(self);
+    for (size_t i = 0; i < graph->present; i++) {
+        trace *known = &self->traces[i];
+        wait_edge *wait = known->chosen;
+        if (!wait || wait->to || known->finding)
+            continue;
+        if (!shared && suspect && (suspect->state != PARTY_LEFT || wait->from->trapped))
+            shared = add_cause(self, suspect, wait);
+        else if (!shared && wait->from->trapped)
+            shared = add_standstill(self, wait);
+        else if (!shared && !is_listening(graph, wait))
+            shared = add_open_wait(self, wait);
+        known->finding = shared;
+    }
+}
+
+/* Everybody else */
+
+static void add_followers(inquiry *self)
+{
+    for (size_t i = 0; i < self->graph.present; i++) {
+        size_t count = 0;
+        const trace *at = &self->traces[i];
+        for (; !at->finding && at->chosen && at->chosen->to; at = trace_of(self, at->chosen->to))
+            self->queue[count++] = at->chosen->from;
+        while (count)
+            trace_of(self, self->queue[--count])->finding = at->finding;
+        const trace *known = &self->traces[i];
+        if (known->finding && !known->is_named) {
+            known->finding->followers++;
+            findings_name(&self->found, known->finding, self->graph.parties[i]->worker);
+        }
+    }
+}
+
+static bool add_suspension(inquiry *self)
+{
+    const wait_graph *graph = &self->graph;
+    double away = INFINITY;
+    for (size_t i = 0; i < graph->present; i++) {
+        if (graph->parties[i]->state != PARTY_STOPPED)
+            return false;
+        away = fmin(away, graph->parties[i]->away);
+    }
+    if (graph->present < 2)
+        return false;
+    draft *finding = findings_add(
+        &self->found, FINDING_STOPPED, STATUS_WAITING,
+        report_format(graph->all, "All %zu %s are stopped, and have been away for %s.",
+                      graph->present, sentences_members(graph, graph->present), SECONDS(away)));
+    for (size_t i = 0; i < graph->present; i++)
+        attach(self, finding, graph->parties[i]);
+    return true;
+}
+
+/* What will hold the job up sooner or later, though nobody is seen to wait for it. */
+static void add_omens(inquiry *self)
+{
+    const wait_graph *graph = &self->graph;
+    if (graph->has_ended || add_suspension(self))
+        return;
+    for (size_t i = 0; i < graph->party_count; i++) {
+        const party *member = graph->parties[i];
+        bool lost = member->state == PARTY_DEAD && graph->parties[0]->is_mpi && member->record &&
+                    member->record->ended_age >= graph->patience;
+        bool oversleeps = member->state == PARTY_AWAY && member->worker->asleep_age >= 0;
+        if (!self->traces[i].finding && (lost || oversleeps || member->state == PARTY_STOPPED))
+            add_cause(self, member, NULL);
+    }
+}
+
+/* A sender may be held for long by a receiver that waits for somebody else, or that is slow. */
+static void add_held_links(inquiry *self, report_worker *worker)
+{
+    wait_graph *graph = &self->graph;
+    const party *sender = graph->of_worker[worker->index];
+    for (const report_peer *peer = worker->peers; peer < worker->peers + worker->peer_count;
+         peer++) {
+        if (peer->held_age < 0 || parties_age_seen(worker, peer->held_age) < graph->patience)
+            continue;
+        const party *receiver = parties_of_peer(graph, peer);
+        if (trace_of(self, receiver)->told_of_budget)
+            continue;
+        trace_of(self, receiver)->told_of_budget = true;
+        const draft *cause = trace_of(self, sender)->finding;
+        report_status status = !sender->waits             ? STATUS_SLOW
+                               : cause && sender->trapped ? cause->finding.status
+                                                          : STATUS_WAITING;
+        const char *text =
+            report_format(graph->all, "%s has had sends waiting for %s.%s", sender->label,
+                          SECONDS(peer->held_age), sentences_budget(graph, worker, peer));
+        draft *finding = findings_add(&self->found, FINDING_HELD, status, text);
+        findings_name(&self->found, finding, receiver->worker);
+        findings_name(&self->found, finding, worker);
+    }
+}
+
+/* The graph that the report shows */
+
+static void publish_wait(inquiry *self, const wait_edge *wait)
+{
+    const wait_graph *graph = &self->graph;
+    report_job *job = graph->job;
+    const trace *known = trace_of(self, wait->from);
+    bool at_fault = wait->to && wait->to->state <= PARTY_STOPPED;
+    job->waits = report_grow(graph->all, job->waits, job->wait_count, sizeof *job->waits);
+    job->waits[job->wait_count++] =
+        (report_wait){.from = wait->from->worker,
+                      .to = wait->to ? wait->to->worker : NULL,
+                      .to_label = sentences_target(graph, wait),
+                      .what = sentences_object(graph, wait),
+                      .age = wait->age,
+                      .stuck = known->finding && known->finding->finding.status == STATUS_STUCK &&
+                               (wait->from->trapped || at_fault)};
+}
+
+static void publish_waits(inquiry *self, const party *process)
+{
+    const wait_edge *best = best_wait(process);
+    if (!best)
+        return;
+    bool told_of_any = false;
+    for (const wait_edge *wait = best, *next = process->waits; wait;
+         wait = next, next = next ? next->next_wait : NULL) {
+        if (wait->to ? trace_of(self, wait->to)->last_waiter == process : told_of_any)
+            continue;
+        if (wait->to)
+            trace_of(self, wait->to)->last_waiter = process;
+        told_of_any |= !wait->to;
+        publish_wait(self, wait);
+    }
+}
+
+static void note_hidden_traffic(const wait_graph *graph)
+{
+    if (graph->hides_traffic && !graph->has_ended && find_idle(graph))
+        report_add_note(graph->all,
+                        report_format(graph->all,
+                                      "In job %s, MPICH itself carries the messages between ranks "
+                                      "of one host, so their waits cannot be seen. "
+                                      "MPIR_CVAR_NOLOCAL=1 gives those to Ferrule.",
+                                      graph->job->name));
+}
+
+static void judge_job(report *all, report_job *job, double patience)
+{
+    inquiry self = {.graph = {.all = all, .job = job, .patience = patience}};
+    wait_graph *graph = self.found.graph = &self.graph;
+    parties_find(graph);
+    waits_find(graph);
+    self.traces = report_allocate(all, graph->party_count, sizeof *self.traces);
+    self.queue = report_allocate(all, graph->party_count, sizeof(party *));
+    self.path = report_allocate(all, graph->party_count, sizeof(wait_edge *));
+
+    for (party_state state = PARTY_DEAD; state < PARTY_BLOCKED; state++)
+        trace_back(&self, state);
+    for (size_t i = 0; i < graph->present; i++)
+        walk_from(&self, graph->parties[i]);
+    explain_open_waits(&self);
+    add_followers(&self);
+    add_omens(&self);
+    for (size_t i = 0; i < job->worker_count; i++)
+        if (parties_is_attentive(graph, job->workers[i]))
+            add_held_links(&self, job->workers[i]);
+    slow_paths_find(&self.found);
+
+    findings_publish(&self.found);
+    for (size_t i = 0; i < graph->present; i++)
+        publish_waits(&self, graph->parties[i]);
+    note_hidden_traffic(graph);
+    parties_release(graph);
+}
+
+void verdict_reach(report *all, double patience)
+{
+    for (size_t i = 0; i < all->job_count; i++)
+        judge_job(all, &all->jobs[i], fmax(patience, LEAST_PATIENCE));
+}
