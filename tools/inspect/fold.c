@@ -4,36 +4,45 @@
  * groups fit.
  */
 #include "fold.h"
+#include "jobs.h"
+#include "text.h"
 
 #include <stdlib.h>
 #include <string.h>
 
 enum {
     MOST_IN_ROW = 4,
-    MOST_EDGES = 12,
+    MOST_EDGES = 9,
     FIRST_ROOTS = 1, /* these keep their own nodes while the others are folded together */
     KEY_LENGTH = 4,
 };
 
-/* Why a vertex matters. The kinds of finding come first, for their causes. */
-enum {
-    PART_IN_CYCLE = FINDING_KINDS,
+/* Why a vertex matters. Those before PART_IN_CYCLE are causes. */
+typedef enum {
+    PART_MISMATCH,
+    PART_STOPPED,
+    PART_AWAY,
+    PART_FULL,
+    PART_LOST,
+    PART_LEFT,
     PART_AWAITED,
+    PART_IN_CYCLE,
     PART_ABSENT,
-    PART_ANYONE,
+    PART_UNKNOWN, /* "any rank", or a rank of another communicator */
     PART_WAITER,
-};
+} vertex_part;
 
 static const char *const part_names[] = {
-    [FINDING_TAG_MISMATCH] = "tags do not match",
-    [FINDING_STOPPED] = "stopped",
-    [FINDING_NO_PROGRESS] = "makes no progress",
-    [FINDING_DEAD_PEER] = "lost a peer",
-    [FINDING_HELD] = "budget is full",
+    [PART_MISMATCH] = "tags do not match",
+    [PART_STOPPED] = "stopped",
+    [PART_AWAY] = "no progress",
+    [PART_FULL] = "budget is full",
+    [PART_LOST] = "lost",
+    [PART_LEFT] = "left",
+    [PART_AWAITED] = "waiting for none",
     [PART_IN_CYCLE] = "in a cycle",
-    [PART_AWAITED] = "waits for nobody",
     [PART_ABSENT] = "not in the report",
-    [PART_ANYONE] = "",
+    [PART_UNKNOWN] = "",
     [PART_WAITER] = "",
 };
 
@@ -54,7 +63,8 @@ typedef struct {
 
 struct vertex {
     const char *label;
-    int rank, part;
+    int rank;
+    vertex_part part;
     vertex_list awaited, waiters;
     size_t visited; /* how many of `awaited` the search has taken, plus one */
     vertex *leader; /* of its strongly connected component */
@@ -86,6 +96,24 @@ static int compare_targets(const void *left, const void *right)
                       (*(const report_wait *const *)right)->to_label);
 }
 
+static vertex absent_vertex(report *all, const report_wait *wait)
+{
+    char *end = NULL;
+    const char *label = wait->to_label;
+    long rank = text_starts_with(label, "rank ") ? strtol(label + strlen("rank "), &end, 10) : -1;
+    vertex absent = {.label = label, .rank = end && !*end ? (int)rank : -1};
+    absent.part = absent.rank >= 0 ? PART_ABSENT : PART_UNKNOWN;
+    for (size_t i = 0; i < wait->from->peer_count; i++) {
+        const report_peer *peer = &wait->from->peers[i];
+        if (absent.rank >= 0 ? peer->rank == absent.rank
+                             : peer->rank < 0 && strcmp(jobs_peer_label(all, peer), label) == 0)
+            absent.part = peer->state == FERRULE_BOARD_LOST   ? PART_LOST
+                          : peer->state == FERRULE_BOARD_LEFT ? PART_LEFT
+                                                              : PART_ABSENT;
+    }
+    return absent;
+}
+
 static void add_absent(graph *waits)
 {
     const report_job *job = waits->job;
@@ -100,15 +128,8 @@ static void add_absent(graph *waits)
     }
     qsort(open, count, sizeof(report_wait *), compare_targets);
     for (size_t i = 0; i < count; i++) {
-        const char *label = open[i]->to_label;
-        if (!i || strcmp(label, open[i - 1]->to_label) != 0) {
-            char *end = NULL;
-            long rank = strncmp(label, "rank ", 5) == 0 ? strtol(label + 5, &end, 10) : -1;
-            waits->vertices[waits->count++] =
-                (vertex){.label = label,
-                         .rank = end && !*end ? (int)rank : -1,
-                         .part = strncmp(label, "any ", 4) == 0 ? PART_ANYONE : PART_ABSENT};
-        }
+        if (!i || compare_targets(&open[i - 1], &open[i]) != 0)
+            waits->vertices[waits->count++] = absent_vertex(waits->all, open[i]);
         waits->targets[open[i] - job->waits] = &waits->vertices[waits->count - 1];
     }
 }
@@ -138,8 +159,7 @@ static void build(graph *waits)
     }
 }
 
-/* Kosaraju's algorithm. It keeps its own stack, since a chain may be as long as the job is large.
- */
+/* Kosaraju's algorithm. It does not recurse, since a chain may run through the whole job. */
 static void find_components(graph *waits)
 {
     vertex **stack = report_allocate(waits->all, waits->count, sizeof(vertex *));
@@ -176,21 +196,35 @@ static void find_components(graph *waits)
     }
 }
 
+static vertex_part part_of_root(const vertex *root, const report_worker *worker)
+{
+    if (root->awaited.count)
+        return PART_IN_CYCLE;
+    if (worker->state == PROCESS_STOPPED)
+        return PART_STOPPED;
+    return worker->closed ? PART_LEFT : worker->state == PROCESS_EXITED ? PART_LOST : PART_AWAITED;
+}
+
 static void assign_parts(graph *waits)
 {
-    for (size_t i = waits->job->finding_count; i-- > 0;) {
-        const report_finding *finding = &waits->job->findings[i];
-        if (finding->worker_count && part_names[finding->kind] &&
-            finding->workers[0]->job == waits->job)
-            waits->vertices[finding->workers[0]->index].part = (int)finding->kind;
+    const report_job *job = waits->job;
+    for (size_t i = 0; i < job->worker_count; i++) {
+        vertex *each = &waits->vertices[i];
+        if (each->leader && !each->leader->leads_out)
+            each->part = part_of_root(each, job->workers[i]);
     }
-    for (size_t i = 0; i < waits->involved.count; i++) {
-        vertex *each = waits->involved.items[i];
-        if (each->part != PART_WAITER || each->leader->leads_out)
-            continue;
-        each->part = each->awaited.count ? PART_IN_CYCLE : PART_AWAITED;
-        if (waits->job->workers[each - waits->vertices]->state == PROCESS_STOPPED)
-            each->part = FINDING_STOPPED;
+    /* A finding names the cause's victims too, and names them first if the report lacks it. */
+    for (size_t i = 0; i < job->finding_count; i++) {
+        const report_finding *finding = &job->findings[i];
+        for (size_t j = 0; j < finding->worker_count; j++) {
+            vertex *named = &waits->vertices[finding->workers[j]->index];
+            if (finding->kind == FINDING_TAG_MISMATCH && j == 0)
+                named->part = PART_MISMATCH;
+            else if (finding->kind == FINDING_NO_PROGRESS && named->part == PART_AWAITED)
+                named->part = PART_AWAY;
+            else if (finding->kind == FINDING_HELD && named->part == PART_AWAITED)
+                named->part = PART_FULL;
+        }
     }
 }
 
@@ -251,7 +285,7 @@ static int compare_keys(const vertex *a, const vertex *b)
 {
     for (int i = 0; i < KEY_LENGTH; i++) {
         if (a->key[i] != b->key[i])
-            return a->key[i] < b->key[i] ? -1 : 1;
+            return ORDER(a->key[i], b->key[i]);
     }
     return 0;
 }
@@ -260,7 +294,7 @@ static int compare_vertices(const void *left, const void *right)
 {
     const vertex *a = *(vertex *const *)left, *b = *(vertex *const *)right;
     int order = compare_keys(a, b);
-    return order ? order : (a > b) - (a < b);
+    return order ? order : ORDER(a, b);
 }
 
 /* A node's members, which are in the order of their ranks. */
@@ -274,9 +308,9 @@ static int compare_groups(const void *left, const void *right)
     const vertex *a = *((const group *)left)->first, *b = *((const group *)right)->first;
     for (int i = 0; i < 2; i++) {
         if (a->key[i] != b->key[i])
-            return a->key[i] < b->key[i] ? -1 : 1;
+            return ORDER(a->key[i], b->key[i]);
     }
-    return (a > b) - (a < b);
+    return ORDER(a, b);
 }
 
 static const char *name_group(report *all, group members)
@@ -309,8 +343,9 @@ static fold_node make_node(report *all, group members)
                       .part = part_names[first->part],
                       .members = members.count,
                       .row = first->key[0],
-                      .is_cause = first->part < PART_ANYONE,
-                      .is_absent = first->part == PART_ABSENT || first->part == PART_ANYONE};
+                      .is_cause = first->part < PART_IN_CYCLE,
+                      .in_cycle = first->part == PART_IN_CYCLE,
+                      .is_absent = first->part == PART_ABSENT || first->part == PART_UNKNOWN};
     for (size_t i = 1; i < members.count && first->part == PART_IN_CYCLE; i++) {
         if (members.first[i]->leader != first->leader)
             node.part = "in cycles";

@@ -12,7 +12,7 @@ typedef struct {
     const char *part;  /* "stopped", "in a cycle"; empty for those that only wait */
     size_t members;
     size_t row; /* how many waits lie between it and the root, which is in row zero */
-    bool is_cause, is_absent;
+    bool is_cause, in_cycle, is_absent;
 } fold_node;
 
 /* All the waits of one node's members for another's, or for each other. */

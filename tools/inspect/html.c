@@ -50,7 +50,7 @@ static report_status worst_status(const report *all)
     return worst;
 }
 
-static void write_head(report *all, const char *nonce, FILE *page)
+static void write_head(const report *all, const char *nonce, FILE *page)
 {
     fprintf(page,
             "<!DOCTYPE html>\n<html lang=\"en\">\n<head>\n<meta charset=\"utf-8\">\n"
@@ -58,8 +58,7 @@ static void write_head(report *all, const char *nonce, FILE *page)
             "style-src 'nonce-%s'; script-src 'nonce-%s'; base-uri 'none'; form-action 'none'\">\n"
             "<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n"
             "<title>Ferrule: %s</title>\n<style nonce=\"%s\">\n%s</style>\n</head>\n",
-            nonce, nonce, all->job_count ? status_names[worst_status(all)] : "no workers", nonce,
-            html_style);
+            nonce, nonce, status_names[worst_status(all)], nonce, html_style);
 }
 
 static void write_findings(report *all, const report_job *job, FILE *page)

@@ -79,14 +79,16 @@ bool html_goes_to_output(const char *path)
 
 bool html_save(report *all, const char *path)
 {
-    if (html_goes_to_output(path)) {
+    if (all->job_count && html_goes_to_output(path)) {
         html_write(all, stdout);
         return true;
     }
     struct stat old;
     bool exists = stat(path, &old) == 0;
     const char *why = NULL;
-    if (exists && S_ISREG(old.st_mode) && old.st_size && !is_page(path))
+    if (!all->job_count)
+        why = "there is no worker to show";
+    else if (exists && S_ISREG(old.st_mode) && old.st_size && !is_page(path))
         why = "it exists, and is not a page";
     else if (!save(all, path, exists ? &old : NULL))
         why = strerror(errno);

@@ -144,6 +144,19 @@ static void draw_figures(const heat_map *map)
     }
 }
 
+/* Among many ranks, a few slow pairs are too small to catch the eye. */
+static void flag_slow_rows(const heat_map *map)
+{
+    for (size_t y = 0; y < map->traffic.size; y++) {
+        bool slow = false;
+        for (size_t x = 0; x < map->traffic.size; x++)
+            slow |= colour_of(map, cell_at(map, y, x)) >= SHADES;
+        if (slow)
+            fprintf(map->page, "<path class=\"flag\" d=\"M%d %.1fl9 -5v10z\"/>\n", SIDE + 2,
+                    ((double)y + 0.5) * map->cell);
+    }
+}
+
 /* The line after the last of those that are on the same host as `first`. */
 static size_t end_of_host(const matrix *traffic, size_t first)
 {
@@ -249,6 +262,7 @@ void html_draw_traffic(report *all, const report_job *job, FILE *page)
     draw_cells(&map);
     if (map.traffic.size <= MOST_FIGURES)
         draw_figures(&map);
+    flag_slow_rows(&map);
     draw_hosts(&map);
     draw_axes(&map, margin, upright);
     draw_legend(&map, legend);

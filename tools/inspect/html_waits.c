@@ -68,23 +68,36 @@ static void place_nodes(drawing *picture)
     }
 }
 
+/* On a side with no neighbour, if there is one; the top is where other edges leave. */
+static curve loop(const drawing *picture, size_t node)
+{
+    point a = picture->boxes[node].middle;
+    bool is_first = !node || picture->boxes[node - 1].middle.y != a.y;
+    bool is_last =
+        node + 1 == picture->graph.node_count || picture->boxes[node + 1].middle.y != a.y;
+    if (is_first == is_last && (!is_last || a.y == 0)) {
+        double y = a.y - BOX_HEIGHT / 2.0;
+        return (curve){
+            {{a.x - 14, y}, {a.x - 40, y - 52}, {a.x + 40, y - 56}, {a.x + 17, y - ARROW}}};
+    }
+    double out = is_last ? 1 : -1, x = a.x + out * BOX_WIDTH / 2;
+    return (curve){{{x, a.y + 14},
+                    {x + out * 38, a.y + 24},
+                    {x + out * 40, a.y - 22},
+                    {x + out * ARROW, a.y - 15}}};
+}
+
 /* The curve stops short of its box, to leave room for the arrow's head. */
 static curve route(const drawing *picture, const fold_edge *edge)
 {
     point a = picture->boxes[edge->from].middle, b = picture->boxes[edge->to].middle;
     double across = b.x - a.x, side = BOX_WIDTH / 2.0, top = BOX_HEIGHT / 2.0;
-    if (edge->from == edge->to) {
-        double x = a.x + side, y = a.y - top;
-        if (a.y == 0)
-            return (curve){
-                {{a.x - 20, y}, {a.x - 44, y - 52}, {a.x + 44, y - 56}, {a.x + 23, y - ARROW}}};
-        return (curve){
-            {{x, a.y + 14}, {x + 34, a.y + 24}, {x + 36, a.y - 22}, {x + ARROW, a.y - 15}}};
-    }
+    if (edge->from == edge->to)
+        return loop(picture, edge->from);
     if (a.y == b.y) {
         /* An arc to the left passes over those that go to the right. */
-        double inset = across > 0 ? 46 : 30, y = a.y - top;
-        double rise = (across > 0 ? 0 : 48) + 34 * fabs(across) / PITCH_X;
+        double inset = across > 0 ? 50 : 34, y = a.y - top;
+        double rise = (across > 0 ? 0 : 72) + 34 * fabs(across) / PITCH_X;
         double from = a.x + inset, to = b.x - inset;
         return (curve){{{from, y}, {from, y - rise}, {to, y - rise - ARROW}, {to, y - ARROW}}};
     }
@@ -170,21 +183,17 @@ static void place_label(drawing *picture, size_t index)
     add_box(picture, best);
 }
 
-static const char *class_of(const fold_edge *edge)
-{
-    return !edge->stuck ? "" : edge->in_cycle ? " stuck cycle" : " stuck";
-}
-
 static void draw_edge(const drawing *picture, size_t index)
 {
+    const fold_edge *edge = &picture->graph.edges[index];
     const point *at = picture->curves[index].at;
     double angle = atan2(at[3].y - at[2].y, at[3].x - at[2].x) * 180 / M_PI;
     fprintf(picture->page,
-            "<g class=\"edge%s\"><path d=\"M%.1f %.1fC%.1f %.1f %.1f %.1f %.1f %.1f\"/>"
+            "<g class=\"edge%s%s\"><path d=\"M%.1f %.1fC%.1f %.1f %.1f %.1f %.1f %.1f\"/>"
             "<polygon points=\"-1,-5 %d,0 -1,5\" transform=\"translate(%.1f %.1f)rotate(%.0f)\"/>"
             "</g>\n",
-            class_of(&picture->graph.edges[index]), at[0].x, at[0].y, at[1].x, at[1].y, at[2].x,
-            at[2].y, at[3].x, at[3].y, ARROW, at[3].x, at[3].y, angle);
+            edge->stuck ? " stuck" : "", edge->in_cycle ? " cycle" : "", at[0].x, at[0].y, at[1].x,
+            at[1].y, at[2].x, at[2].y, at[3].x, at[3].y, ARROW, at[3].x, at[3].y, angle);
 }
 
 static void draw_label(const drawing *picture, size_t index)
@@ -221,8 +230,10 @@ static void draw_node(const drawing *picture, size_t index)
     point middle = picture->boxes[index].middle;
     fprintf(picture->page,
             "<g class=\"node%s%s\" transform=\"translate(%.1f %.1f)\"><title>%s</title>",
-            node->is_cause ? " cause" : "", node->is_absent ? " outside" : "", middle.x, middle.y,
-            html_escape(all, node->label));
+            node->is_cause   ? " cause"
+            : node->in_cycle ? " cycle"
+                             : "",
+            node->is_absent ? " outside" : "", middle.x, middle.y, html_escape(all, node->label));
     for (int offset = node->members > 1 ? 4 : 0; offset >= 0; offset -= 4)
         fprintf(picture->page, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\" rx=\"8\"/>",
                 offset - BOX_WIDTH / 2, offset - BOX_HEIGHT / 2, BOX_WIDTH, BOX_HEIGHT);

@@ -160,7 +160,7 @@ int inspect_main(int argc, char **argv)
     for (size_t i = 0; i < all.note_count; i++)
         fprintf(stderr, "ferrule inspect: %s\n", all.notes[i]);
     if (complete && !all.job_count && wanted.format != FORMAT_JSON &&
-        wanted.format != FORMAT_PROMETHEUS && !(wanted.page && html_goes_to_output(wanted.page)))
+        wanted.format != FORMAT_PROMETHEUS)
         puts(wanted.source_count ? "These reports hold no Ferrule process."
                                  : "None of your processes on this host has a Ferrule worker.");
 

@@ -1,5 +1,7 @@
 #include "matrix.h"
 
+#include <string.h>
+
 /* Every worker and peer has a place on the axis, and `share` places make a line. */
 typedef struct {
     const report_job *job;
@@ -86,9 +88,11 @@ static void name_lines(report *all, axis *order)
         lines[order->result.size - 1] = (matrix_line){"other peers", "others", NULL};
 }
 
-static bool is_slow(const report_peer *peer)
+static bool is_slow(const report_worker *worker, const report_peer *peer)
 {
-    return peer->transport == FERRULE_BOARD_TCP && (peer->local || *peer->why_not_rdma);
+    bool same_kernel = peer->worker && *worker->boot && !strcmp(worker->boot, peer->worker->boot);
+    return peer->transport == FERRULE_BOARD_TCP && peer->worker != worker &&
+           (peer->local || same_kernel || *peer->why_not_rdma);
 }
 
 static void add(matrix_cell *cell, const report_peer *peer, ferrule_board_way_t way)
@@ -116,7 +120,7 @@ static void add_peer(axis *order, const report_worker *worker, const report_peer
         add(in, peer, FERRULE_BOARD_RECEIVED);
 
     /* Only one end may know that it is slow. */
-    if (is_slow(peer))
+    if (is_slow(worker, peer))
         in->slow = out->slow = true;
 }
 
