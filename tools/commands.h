@@ -27,6 +27,7 @@ int info_main(int argc, char **argv);
 int inspect_main(int argc, char **argv);
 int perf_main(int argc, char **argv);
 int run_main(int argc, char **argv);
+int top_main(int argc, char **argv);
 
 /* Becomes the tool of UCX's that `ferrule run` hides under the name argv[0]. Returns if none. */
 void run_hidden_tool(char **argv);

@@ -20,6 +20,7 @@ static const command commands[] = {
     {"info", "ucx_info", info_main,
      "show the version, the loaded files, the transports and the settings"},
     {"inspect", NULL, inspect_main, "say what holds a running job up, and what it has sent"},
+    {"top", NULL, top_main, "show the rates of running jobs by rank and peer, live"},
     {"perf", "ucx_perftest", perf_main, "measure latency, bandwidth and message rate"},
     {"doctor", NULL, doctor_main, "say why a program, an environment or a wheel will fail to load"},
     {NULL, NULL, NULL, NULL},
