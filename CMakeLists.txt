@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.18)
-project(Ferrule VERSION 0.1.0 LANGUAGES C
+project(Ferrule VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "A small, fast library with UCX's UCP interface")
 
 option(FERRULE_TESTS "Build the tests, if their dependencies are present" ON)
