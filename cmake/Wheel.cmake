@@ -8,13 +8,13 @@ foreach(library ucp ucs uct ucm ucs_signal)
   install(FILES ${wheel_files}/lib${library}.so DESTINATION ${FERRULE_LIBDIR})
 endforeach()
 
-function(install_tool_script name subcommand)
+function(install_tool_script name)
   file(WRITE ${wheel_files}/${name}
-       "#!/bin/sh\nexec \"\${0%/*}/../../../bin/ferrule\" ${subcommand} \"$@\"\n")
+       "#!/bin/sh\nexec \"\${0%/*}/../../../bin/ferrule\" ${name} \"$@\"\n")
   install(PROGRAMS ${wheel_files}/${name} DESTINATION ${FERRULE_LIBDIR}/bin)
 endfunction()
-install_tool_script(ucx_info info)
-install_tool_script(ucx_perftest perf)
+install_tool_script(ucx_info)
+install_tool_script(ucx_perftest)
 
 install(PROGRAMS python/ferrule.sh DESTINATION ${SKBUILD_SCRIPTS_DIR} RENAME ferrule)
 install(FILES python/ferrule.pth DESTINATION ${SKBUILD_PLATLIB_DIR})

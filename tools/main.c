@@ -74,6 +74,9 @@ static int dispatch(int argc, char **argv)
     for (const command *entry = commands; entry->name; entry++) {
         if (strcmp(word, entry->name) == 0)
             return entry->main(argc - 1, argv + 1);
+        /* A wheel holds no links, so its scripts give the tool's name as the first word. */
+        if (entry->ucx_name && strcmp(word, entry->ucx_name) == 0)
+            return stand_in(entry, argc - 1, argv + 1);
     }
     fprintf(stderr, "ferrule: unknown %s '%s'\nTry 'ferrule --help'.\n",
             word[0] == '-' ? "option" : "command", word);

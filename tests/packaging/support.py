@@ -92,6 +92,12 @@ class PackageTest(unittest.TestCase):
         self.assertNotIn("does not load", self.call(ferrule, "info", "--modules"))
         self.assertIn(": 0 errors", self.call(ferrule, "doctor"))
         self.assertIn("1.22.0", self.call(tools / "ucx_info", "-v"))
+        theirs = self.folder / "theirs/ucx_info"  # what Ferrule's refuses goes to UCX's own
+        theirs.parent.mkdir(exist_ok=True)
+        theirs.write_text('#!/bin/sh\necho "theirs: $*"\n')
+        theirs.chmod(0o755)
+        done = self.attempt(ferrule, "run", "ucx_info", "-b", PATH=f"{theirs.parent}:/usr/bin:/bin")
+        self.assertEqual((done.returncode, done.stdout), (0, "theirs: -b\n"), done.stderr)
         measure = ["--pair", "-t", "tag_bw", "-s", "64K", "-n", "200", "--verify", "-v", "-X"]
         self.assertIn("posix", self.call(ISOLATE, tools / "ucx_perftest", *measure))
         fabric = {"UCX_TLS": "ofi", "FI_PROVIDER": "tcp"}
