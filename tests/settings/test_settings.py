@@ -207,6 +207,7 @@ class Mistakes(Case):
             ("UCX_TCP_PORT_RANGE", "5000:6000", "for 5000-5000"),
             ("UCX_TCP_PORT_RANGE", "70000", "any port"),
             ("UCX_TCP_AF_PRIO", "inet,ib", "unknown family 'ib'"),
+            ("UCX_TLS", "bogus,self", "'bogus'; `ferrule info` lists them"),
             ("UCX_TLS", "tcp:fast,self", "unknown transport 'tcp:fast'"),
         ]:
             with self.subTest(value):

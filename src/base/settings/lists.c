@@ -91,8 +91,12 @@ static void warn_unknown_transport(fr_text name)
                                              fr_text_distance(name, fr_text_of(nearest->name)))
             nearest = known;
     }
-    fr_warn_once("UCX_TLS names the unknown transport '%.*s'; did you mean %s?", FR_TEXT_ARGS(name),
-                 nearest->name);
+    if (fr_text_distance(name, fr_text_of(nearest->name)) <= 2)
+        fr_warn_once("UCX_TLS names the unknown transport '%.*s'; did you mean %s?",
+                     FR_TEXT_ARGS(name), nearest->name);
+    else
+        fr_warn_once("UCX_TLS names the unknown transport '%.*s'; `ferrule info` lists them",
+                     FR_TEXT_ARGS(name));
 }
 
 static const transport_name *find_transport(fr_text name)
