@@ -172,6 +172,12 @@ typedef struct {
     uint64_t busy_at;
 
     /*
+     * When it was last found polling in a way that no blocking call of an MPI's does: with short
+     * sleeps, or from a thread other than the first. It may be watching for something else too.
+     */
+    uint64_t napped_at;
+
+    /*
      * The latest survey is surveys[surveys_made % 2], and the next is written into the other. So a
      * copy is whole if this number is the same before and after it.
      */

@@ -12,7 +12,7 @@
 #include "base/memfd.h"
 #include "base/system.h"
 
-#define FIRST_PEERS 64
+#define FIRST_PEERS 256
 
 static_assert(sizeof(ferrule_board_t) <= FERRULE_BOARD_PEERS_AT, "the records follow it");
 

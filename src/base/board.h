@@ -11,7 +11,7 @@
 #include <ferrule/board.h>
 #include <stddef.h>
 
-#define FR_BOARD_MAPPINGS 12
+#define FR_BOARD_MAPPINGS 10
 
 typedef struct {
     ferrule_board_t *shown; /* the latest mapping; null if there is no board */

@@ -1,7 +1,7 @@
 #include "channel/record.h"
 
 /* So many ended records stay as they are, before one is given to another peer. */
-#define ENDED_KEPT 256
+#define ENDED_KEPT 128
 
 static fr_board *board_of(const fr_channel *channel)
 {

@@ -1,5 +1,7 @@
 #include <errno.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "worker/worker.h"
 
@@ -9,7 +11,8 @@
 #define LONGEST_NAP (10 * FR_MILLISECOND)
 
 enum {
-    IDLE_THREADS_SHARE = 50 /* of the time: other threads that use more are at work */
+    IDLE_THREADS_SHARE = 50, /* of the time: other threads that use more are at work */
+    CHANCE_SLEEPS = 2,       /* in a period, as for a page or a lock */
 };
 
 void fr_presence_begin(fr_worker *worker)
@@ -73,6 +76,11 @@ static bool was_busy(const fr_presence *before, const fr_presence *after)
            (after->sleeps != before->sleeps && elapsed > passes * LONGEST_NAP);
 }
 
+static bool has_napped(const fr_presence *before, const fr_presence *after)
+{
+    return after->sleeps - before->sleeps > CHANCE_SLEEPS || syscall(SYS_gettid) != getpid();
+}
+
 /* Events */
 
 /* A program may go back to sleep without arming again, for as long as the worker stays armed. */
@@ -93,6 +101,8 @@ void fr_presence_note_tick(fr_transports *transports, uint64_t now)
     fr_presence latest = observe(transports, now);
     if (was_busy(&worker->presence, &latest))
         transports->board.shown->busy_at = now;
+    if (has_napped(&worker->presence, &latest))
+        transports->board.shown->napped_at = now;
     worker->presence = latest;
     worker->events->survey(worker, now, false);
 }

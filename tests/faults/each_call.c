@@ -50,7 +50,7 @@ static const char *const infallible[] = {
     /* Given valid arguments, these cannot fail, or cannot be retried. */
     "clock_gettime", "close", "eventfd_*", "free", "freeifaddrs", "getauxval", "getenv", "get*id",
     "freeaddrinfo", "munmap", "nanosleep", "pthread_*", "sched_yield", "sig*", "sysconf",
-    "timerfd_settime",
+    "timerfd_settime", "getrusage", "program_invocation_short_name", "basename",
     /* Only to find an optional file, and to explain why one could not be opened. */
     "dladdr", "access", "glob", "globfree",
     /* A size or a time is parsed in the built-in locale, which takes no memory. */

@@ -50,7 +50,7 @@ Head = structure(
     (c_uint32, "pid"),
     (c_int32, "rank size"),
     (c_uint32, "closed"),
-    (c_uint64, "progress_at asleep_at busy_at surveys_made peer_count"),
+    (c_uint64, "progress_at asleep_at busy_at napped_at surveys_made peer_count"),
     (Traffic * len(TRANSPORTS), "forgotten"),
     (c_char * 64, "job"),
     (c_char * 32, "program"),

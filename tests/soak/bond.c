@@ -68,7 +68,7 @@ static bond bonds[SLOTS];
 
 static bool may_be_dead(member_id peer)
 {
-    return board->slots[peer % SLOTS].doomed >= peer;
+    return notices->slots[peer % SLOTS].doomed >= peer;
 }
 
 /* Payloads */
@@ -88,8 +88,8 @@ static void verify(const transfer *plan, const char *data, size_t length)
             die("member %u: wrong bytes at %zu of %zu, in a transfer of kind %d from member %u",
                 me->id, at, length, plan->kind, plan->from);
     }
-    board->transfers++;
-    board->bytes += length;
+    notices->transfers++;
+    notices->bytes += length;
 }
 
 static ucp_tag_t tag_of(member_id from, uint32_t round, unsigned index)
@@ -338,7 +338,7 @@ static void count_transport(const bond *with)
     ucp_ep_attr_t attr = {.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS,
                           .transports = {&entry, 1, sizeof entry}};
     require(ucp_ep_query(with->ep, &attr) == UCS_OK && attr.transports.num_entries == 1);
-    ++*(strcmp(entry.transport_name, "tcp") == 0 ? &board->tcp_bonds : &board->shm_bonds);
+    ++*(strcmp(entry.transport_name, "tcp") == 0 ? &notices->tcp_bonds : &notices->shm_bonds);
 }
 
 static void endpoint_failed(void *arg, ucp_ep_h ep, ucs_status_t status)
@@ -415,7 +415,7 @@ static bool advance(bond *with)
         require(ucp_ep_rkey_unpack(with->ep, with->theirs.key, &with->key) == UCS_OK);
         count_transport(with);
     }
-    board->slots[me->id % SLOTS].rounds[with->peer % SLOTS] =
+    notices->slots[me->id % SLOTS].rounds[with->peer % SLOTS] =
         (uint64_t)with->peer << 32 | with->round++;
     with->receives_posted = false;
     send_round(with);

@@ -70,7 +70,7 @@ static bool meet(unsigned index)
         return true;
     }
 
-    const slot *theirs = &board->slots[index];
+    const slot *theirs = &notices->slots[index];
     member_id peer = theirs->ready;
     if (peer <= others[index].met || (meets_by_listener(peer) && me.id < peer))
         return false;
@@ -103,7 +103,7 @@ static bool work(void)
 /* Returns false if the time ran out. With no time limit, a lost wake-up is a stall. */
 static bool doze(int milliseconds)
 {
-    int doorbell = board->slots[me.id % SLOTS].doorbell;
+    int doorbell = notices->slots[me.id % SLOTS].doorbell;
     struct pollfd either[] = {{wakeup, POLLIN, 0}, {doorbell, POLLIN, 0}};
     if (ucp_worker_arm(me.worker) != UCS_OK)
         return true;
@@ -152,8 +152,8 @@ static void measure(void)
         }
     }
     discount_tcp(&now);
-    board->footprint = now;
-    board->order = ORDER_NONE;
+    notices->footprint = now;
+    notices->order = ORDER_NONE;
 }
 
 static void open_worker(bool sleeps)
@@ -185,7 +185,7 @@ static void open_worker(bool sleeps)
 
 static void announce(void)
 {
-    slot *mine = &board->slots[me.id % SLOTS];
+    slot *mine = &notices->slots[me.id % SLOTS];
     ucp_address_t *address;
     size_t length;
     require(ucp_worker_get_address(me.worker, &address, &length) == UCS_OK);
@@ -193,7 +193,7 @@ static void announce(void)
     ucp_worker_release_address(me.worker, address);
     mine->ready = me.id;
     for (unsigned i = 0; i < SLOTS; i++)
-        eventfd_write(board->slots[i].doorbell, 1);
+        eventfd_write(notices->slots[i].doorbell, 1);
 }
 
 void run_member(member_id id)
@@ -206,8 +206,8 @@ void run_member(member_id id)
     open_worker(survivor || draw(id, 1) % 4);
     announce();
 
-    while (!survivor || board->order != ORDER_EXIT) {
-        if (survivor && board->order == ORDER_MEASURE)
+    while (!survivor || notices->order != ORDER_EXIT) {
+        if (survivor && notices->order == ORDER_MEASURE)
             measure();
         else if (work())
             continue;

@@ -54,7 +54,7 @@ typedef struct {
     _Atomic uint64_t transfers, bytes, shm_bonds, tcp_bonds;
 } noticeboard;
 
-extern noticeboard *board;
+extern noticeboard *notices;
 
 /* The same for all who ask with the same arguments. */
 uint64_t draw(uint64_t first, uint64_t second);

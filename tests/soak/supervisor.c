@@ -32,7 +32,7 @@ enum {
     SLACK_BLOCKS = 16,
 };
 
-noticeboard *board;
+noticeboard *notices;
 
 static struct {
     member_id id;
@@ -43,7 +43,7 @@ static unsigned kills, stops, resets, outages;
 
 uint64_t draw(uint64_t first, uint64_t second)
 {
-    uint64_t value = board->seed;
+    uint64_t value = notices->seed;
     const uint64_t inputs[] = {first, second, 0};
     for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++)
         value = ((value ^ value >> 31) + inputs[i] + 1) * UINT64_C(0xbf58476d1ce4e5b9);
@@ -89,14 +89,14 @@ static void spawn(unsigned index)
 static void kill_member(unsigned index)
 {
     int status;
-    board->slots[index].doomed = members[index].id;
+    notices->slots[index].doomed = members[index].id;
     require(kill(members[index].pid, SIGKILL) == 0);
     require(waitpid(members[index].pid, &status, 0) > 0);
     if (!WIFSIGNALED(status) || WTERMSIG(status) != SIGKILL)
         die("member %u had ended by itself, with status 0x%x", members[index].id, status);
-    board->slots[index].ready = 0;
+    notices->slots[index].ready = 0;
     for (unsigned i = 0; i < SLOTS; i++)
-        board->slots[index].rounds[i] = 0;
+        notices->slots[index].rounds[i] = 0;
     kills++;
 }
 
@@ -115,7 +115,7 @@ static bool keep_waiting(time_t deadline)
 
 static uint64_t rounds_between(unsigned one, unsigned other)
 {
-    uint64_t entry = board->slots[one].rounds[other];
+    uint64_t entry = notices->slots[one].rounds[other];
     return entry >> 32 == members[other].id ? (uint32_t)entry : 0;
 }
 
@@ -131,7 +131,7 @@ static void check_progress(unsigned except)
         unsigned one = i / SLOTS, other = i % SLOTS;
         while (one != other && one != except && other != except &&
                rounds_between(one, other) < before[one][other] + 2) {
-            uint64_t entry = board->slots[one].rounds[other];
+            uint64_t entry = notices->slots[one].rounds[other];
             if (!keep_waiting(deadline))
                 die("after %u kills, member %u has stalled with member %u; its last round with "
                     "that slot was number %u, with member %u",
@@ -252,18 +252,18 @@ static void wreak_havoc(unsigned until_kills)
 
 static void give_order(order what)
 {
-    board->order = what;
-    require(eventfd_write(board->slots[SURVIVOR].doorbell, 1) == 0);
+    notices->order = what;
+    require(eventfd_write(notices->slots[SURVIVOR].doorbell, 1) == 0);
 }
 
 static footprint ask_survivor(void)
 {
     give_order(ORDER_MEASURE);
-    for (time_t deadline = time(NULL) + STALL_SECONDS; board->order != ORDER_NONE;) {
+    for (time_t deadline = time(NULL) + STALL_SECONDS; notices->order != ORDER_NONE;) {
         if (!keep_waiting(deadline))
             die("after %u kills, the survivor has not let go of its dead peers", kills);
     }
-    return board->footprint;
+    return notices->footprint;
 }
 
 /* A connection whose other end vanished during an outage stays until the kernel probes it. */
@@ -326,19 +326,20 @@ int main(int argc, char **argv)
         hosts_create();
     else
         enter_private_network();
-    board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    require(board != MAP_FAILED);
-    board->seed = parse_number(argv[2]);
+    notices =
+        mmap(NULL, sizeof *notices, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    require(notices != MAP_FAILED);
+    notices->seed = parse_number(argv[2]);
     for (unsigned i = 0; i < SLOTS; i++)
-        require((board->slots[i].doorbell = eventfd(0, EFD_NONBLOCK)) >= 0);
+        require((notices->slots[i].doorbell = eventfd(0, EFD_NONBLOCK)) >= 0);
 
     setvbuf(stdout, NULL, _IOLBF, 0);
-    printf("Seed %" PRIu64 "\n", board->seed);
+    printf("Seed %" PRIu64 "\n", notices->seed);
     soak(total_kills);
-    require(board->shm_bonds && board->tcp_bonds);
+    require(notices->shm_bonds && notices->tcp_bonds);
     printf("Verified %" PRIu64 " transfers (%" PRIu64 " MiB), on %" PRIu64
            " shared-memory and %" PRIu64 " TCP endpoints\n",
-           board->transfers, board->bytes >> 20, board->shm_bonds, board->tcp_bonds);
+           notices->transfers, notices->bytes >> 20, notices->shm_bonds, notices->tcp_bonds);
     if (hosts_exist()) {
         require(resets && outages);
         printf("Survived the reset of %u sockets, and %u failures of a link\n", resets, outages);

@@ -2,9 +2,7 @@
  * Links made of two rings, whether to another process or to this worker itself, and the set
  * that polls them.
  *
- * What a message costs is mostly the number of times that its cache lines change cores. A piece of
- * tuning stays only if it gains a tenth on a pattern or a headline figure of docs/performance.md,
- * or keeps a benchmark ahead of UCX.
+ * What a message costs is mostly the number of times that its cache lines change cores.
  */
 #ifndef FR_TRANSPORT_SHM_RING_LINK_H
 #define FR_TRANSPORT_SHM_RING_LINK_H
