@@ -16,6 +16,8 @@ const char *const status_names[] = {"healthy", "slow", "waiting", "stuck"};
 const char *const finding_names[] = {"tag_mismatch", "cycle", "stopped",        "no_progress",
                                      "dead_peer",    "held",  "slow_transport", "long_wait"};
 
+#define NOTES_COMPARED 256
+
 /* Memory */
 
 struct report_block {
@@ -64,6 +66,11 @@ report_worker *report_add_worker(report *all)
 
 void report_add_note(report *all, const char *note)
 {
+    /* A report that is read back brings the notes that its verdict will make again. */
+    for (size_t i = 0; i < all->note_count && i < NOTES_COMPARED; i++) {
+        if (strcmp(all->notes[i], note) == 0)
+            return;
+    }
     all->notes = report_grow(all, all->notes, all->note_count, sizeof *all->notes);
     all->notes[all->note_count++] = note;
 }

@@ -491,8 +491,29 @@ static void judge_job(report *all, report_job *job, double patience)
     parties_release(graph);
 }
 
+/*
+ * Two waits that were seen at different moments have overlapped only if they are longer than the
+ * time between those. Returns that time, unless it is too short to matter.
+ */
+static double spread_of(report *all, const report_job *job)
+{
+    double first = INFINITY, last = 0;
+    for (size_t i = 0; i < job->worker_count; i++) {
+        first = fmin(first, job->workers[i]->read_at);
+        last = fmax(last, job->workers[i]->read_at);
+    }
+    if (last - first < 1)
+        return 0;
+    report_add_note(all, report_format(all,
+                                       "The reports of job %s were taken %s apart, or their hosts' "
+                                       "clocks differ. A wait must be that much longer to count.",
+                                       job->name, SECONDS(last - first)));
+    return last - first;
+}
+
 void verdict_reach(report *all, double patience)
 {
     for (size_t i = 0; i < all->job_count; i++)
-        judge_job(all, &all->jobs[i], fmax(patience, LEAST_PATIENCE));
+        judge_job(all, &all->jobs[i],
+                  fmax(patience, LEAST_PATIENCE) + spread_of(all, &all->jobs[i]));
 }
