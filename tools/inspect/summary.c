@@ -81,13 +81,11 @@ static void print_pairs(const tally *sums, FILE *stream)
 
 static void print_troubles(const tally *sums, FILE *stream)
 {
-    for (size_t i = 0; i < TALLY_SLOW_PATHS && sums->slow_paths[i].count; i++) {
+    for (size_t i = 0; i < TALLY_SLOW_PATHS && sums->slow_paths[i].from; i++) {
         const tally_slow_path *path = &sums->slow_paths[i];
-        fprintf(stream, "Slow path: %s reached %s over TCP and not %s", path->from, path->to,
-                path->better);
-        if (path->count > 1)
-            fprintf(stream, ", with %zu more like it", path->count - 1);
-        fprintf(stream, ": %s.\n", path->reason);
+        fprintf(stream, "Slow path: %s and %s%s used TCP instead of %s%s%s.\n", path->from,
+                path->to, path->has_others ? ", among others," : "",
+                path->is_local ? "shared memory" : "RDMA", *path->reason ? ": " : "", path->reason);
     }
     if (sums->resumes)
         fprintf(stream, "Connections were resumed %" PRIu64 " time%s, counting each end.\n",
@@ -99,7 +97,7 @@ static void print_troubles(const tally *sums, FILE *stream)
                 : sums->errors > 1 ? ", such as that "
                                    : ", that ",
                 sums->cause ? sums->cause : "");
-    if (!sums->slow_paths[0].count && !sums->resumes && !sums->errors && sums->busiest[0])
+    if (!sums->slow_paths[0].from && !sums->resumes && !sums->errors && sums->busiest[0])
         fputs("There was no slow path, resumed connection or error.\n", stream);
 }
 
@@ -125,6 +123,11 @@ void summary_print(tally *sums, const job_ending *ending, FILE *stream)
         print_transports(sums, stream);
         print_pairs(sums, stream);
         print_troubles(sums, stream);
+        if (sums->is_mpich && sums->ranks > 1 && !sums->has_inside_traffic)
+            fputs(
+                "MPICH itself carries the messages between ranks of one host. MPIR_CVAR_NOLOCAL=1\n"
+                "gives those to Ferrule.\n",
+                stream);
     } else if (!sums->missed) {
         print_no_use(stream);
     }

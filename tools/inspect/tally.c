@@ -1,4 +1,5 @@
 #include "tally.h"
+#include "tags.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -125,28 +126,30 @@ static void add_totals(tally *sums, size_t transport, const ferrule_board_traffi
     }
 }
 
-static void add_slow_path(tally *sums, const report_peer *peer, const char *from, const char *to)
+static void add_slow_path(tally *sums, bool is_local, const char *reason, const char *from,
+                          const char *to)
 {
-    const char *better = peer->local ? "shared memory" : "RDMA";
-    const char *reason = peer->local ? peer->why_not_shm : peer->why_not_rdma;
-    if (peer->transport != FERRULE_BOARD_TCP || !*reason)
+    for (size_t i = 0; (is_local || *reason) && i < TALLY_SLOW_PATHS; i++) {
+        tally_slow_path *path = &sums->slow_paths[i];
+        if (!path->from)
+            *path = (tally_slow_path){keep(sums, from), keep(sums, to), "", is_local, false};
+
+        /* Only one end of a link may know the reason. */
+        if (path->is_local != is_local ||
+            (*reason && *path->reason && strcmp(path->reason, reason) != 0))
+            continue;
+        if (!*path->reason)
+            path->reason = keep(sums, reason);
+        path->has_others |= (strcmp(path->from, from) != 0 || strcmp(path->to, to) != 0) &&
+                            (strcmp(path->from, to) != 0 || strcmp(path->to, from) != 0);
         return;
-    for (tally_slow_path *path = sums->slow_paths; path < sums->slow_paths + TALLY_SLOW_PATHS;
-         path++) {
-        if (!path->count)
-            *path =
-                (tally_slow_path){keep(sums, from), keep(sums, to), better, keep(sums, reason), 0};
-        if (strcmp(path->better, better) == 0 && strcmp(path->reason, reason) == 0) {
-            path->count++;
-            return;
-        }
     }
 }
 
 static void add_peer(tally *sums, const char *own_name, const report_peer *peer, bool is_outside)
 {
-    bool has_pid = peer->pid && (peer->local || !is_outside);
-    label name = name_process(peer->rank, peer->pid, has_pid ? NULL : peer->address);
+    bool is_local = peer->local || !is_outside;
+    label name = name_process(peer->rank, peer->pid, is_local && peer->pid ? NULL : peer->address);
     const ferrule_board_count_t *ways = peer->traffic.ways;
     tally_pair out = {own_name, name.text, peer->transport, ways[FERRULE_BOARD_SENT]};
     tally_pair in = {name.text, own_name, peer->transport, ways[FERRULE_BOARD_GOT]};
@@ -158,7 +161,11 @@ static void add_peer(tally *sums, const char *own_name, const report_peer *peer,
     add_to_pair(sums, in);
 
     add_totals(sums, peer->transport, &peer->traffic, is_outside);
-    add_slow_path(sums, peer, own_name, name.text);
+    if (peer->transport == FERRULE_BOARD_TCP &&
+        (out.moved.count || in.moved.count || ways[FERRULE_BOARD_RECEIVED].count))
+        add_slow_path(sums, is_local, is_local ? peer->why_not_shm : peer->why_not_rdma, own_name,
+                      name.text);
+    sums->has_inside_traffic |= !is_outside && out.moved.count && strcmp(own_name, name.text) != 0;
     sums->resumes += peer->resumes;
     sums->errors += peer->errors;
     if (peer->errors && *peer->cause && !sums->cause)
@@ -169,6 +176,7 @@ static void add_peer(tally *sums, const char *own_name, const report_peer *peer,
 void tally_add(tally *sums, const report_worker *worker)
 {
     sums->workers++;
+    sums->is_mpich |= tags_are_mpich(worker);
     sums->processes += insert(sums, &sums->pid_tree, worker->pid);
     sums->ranks += worker->rank >= 0 && insert(sums, &sums->rank_tree, (uint64_t)worker->rank);
     if (worker->size > sums->size)

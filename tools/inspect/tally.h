@@ -23,9 +23,10 @@ typedef struct {
 
 /* Links that could have had a faster transport, but for one reason. */
 typedef struct {
-    const char *from, *to; /* of the first */
-    const char *better, *reason;
-    size_t count;
+    const char *from, *to; /* the first of them, or null */
+    const char *reason;    /* may be empty */
+    bool is_local;         /* the faster one is shared memory, and not RDMA */
+    bool has_others;
 } tally_slow_path;
 
 /* It starts as all zeros, and lasts as long as the process. */
@@ -36,6 +37,8 @@ typedef struct {
     const char *cause; /* of the first error, or null */
     size_t workers, processes, ranks, missed;
     int size;
+    bool is_mpich;
+    bool has_inside_traffic; /* between two of these processes */
 
     tally_pair *busiest[TALLY_BUSIEST]; /* the busiest first; null where there are fewer */
     tally_slow_path slow_paths[TALLY_SLOW_PATHS];

@@ -190,19 +190,28 @@ static void take_waiting_boards(collector *self)
         continue;
 }
 
-static bool is_stopped(uint32_t pid)
+static process_state state_of(uint32_t pid)
 {
     procfs_status status;
     int folder = procfs_open(pid);
     if (folder < 0)
-        return false;
-    bool stopped =
-        procfs_read_status(folder, &status) && procfs_state(folder, &status) == PROCESS_STOPPED;
+        return PROCESS_EXITED;
+    process_state state =
+        procfs_read_status(folder, &status) ? procfs_state(folder, &status) : PROCESS_EXITED;
     close(folder);
-    return stopped;
+    return state;
 }
 
-/* A process that the signal has just killed counts as running, as it was until then. */
+/* Those that a signal kills first are no cause of the others' waits, so a job ends as a whole. */
+static void end_together(const report_job *job)
+{
+    bool is_ending = false;
+    for (size_t i = 0; i < job->worker_count; i++)
+        is_ending |= job->workers[i]->state == PROCESS_EXITED;
+    for (size_t i = 0; is_ending && i < job->worker_count; i++)
+        job->workers[i]->state = PROCESS_EXITED;
+}
+
 static void see_last_moments(collector *self)
 {
     report *all = &self->last_moments;
@@ -210,11 +219,13 @@ static void see_last_moments(collector *self)
     for (size_t i = 0; i < self->board_count; i++) {
         uint32_t pid = (uint32_t)self->boards[i].pid;
         report_worker *worker = boards_read(all, self->boards[i].fd, pid);
-        if (worker && is_stopped(pid))
-            worker->state = PROCESS_STOPPED;
+        if (worker)
+            worker->state = state_of(pid);
     }
     jobs_connect(all);
-    /* verdict_reach(all, VERDICT_PATIENCE); */
+    for (size_t i = 0; i < all->job_count; i++)
+        end_together(&all->jobs[i]);
+    verdict_reach(all, VERDICT_PATIENCE);
     self->last_moments_at = now();
 }
 
