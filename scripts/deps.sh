@@ -33,6 +33,7 @@ test,clients,bench                     util-linux             has_command unshar
 test,lint,clients                      openmpi-bin            has_command mpiexec.openmpi
 test,lint,clients                      libopenmpi-dev         has_shmem_header
 test,clients                           mpich                  has_command mpiexec.mpich
+test                                   python3-prometheus-client has_module prometheus_client
 test,bench                             gnuplot-nox            has_command gnuplot
 bench                                  libfabric-dev          has_header rdma/fabric.h
 bench                                  libfabric-bin          has_command fi_pingpong

@@ -91,6 +91,8 @@ class PackageTest(unittest.TestCase):
         self.assertIn(f"Loaded:     {prefix}/lib/ferrule/libucp", self.call(ferrule, "info"))
         self.assertNotIn("does not load", self.call(ferrule, "info", "--modules"))
         self.assertIn(": 0 errors", self.call(ferrule, "doctor"))
+        stored = ROOT / "tests/inspect/report-version-1.json"
+        self.assertIn("rank 1", self.call(ferrule, "inspect", "--patience", "600", stored))
         self.assertIn("1.22.0", self.call(tools / "ucx_info", "-v"))
         theirs = self.folder / "theirs/ucx_info"  # what Ferrule's refuses goes to UCX's own
         theirs.parent.mkdir(exist_ok=True)
