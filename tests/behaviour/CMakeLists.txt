@@ -3,7 +3,7 @@
 set(variants self shm shm-copy tcp tcp6 tcp-cut ${fabric_variants})
 set(programs tags matching datatypes requests callbacks endpoints closing threads interface
              active_messages streams memory bulk atomics listeners wakeup clients interleavings
-             delivery buffering batches lists one_sided)
+             delivery buffering batches lists one_sided board)
 
 function(add_behaviour program)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "VARIANTS;PROPERTIES")
