@@ -192,6 +192,8 @@ typedef struct {
 
     char text[8192];
     ferrule_board_survey_t surveys[2];
+    uint64_t forgotten_resumes[FERRULE_BOARD_TRANSPORTS];
+    uint64_t forgotten_errors[FERRULE_BOARD_TRANSPORTS];
 } ferrule_board_t;
 
 /* A multiple of every page size. */

@@ -12,8 +12,10 @@ static fr_board *board_of(const fr_channel *channel)
 
 static void forget(fr_board *board, ferrule_board_peer_t *record)
 {
-    ferrule_board_traffic_t *total =
-        &board->shown->forgotten[record->transport % FERRULE_BOARD_TRANSPORTS];
+    unsigned transport = record->transport % FERRULE_BOARD_TRANSPORTS;
+    ferrule_board_traffic_t *total = &board->shown->forgotten[transport];
+    board->shown->forgotten_resumes[transport] += record->resumes;
+    board->shown->forgotten_errors[transport] += record->errors;
     for (int way = 0; way < FERRULE_BOARD_WAYS; way++) {
         total->ways[way].count += record->traffic.ways[way].count;
         total->ways[way].bytes += record->traffic.ways[way].bytes;

@@ -15,6 +15,7 @@ FR_INLINE void fr_record_count(const fr_channel *channel, ferrule_board_way_t wa
 {
     ferrule_board_count_t *counted = &channel->traffic->ways[way];
     counted->count++;
+    __asm__("" : "+m"(*counted)); /* gcc would make one vector addition, at twice the cost */
     counted->bytes += bytes;
 }
 

@@ -10,6 +10,9 @@
 #define TIME_PER_SWITCH (50 * FR_MICROSECOND)
 #define LONGEST_NAP (10 * FR_MILLISECOND)
 
+/* One odd period in so long is put down to chance, such as a page fault or a launcher's thread. */
+#define CHANCE_SPAN FR_SECOND
+
 enum {
     IDLE_THREADS_SHARE = 50, /* of the time: other threads that use more are at work */
     CHANCE_SLEEPS = 2,       /* in a period, as for a page or a lock */
@@ -56,7 +59,8 @@ static fr_presence observe(const fr_transports *transports, uint64_t now)
                          time_used(&thread),
                          time_used(&process),
                          (uint64_t)thread.ru_nvcsw,
-                         (uint64_t)(thread.ru_nvcsw + thread.ru_nivcsw)};
+                         (uint64_t)(thread.ru_nvcsw + thread.ru_nivcsw),
+                         0};
 }
 
 /*
@@ -99,8 +103,12 @@ void fr_presence_note_tick(fr_transports *transports, uint64_t now)
     if (now - worker->presence.at < FERRULE_BOARD_PERIOD)
         return;
     fr_presence latest = observe(transports, now);
-    if (was_busy(&worker->presence, &latest))
-        transports->board.shown->busy_at = now;
+    latest.seemed_busy_at = worker->presence.seemed_busy_at;
+    if (was_busy(&worker->presence, &latest)) {
+        if (now - latest.seemed_busy_at < CHANCE_SPAN || now - worker->presence.at > CHANCE_SPAN)
+            transports->board.shown->busy_at = now;
+        latest.seemed_busy_at = now;
+    }
     if (has_napped(&worker->presence, &latest))
         transports->board.shown->napped_at = now;
     worker->presence = latest;

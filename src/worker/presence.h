@@ -18,6 +18,7 @@ typedef struct {
     pthread_t thread; /* that was calling progress */
     uint64_t thread_time, process_time;
     uint64_t sleeps, switches;
+    uint64_t seemed_busy_at;
 } fr_presence;
 
 /* Opens the board of a worker that has its name. */
