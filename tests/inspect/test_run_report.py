@@ -11,6 +11,7 @@ import signal
 import socket
 import subprocess
 import sys
+import unittest
 from pathlib import Path
 
 from boards import TRANSPORTS, WAYS, Board
@@ -55,6 +56,7 @@ def is_gone(pid: int) -> bool:
         return True
 
 
+@unittest.skipIf(SANITIZED, "a sanitized library cannot be preloaded into a shell")
 class ReportTest(InspectTest):
     def supervise(self, *command, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
@@ -362,8 +364,8 @@ class Terminal(ReportTest):
 class AnyMpi:
     def setUp(self):
         super().setUp()
-        if not shutil.which(f"mpiexec.{self.name}") or SANITIZED:
-            self.skipTest(f"needs mpiexec.{self.name}, and a build without sanitizers")
+        if not shutil.which(f"mpiexec.{self.name}"):
+            self.skipTest(f"needs mpiexec.{self.name}")
         self.need(ISOLATE)
 
     def summary(self, before, after, **variables) -> str:
