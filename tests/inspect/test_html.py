@@ -263,7 +263,7 @@ class Waits(PageTest):
 
     def test_a_long_chain_shows_its_start(self):
         page = self.stall(64, lambda rank: [rank - 1] if rank else [])
-        self.assertEqual(nodes(page), ["rank 0", "rank 1", "rank 2", "rank 3", "ranks 4-63"])
+        self.assertEqual(nodes(page), ["rank 0", "rank 1", "rank 2", "ranks 3-63"])
 
     def test_many_cycles_show_the_first(self):
         page = self.stall(64, lambda rank: [rank ^ 1])

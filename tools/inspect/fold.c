@@ -13,7 +13,7 @@
 enum {
     MOST_IN_ROW = 4,
     MOST_EDGES = 9,
-    FIRST_ROOTS = 1, /* these keep their own nodes while the others are folded together */
+
     KEY_LENGTH = 4,
 };
 
@@ -39,7 +39,7 @@ static const char *const part_names[] = {
     [PART_FULL] = "budget is full",
     [PART_LOST] = "lost",
     [PART_LEFT] = "left",
-    [PART_AWAITED] = "waiting for none",
+    [PART_AWAITED] = "not waiting",
     [PART_IN_CYCLE] = "in a cycle",
     [PART_ABSENT] = "not in the report",
     [PART_UNKNOWN] = "",
@@ -48,9 +48,8 @@ static const char *const part_names[] = {
 
 typedef enum {
     BY_NEIGHBOURS, /* only those that wait for the same, and are awaited by the same */
-    BY_ROOT_AND_MEMBER,
     BY_ROOT,
-    BY_FIRST_ROOTS,
+    BY_FIRST_ROOT, /* that one keeps its own nodes, and the others are folded together */
     BY_PART,
 } grouping;
 
@@ -218,7 +217,8 @@ static void assign_parts(graph *waits)
         const report_finding *finding = &job->findings[i];
         for (size_t j = 0; j < finding->worker_count; j++) {
             vertex *named = &waits->vertices[finding->workers[j]->index];
-            if (finding->kind == FINDING_TAG_MISMATCH && j == 0)
+            if (finding->kind == FINDING_TAG_MISMATCH &&
+                (j == 0 || (j == 1 && named->part == PART_IN_CYCLE)))
                 named->part = PART_MISMATCH;
             else if (finding->kind == FINDING_NO_PROGRESS && named->part == PART_AWAITED)
                 named->part = PART_AWAY;
@@ -228,11 +228,18 @@ static void assign_parts(graph *waits)
     }
 }
 
-/* A search in breadth from all the roots, which are numbered from one. */
+/* A search in breadth from all the roots. They are numbered from one, the worst finding's first. */
 static void assign_rows(graph *waits)
 {
+    size_t roots = 0;
+    const report_finding *worst = waits->job->findings;
+    if (waits->job->finding_count && worst->worker_count) {
+        vertex *leader = waits->vertices[worst->workers[0]->index].leader;
+        if (leader && !leader->leads_out)
+            leader->root = ++roots;
+    }
     vertex_list queue = {0};
-    for (size_t i = 0, roots = 0; i < waits->involved.count; i++) {
+    for (size_t i = 0; i < waits->involved.count; i++) {
         vertex *each = waits->involved.items[i];
         if (each->leader->leads_out)
             continue;
@@ -268,12 +275,11 @@ static uint64_t fingerprint(const graph *waits, const vertex_list *list)
 static void set_key(const graph *waits, vertex *each, grouping by)
 {
     uint64_t root = each->root, detail = 0;
-    if (by == BY_PART || (by == BY_FIRST_ROOTS && root > FIRST_ROOTS))
+    if (by == BY_PART || (by == BY_FIRST_ROOT && root > 1))
         root = UINT64_MAX;
     if (by == BY_NEIGHBOURS && each->row < FOLD_ROWS - 1)
         detail = fingerprint(waits, &each->awaited) + 3 * fingerprint(waits, &each->waiters);
-    else if (by != BY_ROOT && root != UINT64_MAX && !each->row &&
-             each->leader->members < MOST_IN_ROW + (by == BY_ROOT_AND_MEMBER))
+    else if (root != UINT64_MAX && !each->row && each->leader->members <= MOST_IN_ROW)
         detail = (uint64_t)(each - waits->vertices);
     each->key[0] = each->row < FOLD_ROWS ? each->row : FOLD_ROWS - 1;
     each->key[1] = root;
@@ -401,8 +407,10 @@ static void make_edges(const graph *waits, folded_graph *folded)
             edge->least_age = wait->age;
     }
     for (size_t i = 0; i < folded->node_count * folded->node_count; i++) {
-        if (folded->edges[i].count)
-            folded->edges[folded->edge_count++] = folded->edges[i];
+        const fold_edge *edge = &folded->edges[i];
+        folded->nodes[edge->to].stuck |= edge->stuck;
+        if (edge->count)
+            folded->edges[folded->edge_count++] = *edge;
     }
 }
 
@@ -419,7 +427,7 @@ folded_graph fold_waits(report *all, const report_job *job)
         if (!make_nodes(&waits, by, &folded))
             continue;
         make_edges(&waits, &folded);
-        if (folded.edge_count <= MOST_EDGES)
+        if (folded.edge_count <= MOST_EDGES + (by == BY_FIRST_ROOT ? 3 : 0))
             break;
     }
     return folded;

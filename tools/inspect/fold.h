@@ -4,7 +4,7 @@
 
 #include "report.h"
 
-#define FOLD_ROWS 5
+#define FOLD_ROWS 4
 
 /* One worker, or several that have the same part in the stall. */
 typedef struct {
@@ -13,6 +13,7 @@ typedef struct {
     size_t members;
     size_t row; /* how many waits lie between it and the root, which is in row zero */
     bool is_cause, in_cycle, is_absent;
+    bool stuck; /* some who wait for it are */
 } fold_node;
 
 /* All the waits of one node's members for another's, or for each other. */

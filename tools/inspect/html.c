@@ -77,7 +77,7 @@ static void write_findings(report *all, const report_job *job, FILE *page)
 static void write_verdict(report *all, size_t index, FILE *page)
 {
     const report_job *job = &all->jobs[index];
-    const char *status = status_names[job->status];
+    const char *status = status_names[job->status], *program = job->workers[0]->program;
     double bytes = 0, count = 0;
     unsigned transports = 0;
     for (size_t i = 0; i < job->worker_count; i++) {
@@ -88,9 +88,9 @@ static void write_verdict(report *all, size_t index, FILE *page)
     }
     fprintf(page,
             "<section class=\"verdict %s\">\n<h2><span class=\"badge\">%s</span> "
-            "<a href=\"#job%zu\">%s</a> <small>%zu worker%s",
-            status, status, index, html_escape(all, job->name), job->worker_count,
-            plural(job->worker_count));
+            "Job <a href=\"#job%zu\">%s</a> <small>%s%s%zu worker%s",
+            status, status, index, html_escape(all, job->name), html_escape(all, program),
+            *program ? " · " : "", job->worker_count, plural(job->worker_count));
     if (job->size > 0 && (size_t)job->size > job->worker_count)
         fprintf(page, " of %d ranks", job->size);
     if (count > 0)
@@ -160,7 +160,7 @@ static void write_job(report *all, size_t index, FILE *page)
     const report_job *job = &all->jobs[index];
     fprintf(page, "<article id=\"job%zu\">\n", index);
     if (all->job_count > 1)
-        fprintf(page, "<h2>%s</h2>\n", html_escape(all, job->name));
+        fprintf(page, "<h2>Job %s</h2>\n", html_escape(all, job->name));
     fputs("<section class=\"card traffic\">\n<h3>Traffic</h3>\n", page);
     html_draw_traffic(all, job, page);
     fputs("</section>\n<section class=\"card waits\">\n<h3>Who waits for whom</h3>\n", page);

@@ -28,7 +28,8 @@ const char html_style[] =
     "body{max-width:1320px;margin:0 auto;padding:20px;background:var(--page);color:var(--ink);\n"
     "font:15px/1.5 system-ui,sans-serif;overflow-wrap:anywhere}\n"
     "h1,h2,h3{margin:0;font-size:17px;font-weight:600}h1{margin-bottom:12px}h3{font-size:15px}\n"
-    "small{color:var(--dim);font-size:13px;font-weight:400}h1 small,h2 small{margin-left:6px}\n"
+    "small{color:var(--dim);font-size:13px;font-weight:400}\n"
+    "h1 small,h2 small{display:inline-block;margin-left:6px}\n"
     "a{color:inherit;text-decoration:none}a:hover{text-decoration:underline}\n"
     "p{margin:6px 0 0}summary{margin-top:6px;color:var(--dim);cursor:pointer}\n"
     ".card,.verdict{padding:14px 18px;background:var(--card);border:1px solid var(--rule);\n"
@@ -59,7 +60,7 @@ const char html_style[] =
     "background:var(--ink);color:var(--card);font-size:13px;white-space:pre-line;\n"
     "pointer-events:none}#tip::first-line{font-weight:600}\n"
 
-    ".graph{max-width:100%}.graph.wide{min-width:520px}\n"
+    ".graph{max-width:100%}.graph.wide{min-width:440px}\n"
     ".node rect{fill:var(--none);stroke:var(--dim)}.node text{font-weight:600}\n"
     ".cause rect{fill:var(--tone);stroke:var(--card)}\n"
     ".cycle rect{fill:var(--card);stroke:var(--tone);stroke-width:2.5}\n"
@@ -81,7 +82,7 @@ const char html_style[] =
     "tbody tr:hover{background:var(--none)}.n{text-align:right}\n"
     ".stopped,.exited{color:var(--stuck);font-weight:600}\n"
     "@media(max-width:520px){body{padding:10px}.card,.verdict{padding:10px 12px}\n"
-    ".map text{font-size:18px}.map .host,.map .figure{font-size:15px}}\n";
+    ".map text{font-size:18px}.map .host,.map .figure{font-size:14px}}\n";
 
 /* It only shows the figures of the pair under the pointer. The page is whole without it. */
 const char html_script[] =

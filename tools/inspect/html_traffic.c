@@ -170,6 +170,17 @@ static size_t end_of_host(const matrix *traffic, size_t first)
     return end;
 }
 
+/* The names of a cluster's hosts differ at their ends, just before any domain. */
+static const char *fit_host(report *all, const char *host, size_t room)
+{
+    size_t length = strlen(host) > room ? strcspn(host, ".") : strlen(host);
+    size_t start = length > room ? length - room + 1 : 0;
+    while ((host[start] & 0xc0) == 0x80)
+        start++;
+    return html_escape(
+        all, report_format(all, "%s%.*s", start ? "…" : "", (int)(length - start), host + start));
+}
+
 /* Where ranks are dealt out to hosts in turn, boundaries would hide the cells. */
 static void draw_hosts(const heat_map *map)
 {
@@ -186,7 +197,7 @@ static void draw_hosts(const heat_map *map)
         size_t room = (size_t)(width / CHARACTER);
         if (host && room >= 4)
             fprintf(map->page, "<text class=\"host\" x=\"%.1f\" y=\"-12\">%s</text>\n",
-                    start + width / 2, html_shorten(map->all, host, room));
+                    start + width / 2, fit_host(map->all, host, room));
     }
 }
 

@@ -12,9 +12,10 @@ enum {
     PITCH_Y = BOX_HEIGHT + 76,
     LABEL_HEIGHT = 30,
     BOX_CHARACTERS = 18,
-    LABEL_CHARACTERS = 26,
+    LABEL_CHARACTERS = 28,
     ARROW = 9,
     MARGIN = 8,
+    WIDE = 440, /* a wider graph scrolls in a narrow window, and does not shrink further */
 };
 
 typedef struct {
@@ -129,14 +130,14 @@ static double shared_area(box a, box b)
     return x > 0 && y > 0 ? fmin(x, fmin(a.width, b.width)) * fmin(y, fmin(a.height, b.height)) : 0;
 }
 
-/* How much a label would hide of the boxes, of other labels and of other edges. */
-static double hidden_by(const drawing *picture, box label, size_t edge)
+/* How much a label would hide of the boxes, of other labels and of the edges. */
+static double hidden_by(const drawing *picture, box label)
 {
     double area = 0;
     for (size_t i = 0; i < picture->box_count; i++)
         area += 4 * shared_area(label, picture->boxes[i]);
     for (size_t i = 0; i < picture->graph.edge_count; i++) {
-        for (int step = 0; step <= 20 && i != edge; step++)
+        for (int step = 0; step <= 20; step++)
             area += shared_area(label, (box){along(picture->curves[i], step / 20.0), 6, 6});
     }
     return area;
@@ -159,11 +160,11 @@ static const char *age_of(report *all, const fold_edge *edge)
 static void place_label(drawing *picture, size_t index)
 {
     static const double stops[] = {0.5, 0.35, 0.65, 0.2, 0.8};
-    static const point shifts[] = {{0, -1}, {1, 0}, {-1, 0}, {0, 0}};
+    static const point shifts[] = {{0, -1}, {1, 0}, {-1, 0}, {1, -1}, {-1, -1}, {1, 1}, {-1, 1}};
     const fold_edge *edge = &picture->graph.edges[index];
     double characters = fmax((double)strlen(age_of(picture->all, edge)),
                              fmin((double)strlen(what_of(picture->all, edge)), LABEL_CHARACTERS));
-    box best = {.width = characters * 6.6 + 12, .height = LABEL_HEIGHT + 4};
+    box best = {.width = characters * 6.4 + 6, .height = LABEL_HEIGHT};
     double least = INFINITY;
     for (size_t i = 0; i < sizeof stops / sizeof *stops; i++) {
         point on = along(picture->curves[index], stops[i]);
@@ -171,9 +172,10 @@ static void place_label(drawing *picture, size_t index)
         bool level = fabs(next.x - on.x) > 2 * fabs(next.y - on.y);
         for (size_t j = !level; j < sizeof shifts / sizeof *shifts; j++) {
             box label = best;
-            label.middle =
-                (point){on.x + shifts[j].x * best.width / 2, on.y + shifts[j].y * best.height / 2};
-            double hidden = hidden_by(picture, label, index);
+            label.middle = (point){on.x + shifts[j].x * (best.width / 2 + 3),
+                                   on.y + shifts[j].y * (best.height / 2 + 3)};
+            /* The earlier places are the better, so they may hide a little more. */
+            double hidden = hidden_by(picture, label) + 10 * (double)(i + 4 * (j > 2));
             if (hidden < least) {
                 least = hidden;
                 best = label;
@@ -189,11 +191,11 @@ static void draw_edge(const drawing *picture, size_t index)
     const point *at = picture->curves[index].at;
     double angle = atan2(at[3].y - at[2].y, at[3].x - at[2].x) * 180 / M_PI;
     fprintf(picture->page,
-            "<g class=\"edge%s%s\"><path d=\"M%.1f %.1fC%.1f %.1f %.1f %.1f %.1f %.1f\"/>"
+            "<g class=\"edge %s%s\"><path d=\"M%.1f %.1fC%.1f %.1f %.1f %.1f %.1f %.1f\"/>"
             "<polygon points=\"-1,-5 %d,0 -1,5\" transform=\"translate(%.1f %.1f)rotate(%.0f)\"/>"
             "</g>\n",
-            edge->stuck ? " stuck" : "", edge->in_cycle ? " cycle" : "", at[0].x, at[0].y, at[1].x,
-            at[1].y, at[2].x, at[2].y, at[3].x, at[3].y, ARROW, at[3].x, at[3].y, angle);
+            edge->stuck ? "stuck" : "waiting", edge->in_cycle ? " cycle" : "", at[0].x, at[0].y,
+            at[1].x, at[1].y, at[2].x, at[2].y, at[3].x, at[3].y, ARROW, at[3].x, at[3].y, angle);
 }
 
 static void draw_label(const drawing *picture, size_t index)
@@ -229,7 +231,8 @@ static void draw_node(const drawing *picture, size_t index)
                      : report_format(all, "%zu workers", node->members);
     point middle = picture->boxes[index].middle;
     fprintf(picture->page,
-            "<g class=\"node%s%s\" transform=\"translate(%.1f %.1f)\"><title>%s</title>",
+            "<g class=\"node %s%s%s\" transform=\"translate(%.1f %.1f)\"><title>%s</title>",
+            node->stuck ? "stuck" : "waiting",
             node->is_cause   ? " cause"
             : node->in_cycle ? " cycle"
                              : "",
@@ -265,11 +268,10 @@ void html_draw_waits(report *all, const report_job *job, FILE *page)
     lay_out(&picture);
     double width = picture.most.x - picture.least.x + 2 * MARGIN;
     fprintf(page,
-            "<div class=\"scroll\"><svg class=\"graph %s%s\" role=\"img\" "
+            "<div class=\"scroll\"><svg class=\"graph%s\" role=\"img\" "
             "aria-label=\"Who waits for whom\" width=\"%.0f\" viewBox=\"%.0f %.0f %.0f %.0f\">\n",
-            status_names[job->status], width > 3 * PITCH_X ? " wide" : "", width,
-            picture.least.x - MARGIN, picture.least.y - MARGIN, width,
-            picture.most.y - picture.least.y + 2 * MARGIN);
+            width > WIDE ? " wide" : "", width, picture.least.x - MARGIN, picture.least.y - MARGIN,
+            width, picture.most.y - picture.least.y + 2 * MARGIN);
     for (size_t i = 0; i < picture.graph.node_count; i++)
         draw_node(&picture, i);
     for (size_t i = 0; i < picture.graph.edge_count; i++)

@@ -90,12 +90,8 @@ void terminal_close(terminal *screen)
     close(screen->signals);
 }
 
-static void obey_signal(terminal *screen)
+static void obey_signal(terminal *screen, int number)
 {
-    struct signalfd_siginfo caught;
-    if (read(screen->signals, &caught, sizeof caught) != sizeof caught)
-        return;
-    int number = (int)caught.ssi_signo;
     if (number == SIGCONT)
         screen->held = false; /* after SIGSTOP, the shell will have put its own modes back */
     if (number == SIGCONT || number == SIGWINCH)
@@ -161,7 +157,9 @@ int terminal_wait(terminal *screen, double seconds)
 
     int event = EVENT_NONE;
     if (sources[0].revents) {
-        obey_signal(screen);
+        struct signalfd_siginfo caught;
+        while (read(screen->signals, &caught, sizeof caught) == sizeof caught)
+            obey_signal(screen, (int)caught.ssi_signo);
     } else if (sources[1].revents || ferror(stdout)) {
         return EVENT_HANGUP;
     } else if (sources[2].revents) {

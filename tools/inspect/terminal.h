@@ -1,5 +1,4 @@
-/* The whole of the terminal on the standard output, for as long as a command is in the foreground.
- */
+/* The whole terminal on the standard output, for as long as the command is in the foreground. */
 #ifndef FERRULE_TOOLS_INSPECT_TERMINAL_H
 #define FERRULE_TOOLS_INSPECT_TERMINAL_H
 

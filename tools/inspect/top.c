@@ -126,7 +126,7 @@ static bool advance(sample *now, const request *wanted)
     return !all_have_ended(wanted);
 }
 
-/* Where a sample takes longer than the period, the job still gets half of this processor. */
+/* However long a sample takes, this command leaves the job half of a processor. */
 static double next_due(const sample *now, double delay)
 {
     return now->taken_at + fmax(delay, 2 * fmin(rates_clock() - now->taken_at, 1));

@@ -53,6 +53,7 @@ typedef struct {
     top_sort sorts[VIEWS];
     uint64_t selected;
     size_t cursor, first; /* rows of the table: the selected one, and the first on the screen */
+    bool follows; /* the cursor stays with the selected worker, wherever sorting takes that */
     bool colour;
 } top_choices;
 

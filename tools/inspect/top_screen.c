@@ -20,8 +20,7 @@ static const char *const status_colours[STATUSES] = {"32", "33", "33", "1;31"};
 static const char *const sort_names[SORTS] = {"rank", "bytes", "messages", "queue", "time away"};
 
 typedef struct {
-    report memory; /* for this frame's text alone, since keys may redraw a sample any number of
-                      times */
+    report memory; /* the frame's own, since keys may redraw one sample any number of times */
     const sample *now;
     top_choices *chosen;
     int rows, columns, row;
@@ -175,14 +174,14 @@ static size_t moved(size_t cursor, int key, size_t page, size_t count)
     return key == KEY_END || cursor - up + down >= count ? count - 1 : cursor - up + down;
 }
 
-/* Among workers the cursor stays with its own, wherever sorting has taken that. */
 static void move_cursor(top_choices *chosen, const top_table *table, int key, size_t page)
 {
     for (size_t i = 0; i < table->row_count && table->view == VIEW_WORKERS; i++) {
-        if (table->rows[i]->worker->id == chosen->selected && key != 's')
+        if (table->rows[i]->worker->id == chosen->selected && chosen->follows)
             chosen->cursor = i;
     }
     chosen->cursor = moved(chosen->cursor, key == 's' ? KEY_HOME : key, page, table->row_count);
+    chosen->follows = chosen->cursor > 0 || table->view != VIEW_WORKERS;
     if (table->row_count)
         chosen->selected = table->rows[chosen->cursor]->worker->id;
     if (chosen->first + page > table->row_count)
