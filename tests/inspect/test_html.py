@@ -108,7 +108,8 @@ def wait(board, other):
 class PageTest(InspectTest):
     def page(self, *arguments) -> Element:
         self.path = self.folder / "page.html"
-        self.inspect("--html", self.path, *arguments)
+        result = self.ferrule("inspect", "--html", self.path, *arguments, status=(0, 1))
+        self.assertEqual(result.stderr, "")
         return parse(self.path.read_text(encoding="utf-8"))
 
     def page_from(self, report) -> Element:
@@ -127,10 +128,12 @@ class Content(PageTest):
         second.finish()
         second.stop()
         first.ssend(second, 2, 8)
-        arguments = ("--patience", "0.2", first, second)
-        until(lambda: self.report(*arguments)["jobs"][0]["waits"], "the wait to be noticed")
 
-        page = self.page(*arguments)
+        def stuck_page():
+            page = self.page("--patience", "0.5", first, second)
+            return page.one(".badge").text == "stuck" and page
+
+        page = until(stuck_page, "the wait to be noticed")
         order = [section.classes[-1] for section in page.all("section")]
         self.assertEqual(order, ["stuck", "traffic", "waits", "workers"])
         self.assertRegex(page.all(".finding")[0].text, r"(?i)rank 1\b.* stopped")
@@ -150,7 +153,9 @@ class Content(PageTest):
         boards = ranks(2)
         wait(*boards)
         page = self.page_of(boards)
-        (policy,) = [meta["content"] for meta in page.all("meta") if "http-equiv" in meta.attributes]
+        (policy,) = [
+            meta["content"] for meta in page.all("meta") if "http-equiv" in meta.attributes
+        ]
         own = f"'nonce-{page.one('script')['nonce']}'"
         self.assertEqual(
             dict(rule.split(" ", 1) for rule in policy.split("; ")),

@@ -138,6 +138,9 @@ class Plain(InspectTest):
 
     def test_real_traffic_shows_by_rank_and_by_pair(self):
         sender, receiver = self.actor(0, 2, UCX_TLS="tcp"), self.actor(1, 2, UCX_TLS="tcp")
+        receiver.recv(1)
+        sender.send(receiver, 1)
+        receiver.finish()
         self.watch(sender, receiver)
         receiver.recv(1, 1000)
         sender.send(receiver, 1, 1000)
@@ -154,9 +157,14 @@ class Plain(InspectTest):
         self.watch(process)
         self.assertEqual(row_of(next(self.updates()), "rank 0")["OUT/s"], "0 B")
 
+        def rewrite():
+            self.top.stop()
+            board.write(process.boards[0])
+            self.top.send_signal(signal.SIGCONT)
+
         counts[:] = 5, 5
         board.records[0].queued = 4
-        board.write(process.boards[0])
+        rewrite()
         for lines in self.updates():
             self.assertEqual(row_of(lines, "rank 0")["OUT/s"], "0 B")
             if row_of(lines, "rank 0")["QUEUE"] == "4":
@@ -165,7 +173,7 @@ class Plain(InspectTest):
 
         # A period lasts at least 0.1 s, and less than the time limit.
         counts[1] += 90 << 20
-        board.write(process.boards[0])
+        rewrite()
         figure, unit = row_of(self.first_with("OUT/s", "rank 0"), "rank 0")["OUT/s"].split()
         self.assertEqual(unit, "MiB")
         self.assertLessEqual(float(figure), 900)
@@ -208,7 +216,7 @@ class Terminal(InspectTest):
 
     def test_the_verdict_follows_a_real_job(self):
         first, second = self.actor(0, 2), self.actor(1, 2)
-        screen = Screen(self, "--patience", "0.2", first, second)
+        screen = Screen(self, "--patience", "0.5", first, second)
         screen.shows(r"^Job .* is healthy")
         second.stop()
         first.ssend(second, 1)
