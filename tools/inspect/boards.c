@@ -299,7 +299,7 @@ static report_worker *add_worker(reading *from, uint32_t pid)
         .away_age = age_or(from, board->progress_at, age),
         .asleep_age = age_of(from, board->asleep_at),
         .busy_age = age_of(from, board->busy_at),
-        .napped_age = -1,
+        .napped_age = age_of(from, board->napped_at),
     };
     memcpy(worker->forgotten, board->forgotten, sizeof worker->forgotten);
     read_peers(from, worker);

@@ -12,10 +12,11 @@
 
 /* Names */
 
-/* A rank or else a worker's id. */
+/* One of a rank, the id of a worker that has none, and a host. */
 typedef struct {
     int rank;
     uint64_t id;
+    const char *host;
     party *party;
     bool is_shared;
 } name;
@@ -23,12 +24,13 @@ typedef struct {
 static int compare_names(const void *left, const void *right)
 {
     const name *a = left, *b = right;
+    if (a->host || b->host)
+        return a->host && b->host ? strcmp(a->host, b->host) : ORDER(!a->host, !b->host);
     return a->rank != b->rank ? ORDER(a->rank, b->rank) : ORDER(a->id, b->id);
 }
 
-static name *find_name(wait_graph *graph, int rank, uint64_t id)
+static name *find_name(wait_graph *graph, name key)
 {
-    name key = {.rank = rank, .id = id};
     name **found = tfind(&key, &graph->by_name, compare_names);
     if (found)
         return *found;
@@ -58,7 +60,7 @@ party *parties_add(wait_graph *graph, party like)
 
 party *parties_of_rank(wait_graph *graph, int rank)
 {
-    name *known = find_name(graph, rank, 0);
+    name *known = find_name(graph, (name){.rank = rank});
     if (!known->party)
         known->party =
             parties_add(graph, (party){.label = report_format(graph->all, "rank %d", rank),
@@ -74,7 +76,7 @@ party *parties_of_peer(wait_graph *graph, const report_peer *peer)
     party *ranked = peer->rank >= 0 ? parties_of_rank(graph, peer->rank) : NULL;
     if (ranked && !ranked->worker)
         return ranked;
-    name *known = find_name(graph, -1, peer->id ? peer->id : (uintptr_t)peer);
+    name *known = find_name(graph, (name){.rank = -1, .id = peer->id ? peer->id : (uintptr_t)peer});
     if (!known->party)
         known->party = parties_add(
             graph, (party){.label = jobs_peer_label(graph->all, peer), .state = PARTY_ABSENT});
@@ -174,7 +176,7 @@ static bool share_process(const report_worker *a, const report_worker *b)
 /* A rank's children inherit its number, and do not use MPI. */
 static void claim_rank(wait_graph *graph, party *process)
 {
-    name *known = find_name(graph, process->worker->rank, 0);
+    name *known = find_name(graph, (name){.rank = process->worker->rank});
     if (known->party && known->party->is_mpi == process->is_mpi)
         known->is_shared = true;
     else if (!known->party || process->is_mpi)
@@ -261,10 +263,9 @@ static void count_unread(wait_graph *graph)
         graph->parties[i]->unread = balance[i] <= INT64_MAX ? balance[i] : 0;
 }
 
-/* Its descriptor would have woken it, so its program has armed it and turned to something else. */
-static bool oversleeps(const wait_graph *graph, const report_worker *worker)
+static bool has_unread(const wait_graph *graph, const report_worker *worker)
 {
-    for (size_t i = 0; i < worker->peer_count && worker->asleep_age >= graph->patience; i++) {
+    for (size_t i = 0; i < worker->peer_count; i++) {
         const report_peer *peer = &worker->peers[i], *back = parties_reverse(worker, peer);
         if (back && peer_is_live(peer) && back->moved_age >= graph->patience &&
             back->traffic.ways[FERRULE_BOARD_SENT].count >
@@ -272,6 +273,40 @@ static bool oversleeps(const wait_graph *graph, const report_worker *worker)
             return true;
     }
     return false;
+}
+
+static bool needs_only_progress(const report_operation *operation)
+{
+    return operation->kind == FERRULE_BOARD_QUEUED || operation->kind == FERRULE_BOARD_FLUSH ||
+           operation->kind == FERRULE_BOARD_ANSWER;
+}
+
+static bool seems_asleep(const wait_graph *graph, const party *process)
+{
+    return process->state >= PARTY_WORKING && process->away >= graph->patience;
+}
+
+/*
+ * A program may arm its descriptor and then turn to something else. That shows in what would have
+ * woken it: a message, or an operation that needs only its progress.
+ */
+static void find_oversleepers(wait_graph *graph, const report_worker *worker)
+{
+    party *own = graph->of_worker[worker->index];
+    if (seems_asleep(graph, own) && own->unread && has_unread(graph, worker))
+        own->state = PARTY_AWAY;
+    if (!parties_is_attentive(graph, worker))
+        return;
+    for (size_t i = 0; i < worker->operation_count; i++) {
+        const report_operation *operation = &worker->operations[i];
+        const report_peer *link = operation->peer;
+        if (!needs_only_progress(operation) || !link || link->state != FERRULE_BOARD_OPEN ||
+            link->held_age >= 0 || parties_age_seen(worker, operation->age) < graph->patience)
+            continue;
+        party *target = parties_of_peer(graph, link);
+        if (seems_asleep(graph, target))
+            target->state = PARTY_AWAY;
+    }
 }
 
 /* The job */
@@ -312,25 +347,37 @@ static bool deals_with_neighbour(wait_graph *graph, const report_worker *worker)
     return false;
 }
 
+static void find_hosts(wait_graph *graph)
+{
+    graph->hosts = report_allocate(graph->all, graph->present, sizeof *graph->hosts);
+    for (size_t i = 0; i < graph->present; i++) {
+        party *process = graph->parties[i];
+        if (!tags_are_mpich(process->worker))
+            continue;
+        name *known = find_name(graph, (name){.host = process->worker->host});
+        if (!known->party) {
+            known->party = process;
+            process->host = &graph->hosts[graph->host_count++];
+        }
+        host_ranks *host = process->host = known->party->host;
+        host->ranks = report_grow(graph->all, host->ranks, host->count, sizeof(party *));
+        host->ranks[host->count++] = process;
+    }
+}
+
 /* MPICH usually has shared memory of its own, and then no two ranks of one host use UCP. */
 static bool hides_traffic(wait_graph *graph)
 {
-    const report_job *job = graph->job;
-    const char **hosts = report_allocate(graph->all, graph->present, sizeof *hosts);
-    size_t count = 0;
-    for (size_t i = 0; i < job->worker_count; i++) {
-        if (!tags_are_mpich(job->workers[i]))
+    bool has_neighbours = false;
+    for (size_t i = 0; i < graph->present; i++) {
+        const party *process = graph->parties[i];
+        if (!process->host || process->host->count == 1)
             continue;
-        if (deals_with_neighbour(graph, job->workers[i]))
+        if (deals_with_neighbour(graph, process->worker))
             return false;
-        if (graph->of_worker[i]->worker == job->workers[i])
-            hosts[count++] = job->workers[i]->host;
+        has_neighbours = true;
     }
-    for (size_t i = 0; i < count; i++)
-        for (size_t j = 0; j < i; j++)
-            if (!strcmp(hosts[i], hosts[j]))
-                return true;
-    return false;
+    return has_neighbours;
 }
 
 void parties_find(wait_graph *graph)
@@ -350,12 +397,9 @@ void parties_find(wait_graph *graph)
     for (size_t i = 0; i < graph->party_count; i++)
         settle_fate(graph, graph->parties[i]);
     count_unread(graph);
-    for (size_t i = 0; i < graph->present; i++) {
-        party *process = graph->parties[i];
-        if (process->state >= PARTY_WORKING && process->unread &&
-            process->away >= graph->patience && oversleeps(graph, process->worker))
-            process->state = PARTY_AWAY;
-    }
+    for (size_t i = 0; i < job->worker_count; i++)
+        find_oversleepers(graph, job->workers[i]);
     graph->is_whole = is_whole(graph);
+    find_hosts(graph);
     graph->hides_traffic = hides_traffic(graph);
 }

@@ -65,8 +65,7 @@ const char *sentences_target(const wait_graph *graph, const wait_edge *wait)
     if (!is_unmapped(wait, &envelope))
         return "any rank";
     if (!envelope.communicator && !envelope.is_world)
-        return report_format(graph->all, "rank %" PRId64 " of a part of the world",
-                             envelope.source);
+        return "another rank";
     return report_format(graph->all, "rank %" PRId64 " of communicator %" PRId64, envelope.source,
                          envelope.communicator);
 }

@@ -13,11 +13,10 @@
 #define OPEN_MPI_SENDER_MASK UINT64_C(0x800000ffffffffff)
 
 enum {
-    /*
-     * In MPICH's context, the bits between these two mark a part of the communicator, such as the
-     * ranks of one host, which is numbered afresh.
-     */
+    /* MPICH's context. Its collectives work within each host and between hosts in turn. */
     MPICH_COLLECTIVE = 1,
+    MPICH_WITHIN_HOST = 2,
+    MPICH_BETWEEN_HOSTS = 4,
     MPICH_COMMUNICATOR_SHIFT = 4,
 
     MPICH_TAG_BITS = 28, /* MPICH 5 leaves the program one fewer */
@@ -71,6 +70,8 @@ static mpi_envelope decode_mpich(const report_operation *operation)
                           .tag = field(operation, 0, MPICH_TAG_BITS),
                           .numbering = numbering,
                           .is_world = numbering == 0,
+                          .is_local = numbering == MPICH_WITHIN_HOST,
+                          .is_leader = numbering == MPICH_BETWEEN_HOSTS,
                           .is_collective = context & MPICH_COLLECTIVE};
 }
 

@@ -11,6 +11,8 @@ typedef struct {
     int64_t tag;
     uint32_t numbering; /* at one worker, sources are comparable where this is the same */
     bool is_world;      /* the source is a rank of the job */
+    bool is_local;      /* it counts the world's ranks on the worker's host */
+    bool is_leader;     /* it counts the hosts, and means the first rank of one */
     bool is_collective; /* the tag is the library's own, and means nothing to the program */
 } mpi_envelope;
 

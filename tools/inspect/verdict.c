@@ -17,7 +17,7 @@ typedef struct {
     wait_edge *chosen;
     draft *finding;
     bool is_named; /* by that finding's text */
-    size_t walk;   /* the first that passed it, from one */
+    size_t walk;   /* the number of the last that passed it */
     const party *last_waiter;
     bool told_of_budget;
 } trace;
@@ -28,6 +28,7 @@ typedef struct {
     trace *traces;
     party **queue;
     wait_edge **path;
+    size_t walks;
 } inquiry;
 
 static trace *trace_of(const inquiry *self, const party *member)
@@ -101,6 +102,13 @@ static report_status status_of(const party *cause, const wait_edge *wait)
     }
 }
 
+/* MPICH sleeps in MPI_Finalize, and nothing tells that from any other sleep. */
+static bool may_be_finalizing(const party *cause, const wait_edge *wait)
+{
+    return wait && wait->miss == MISS_TAG && cause->state == PARTY_AWAY && cause->host &&
+           cause->worker->state != PROCESS_RUNNING;
+}
+
 static finding_kind kind_of(const party *cause, const wait_edge *wait)
 {
     if (cause->state == PARTY_STOPPED)
@@ -111,7 +119,7 @@ static finding_kind kind_of(const party *cause, const wait_edge *wait)
     if (wait && is_held(wait))
         return FINDING_HELD;
     if (cause->state == PARTY_AWAY)
-        return FINDING_NO_PROGRESS;
+        return may_be_finalizing(cause, wait) ? FINDING_TAG_MISMATCH : FINDING_NO_PROGRESS;
     if (wait && wait->miss && (cause->state == PARTY_LEFT || cause->state == PARTY_BLOCKED))
         return FINDING_TAG_MISMATCH;
     return cause->state == PARTY_LEFT ? FINDING_DEAD_PEER : FINDING_LONG_WAIT;
@@ -123,7 +131,8 @@ static draft *add_cause(inquiry *self, const party *cause, wait_edge *wait)
     const wait_graph *graph = &self->graph;
     const char *text = sentences_state(graph, cause);
     if (wait)
-        text = report_format(graph->all, "%s %s", sentences_wait(graph, wait), text);
+        text = report_format(graph->all, "%s %s%s", sentences_wait(graph, wait), text,
+                             may_be_finalizing(cause, wait) ? " It may be in MPI_Finalize." : "");
     draft *finding = findings_add(&self->found, kind_of(cause, wait), status_of(cause, wait), text);
     attach(self, finding, cause);
     if (wait) {
@@ -216,7 +225,7 @@ static draft *add_cycle(inquiry *self, wait_edge **cycle, size_t count)
 /* Follows the chosen waits from one process, and stops at a wait that any rank could end. */
 static void walk_from(inquiry *self, party *start)
 {
-    size_t count = 0, walk = start->index + 1;
+    size_t count = 0, walk = ++self->walks;
     party *at = start;
     for (; at && at->waits && !trace_of(self, at)->finding && !trace_of(self, at)->walk;
          at = self->path[count++]->to) {
@@ -284,7 +293,7 @@ static draft *add_standstill(inquiry *self, wait_edge *wait)
     return finding;
 }
 
-static draft *add_open_wait(inquiry *self, const wait_edge *wait)
+static draft *add_lone_wait(inquiry *self, const wait_edge *wait)
 {
     const wait_graph *graph = &self->graph;
     bool stuck = wait->from->trapped;
@@ -307,17 +316,29 @@ static bool is_listening(const wait_graph *graph, const wait_edge *wait)
            tags_decode(wait->worker, wait->operation, &envelope) && envelope.source < 0;
 }
 
+static near_miss unexplained_miss(const trace *known)
+{
+    bool counts = known->chosen && !known->finding && known->chosen->from->trapped;
+    return counts ? known->chosen->miss : MISS_NONE;
+}
+
+static void add_nearest_misses(inquiry *self)
+{
+    near_miss nearest = MISS_KIND;
+    for (size_t i = 0; i < self->graph.present; i++)
+        if (unexplained_miss(&self->traces[i]) > nearest)
+            nearest = unexplained_miss(&self->traces[i]);
+    for (size_t i = 0; i < self->graph.present; i++)
+        if (unexplained_miss(&self->traces[i]) == nearest)
+            add_lone_wait(self, self->traces[i].chosen);
+}
+
 static void explain_open_waits(inquiry *self)
 {
     const wait_graph *graph = &self->graph;
     const party *suspect = find_suspect(graph);
-    bool has_culprit = suspect && suspect->state <= PARTY_STOPPED;
-    for (size_t i = 0; i < graph->present && !has_culprit; i++) {
-        const trace *known = &self->traces[i];
-        if (known->chosen && !known->chosen->to && known->chosen->miss &&
-            graph->parties[i]->trapped)
-            add_open_wait(self, known->chosen);
-    }
+    if (!suspect || suspect->state > PARTY_STOPPED)
+        add_nearest_misses(self);
     draft *shared = suspect ? trace_of(self, suspect)->finding : find_stuck(self);
     for (size_t i = 0; i < graph->present; i++) {
         trace *known = &self->traces[i];
@@ -329,22 +350,33 @@ static void explain_open_waits(inquiry *self)
         else if (!shared && wait->from->trapped)
             shared = add_standstill(self, wait);
         else if (!shared && !is_listening(graph, wait))
-            shared = add_open_wait(self, wait);
+            shared = add_lone_wait(self, wait);
         known->finding = shared;
     }
 }
 
 /* Everybody else */
 
-static void add_followers(inquiry *self)
+/* Gives each process the finding that its chosen waits lead to, if there is one yet. */
+static void spread_findings(inquiry *self)
 {
+    size_t first_walk = self->walks;
     for (size_t i = 0; i < self->graph.present; i++) {
         size_t count = 0;
-        const trace *at = &self->traces[i];
-        for (; !at->finding && at->chosen && at->chosen->to; at = trace_of(self, at->chosen->to))
+        trace *at = &self->traces[i];
+        for (; !at->finding && at->chosen && at->chosen->to && at->walk <= first_walk;
+             at = trace_of(self, at->chosen->to)) {
+            at->walk = ++self->walks;
             self->queue[count++] = at->chosen->from;
+        }
         while (count)
             trace_of(self, self->queue[--count])->finding = at->finding;
+    }
+}
+
+static void count_followers(inquiry *self)
+{
+    for (size_t i = 0; i < self->graph.present; i++) {
         const trace *known = &self->traces[i];
         if (known->finding && !known->is_named) {
             known->finding->followers++;
@@ -383,7 +415,8 @@ static void add_omens(inquiry *self)
         const party *member = graph->parties[i];
         bool lost = member->state == PARTY_DEAD && graph->parties[0]->is_mpi && member->record &&
                     member->record->ended_age >= graph->patience;
-        bool oversleeps = member->state == PARTY_AWAY && member->worker->asleep_age >= 0;
+        bool oversleeps =
+            member->state == PARTY_AWAY && member->worker->asleep_age >= 0 && member->unread;
         if (!self->traces[i].finding && (lost || oversleeps || member->state == PARTY_STOPPED))
             add_cause(self, member, NULL);
     }
@@ -396,7 +429,8 @@ static void add_held_links(inquiry *self, report_worker *worker)
     const party *sender = graph->of_worker[worker->index];
     for (const report_peer *peer = worker->peers; peer < worker->peers + worker->peer_count;
          peer++) {
-        if (peer->held_age < 0 || parties_age_seen(worker, peer->held_age) < graph->patience)
+        if (!peer_is_live(peer) || peer->held_age < 0 ||
+            parties_age_seen(worker, peer->held_age) < graph->patience)
             continue;
         const party *receiver = parties_of_peer(graph, peer);
         if (trace_of(self, receiver)->told_of_budget)
@@ -476,8 +510,10 @@ static void judge_job(report *all, report_job *job, double patience)
         trace_back(&self, state);
     for (size_t i = 0; i < graph->present; i++)
         walk_from(&self, graph->parties[i]);
+    spread_findings(&self);
     explain_open_waits(&self);
-    add_followers(&self);
+    spread_findings(&self);
+    count_followers(&self);
     add_omens(&self);
     for (size_t i = 0; i < job->worker_count; i++)
         if (parties_is_attentive(graph, job->workers[i]))

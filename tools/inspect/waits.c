@@ -118,6 +118,18 @@ static party *find_source(const waiter *self, const mpi_envelope *wanted)
     return source;
 }
 
+static party *guess_source(const waiter *self, const mpi_envelope *wanted)
+{
+    const wait_graph *graph = self->graph;
+    const host_ranks *host = self->process->host;
+    size_t source = (size_t)wanted->source;
+    if (!host || !graph->is_whole || graph->present < (size_t)graph->job->size)
+        return NULL;
+    if (wanted->is_local && source < host->count)
+        return host->ranks[source];
+    return wanted->is_leader && source < graph->host_count ? graph->hosts[source].ranks[0] : NULL;
+}
+
 static near_miss compare(const mpi_envelope *wanted, const party *source, const message *found)
 {
     const mpi_envelope *has = &found->envelope;
@@ -140,7 +152,10 @@ static void add_mpi_receive(const waiter *self, const report_operation *receive,
         return;
     }
     party *source = find_source(self, &wanted);
+    party *guess = source ? NULL : guess_source(self, &wanted);
+    source = source ? source : guess;
     wait_edge *wait = add_wait(self, receive, source, age);
+    wait->is_guess = guess;
     for (const message *found = self->messages;
          found < self->messages + self->message_count && wait->miss != MISS_TAG; found++) {
         near_miss miss = compare(&wanted, source, found);
@@ -285,7 +300,7 @@ static bool waits_for_any(const wait_graph *graph, const party *process)
     for (size_t i = 0; i < process->worker_count; i++)
         any |= process->workers[i]->omits_receives || process->workers[i]->omits_others;
     for (const wait_edge *wait = process->waits; wait; wait = wait->next_wait)
-        any |= !wait->to;
+        any |= !wait->to || wait->is_guess;
     return any;
 }
 

@@ -39,11 +39,17 @@ typedef struct wait_edge {
     report_worker *worker;
     const report_operation *operation;
     double age;
+    bool is_guess; /* `to` is right only if MPICH tells hosts apart as their names do */
     near_miss miss;
     const report_operation *missed;
     const party *missed_from; /* null if unknown */
     struct wait_edge *next_wait, *next_waiter;
 } wait_edge;
+
+typedef struct {
+    party **ranks; /* MPICH's, in order */
+    size_t count;
+} host_ranks;
 
 /* A process, with all its workers; or a peer that the report lacks, which has none. */
 struct party {
@@ -53,6 +59,7 @@ struct party {
     const char *label;
     party_state state;
     bool is_mpi;
+    host_ranks *host;          /* null unless it is MPICH's */
     double away;               /* since any of its workers called progress */
     double quiet;              /* how long it has neither been busy nor moved anything */
     const report_peer *record; /* the one that shows it dead, left or unreached */
@@ -73,7 +80,9 @@ typedef struct {
     party **parties; /* the first `present` are the job's processes, in its order */
     size_t party_count, present;
     party **of_worker; /* by the worker's index */
-    void *by_name;     /* a tree for tsearch() */
+    host_ranks *hosts; /* in the order of their first ranks */
+    size_t host_count;
+    void *by_name; /* a tree for tsearch() */
 
     bool has_ended;
     bool is_whole;      /* the report has every rank that is not known to be gone */
