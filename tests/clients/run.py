@@ -20,6 +20,7 @@ import realm
 import regressions
 import resets
 import services
+import stalls
 import ucc
 import ucc_settings
 from case import ISOLATE, Case, Failure, run
@@ -35,6 +36,7 @@ FERRULE_ONLY = [
     nixl_cases,
     regressions,
     resets,
+    stalls,
 ]
 
 OUTCOMES = ["passed", "skipped", "excluded"]

@@ -1,0 +1,236 @@
+/*
+ * Usage: stalls SCENE faulty|sound
+ * Three ranks play one scene over and over, with a barrier after each round, until they are killed.
+ * The faulty version never gets through its first round. stalls.py says what each must be called.
+ */
+#include <mpi.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+enum {
+    RANKS = 3,
+    SENT = 4242,
+    MISTAKEN = 4343,
+    LONG_MESSAGE = 1 << 20,
+    FLOOD_MESSAGE = 2048,
+    FLOOD_COUNT = 256,
+};
+
+static int rank, previous;
+static bool faulty;
+static MPI_Comm reversed;
+static char buffer[LONG_MESSAGE];
+
+static void send_to(int to, int tag, MPI_Comm communicator)
+{
+    MPI_Send(buffer, 8, MPI_BYTE, to, tag, communicator);
+}
+
+static void receive_from(int from, int tag, MPI_Comm communicator)
+{
+    MPI_Recv(buffer, sizeof buffer, MPI_BYTE, from, tag, communicator, MPI_STATUS_IGNORE);
+}
+
+static void compute(int milliseconds)
+{
+    clock_t end = clock() + milliseconds * (CLOCKS_PER_SEC / 1000);
+    while (clock() < end)
+        continue;
+}
+
+/* Messages that do not match */
+
+static void mismatch(void)
+{
+    if (rank == 1)
+        send_to(0, SENT, MPI_COMM_WORLD);
+    if (rank == 0)
+        receive_from(1, faulty ? MISTAKEN : SENT, MPI_COMM_WORLD);
+}
+
+static void finalize(void)
+{
+    mismatch();
+    if (faulty)
+        exit(MPI_Finalize());
+}
+
+static void synchronous(void)
+{
+    if (rank == 1)
+        MPI_Ssend(buffer, LONG_MESSAGE, MPI_BYTE, 0, SENT, MPI_COMM_WORLD);
+    else
+        mismatch();
+}
+
+static void probe(void)
+{
+    if (rank == 0)
+        MPI_Probe(1, faulty ? MISTAKEN : SENT, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    mismatch();
+}
+
+static void communicator(void)
+{
+    if (rank == 0)
+        send_to(0, SENT, reversed);
+    if (rank == 2)
+        receive_from(faulty ? 0 : 2, SENT, faulty ? MPI_COMM_WORLD : reversed);
+}
+
+static void renumbered(void)
+{
+    if (rank == 0)
+        send_to(0, SENT, reversed);
+    if (rank == 2)
+        receive_from(2, faulty ? MISTAKEN : SENT, reversed);
+    MPI_Barrier(reversed);
+}
+
+static void source(void)
+{
+    if (rank == 2)
+        send_to(0, SENT, MPI_COMM_WORLD);
+    if (rank == 0)
+        receive_from(faulty ? 1 : 2, SENT, MPI_COMM_WORLD);
+}
+
+static void collective(void)
+{
+    if (rank == 2 && faulty)
+        receive_from(1, MPI_ANY_TAG, MPI_COMM_WORLD);
+    MPI_Bcast(buffer, 8, MPI_BYTE, 1, MPI_COMM_WORLD);
+}
+
+/* Cycles */
+
+static void pass_round(MPI_Comm ring, bool started)
+{
+    int place;
+    MPI_Comm_rank(ring, &place);
+    bool starts = started && place == 0;
+    if (starts)
+        send_to(1, SENT, ring);
+    receive_from((place + RANKS - 1) % RANKS, SENT, ring);
+    if (!starts)
+        send_to((place + 1) % RANKS, SENT, ring);
+}
+
+static void ring(void)
+{
+    pass_round(MPI_COMM_WORLD, true);
+}
+
+/* As a library might, each rank also keeps a receive posted that anybody could match. */
+static void cycle(void)
+{
+    static MPI_Request standing = MPI_REQUEST_NULL;
+    static int word;
+    if (standing == MPI_REQUEST_NULL)
+        MPI_Irecv(&word, 1, MPI_INT, MPI_ANY_SOURCE, MPI_ANY_TAG, reversed, &standing);
+    pass_round(MPI_COMM_WORLD, !faulty);
+}
+
+static void subcommunicator(void)
+{
+    pass_round(reversed, !faulty);
+}
+
+/* Ranks that keep others waiting */
+
+static void computing(void)
+{
+    while (rank == 1 && faulty)
+        compute(1000);
+    compute(rank == 1 ? 20 : 0);
+    mismatch();
+}
+
+static void flood(void)
+{
+    while (rank == 1 && faulty)
+        pause();
+    for (int i = 0; i < FLOOD_COUNT; i++) {
+        if (rank == 0)
+            MPI_Send(buffer, FLOOD_MESSAGE, MPI_BYTE, 1, SENT, MPI_COMM_WORLD);
+        if (rank == 1)
+            receive_from(0, SENT, MPI_COMM_WORLD);
+    }
+}
+
+/* Jobs that look like a cycle, and are not stuck */
+
+static void test_for_ever(void (*meanwhile)(void))
+{
+    MPI_Request request;
+    MPI_Irecv(buffer, 8, MPI_BYTE, previous, SENT, MPI_COMM_WORLD, &request);
+    for (int done = 0; !done; MPI_Test(&request, &done, MPI_STATUS_IGNORE))
+        meanwhile();
+}
+
+static void compute_a_little(void)
+{
+    compute(1);
+}
+
+static void nap(void)
+{
+    usleep(500);
+}
+
+static void overlap(void)
+{
+    test_for_ever(compute_a_little);
+}
+
+static void napping(void)
+{
+    test_for_ever(nap);
+}
+
+int main(int argc, char **argv)
+{
+    static const struct {
+        const char *name;
+        void (*play)(void);
+    } scenes[] = {
+        {"mismatch", mismatch},
+        {"finalize", finalize},
+        {"synchronous", synchronous},
+        {"probe", probe},
+        {"communicator", communicator},
+        {"renumbered", renumbered},
+        {"source", source},
+        {"collective", collective},
+        {"ring", ring},
+        {"cycle", cycle},
+        {"subcommunicator", subcommunicator},
+        {"computing", computing},
+        {"flood", flood},
+        {"overlap", overlap},
+        {"napping", napping},
+    };
+    void (*play)(void) = NULL;
+    for (size_t i = 0; argc == 3 && i < sizeof scenes / sizeof *scenes; i++)
+        play = strcmp(argv[1], scenes[i].name) == 0 ? scenes[i].play : play;
+    if (!play)
+        return EXIT_FAILURE;
+    faulty = strcmp(argv[2], "faulty") == 0;
+
+    MPI_Init(NULL, NULL);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    int next = (rank + 1) % RANKS;
+    previous = (rank + RANKS - 1) % RANKS;
+    MPI_Comm_split(MPI_COMM_WORLD, 0, -rank, &reversed);
+    MPI_Sendrecv(buffer, 1, MPI_BYTE, next, 0, buffer + 1, 1, MPI_BYTE, previous, 0, MPI_COMM_WORLD,
+                 MPI_STATUS_IGNORE);
+    MPI_Barrier(MPI_COMM_WORLD);
+    printf("rank %d is process %d under %d\n", rank, getpid(), getppid());
+    fflush(stdout);
+    for (;; MPI_Barrier(MPI_COMM_WORLD))
+        play();
+}
