@@ -121,14 +121,14 @@ static FR_NOINLINE ucs_status_ptr_t transfer(fr_ep *ep, const void *buffer, size
         return transfer_list(ep, buffer, count, param, is_get);
     size_t length;
     fr_channel *channel = fr_call_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-    bool done = channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address);
-    if (!done) {
-        channel = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
-        done = channel && key &&
-               (is_get ? fr_rma_get_now(channel, (void *)buffer, length, key, address)
-                       : fr_rma_put_now(channel, buffer, length, key, address));
+    if (channel && key && !is_get && fr_rma_delegate(channel, buffer, length, key, address)) {
+        count_access(channel, false, length);
+        return NULL;
     }
-    if (done) {
+    channel = fr_call_forced_shortcut(ep, UCP_FEATURE_RMA, buffer, count, param, &length);
+    if (channel && key &&
+        (is_get ? fr_rma_get_now(channel, (void *)buffer, length, key, address)
+                : fr_rma_put_now(channel, buffer, length, key, address))) {
         count_access(channel, is_get, length);
         return NULL;
     }

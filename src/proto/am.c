@@ -112,9 +112,9 @@ typedef struct {
     size_t length;
 } delivery;
 
-FR_INLINE ucs_status_t call_handler(fr_channel *channel, const delivery *what)
+FR_INLINE ucs_status_t call_handler(fr_channel *channel, const fr_am_handler *handler,
+                                    const delivery *what)
 {
-    const fr_am_handler *handler = handler_for(fr_worker_of_channel(channel), what->id);
     ucp_am_recv_param_t param = {.recv_attr = what->attributes};
     if ((what->wire_flags & FR_AM_REPLY) && (param.reply_ep = fr_ep_for_reply(channel)))
         param.recv_attr |= UCP_AM_RECV_ATTR_FIELD_REPLY_EP;
@@ -173,9 +173,10 @@ static void present(fr_channel *channel, fr_message *message)
     uint64_t attributes =
         is_rendezvous(message) ? UCP_AM_RECV_ATTR_FLAG_RNDV : UCP_AM_RECV_ATTR_FLAG_DATA;
     message->in_handler = true;
-    ucs_status_t status = call_handler(
-        channel, &(delivery){message->tag, message->wire_flags, attributes, layout->header,
-                             message->header_length, layout->parts[1].buffer, message->length});
+    ucs_status_t status =
+        call_handler(channel, handler_for(worker, message->tag),
+                     &(delivery){message->tag, message->wire_flags, attributes, layout->header,
+                                 message->header_length, layout->parts[1].buffer, message->length});
     message->in_handler = false;
 
     if (!message->given_back && status == UCS_INPROGRESS) {
@@ -288,15 +289,21 @@ fr_verdict fr_am_on_message(fr_channel *channel, const fr_arrival *frame)
     size_t header_room = fr_am_padded(am->header_length);
     if (am->header_length > FR_MAX_AM_HEADER || header_room > frame->total)
         return FR_MALFORMED;
+    const fr_am_handler *handler = handler_for(worker, am->id);
     if (fr_unlikely(frame->have != frame->total ||
                     ((uintptr_t)(frame->data + header_room) & (table_of(worker)->alignment - 1)) ||
-                    (handler_for(worker, am->id)->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
+                    (handler->flags & UCP_AM_FLAG_PERSISTENT_DATA)))
         return receive_copy(channel, *am, frame);
 
-    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total - header_room);
-    ucs_status_t status = call_handler(
-        channel, &(delivery){am->id, am->flags, 0, frame->data, am->header_length,
-                             (char *)frame->data + header_room, frame->total - header_room});
+    delivery what = {am->id,
+                     am->flags,
+                     0,
+                     frame->data,
+                     am->header_length,
+                     (char *)frame->data + header_room,
+                     frame->total - header_room};
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, what.length);
+    ucs_status_t status = call_handler(channel, handler, &what);
     if (fr_unlikely(status == UCS_INPROGRESS))
         fr_error("the handler for active message %u tried to keep data that came without "
                  "UCP_AM_RECV_ATTR_FLAG_DATA; register it with UCP_AM_FLAG_PERSISTENT_DATA",

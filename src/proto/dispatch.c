@@ -118,11 +118,13 @@ static FR_NOINLINE bool call_back(fr_request *request, ucp_tag_t tag, size_t len
     return true;
 }
 
-FR_INLINE bool take_short_tagged(fr_channel *channel, const char *data, size_t total)
+FR_INLINE bool take_whole_tagged(fr_channel *channel, const char *data, size_t total)
 {
     fr_wire_tag head;
+    size_t length = total - sizeof head; /* enormous, if the frame is too short */
+    if (fr_unlikely(length > FR_SHORT))
+        return take_tagged(channel, data, total, total);
     memcpy(&head, data, sizeof head);
-    size_t length = total - sizeof head;
     fr_request *request = fr_tag_fill_oldest(channel, head.tag, data + sizeof head, length);
     if (fr_unlikely(!request))
         return take_tagged(channel, data, total, total);
@@ -141,9 +143,8 @@ static bool take_frame(void *owner, const void *data, size_t have, size_t total)
 
     uint8_t type = fr_likely(have) ? *(const volatile uint8_t *)data : 0;
     if (fr_likely(type == FR_FRAME_TAG))
-        return fr_likely(total - sizeof(fr_wire_tag) <= FR_SHORT && have == total)
-                   ? take_short_tagged(channel, data, total)
-                   : take_tagged(channel, data, have, total);
+        return fr_likely(have == total) ? take_whole_tagged(channel, data, total)
+                                        : take_tagged(channel, data, have, total);
     if (type == FR_FRAME_AM)
         return take_active(channel, data, have, total);
     if (type == FR_FRAME_STREAM)

@@ -146,9 +146,9 @@ FR_INLINE fr_verdict fr_tag_on_message(fr_channel *channel, const fr_arrival *fr
                     frame->total > request->data.length || request->data.layout != FR_CONTIGUOUS))
         return fr_tag_arrive(channel, request, tag, 0, frame);
 
-    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     fr_copy(request->data.base, frame->data, frame->total);
     request->info = (ucp_tag_recv_info_t){tag, frame->total};
+    fr_record_count(channel, FERRULE_BOARD_RECEIVED, frame->total);
     fr_credit_refund(channel, FR_BUDGET_MESSAGES, frame->total);
     fr_request_complete(request, UCS_OK);
     return FR_TAKEN;

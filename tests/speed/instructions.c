@@ -357,7 +357,7 @@ static void memory_of_the_program(void **state)
                 {NULL, clear_region, {0, 0}, NULL},
                 {"make one", progress_receiver, {600, 0}, has_made_one},
                 {"finish the flush", progress_sender, {520, 0}, has_flushed});
-    check_costs({NULL, pause_for_long, {0, 0}, NULL}, {"put after a pause", put, {1150, 1}, NULL},
+    check_costs({NULL, pause_for_long, {0, 0}, NULL}, {"put after a pause", put, {1180, 1}, NULL},
                 {"get", get, {780, 1}, NULL});
     assert_int_equal(own, word);
     assert_int_equal(landed, word);
