@@ -158,6 +158,31 @@ TEST(rendezvous_before_a_close_reaches_a_busy_peer, EXITING, .settings = {IMPATI
     outlive_the_sender(me, 3, LARGE, CLOSE);
 }
 
+/* After an exchange, the receiver's kernel holds its acknowledgement back for some milliseconds. */
+TEST(late_acknowledgement_on_one_host_is_no_loss, EXITING, .settings = {"FERRULE_LINGER=1us"},
+     .uncut = true)
+{
+    if (me->variant->fabric)
+        skip_test("the message would not go by TCP");
+    if (me->rank == SENDER)
+        me->ep = connect_to(me, RECEIVER);
+    greet(me);
+    for (int i = 0; i < 50; i++) {
+        if (me->rank == SENDER)
+            finish_send(me, start_sync_send(me->ep, SMALL, TAG));
+        else
+            expect_message(me, SMALL, TAG);
+    }
+    idle_barrier(me);
+    if (me->rank == SENDER) {
+        send_message(me, SMALL, TAG);
+        shut_down(me);
+        leave(me);
+    }
+    await_exit(SENDER);
+    expect_message(me, SMALL, TAG);
+}
+
 /* Closing a connection that was made through a listener ends it in both directions. */
 
 #define SERVICE .unconnected = true, .peer_errors = true
