@@ -49,6 +49,12 @@ mpi.MPI_Finalize()
 """
 
 
+def heed_keys():
+    """A suite that runs in the background may have been told to ignore them."""
+    for number in [signal.SIGINT, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU]:
+        signal.signal(number, signal.SIG_DFL)
+
+
 def is_gone(pid: int) -> bool:
     try:
         return state_of(pid) == "Z"
@@ -329,7 +335,7 @@ class Terminal(ReportTest):
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], other_end)
         variables = environment(PS1="prompt>", HISTFILE="", TERM="dumb", FERRULE=FERRULE)
         shell = ["setsid", "--ctty", "bash", "--norc", "--noprofile", "--noediting", "-i"]
-        self.start(*shell, env=variables, cwd=self.folder, **streams)
+        self.start(*shell, env=variables, cwd=self.folder, preexec_fn=heed_keys, **streams)
         os.close(other_end)
         self.unread = ""
         self.expect("prompt>")
