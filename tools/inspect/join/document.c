@@ -244,6 +244,7 @@ static bool read_worker(reader *in, const json_t *object, void *unused)
     worker->survey_age = fmax(worker->survey_age, 0);
     if (!read_forgotten(in, member_of(object, "forgotten"), worker))
         return failed_in(in, "forgotten");
+    worker->peers = report_allocate(in->all, 0, sizeof *worker->peers); /* never null */
     return read_array(in, object, "peers", read_peer, worker) &&
            read_array(in, object, "operations", read_operation, worker);
 }
