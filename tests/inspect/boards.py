@@ -58,6 +58,7 @@ Head = structure(
     (c_char * 32, "name"),
     (c_uint8 * 8192, "text"),
     (Survey * 2, "surveys"),
+    (c_uint64 * len(TRANSPORTS), "forgotten_resumes forgotten_errors"),
 )
 
 

@@ -31,6 +31,7 @@ def eventful_job() -> list[Board]:
     first, second = deadlocked_pair()
     first.head.program = first.head.name = AWKWARD.encode()
     first.head.forgotten[TRANSPORTS.index("tcp")][WAYS.index("sent")][:] = 5, 500
+    first.head.forgotten_errors[TRANSPORTS.index("tcp")] = 2
     first.operation("unreceived", 42, mpi_tag(1, 4242), length=8, peer=0)
     second.head.asleep_at = second.survey.at
     second.survey.omits_others = 1

@@ -67,7 +67,9 @@ class Json(InspectTest):
     def test_values_survive(self):
         first = self.report(self.forge(*eventful_job()))["jobs"][0]["workers"][0]
         self.assertEqual((first["program"], first["asleep_seconds"]), (AWKWARD_SHOWN, None))
-        self.assertEqual(first["forgotten"], {"tcp": {"sent": {"count": 5, "bytes": 500}}})
+        self.assertEqual(
+            first["forgotten"], {"tcp": {"sent": {"count": 5, "bytes": 500}, "errors": 2}}
+        )
         peer = first["peers"][1]
         self.assertEqual((peer["id"], peer["devices"]), ("0xfffffffffffffffe", "eth0,eth1"))
         self.assertEqual(peer["received"]["bytes"], 2**53 + 1)
@@ -120,7 +122,7 @@ class Prometheus(InspectTest):
             ("job_findings", {"kind": "tag_mismatch"}, [1]),
             ("worker_info", {"program": AWKWARD_SHOWN}, [1]),
             ("sent_messages_total", {"rank": "0"}, [1, 6]),
-            ("errors_total", {"transport": "tcp"}, [5]),
+            ("errors_total", {"transport": "tcp"}, [7]),
             ("peers", {"state": "left", "transport": "tcp"}, [1]),
         ]:
             self.assertEqual(self.values(text, f"ferrule_{name}", **labels), expected, name)

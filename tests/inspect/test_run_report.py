@@ -156,13 +156,14 @@ class Summary(ReportTest):
     def test_resumes_errors_and_forgotten_peers(self):
         job, board = self.open_job(), Board(0, 2)
         board.peer(Board(1, 2), "tcp", "lost", resumes=3, errors=1, cause="reset\x1b[2J")
+        board.head.forgotten_resumes[TRANSPORTS.index("tcp")] = 4
         counts = board.head.forgotten[TRANSPORTS.index("tcp")]
         counts[WAYS.index("sent")][:] = 2, 300
         counts[WAYS.index("received")][:] = 1, 40
         self.hand_in(job, board)
         summary = self.summary_of(job)
         self.assertIn("340 B in 3 messages", summary)
-        self.assertIn("resumed 3 times", summary)
+        self.assertIn("resumed 7 times", summary)
         self.assertIn("1 channel failed, that from rank 0 to rank 1: reset?[2J.", summary)
 
     def test_the_busiest_of_many_pairs(self):

@@ -71,6 +71,7 @@ static bool copy_survey(int fd, ferrule_board_survey_t *survey)
 static const char *copy_board(reading *from)
 {
     ferrule_board_t *board = &from->board;
+    const size_t tail = offsetof(ferrule_board_t, forgotten_resumes);
     struct stat file;
     from->has_survey = copy_survey(from->fd, &board->surveys[0]);
     if (!copy_head(from->fd, board) || fstat(from->fd, &file) != 0)
@@ -86,6 +87,7 @@ static const char *copy_board(reading *from)
     if (!from->records || !from->peers)
         return "is too large for the memory that is left";
     if (!copy(from->fd, from->records, size, FERRULE_BOARD_PEERS_AT) ||
+        !copy(from->fd, (char *)board + tail, sizeof *board - tail, tail) ||
         !copy(from->fd, board->text, TEXT_SIZE, offsetof(ferrule_board_t, text)))
         return "is cut short";
     return NULL;
@@ -302,6 +304,9 @@ static report_worker *add_worker(reading *from, uint32_t pid)
         .napped_age = age_of(from, board->napped_at),
     };
     memcpy(worker->forgotten, board->forgotten, sizeof worker->forgotten);
+    for (size_t i = 0; i < FERRULE_BOARD_TRANSPORTS; i++)
+        worker->forgotten_faults[i] =
+            (report_faults){board->forgotten_resumes[i], board->forgotten_errors[i]};
     read_peers(from, worker);
     read_survey(from, worker);
     return worker;

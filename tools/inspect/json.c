@@ -5,7 +5,6 @@
 #include "text.h"
 
 #include <inttypes.h>
-#include <string.h>
 #include <time.h>
 
 typedef struct {
@@ -191,13 +190,13 @@ static void write_traffic(writer *out, const ferrule_board_traffic_t *traffic)
 
 static void write_forgotten(writer *out, const report_worker *worker)
 {
-    static const ferrule_board_traffic_t none;
     open_member(out, "forgotten", '{');
     for (size_t transport = 0; transport < FERRULE_BOARD_TRANSPORTS; transport++) {
-        if (memcmp(&worker->forgotten[transport], &none, sizeof none) == 0)
+        if (!report_has_forgotten(worker, transport))
             continue;
         open_member(out, transport_names[transport], '{');
         write_traffic(out, &worker->forgotten[transport]);
+        write_members(out, fault_members, &worker->forgotten_faults[transport], true);
         close_with(out, '}');
     }
     close_with(out, '}');

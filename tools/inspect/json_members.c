@@ -81,3 +81,9 @@ const json_member count_members[] = {
      .required = true},
     {0},
 };
+
+const json_member fault_members[] = {
+    {"resumes", .offset = offsetof(report_faults, resumes), .type = MEMBER_COUNT},
+    {"errors", .offset = offsetof(report_faults, errors), .type = MEMBER_COUNT},
+    {0},
+};

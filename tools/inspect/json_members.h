@@ -35,5 +35,6 @@ extern const json_member peer_members[];      /* of a report_peer */
 extern const json_member operation_members[]; /* of a report_operation... */
 extern const json_member tag_members[];       /* ...and of one that has a tag */
 extern const json_member count_members[];     /* of a ferrule_board_count_t */
+extern const json_member fault_members[];     /* of a report_faults */
 
 #endif

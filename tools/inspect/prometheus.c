@@ -5,8 +5,6 @@
 #include "formats.h"
 
 #include <inttypes.h>
-#include <stdlib.h>
-#include <string.h>
 
 /* What a worker has over one transport. */
 typedef struct {
@@ -44,11 +42,12 @@ static void add_peer(subtotal *sum, const report_peer *peer)
 
 static void fill_row(row *into, const report_worker *worker)
 {
-    static const ferrule_board_traffic_t none;
     into->worker = worker;
     for (size_t i = 0; i < FERRULE_BOARD_TRANSPORTS; i++) {
         into->transports[i].traffic = worker->forgotten[i];
-        into->transports[i].is_used = memcmp(&worker->forgotten[i], &none, sizeof none) != 0;
+        into->transports[i].is_used = report_has_forgotten(worker, i);
+        into->transports[i].resumes = worker->forgotten_faults[i].resumes;
+        into->transports[i].errors = worker->forgotten_faults[i].errors;
     }
     for (size_t i = 0; i < worker->peer_count; i++)
         add_peer(&into->transports[worker->peers[i].transport], &worker->peers[i]);

@@ -85,6 +85,14 @@ void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffi
     }
 }
 
+bool report_has_forgotten(const report_worker *worker, size_t transport)
+{
+    static const ferrule_board_traffic_t none;
+    const report_faults *faults = &worker->forgotten_faults[transport];
+    return faults->resumes || faults->errors ||
+           memcmp(&worker->forgotten[transport], &none, sizeof none) != 0;
+}
+
 ferrule_board_traffic_t report_total(const report_worker *worker)
 {
     ferrule_board_traffic_t total = {0};

@@ -55,6 +55,10 @@ typedef enum {
     PROCESS_STATES
 } process_state;
 
+typedef struct {
+    uint64_t resumes, errors;
+} report_faults;
+
 struct report_worker {
     uint64_t id;
     const char *host, *program, *client, *name;
@@ -76,6 +80,7 @@ struct report_worker {
     double survey_age; /* how old the operations and the peers' queues are */
 
     ferrule_board_traffic_t forgotten[FERRULE_BOARD_TRANSPORTS];
+    report_faults forgotten_faults[FERRULE_BOARD_TRANSPORTS];
     report_peer *peers;
     size_t peer_count;
     report_operation *operations; /* the oldest of each queue come first */
@@ -171,6 +176,8 @@ void report_add_note(report *all, const char *note);
 void report_free(report *all);
 
 void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffic_t *more);
+
+bool report_has_forgotten(const report_worker *worker, size_t transport);
 
 /* All that a worker has moved, with every peer that it has had. */
 ferrule_board_traffic_t report_total(const report_worker *worker);

@@ -193,6 +193,9 @@ void tally_add(tally *sums, const report_worker *worker)
     }
 
     /* Forgotten peers are taken to be like most of those that are remembered. */
-    for (size_t transport = 0; transport < FERRULE_BOARD_TRANSPORTS; transport++)
+    for (size_t transport = 0; transport < FERRULE_BOARD_TRANSPORTS; transport++) {
         add_totals(sums, transport, &worker->forgotten[transport], outside_lead[transport] > 0);
+        sums->resumes += worker->forgotten_faults[transport].resumes;
+        sums->errors += worker->forgotten_faults[transport].errors;
+    }
 }

@@ -199,7 +199,9 @@ static bool read_forgotten(reader *in, const json_t *object, report_worker *work
 {
     for (size_t transport = 0; transport < FERRULE_BOARD_TRANSPORTS; transport++) {
         const json_t *traffic = member_of(object, transport_names[transport]);
-        if (traffic && !read_traffic(in, traffic, &worker->forgotten[transport]))
+        if (traffic &&
+            !(read_traffic(in, traffic, &worker->forgotten[transport]) &&
+              read_members(in, fault_members, traffic, &worker->forgotten_faults[transport])))
             return failed_in(in, transport_names[transport]);
     }
     return !object || need_object(in, object);
