@@ -49,7 +49,9 @@ class RealProcesses(InspectTest):
     def test_an_idle_service_is_healthy(self):
         server, client = self.pair()
         server.recv(7)
+        server.recv(8)
         client.recv(0, mask=0)
+        client.send(server, 9)
         self.assert_healthy(server, client)
 
     def test_clients_that_have_come_and_gone_are_no_news(self):

@@ -20,23 +20,13 @@ typedef struct {
     report_worker *worker;
     message messages[MOST_MESSAGES];
     size_t message_count;
-
-    /* Its links that are not open, each as a party in the place of the one that it leads to. */
-    struct detour {
-        const party *target;
-        party *instead;
-    } * detours;
-    size_t detour_count;
 } waiter;
 
 static wait_edge *add_wait(const waiter *self, const report_operation *operation, party *to,
                            double age)
 {
-    for (size_t i = 0; i < self->detour_count; i++)
-        if (self->detours[i].target == to) {
-            to = self->detours[i].instead;
-            break;
-        }
+    if (to && to->detour_of == self->worker)
+        to = to->detour;
     wait_edge *wait = report_allocate(self->graph->all, 1, sizeof *wait);
     *wait = (wait_edge){.from = self->process,
                         .to = to,
@@ -53,7 +43,7 @@ static wait_edge *add_wait(const waiter *self, const report_operation *operation
 }
 
 /* A link to a process that is stopped or away is not to blame for being slow to connect. */
-static void find_detours(waiter *self)
+static void find_detours(const waiter *self)
 {
     wait_graph *graph = self->graph;
     for (size_t i = 0; i < self->worker->peer_count && !graph->has_ended; i++) {
@@ -61,22 +51,25 @@ static void find_detours(waiter *self)
         bool lost = peer->state == FERRULE_BOARD_LOST;
         if (peer->state == FERRULE_BOARD_OPEN || !(lost || peer_is_live(peer)))
             continue;
-        const party *target = parties_of_peer(graph, peer);
+        party *target = parties_of_peer(graph, peer);
         if (target->state < PARTY_ABSENT || (lost && !self->process->is_mpi))
             continue;
-        self->detours =
-            report_grow(graph->all, self->detours, self->detour_count, sizeof *self->detours);
-        self->detours[self->detour_count++] =
-            (struct detour){target, parties_add(graph, (party){.worker = target->worker,
-                                                               .label = target->label,
-                                                               .state = PARTY_UNREACHED,
-                                                               .record = peer})};
+        target->detour_of = self->worker;
+        target->detour = parties_add(graph, (party){.worker = target->worker,
+                                                    .label = target->label,
+                                                    .state = PARTY_UNREACHED,
+                                                    .record = peer});
     }
 }
 
 static bool is_receive(const report_operation *operation)
 {
     return operation->kind == FERRULE_BOARD_RECEIVE || operation->kind == FERRULE_BOARD_PROBE;
+}
+
+static bool is_wait(const report_operation *operation)
+{
+    return operation->kind != FERRULE_BOARD_UNRECEIVED && operation->kind != FERRULE_BOARD_COPY;
 }
 
 /* MPI */
@@ -178,8 +171,7 @@ static void add_mpi_waits(waiter *self)
         const report_operation *operation = &self->worker->operations[i];
         if (is_receive(operation))
             add_mpi_receive(self, operation, age);
-        else if (operation->kind != FERRULE_BOARD_UNRECEIVED &&
-                 operation->kind != FERRULE_BOARD_COPY)
+        else if (is_wait(operation))
             add_wait(self, operation,
                      operation->peer ? parties_of_peer(self->graph, operation->peer) : NULL, age);
     }
@@ -203,8 +195,8 @@ static void add_send(const waiter *self, const report_operation *operation)
 }
 
 /*
- * A service keeps receives posted while it is idle. One counts only beside a message that it does
- * not match, or if the last peer that could have sent to it has been lost since it was posted.
+ * The receive counts only beside a message that it does not match, or if the last peer that could
+ * have sent to it has been lost since it was posted.
  */
 static void add_receive(const waiter *self, const report_operation *receive)
 {
@@ -222,10 +214,13 @@ static void add_receive(const waiter *self, const report_operation *receive)
     }
     for (size_t i = 0; i < worker->operation_count; i++) {
         const report_operation *found = &worker->operations[i];
-        if (found->kind != FERRULE_BOARD_UNRECEIVED || !found->peer ||
-            !(is_alone || peer_is_live(found->peer)))
+        const report_peer *from = found->peer;
+        if (found->kind != FERRULE_BOARD_UNRECEIVED || !from || from->worker == worker ||
+            parties_age_seen(worker, found->age) < self->graph->patience)
             continue;
-        party *sender = parties_of_peer(self->graph, found->peer);
+        if (!peer_is_live(from) && (!is_alone || from->state == FERRULE_BOARD_CLOSED))
+            continue;
+        party *sender = parties_of_peer(self->graph, from);
         wait_edge *wait = add_wait(self, receive, sender, age);
         wait->miss = MISS_TAG;
         wait->missed = found;
@@ -237,19 +232,23 @@ static void add_receive(const waiter *self, const report_operation *receive)
         add_wait(self, receive, parties_of_peer(self->graph, last), age);
 }
 
+/* A service keeps receives for many tags posted while it is idle, and reads messages as it likes.
+ */
 static void add_other_waits(const waiter *self)
 {
-    const report_operation *latest = NULL;
+    const report_operation *receive = NULL;
+    bool is_service = false;
     for (size_t i = 0; i < self->worker->operation_count; i++) {
         const report_operation *operation = &self->worker->operations[i];
-        if (is_receive(operation))
-            latest = !latest || operation->age <= latest->age ? operation : latest;
-        else if (operation->peer && operation->kind != FERRULE_BOARD_UNRECEIVED &&
-                 operation->kind != FERRULE_BOARD_COPY)
+        if (is_receive(operation)) {
+            is_service |= receive && receive->tag != operation->tag;
+            receive = operation;
+        } else if (operation->peer && is_wait(operation)) {
             add_send(self, operation);
+        }
     }
-    if (latest && self->process->state == PARTY_BLOCKED)
-        add_receive(self, latest);
+    if (receive && !is_service && self->process->state == PARTY_BLOCKED)
+        add_receive(self, receive);
 }
 
 /* Who is trapped */

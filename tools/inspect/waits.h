@@ -65,6 +65,10 @@ struct party {
     const report_peer *record; /* the one that shows it dead, left or unreached */
     uint64_t unread;           /* messages that were sent to it, and that it has not read */
 
+    /* While one worker's waits are being added: what stands in if its link is not open. */
+    party *detour;
+    const report_worker *detour_of;
+
     wait_edge *waits, *waiters;
     bool naps;    /* it may be watching something else as well */
     bool trapped; /* it is blocked, and so is everyone who could end that, unless gone or stopped */
