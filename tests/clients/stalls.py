@@ -144,8 +144,8 @@ SCENES = {
 COMMON_SCENES = [name for name in SCENES if not name.startswith("finalize")]
 TAG_SCENES = ["renumbered", "collective"]
 PLAYED = {
-    "conda-openmpi": [*COMMON_SCENES, "finalize"],
-    "debian-openmpi": [*TAG_SCENES, "finalize"],
+    "debian-openmpi": [*COMMON_SCENES, "finalize"],
+    "conda-openmpi": [*TAG_SCENES, "finalize"],
     "debian-mpich": [*COMMON_SCENES, "finalize-asleep"],
     "conda-mpich-nolocal": [*TAG_SCENES, "finalize-asleep"],
 }

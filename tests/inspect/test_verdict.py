@@ -191,10 +191,13 @@ def pair_in_a_cycle(size=2, **options) -> list[Rank]:
     return ranks
 
 
+def as_report(ranks: list[Rank]) -> str:
+    return json.dumps({"format": "ferrule-inspect", "version": 1, "jobs": [{"workers": ranks}]})
+
+
 class Reports(InspectTest):
     def judge(self, ranks) -> dict:
-        text = json.dumps({"format": "ferrule-inspect", "version": 1, "jobs": [{"workers": ranks}]})
-        (job,) = self.report("-", input=text)["jobs"]
+        (job,) = self.report("-", input=as_report(ranks))["jobs"]
         return job
 
     def expect(self, ranks, status, *texts):
@@ -344,6 +347,11 @@ class Reports(InspectTest):
         ranks[0].link(ranks[2], sent={"count": 1, "bytes": 8})
         ranks[2].link(ranks[0], received={"count": 1, "bytes": 8})
         self.expect(ranks, "stuck", "2 ranks wait for each other")
+
+    def test_waits_that_cannot_be_seen_are_noted(self):
+        for library, notes in [(MPICH, 1), (OPEN_MPI, 0)]:
+            found = self.report("-", input=as_report(world(2, library, "node")))["notes"]
+            self.assertEqual(["MPIR_CVAR_NOLOCAL=1" in note for note in found], [True] * notes)
 
     def test_mpich_s_collectives_between_hosts(self):
         ranks = world(4, MPICH)

@@ -143,7 +143,7 @@ static const char *with_cause(const wait_graph *graph, const party *subject, con
 
 static const char *dead(const wait_graph *graph, const party *subject)
 {
-    if (!subject->record)
+    if (!subject->record || subject->record->ended_age < 0)
         return with_cause(graph, subject, "has died");
     return with_cause(graph, subject,
                       report_format(graph->all, "was lost %s %s",
