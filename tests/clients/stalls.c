@@ -170,6 +170,7 @@ static void test_for_ever(void (*meanwhile)(void))
     MPI_Irecv(buffer, 8, MPI_BYTE, previous, SENT, MPI_COMM_WORLD, &request);
     for (int done = 0; !done; MPI_Test(&request, &done, MPI_STATUS_IGNORE))
         meanwhile();
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
 
 static void compute_a_little(void)
