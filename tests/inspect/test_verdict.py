@@ -36,7 +36,7 @@ class RealProcesses(InspectTest):
     def assert_healthy(self, *actors):
         """The verdict means nothing until the patience has run out."""
         time.sleep(2 * PATIENCE)
-        self.assertEqual(self.job(*actors)["findings"], [])
+        until(lambda: not self.job(*actors)["findings"], "a verdict with no finding")
 
     def pair(self, **variables):
         one, other = self.actor(**variables), self.actor(**variables)

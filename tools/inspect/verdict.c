@@ -1,4 +1,6 @@
 /*
+ * waits.h gives the graph, sentences.h the words, and findings.h the order of the results.
+ *
  * Each process that waits is given one wait to be explained by, which leads towards the likeliest
  * cause. Followed, those waits end at a cause or run in a cycle, and each such end is one finding.
  */
