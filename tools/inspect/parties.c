@@ -217,10 +217,15 @@ static void add_processes(wait_graph *graph)
 static void hear_worker(wait_graph *graph, const report_worker *worker)
 {
     const party *witness = graph->of_worker[worker->index];
-    if (!parties_is_attentive(graph, worker) || (witness->is_mpi && !tags_are_mpi(worker)))
+    if (!parties_is_attentive(graph, worker))
         return;
     for (size_t i = 0; i < worker->peer_count; i++) {
         const report_peer *peer = &worker->peers[i];
+        if (witness->is_mpi && !tags_are_mpi(worker)) {
+            if (peer->held_age >= 0)
+                parties_of_peer(graph, peer); /* a finding will name it */
+            continue;
+        }
         party *other = parties_of_peer(graph, peer);
         bool died_with_job = graph->has_ended && peer->ended_age <= graph->freshness;
         if (peer->state == FERRULE_BOARD_CLOSED || (!peer_is_live(peer) && died_with_job))
