@@ -194,7 +194,11 @@ static void add_record(reading *from, report_peer *peer, const record *channel)
     peer->oldest_age = older(peer->oldest_age, age_of(from, channel->oldest_at));
     peer->held_age = older(peer->held_age, age_of(from, channel->held_since));
     add_devices(from, peer, channel);
-    keep_first(from, &peer->cause, channel->cause);
+
+    /* A spare channel that the peer closed has a cause too, which is no news while another lives.
+     */
+    if (channel->errors || channel->resumes || peer->state != FERRULE_BOARD_OPEN)
+        keep_first(from, &peer->cause, channel->cause);
     keep_first(from, &peer->why_not_shm, channel->why_not_shm);
     keep_first(from, &peer->why_not_rdma, channel->why_not_rdma);
 }

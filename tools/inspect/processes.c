@@ -47,7 +47,7 @@ typedef struct {
 typedef struct {
     int folder;
     procfs_status status;
-    uint64_t boards[BOARD_LIMIT]; /* their inodes */
+    uint64_t boards[BOARD_LIMIT]; /* the inode behind each descriptor */
     size_t board_count;
 } visit;
 
@@ -96,12 +96,11 @@ static int open_board(const scan *host, int descriptors, const char *name, uint6
 
 static bool is_new_board(visit *current, uint64_t inode)
 {
-    for (size_t i = 0; i < current->board_count; i++) {
-        if (current->boards[i] == inode)
-            return false;
-    }
+    bool is_new = true;
+    for (size_t i = 0; i < current->board_count; i++)
+        is_new &= current->boards[i] != inode;
     current->boards[current->board_count++] = inode;
-    return true;
+    return is_new;
 }
 
 static outcome read_board(const scan *host, visit *current, int descriptors, const char *name)
@@ -147,7 +146,7 @@ static outcome read_descriptors(const scan *host, visit *current)
         }
         if (current->board_count == BOARD_LIMIT) {
             report_add_note(host->all,
-                            report_format(host->all, "Only %d workers of process %u were read.",
+                            report_format(host->all, "Only %d boards of process %u were read.",
                                           BOARD_LIMIT, current->status.pid));
             break;
         }

@@ -25,16 +25,21 @@ struct report_block {
     alignas(max_align_t) char data[];
 };
 
+/* The status is not 1, which would say that a job is stuck. */
+static _Noreturn void give_up(void)
+{
+    fputs("ferrule: out of memory\n", stderr);
+    exit(2);
+}
+
 void *report_allocate(report *all, size_t count, size_t size)
 {
     size_t bytes;
     struct report_block *block = NULL;
     if (!__builtin_mul_overflow(count, size, &bytes) && bytes < SIZE_MAX / 2)
         block = calloc(1, sizeof *block + bytes);
-    if (!block) {
-        fputs("ferrule: out of memory\n", stderr);
-        exit(EXIT_FAILURE);
-    }
+    if (!block)
+        give_up();
     block->next = all->memory;
     all->memory = block;
     return block->data;
@@ -153,15 +158,16 @@ const char *report_text(report *all, const char *bytes, size_t length)
 
 const char *report_format(report *all, const char *format, ...)
 {
+    char *text;
     va_list arguments;
     va_start(arguments, format);
-    size_t size = (size_t)vsnprintf(NULL, 0, format, arguments) + 1;
+    int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    char *text = report_allocate(all, size, 1);
-    va_start(arguments, format);
-    vsnprintf(text, size, format, arguments);
-    va_end(arguments);
-    return text;
+    if (length < 0)
+        give_up();
+    char *copy = memcpy(report_allocate(all, (size_t)length + 1, 1), text, (size_t)length);
+    free(text);
+    return copy;
 }
 
 static const char *format_scaled(amount *into, double value, double step, const char *const *units)
