@@ -8,7 +8,7 @@ build=$1/sanitized
 results=$1/fuzz
 seconds=${2:-600}
 shift $(($# < 2 ? $# : 2))
-[ $# -gt 0 ] || set -- address frames greeting key resume ring settings stream doctor
+[ $# -gt 0 ] || set -- address board frames greeting key resume ring settings stream doctor
 
 "$scripts/deps.sh" test
 cmake -S "$scripts/.." -B "$build" -DCMAKE_RULE_MESSAGES=OFF -DCMAKE_C_COMPILER=clang \

@@ -17,8 +17,14 @@ foreach(function clock_gettime fr_log_configure fr_random malloc process_vm_read
   target_link_options(fuzz_support PUBLIC LINKER:--wrap=${function}) # see sandbox.c
 endforeach()
 
+get_target_property(inspection_sources inspection SOURCES)
+list(FILTER inspection_sources INCLUDE REGEX /inspect/)
+add_library(fuzz_inspection STATIC ${inspection_sources})
+target_compile_options(fuzz_inspection PRIVATE -fsanitize=fuzzer-no-link)
+target_link_libraries(fuzz_inspection PUBLIC inspection) # for its options and the common parts
+
 add_custom_target(fuzzers)
-foreach(target address frames greeting key resume ring settings stream)
+foreach(target address board frames greeting key resume ring settings stream)
   add_executable(fuzz_${target} ${target}.c $<TARGET_OBJECTS:fuzz_engine>)
   target_link_libraries(fuzz_${target} PRIVATE fuzz_support)
   add_dependencies(fuzzers fuzz_${target})
@@ -26,3 +32,4 @@ foreach(target address frames greeting key resume ring settings stream)
                                        --seeds=${target}.seeds -verbosity=0)
   set_tests_properties(fuzz.${target} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300 LABELS fuzz)
 endforeach()
+target_link_libraries(fuzz_board PRIVATE fuzz_inspection)
