@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -179,6 +180,9 @@ class InspectTest(unittest.TestCase):
             timeout=TIME_LIMIT,
             **options,
         )
+        # A sanitizer exits with the status of a stuck job.
+        if re.search("Sanitizer|runtime error", result.stderr):
+            self.fail(result.stderr)
         allowed = status if isinstance(status, tuple) else (status,)
         self.assertIn(result.returncode, allowed, result.stdout + result.stderr)
         return result

@@ -78,6 +78,7 @@ class Unpacked(PackageTest):
         self.assertEqual(self.complete("pe"), ["perf"])
         self.assertEqual(self.complete("perf", "-t", "tag_s"), ["tag_sync_lat", "tag_sync_bw"])
         self.assertEqual(self.complete("ins"), ["inspect"])
+        self.assertEqual(self.complete("t"), ["top"])
         self.assertEqual(self.complete("inspect", "--pr"), ["--prometheus"])
         self.assertIn("--pair", self.complete("perf", "--"))
         self.assertIn("mkdir", self.complete("run", "mkd"))
