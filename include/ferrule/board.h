@@ -105,8 +105,7 @@ typedef struct {
     ferrule_board_text_t devices[FERRULE_BOARD_DEVICES];
     ferrule_board_text_t cause; /* of the last error or loss */
 
-    /* For TCP. Only the end that dialled may know. The second is given only if the host has a card.
-     */
+    /* For TCP. Only the end that dialled may know. The second needs a card in this host. */
     ferrule_board_text_t why_not_shm, why_not_rdma;
 
     char address[78]; /* how the log names the peer */

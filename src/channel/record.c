@@ -73,7 +73,7 @@ uint32_t fr_record_index(const fr_channel *channel)
 
 void fr_record_introduce(fr_channel *channel, const fr_identity *peer)
 {
-    if (!channel->record.shown)
+    if (!channel->record.shown && channel->status == UCS_OK)
         take_record(channel, peer->id);
     ferrule_board_peer_t *record = fr_record_update(channel, fr_now_coarse());
     if (!record)
@@ -105,7 +105,7 @@ ferrule_board_peer_t *fr_record_update(fr_channel *channel, uint64_t now)
 {
     ferrule_board_peer_t *record = channel->record.shown;
     const fr_link *link = channel->link;
-    if (!record)
+    if (!record || channel->status != UCS_OK) /* a link lasts until the end of the pass */
         return NULL;
     fr_link_condition condition = fr_link_describe(link);
     record->state = link->connecting     ? FERRULE_BOARD_CONNECTING

@@ -48,6 +48,7 @@ typedef struct {
     struct {                /* the last of those */
         ucp_tag_t tag, mask;
         uint64_t since; /* see survey.c */
+        unsigned past;  /* `failed_probes` at the last success or periodic survey */
     } probe;
 } fr_matcher;
 
@@ -140,6 +141,7 @@ FR_INLINE fr_message *fr_matcher_probe(fr_matcher *matcher, ucp_tag_t tag, ucp_t
     fr_message *message = fr_unexpected_find(&matcher->unexpected, tag, mask);
     if (message) {
         matcher->probe.since = 0;
+        matcher->probe.past = matcher->failed_probes;
         return message;
     }
     matcher->failed_probes++;

@@ -72,15 +72,15 @@ static void add_unreceived(walk *survey, const fr_unexpected *unexpected)
 }
 
 /* A run of probes ends with one that finds something, or with a period that has none. */
-static void add_probe(walk *survey, fr_worker_state *state, bool periodic)
+static void add_probe(walk *survey, fr_matcher *tags, bool periodic)
 {
-    fr_matcher *tags = &state->tags;
-    if (tags->failed_probes != state->survey.failed_probes && !tags->probe.since)
+    bool has_failed = tags->failed_probes != tags->probe.past;
+    if (has_failed && !tags->probe.since)
         tags->probe.since = survey->now;
-    else if (tags->failed_probes == state->survey.failed_probes && periodic)
+    else if (!has_failed && periodic)
         tags->probe.since = 0;
     if (periodic)
-        state->survey.failed_probes = tags->failed_probes;
+        tags->probe.past = tags->failed_probes;
     if (tags->probe.since)
         add(survey,
             (ferrule_board_operation_t){tags->probe.since, tags->probe.tag, tags->probe.mask, 0,
@@ -147,7 +147,9 @@ static void add_channel(walk *survey, fr_channel *channel)
     survey->visits++;
     add_list(survey, &found, &channel->queue, FERRULE_BOARD_QUEUED);
     add_list(survey, &found, &channel->behind_barrier, FERRULE_BOARD_QUEUED);
-    add_list(survey, &found, &channel->credit.queue, FERRULE_BOARD_HELD);
+    add_list(survey, &found, &channel->credit.queue,
+             channel->credit.left[FR_BUDGET_STREAM] > 0 ? FERRULE_BOARD_QUEUED
+                                                        : FERRULE_BOARD_HELD);
     add_list(survey, &found, &channel->awaiting, FERRULE_BOARD_ANSWER);
     add_list(survey, &found, &channel->flush.waiting, FERRULE_BOARD_FLUSH);
     add_list(survey, &found, &channel->working, FERRULE_BOARD_COPY);
@@ -186,7 +188,7 @@ static unsigned make_survey(fr_worker_state *state, uint64_t now, bool periodic)
     uint64_t number = ++state->survey.made;
     walk survey = {&board->surveys[number % 2], now, 0, 0};
     survey.shown->omits_others = false;
-    add_probe(&survey, state, periodic);
+    add_probe(&survey, &state->tags, periodic);
     add_receives(&survey, &state->tags.posted.list);
     add_unreceived(&survey, &state->tags.unexpected);
     fr_list_each (at, &state->worker.channels.open)

@@ -15,8 +15,7 @@ typedef struct {
     uint64_t made;
     uint64_t rested_at; /* after a long survey, only a few more are made until then */
     unsigned in_a_row;
-    fr_timer timer;         /* for a survey that was put off as the worker went to sleep */
-    unsigned failed_probes; /* the matcher's, at the last periodic survey */
+    fr_timer timer; /* for a survey that was put off as the worker went to sleep */
 } fr_survey;
 
 /* The worker event of the same name. */

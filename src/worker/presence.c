@@ -105,7 +105,7 @@ void fr_presence_note_tick(fr_transports *transports, uint64_t now)
     fr_presence latest = observe(transports, now);
     latest.seemed_busy_at = worker->presence.seemed_busy_at;
     if (was_busy(&worker->presence, &latest)) {
-        if (now - latest.seemed_busy_at < CHANCE_SPAN || now - worker->presence.at > CHANCE_SPAN)
+        if (now - latest.seemed_busy_at < CHANCE_SPAN || now - worker->presence.at >= CHANCE_SPAN)
             transports->board.shown->busy_at = now;
         latest.seemed_busy_at = now;
     }

@@ -2,6 +2,7 @@
 #include "inbox.h"
 #include "measure.h"
 #include "resets.h"
+#include "server.h"
 #include "window.h"
 
 #include <fcntl.h>
@@ -247,6 +248,52 @@ TEST(resumes_are_counted, .apart = true, .unconnected = true, .uncut = true)
     take_output();
 }
 
+static void close_endpoint_by_force(void *request, ucs_status_t status,
+                                    const ucp_tag_recv_info_t *info, void *ep)
+{
+    (void)request, (void)status, (void)info;
+    abandon(ucp_ep_close_nbx(ep, &(ucp_request_param_t){.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                                        .flags = UCP_EP_CLOSE_FLAG_FORCE}));
+}
+
+/* Of three busy passes, the second reads some of the answer, and the third closes and reads on. */
+TEST(an_answer_does_not_reopen_a_closed_record, .apart = true, .unconnected = true, .uncut = true,
+     .settings = {"UCX_TLS=self,tcp"})
+{
+    if (me->rank == SERVER) {
+        server *listening = start_server(me);
+        tell_value(me, CLIENT, listening->port);
+        ucp_conn_request_h request = next_request(me, listening);
+        barrier(me);
+        idle_barrier(me);
+        answer(me, request, &me->failure);
+        settle(me);
+        idle_barrier(me);
+        idle_barrier(me);
+        ucp_listener_destroy(listening->listener);
+    } else {
+        ucp_ep_h client = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+        ucp_ep_h own = connect_to(me, CLIENT);
+        ucp_request_param_t closing = {.op_attr_mask =
+                                           UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                       .cb.recv = close_endpoint_by_force,
+                                       .user_data = client};
+        void *receive = ucp_tag_recv_nbx(me->worker, NULL, 0, TAG + 2, EXACT, &closing);
+        barrier(me);
+        idle_barrier(me); /* the server answers between these */
+        idle_barrier(me);
+        usleep(20000); /* a pass after a tick of the clock asks epoll */
+        for (ucp_tag_t tag = TAG; tag <= TAG + 2; tag++) {
+            abandon(ucp_tag_send_nbx(own, NULL, 0, tag, &no_options));
+            ucp_worker_progress(me->worker);
+        }
+        await(me, receive);
+        check_equal(look()->peers[0].state, FERRULE_BOARD_CLOSED);
+        idle_barrier(me);
+    }
+    take_output();
+}
+
 static void forbid_large_files(role *me)
 {
     (void)me;
@@ -312,6 +359,38 @@ TEST(waits_are_listed_and_keep_their_dates, .apart = true)
     progress_until(me, latest_survey()->count == 0);
 }
 
+/* The receiver makes no progress, so the second send waits behind the first. */
+static void check_blocked_streams(role *me, bool held)
+{
+    const ucp_request_param_t all = {.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS,
+                                     .flags = UCP_STREAM_RECV_FLAG_WAITALL};
+    const size_t size = 12 * MIB;
+    void *data = blank(size);
+    ucs_status_ptr_t sends[2] = {NULL};
+    idle_barrier(me);
+    if (me->rank == SENDER) {
+        for (size_t i = 0; i < LENGTH(sends); i++)
+            sends[i] = ucp_stream_send_nbx(me->ep, data, size, &no_options);
+        await_survey(me);
+        check_equal(listed(FERRULE_BOARD_HELD, 0) != NULL, held);
+    }
+    idle_barrier(me);
+    for (size_t i = 0, length; i < LENGTH(sends); i++)
+        await(me, me->rank == SENDER ? sends[i]
+                                     : ucp_stream_recv_nbx(me->ep, data, size, &length, &all));
+}
+
+TEST(a_stream_without_credit_is_held, .apart = true, .features = UCP_FEATURE_STREAM,
+     .settings = {"FERRULE_UNEXPECTED_BUDGET=256K"})
+{
+    check_blocked_streams(me, true);
+}
+
+TEST(a_stream_with_credit_is_not_held, .apart = true, .features = UCP_FEATURE_STREAM)
+{
+    check_blocked_streams(me, false);
+}
+
 TEST(probes_are_listed_while_they_go_on, .ranks = 1)
 {
     while (!listed(FERRULE_BOARD_PROBE, TAG)) {
@@ -328,6 +407,19 @@ static bool sleeps_undisturbed(role *me, int milliseconds)
     progress(me);
     progress_until(me, ucp_worker_arm(me->worker) == UCS_OK);
     return poll(&descriptor, 1, milliseconds) == 0;
+}
+
+TEST(a_sleeper_lists_no_probe_that_has_succeeded, .ranks = 1,
+     .features = UCP_FEATURE_TAG | UCP_FEATURE_WAKEUP)
+{
+    await_survey(me);
+    check(!ucp_tag_probe_nb(me->worker, TAG, EXACT, 0, &(ucp_tag_recv_info_t){0}));
+    transfer sending = start_send(me->ep, SMALL, TAG);
+    await_arrival(me, TAG);
+    sleeps_undisturbed(me, 0);
+    check(!listed(FERRULE_BOARD_PROBE, TAG));
+    expect_message(me, SMALL, TAG);
+    finish_send(me, sending);
 }
 
 /* Such a worker cannot afford a survey before every sleep. */
