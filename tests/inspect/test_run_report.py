@@ -1,5 +1,6 @@
 """`ferrule run --report`: the summary, and that the command cannot tell it from `ferrule run`."""
 
+import contextlib
 import fcntl
 import os
 import pty
@@ -92,16 +93,20 @@ class ReportTest(InspectTest):
         link.connect("\0" + job.variables["FERRULE_REPORT_TO"])
         return link
 
-    def hand_in(self, job, board: Board, name="ferrule-board", seals=fcntl.F_SEAL_SHRINK):
-        """Returns when the collector has hung up, and so has dealt with it."""
+    def post(self, job, board: Board, name="ferrule-board", seals=fcntl.F_SEAL_SHRINK):
         fd = os.memfd_create(name, os.MFD_ALLOW_SEALING)
         board.write(fd)
         fcntl.fcntl(fd, fcntl.F_ADD_SEALS, seals)
-        with self.call_on(job) as link:
-            socket.send_fds(link, [b"\0"], [fd])
+        link = self.call_on(job)
+        socket.send_fds(link, [b"\0"], [fd])
+        os.close(fd)
+        return link
+
+    def hand_in(self, job, board: Board, **options):
+        """Returns when the collector has hung up, and so has dealt with it."""
+        with self.post(job, board, **options) as link:
             link.settimeout(TIME_LIMIT)
             self.assertEqual(link.recv(1), b"")
-        os.close(fd)
 
 
 class Summary(ReportTest):
@@ -254,18 +259,31 @@ class Collector(ReportTest):
             link.settimeout(TIME_LIMIT)
             self.assertEqual(link.recv(1), b"")
 
-    def test_workers_do_not_wait_for_it(self):
-        job = self.open_job()
+    @contextlib.contextmanager
+    def collector_stopped(self, job):
         children = Path(f"/proc/{job.pid}/task/{job.pid}/children")
         if not children.exists():
             self.skipTest("this kernel does not list a process's children")
         collector = int(children.read_text().split()[0])
         os.kill(collector, signal.SIGSTOP)
         try:
-            self.actor(**job.variables).ask("worker")
+            yield
         finally:
             os.kill(collector, signal.SIGCONT)
+
+    def test_workers_do_not_wait_for_it(self):
+        job = self.open_job()
+        with self.collector_stopped(job):
+            self.actor(**job.variables).ask("worker")
         self.assertIn("carried nothing for 1 process", self.summary_of(job))
+
+    def test_falling_behind_counts_nothing_twice(self):
+        job, boards = self.open_job(), [Board(closed=1) for _ in range(100)]
+        with self.collector_stopped(job):
+            for board, peer in zip(boards, reversed(boards), strict=True):
+                board.peer(peer, sent=(1, 1), received=(1, 1))
+                self.post(job, board).close()
+        self.assertIn("100 B in 100 messages", self.summary_of(job))
 
 
 class Transparency(ReportTest):
@@ -301,6 +319,19 @@ class Transparency(ReportTest):
         job = self.supervise("sh", "-c", "exec >&-; read line")
         self.assertEqual(self.line_from(job), "")
         self.assertIsNone(job.poll())
+
+    def test_so_is_the_end_of_another_pipe(self):
+        ours, theirs = os.pipe()
+        self.addCleanup(os.close, ours)
+        job = self.supervise("bash", "-c", f"exec {theirs}>&-; read line", pass_fds=[theirs])
+        os.close(theirs)
+        self.assertTrue(select.select([ours], [], [], TIME_LIMIT)[0])
+        self.assertIsNone(job.poll())
+
+    def test_closed_streams_stay_closed_and_do_no_harm(self):
+        check = "test ! -e /proc/$$/fd/0 && test ! -e /proc/$$/fd/1"
+        job = self.supervise("sh", "-c", check, preexec_fn=lambda: os.closerange(0, 2))
+        self.assertIn("sh exited with status 0", self.summary_of(job))
 
     def test_each_signal_arrives_once(self):
         job = self.supervise(sys.executable, "-c", LISTENER)

@@ -30,6 +30,7 @@ enum {
 typedef struct {
     int fd;
     pid_t pid;
+    bool is_finished;
 } source;
 
 typedef struct {
@@ -143,20 +144,24 @@ static void count_board(collector *self, source board)
     close(board.fd);
 }
 
+static void mark_finished(collector *self)
+{
+    for (size_t i = 0; i < self->board_count; i++)
+        self->boards[i].is_finished = is_finished(self->boards[i]);
+}
+
 /* A board that is kept holds a descriptor and the job's memory, so a finished one is let go. */
 static void sweep(collector *self)
 {
     size_t kept = 0;
     for (size_t i = 0; i < self->board_count; i++) {
-        if (is_finished(self->boards[i]))
+        if (self->boards[i].is_finished)
             count_board(self, self->boards[i]);
         else
             self->boards[kept++] = self->boards[i];
     }
     self->board_count = kept;
     self->sweep_at = kept + SWEEP_STEP;
-    if (self->sweep_at > self->board_limit)
-        self->sweep_at = self->board_limit;
 }
 
 /* Returns whether more may be waiting. */
@@ -168,8 +173,10 @@ static bool take_boards(collector *self)
             self->callers[kept++] = self->callers[i];
     }
     self->caller_count = kept;
-    if (self->board_count >= self->sweep_at)
+    if (self->board_count == self->board_limit) {
+        mark_finished(self);
         sweep(self);
+    }
 
     int fd = kept < CALLER_LIMIT ? accept(self->listener, NULL, NULL) : -1;
     if (fd < 0)
@@ -177,7 +184,7 @@ static bool take_boards(collector *self)
     struct ucred peer;
     if (getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer}) == 0 &&
         peer.uid == geteuid())
-        self->callers[self->caller_count++] = (source){fd, peer.pid};
+        self->callers[self->caller_count++] = (source){fd, peer.pid, false};
     else
         close(fd);
     return true;
@@ -188,6 +195,14 @@ static void take_waiting_boards(collector *self)
 {
     for (int i = 0; i < 2 * SOMAXCONN && take_boards(self); i++)
         continue;
+}
+
+/* A worker's peers all called before it finished. Those not yet taken would seem to be outside. */
+static void let_finished_go(collector *self)
+{
+    mark_finished(self);
+    take_waiting_boards(self);
+    sweep(self);
 }
 
 static process_state state_of(uint32_t pid)
@@ -247,6 +262,8 @@ static job_event next_event(collector *self, int events)
             watched[i + 2] = (struct pollfd){.fd = self->callers[i].fd, .events = POLLIN};
         poll(watched, self->caller_count + 2, -1);
         take_waiting_boards(self);
+        if (self->board_count >= self->sweep_at)
+            let_finished_go(self);
         if (watched[0].revents) {
             job_event event;
             bool is_told = read(events, &event, sizeof event) == sizeof event;

@@ -10,6 +10,7 @@
 #include "collector.h"
 #include "run.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
@@ -43,11 +44,29 @@ static bool start_child(child *new)
     return true;
 }
 
-/* The other end of a pipe must notice when the command closes its own. */
-static void leave_input_and_output(void)
+/* No socket may pass for a standard stream that is closed. The command still finds it closed. */
+static void plug_closed_streams(void)
 {
-    close(STDIN_FILENO);
-    close(STDOUT_FILENO);
+    int fd;
+    while ((fd = open("/dev/null", O_RDWR | O_CLOEXEC)) >= 0 && fd <= STDERR_FILENO)
+        continue;
+    if (fd >= 0)
+        close(fd);
+}
+
+/* The other end of a pipe must notice when the command closes its own. Ours are close-on-exec. */
+static void close_inherited(void)
+{
+    DIR *folder = opendir("/proc/self/fd");
+    if (!folder)
+        return;
+    for (struct dirent *entry; (entry = readdir(folder));) {
+        char *end;
+        int fd = (int)strtol(entry->d_name, &end, 10);
+        if (!*end && fd != STDERR_FILENO && fcntl(fd, F_GETFD) == 0)
+            close(fd);
+    }
+    closedir(folder);
 }
 
 static void tell_collector(const supervisor *self, job_event event)
@@ -190,7 +209,7 @@ static bool start_collector(supervisor *self, const char *command)
         return false;
     if (self->collector.pid == 0) {
         setsid();
-        leave_input_and_output();
+        close_inherited();
         collector_run(listener, self->collector.socket, command);
         _exit(EXIT_SUCCESS);
     }
@@ -205,7 +224,7 @@ static bool start_witness(supervisor *self)
     if (self->witness.pid == 0) {
         close(self->collector.socket);
         close(self->job.socket);
-        leave_input_and_output();
+        close_inherited();
         bear_witness(self->witness.socket);
         _exit(EXIT_SUCCESS);
     }
@@ -227,6 +246,7 @@ int supervise(char **command, bool ucp_only)
     sigfillset(&signals);
     sigprocmask(SIG_BLOCK, &signals, &inherited_mask);
     sighandler_t inherited_handler = signal(SIGCHLD, SIG_DFL);
+    plug_closed_streams();
 
     if (!start_collector(&self, command[0]) || !start_child(&self.job))
         return cannot_start(&self);
@@ -245,7 +265,7 @@ int supervise(char **command, bool ucp_only)
         return cannot_start(&self);
     if (read(self.job.socket, &(char){0}, 1) == 1)
         send(self.job.socket, "", 1, 0);
-    leave_input_and_output();
+    close_inherited();
 
     int status = attend(&self, &signals);
     tell_collector(&self, (job_event){JOB_ENDED, status});
