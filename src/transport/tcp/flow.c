@@ -71,7 +71,7 @@ fr_flow *fr_flow_add(fr_tcp_link *link, int fd, fr_tcp_position position)
     fr_list_init(&flow->out.runs);
     fr_list_append(&link->flows, &flow->node);
     link->flows_ever++;
-    link->tcp->rail_count += position.path || position.place;
+    link->tcp->rail_count += fr_tcp_is_further(position);
 
     fr_route here = fr_route_of_socket(fd, false);
     flow->interface = fr_network_owner(link->tcp->network, &here);
@@ -92,7 +92,7 @@ void fr_flow_close(fr_flow *flow)
     fr_poller_close(fr_tcp_poller(link), &flow->watch);
     fr_list_each_safe (at, &flow->out.runs)
         free(fr_container_of(at, fr_run, node));
-    link->tcp->rail_count -= flow->position.path || flow->position.place;
+    link->tcp->rail_count -= fr_tcp_is_further(flow->position);
     fr_list_remove(&flow->node);
     free(flow->in.unread);
     free(flow);

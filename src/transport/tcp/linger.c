@@ -13,15 +13,17 @@
 #define RAREST_LOOK FR_SECOND
 #define RAREST_LOOK_WHEN_STOPPING (4 * FR_MILLISECOND)
 
-/* It lets the peer tell an orderly close from a death: a socket ends in the same way for both. */
+/*
+ * It lets the peer tell an orderly close from a death: a socket ends in the same way for both. A
+ * flow that is in mid-record can be given none.
+ */
 static void say_goodbye(fr_tcp_link *link)
 {
     fr_list_each (at, &link->flows) {
         fr_flow *flow = fr_flow_at(at);
         if (!flow->current || flow->shut)
             continue;
-        bool is_in_mid_record = flow->out.head_left || flow->out.left; /* and so gets none */
-        if (is_in_mid_record || fr_tcp_send_empty(flow, FR_RECORD_GOODBYE))
+        if (fr_flow_is_in_mid_record(flow) || fr_tcp_send_empty(flow, FR_RECORD_GOODBYE))
             fr_flow_shut(flow, SHUT_WR);
     }
 }

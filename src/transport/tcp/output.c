@@ -187,7 +187,7 @@ static size_t transmit(fr_flow *flow, fr_tcp_bytes *bytes)
         flow->out.head_left = flow->out.left = 0;
     else
         link->in.told = flow->out.head.received;
-    link->out.flow = flow->out.head_left || flow->out.left ? flow : NULL;
+    link->out.flow = fr_flow_is_in_mid_record(flow) ? flow : NULL;
     if (fr_unlikely(sent < head_left + length)) {
         link->link.blocked = flow->out.full = true;
         fr_flow_watch(flow);
@@ -203,7 +203,7 @@ bool fr_tcp_send_empty(fr_flow *flow, uint8_t flags)
     fr_tcp_bytes none;
     none.count = 1;
     none.length = 0;
-    if (flow->out.head_left || flow->out.left)
+    if (fr_flow_is_in_mid_record(flow))
         return false;
     uint64_t before = flow->out.written;
     begin_record(flow, 0, flags, 0);

@@ -173,7 +173,7 @@ void fr_tcp_call_witness(fr_tcp_link *link)
 fr_greet_result fr_tcp_on_rail(fr_tcp_link *link, fr_incoming *incoming, fr_tcp_position position)
 {
     bool fits = !link->dialled && link->main && !link->closed && link->ending.status == UCS_OK &&
-                position.generation == link->generation && (position.path || position.place) &&
+                position.generation == link->generation && fr_tcp_is_further(position) &&
                 position.path < FR_MAX_RAILS &&
                 (position.place < FR_MOST_FLOWS_PER_PATH || position.place == FR_WITNESS_PLACE) &&
                 take_census(link, NULL).flows < FR_MOST_FLOWS &&

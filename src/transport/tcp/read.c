@@ -106,7 +106,7 @@ static FR_NOINLINE void take_notice(fr_flow *flow, uint64_t notice)
     fr_tcp_link *link = flow->link;
     uint16_t version = (uint16_t)(notice >> 32);
     flow->in.drained = link->untidy = true;
-    if (flow->awaits_key && (flow->position.path || flow->position.place))
+    if (flow->awaits_key && fr_tcp_is_further(flow->position))
         return; /* the link can do without a rail */
     if (fr_tcp_is_notice(notice, FR_GREET_GOODBYE)) {
         note_goodbye(link, false);

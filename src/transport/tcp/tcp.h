@@ -248,6 +248,17 @@ static inline bool fr_flow_is_ahead(const fr_flow *flow)
     return flow->in.open && flow->in.offset > flow->link->in.received && !flow->link->closed;
 }
 
+static inline bool fr_flow_is_in_mid_record(const fr_flow *flow)
+{
+    return flow->out.head_left || flow->out.left;
+}
+
+/* Whether it is that of a rail or a witness, and not of a generation's main flow. */
+static inline bool fr_tcp_is_further(fr_tcp_position position)
+{
+    return position.path || position.place;
+}
+
 static inline bool fr_flow_is_witness(const fr_flow *flow)
 {
     return flow->position.place == FR_WITNESS_PLACE;
