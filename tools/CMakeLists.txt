@@ -1,6 +1,6 @@
 # All of `ferrule inspect` but json_read(), of which the command and inspect/join/ each have their own.
-file(GLOB inspection_sources CONFIGURE_DEPENDS inspect/*.c)
-list(FILTER inspection_sources EXCLUDE REGEX "/json_handover\\.c$")
+file(GLOB_RECURSE inspection_sources CONFIGURE_DEPENDS inspect/*.c)
+list(FILTER inspection_sources EXCLUDE REGEX "/inspect/(join/[^/]*|json/handover\\.c)$")
 add_library(inspection STATIC commands.c text.c ${inspection_sources})
 target_include_directories(inspection PUBLIC ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_compile_definitions(inspection PUBLIC FERRULE_VERSION="${PROJECT_VERSION}"
@@ -9,7 +9,7 @@ target_compile_definitions(inspection PUBLIC FERRULE_VERSION="${PROJECT_VERSION}
 target_link_libraries(inspection PUBLIC m)
 
 file(GLOB command_sources CONFIGURE_DEPENDS info/*.c perf/*.c perf/check/*.c run/*.c)
-add_executable(ferrule main.c doctor.c prefix.c inspect/json_handover.c ${command_sources})
+add_executable(ferrule main.c doctor.c prefix.c inspect/json/handover.c ${command_sources})
 target_link_libraries(ferrule PRIVATE inspection ucp Threads::Threads ${CMAKE_DL_LIBS})
 
 # DT_RPATH, unlike DT_RUNPATH, outranks LD_LIBRARY_PATH, so a UCX on that path is never taken by

@@ -4,11 +4,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../tools/inspect/boards.h"
 #include "../../tools/inspect/formats.h"
+#include "../../tools/inspect/host/boards.h"
 #include "../../tools/inspect/jobs.h"
 #include "../../tools/inspect/print.h"
-#include "../../tools/inspect/verdict.h"
+#include "../../tools/inspect/verdict/verdict.h"
 #include "input.h"
 
 enum {

@@ -1,11 +1,11 @@
 /* `ferrule inspect`: reads the command line, gathers a report and shows it. */
 #include "commands.h"
 #include "formats.h"
+#include "inspect/host/processes.h"
+#include "inspect/json/read.h"
+#include "inspect/verdict/verdict.h"
 #include "jobs.h"
-#include "json_read.h"
 #include "print.h"
-#include "processes.h"
-#include "verdict.h"
 
 #include <errno.h>
 #include <getopt.h>

@@ -1,10 +1,10 @@
 /*
  * A report: what some workers showed at one moment, and what follows from that.
  *
- *   boards.c, processes.c  fill it in from this host       json_read.c  or from files
- *   jobs.c                 connects the workers into jobs
- *   tags.c, verdict.c      find out what is wrong
- *   print.c, json.c, prometheus.c, html.c, top.c and summary.c show it
+ *   host/, join/     fill it in from this host, or from files
+ *   jobs.c, tags.c   connect the workers into jobs, and decode MPI's tags
+ *   verdict/         finds out what is wrong
+ *   print.c, prometheus.c, summary.c, json/, html/ and top/ show it
  *
  * Ages are seconds before the moment of reading, so hosts need not agree on the time. A negative
  * age means never. Strings are never null, and last as long as the report. They have come from

@@ -1,9 +1,9 @@
 #include "collector.h"
-#include "inspect/boards.h"
+#include "inspect/host/boards.h"
+#include "inspect/host/procfs.h"
 #include "inspect/jobs.h"
-#include "inspect/procfs.h"
 #include "inspect/summary.h"
-#include "inspect/verdict.h"
+#include "inspect/verdict/verdict.h"
 
 #include <errno.h>
 #include <fcntl.h>

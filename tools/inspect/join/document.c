@@ -1,5 +1,5 @@
 #include "document.h"
-#include "inspect/json_members.h"
+#include "inspect/json/members.h"
 
 #include <ctype.h>
 #include <math.h>

@@ -1,6 +1,6 @@
-#include "inspect/json_read.h"
 #include "document.h"
-#include "inspect/json_members.h"
+#include "inspect/json/members.h"
+#include "inspect/json/read.h"
 #include "streams.h"
 
 #include <errno.h>

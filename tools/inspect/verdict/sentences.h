@@ -1,6 +1,6 @@
 /* The words of a verdict. A sentence that may be empty starts with a space, to follow another. */
-#ifndef FERRULE_TOOLS_INSPECT_SENTENCES_H
-#define FERRULE_TOOLS_INSPECT_SENTENCES_H
+#ifndef FERRULE_TOOLS_INSPECT_VERDICT_SENTENCES_H
+#define FERRULE_TOOLS_INSPECT_VERDICT_SENTENCES_H
 
 #include "waits.h"
 

@@ -1,6 +1,6 @@
 /* The command's json_read(), which leaves the work to the program in join/. */
-#include "json_read.h"
 #include "prefix.h"
+#include "read.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Finding the boards of this host's processes. */
-#ifndef FERRULE_TOOLS_INSPECT_PROCESSES_H
-#define FERRULE_TOOLS_INSPECT_PROCESSES_H
+#ifndef FERRULE_TOOLS_INSPECT_HOST_PROCESSES_H
+#define FERRULE_TOOLS_INSPECT_HOST_PROCESSES_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /*
  * Adds the workers of these processes and their descendants or, with none given, of all that are

@@ -1,6 +1,6 @@
 /* The findings of one job, while they are being gathered. */
-#ifndef FERRULE_TOOLS_INSPECT_FINDINGS_H
-#define FERRULE_TOOLS_INSPECT_FINDINGS_H
+#ifndef FERRULE_TOOLS_INSPECT_VERDICT_FINDINGS_H
+#define FERRULE_TOOLS_INSPECT_VERDICT_FINDINGS_H
 
 #include "waits.h"
 

@@ -1,4 +1,4 @@
-#include "json_members.h"
+#include "members.h"
 
 #define WORKER(member) .offset = offsetof(report_worker, member)
 #define PEER(member) .offset = offsetof(report_peer, member)

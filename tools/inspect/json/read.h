@@ -2,7 +2,7 @@
 #ifndef FERRULE_TOOLS_INSPECT_JSON_READ_H
 #define FERRULE_TOOLS_INSPECT_JSON_READ_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /*
  * Adds the workers and notes of every report in a file; "-" is the standard input. Returns false,

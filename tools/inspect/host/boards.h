@@ -1,8 +1,8 @@
 /* Reading a worker's board, which may hold anything and may change meanwhile. */
-#ifndef FERRULE_TOOLS_INSPECT_BOARDS_H
-#define FERRULE_TOOLS_INSPECT_BOARDS_H
+#ifndef FERRULE_TOOLS_INSPECT_HOST_BOARDS_H
+#define FERRULE_TOOLS_INSPECT_HOST_BOARDS_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /* The most records that a board may have. */
 #define BOARDS_RECORD_LIMIT 262144

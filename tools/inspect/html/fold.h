@@ -1,8 +1,8 @@
 /* The graph of who waits for whom, folded until it is small enough to draw. */
-#ifndef FERRULE_TOOLS_INSPECT_FOLD_H
-#define FERRULE_TOOLS_INSPECT_FOLD_H
+#ifndef FERRULE_TOOLS_INSPECT_HTML_FOLD_H
+#define FERRULE_TOOLS_INSPECT_HTML_FOLD_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 #define FOLD_ROWS 4
 

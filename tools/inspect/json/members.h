@@ -2,7 +2,7 @@
 #ifndef FERRULE_TOOLS_INSPECT_JSON_MEMBERS_H
 #define FERRULE_TOOLS_INSPECT_JSON_MEMBERS_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /* Users keep these files. Adding a member keeps the version, and anything else changes it. */
 #define REPORT_FORMAT "ferrule-inspect"

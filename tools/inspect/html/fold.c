@@ -4,7 +4,7 @@
  * groups fit.
  */
 #include "fold.h"
-#include "jobs.h"
+#include "inspect/jobs.h"
 #include "text.h"
 
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 #include "waits.h"
-#include "tags.h"
+#include "inspect/tags.h"
 
 #include <math.h>
 

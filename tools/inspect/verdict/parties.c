@@ -1,5 +1,5 @@
-#include "jobs.h"
-#include "tags.h"
+#include "inspect/jobs.h"
+#include "inspect/tags.h"
 #include "waits.h"
 
 #include <math.h>

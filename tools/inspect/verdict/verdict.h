@@ -1,8 +1,8 @@
 /* Finding what holds a job up. */
-#ifndef FERRULE_TOOLS_INSPECT_VERDICT_H
-#define FERRULE_TOOLS_INSPECT_VERDICT_H
+#ifndef FERRULE_TOOLS_INSPECT_VERDICT_VERDICT_H
+#define FERRULE_TOOLS_INSPECT_VERDICT_VERDICT_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /* In seconds: a wait that is any shorter is no news. */
 #define VERDICT_PATIENCE 5.0

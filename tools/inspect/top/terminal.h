@@ -1,6 +1,6 @@
 /* The whole terminal on the standard output, for as long as the command is in the foreground. */
-#ifndef FERRULE_TOOLS_INSPECT_TERMINAL_H
-#define FERRULE_TOOLS_INSPECT_TERMINAL_H
+#ifndef FERRULE_TOOLS_INSPECT_TOP_TERMINAL_H
+#define FERRULE_TOOLS_INSPECT_TOP_TERMINAL_H
 
 #include <stdbool.h>
 #include <stddef.h>

@@ -6,8 +6,8 @@
  */
 #include "verdict.h"
 #include "findings.h"
+#include "inspect/tags.h"
 #include "sentences.h"
-#include "tags.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 #include "rates.h"
-#include "jobs.h"
-#include "processes.h"
-#include "verdict.h"
+#include "inspect/host/processes.h"
+#include "inspect/jobs.h"
+#include "inspect/verdict/verdict.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The report as one page that needs nothing else: verdicts first, then each job in detail. */
 #include "html.h"
-#include "formats.h"
-#include "totals.h"
+#include "inspect/formats.h"
+#include "inspect/totals.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* The report for programs, with a line for each worker, peer, operation, finding and wait. */
-#include "formats.h"
-#include "json_members.h"
-#include "tags.h"
+#include "inspect/formats.h"
+#include "inspect/tags.h"
+#include "members.h"
 #include "text.h"
 
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 /* The parts of the page that html_write() makes. */
-#ifndef FERRULE_TOOLS_INSPECT_HTML_H
-#define FERRULE_TOOLS_INSPECT_HTML_H
+#ifndef FERRULE_TOOLS_INSPECT_HTML_HTML_H
+#define FERRULE_TOOLS_INSPECT_HTML_HTML_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 #include <stdio.h>
 
@@ -15,7 +15,7 @@ const char *html_shorten(report *all, const char *text, size_t most);
 void html_draw_traffic(report *all, const report_job *job, FILE *page);
 void html_draw_waits(report *all, const report_job *job, FILE *page);
 
-/* html_assets.c. They are the same in every page. */
+/* assets.c. They are the same in every page. */
 extern const char html_style[], html_script[];
 
 #endif

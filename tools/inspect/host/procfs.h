@@ -2,10 +2,10 @@
  * What /proc says of a process. Nothing here reads `environ`, `cmdline` or `maps`: those take the
  * lock on its memory, which a wedged process may hold for ever.
  */
-#ifndef FERRULE_TOOLS_INSPECT_PROCFS_H
-#define FERRULE_TOOLS_INSPECT_PROCFS_H
+#ifndef FERRULE_TOOLS_INSPECT_HOST_PROCFS_H
+#define FERRULE_TOOLS_INSPECT_HOST_PROCFS_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 typedef struct {
     uint32_t pid; /* of the whole process, even if a thread was asked about */

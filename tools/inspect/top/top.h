@@ -1,6 +1,6 @@
 /* The parts of `ferrule top`. */
-#ifndef FERRULE_TOOLS_INSPECT_TOP_H
-#define FERRULE_TOOLS_INSPECT_TOP_H
+#ifndef FERRULE_TOOLS_INSPECT_TOP_TOP_H
+#define FERRULE_TOOLS_INSPECT_TOP_TOP_H
 
 #include "rates.h"
 #include "terminal.h"
@@ -21,7 +21,7 @@ typedef enum {
     SORTS
 } top_sort;
 
-/* top_table.c */
+/* table.c */
 
 #define TOP_COLUMNS 12
 
@@ -45,7 +45,7 @@ const char *top_format_row(const top_table *table, const rate_row *row);
 /* As much of the text as fits in `width` columns of a terminal, and how many it takes. */
 const char *top_cut(report *memory, const char *text, int width, int *taken);
 
-/* top_screen.c */
+/* screen.c */
 
 /* What the keys have chosen. It outlasts the samples, so it names a worker by its id. */
 typedef struct {

@@ -1,6 +1,6 @@
 #include "sentences.h"
-#include "jobs.h"
-#include "tags.h"
+#include "inspect/jobs.h"
+#include "inspect/tags.h"
 
 #include <ctype.h>
 #include <inttypes.h>

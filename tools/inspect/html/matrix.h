@@ -1,8 +1,8 @@
 /* A job's traffic, by sender and receiver. */
-#ifndef FERRULE_TOOLS_INSPECT_MATRIX_H
-#define FERRULE_TOOLS_INSPECT_MATRIX_H
+#ifndef FERRULE_TOOLS_INSPECT_HTML_MATRIX_H
+#define FERRULE_TOOLS_INSPECT_HTML_MATRIX_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /* With more ranks than this, neighbours share a row and a column. */
 #define MATRIX_MOST_RANKS 256

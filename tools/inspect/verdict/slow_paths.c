@@ -1,5 +1,5 @@
 #include "findings.h"
-#include "jobs.h"
+#include "inspect/jobs.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -6,10 +6,10 @@
  *
  * Wherever the boards leave a doubt, it is settled in favour of the job's going on.
  */
-#ifndef FERRULE_TOOLS_INSPECT_WAITS_H
-#define FERRULE_TOOLS_INSPECT_WAITS_H
+#ifndef FERRULE_TOOLS_INSPECT_VERDICT_WAITS_H
+#define FERRULE_TOOLS_INSPECT_VERDICT_WAITS_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 /* From the likeliest cause of a wait to the least likely. */
 typedef enum {

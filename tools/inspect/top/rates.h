@@ -1,8 +1,8 @@
 /* What has moved between two reports, for `ferrule top`. */
-#ifndef FERRULE_TOOLS_INSPECT_RATES_H
-#define FERRULE_TOOLS_INSPECT_RATES_H
+#ifndef FERRULE_TOOLS_INSPECT_TOP_RATES_H
+#define FERRULE_TOOLS_INSPECT_TOP_RATES_H
 
-#include "totals.h"
+#include "inspect/totals.h"
 
 /* A worker with all its peers together, or with one. */
 typedef struct {

@@ -1,5 +1,5 @@
 /* Saving the page, so that its file holds either all of it or what it held before. */
-#include "formats.h"
+#include "inspect/formats.h"
 
 #include <errno.h>
 #include <limits.h>

@@ -1,5 +1,5 @@
 /* The tables of `ferrule top`: their rows, in order, and the columns that there is room for. */
-#include "jobs.h"
+#include "inspect/jobs.h"
 #include "top.h"
 
 #include <limits.h>

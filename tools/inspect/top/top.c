@@ -1,8 +1,8 @@
 /* `ferrule top`: reads the command line, and takes a sample each period. */
 #include "top.h"
 #include "commands.h"
-#include "processes.h"
-#include "verdict.h"
+#include "inspect/host/processes.h"
+#include "inspect/verdict/verdict.h"
 
 #include <errno.h>
 #include <getopt.h>
