@@ -18,6 +18,7 @@ BUILD = Path(os.environ["BUILD_DIR"]).resolve()
 FERRULE = BUILD / "bin/ferrule"
 ACTOR = BUILD / "tests/inspect/inspect_actor"
 ISOLATE = HERE.parent / "harness/isolate.sh"
+PID_NAMESPACE = ["unshare", "--map-root-user", "--pid", "--fork", "--kill-child", "--mount-proc"]
 SANITIZED = bool(os.environ.get("SANITIZE"))
 TIME_LIMIT = 60
 PAYLOAD = b"private-payload!"

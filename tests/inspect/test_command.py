@@ -6,9 +6,7 @@ import re
 from pathlib import Path
 
 from boards import Board, ago
-from support import ACTOR, InspectTest, environment, state_of, until, workers_of
-
-PID_NAMESPACE = ["unshare", "--map-root-user", "--pid", "--fork", "--mount-proc"]
+from support import ACTOR, PID_NAMESPACE, InspectTest, environment, state_of, until, workers_of
 
 
 def labels_of(report) -> list[list[str]]:
@@ -155,7 +153,7 @@ class RealWorkers(InspectTest):
             self.assertNotEqual(worker["state"], "exited")
 
     def test_a_container_has_its_own_ids_and_clock(self):
-        container = [*PID_NAMESPACE, "--kill-child", "--time", "--monotonic", "1000000"]
+        container = [*PID_NAMESPACE, "--time", "--monotonic", "1000000"]
         self.need(*container)
         actor = self.actor(options={"prefix": container})
         (child,) = Path(f"/proc/{actor.pid}/task/{actor.pid}/children").read_text().split()

@@ -20,6 +20,7 @@ from samples import deadlocked_pair
 from support import (
     FERRULE,
     ISOLATE,
+    PID_NAMESPACE,
     SANITIZED,
     TIME_LIMIT,
     InspectTest,
@@ -359,6 +360,14 @@ class Transparency(ReportTest):
         self.assertIn("exited with status 0", self.summary_of(job))
 
 
+class Container(ReportTest):
+    def test_as_the_first_process_it_reaps_orphans(self):
+        self.need(*PID_NAMESPACE)
+        script = "orphan=$(true & echo $!); while test -e /proc/$orphan; do sleep 0.02; done"
+        result = self.ferrule("run", "--report", "sh", "-c", script, prefix=PID_NAMESPACE)
+        self.assertIn("sh exited with status 0", result.stderr)
+
+
 class Terminal(ReportTest):
     def setUp(self):
         super().setUp()
@@ -397,6 +406,11 @@ class Terminal(ReportTest):
     def test_the_same_with_a_command_that_makes_its_own_group(self):
         lead = "import os, sys; os.setpgid(0, 0); os.execvp(sys.argv[1], sys.argv[1:])"
         self.check_job_control(f"{sys.executable} -c '{lead}'")
+
+    def test_a_command_that_suspends_itself(self):
+        command = "\"$FERRULE\" run --report sh -c 'kill -TSTP $$; exit 7'\n"
+        self.assertIn("Stopped", self.expect("prompt>", after=command))
+        self.assertIn("exited with status 7", self.expect("prompt>", after="fg\n"))
 
 
 class AnyMpi:

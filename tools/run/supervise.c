@@ -130,6 +130,12 @@ static bool went_to_group(const supervisor *self, int number)
     return true;
 }
 
+/* Whether the command has left the group that this process leads, for one of its own. */
+static bool has_own_group(const supervisor *self)
+{
+    return getpgid(self->job.pid) == self->job.pid && getpgrp() == getpid();
+}
+
 static void pass_on(supervisor *self, int number)
 {
     if (number == SIGTERM || number == SIGINT || number == SIGHUP || number == SIGQUIT)
@@ -143,23 +149,25 @@ static void pass_on(supervisor *self, int number)
 
     if (!went_to_group(self, number))
         kill(self->job.pid, number);
-    else if (getpgid(self->job.pid) == self->job.pid && getpgrp() == getpid())
+    else if (has_own_group(self))
         kill(-self->job.pid, number);
 }
 
 /*
- * A command such as timeout(1) makes itself the leader of a group. Had it taken the place of a
- * process that leads one already, it would have kept the terminal, and the shell would see it stop.
+ * The shell must see a stop that it would have seen without this process: that of a command which
+ * suspends itself on the terminal, as a pager does, or of one such as timeout(1), which makes
+ * itself the leader of a group. In this process's place, that one would have kept the terminal.
  */
-static void follow_own_group(supervisor *self, int stop_signal)
+static void follow_stop(supervisor *self, int stop_signal)
 {
-    if (stop_signal == SIGSTOP || getpgid(self->job.pid) != self->job.pid || getpgrp() != getpid())
+    if (stop_signal == SIGSTOP)
         return;
     int terminal = open("/dev/tty", O_RDWR | O_CLOEXEC);
-    if (stop_signal != SIGTSTP && terminal >= 0 && tcgetpgrp(terminal) == getpgrp() &&
+    bool in_foreground = terminal >= 0 && tcgetpgrp(terminal) == getpgrp();
+    if (has_own_group(self) && in_foreground && stop_signal != SIGTSTP &&
         tcsetpgrp(terminal, self->job.pid) == 0)
         kill(-self->job.pid, SIGCONT);
-    else
+    else if (has_own_group(self) || in_foreground)
         self->stop_signal = stop_signal;
     if (terminal >= 0)
         close(terminal);
@@ -177,10 +185,18 @@ static int attend(supervisor *self, const sigset_t *signals)
                 return status;
             self->job_is_stopped = WIFSTOPPED(status);
             if (self->job_is_stopped)
-                follow_own_group(self, WSTOPSIG(status));
+                follow_stop(self, WSTOPSIG(status));
         }
 
-        /* Whoever stops the command alone will continue it alone, so that stop is not shared. */
+        /* A container's first process inherits every orphan. */
+        for (pid_t ended; (ended = waitpid(-1, &status, WNOHANG)) > 0;) {
+            if (ended == self->job.pid)
+                return status;
+            if (ended == self->witness.pid)
+                self->witness.pid = 0;
+        }
+
+        /* Whoever else stops the command alone will continue it alone, so that is not shared. */
         if (self->job_is_stopped && self->stop_signal) {
             if (take_pending(SIGCONT))
                 pass_on(self, SIGCONT);
@@ -269,8 +285,8 @@ int supervise(char **command, bool ucp_only)
 
     int status = attend(&self, &signals);
     tell_collector(&self, (job_event){JOB_ENDED, status});
-    kill(self.witness.pid, SIGKILL);
-    waitpid(self.witness.pid, NULL, 0);
+    if (self.witness.pid && kill(self.witness.pid, SIGKILL) == 0)
+        waitpid(self.witness.pid, NULL, 0);
     waitpid(self.collector.pid, NULL, 0);
     return end_like(status);
 }
