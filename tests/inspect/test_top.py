@@ -131,6 +131,11 @@ class Plain(InspectTest):
             lines.append(line)
         self.fail("it ended")
 
+    def rewrite(self, process, board):
+        self.top.stop()
+        board.write(process.boards[0])
+        self.top.send_signal(signal.SIGCONT)
+
     def first_with(self, heading, *labels):
         for lines in self.updates():
             if row_of(lines, *labels).get(heading, "0 B") != "0 B":
@@ -157,14 +162,9 @@ class Plain(InspectTest):
         self.watch(process)
         self.assertEqual(row_of(next(self.updates()), "rank 0")["OUT/s"], "0 B")
 
-        def rewrite():
-            self.top.stop()
-            board.write(process.boards[0])
-            self.top.send_signal(signal.SIGCONT)
-
         counts[:] = 5, 5
         board.records[0].queued = 4
-        rewrite()
+        self.rewrite(process, board)
         for lines in self.updates():
             self.assertEqual(row_of(lines, "rank 0")["OUT/s"], "0 B")
             if row_of(lines, "rank 0")["QUEUE"] == "4":
@@ -173,10 +173,22 @@ class Plain(InspectTest):
 
         # A period lasts at least 0.1 s, and less than the time limit.
         counts[1] += 90 << 20
-        rewrite()
+        self.rewrite(process, board)
         figure, unit = row_of(self.first_with("OUT/s", "rank 0"), "rank 0")["OUT/s"].split()
         self.assertEqual(unit, "MiB")
         self.assertLessEqual(float(figure), 900)
+
+    def test_what_moved_before_a_peer_was_known_does_not_move_again(self):
+        board, other = Board(0, 2), Board(1, 2)
+        record = board.records[board.peer(None, "tcp", "connecting", sent=(1, 1 << 30))]
+        process = self.forge(board)
+        self.watch(process)
+        record.id, record.rank, record.queued = other.head.id, 1, 4
+        self.rewrite(process, board)
+        for lines in self.updates():
+            self.assertEqual(row_of(lines, "rank 0", "rank 1"), {})
+            if row_of(lines, "rank 0")["QUEUE"] == "4":
+                break
 
     def test_it_outlives_some_processes_and_ends_with_the_last(self):
         first, second = self.actor(0, 2), self.actor(1, 2)

@@ -15,7 +15,7 @@ double rates_clock(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
-/* Rows that compare equal are the same worker, or the same pair, in two samples. */
+/* Equal rows are the same worker or pair in two samples. A worker comes before its pairs. */
 static int compare_identities(const void *left, const void *right)
 {
     const rate_row *a = left, *b = right;
@@ -55,19 +55,27 @@ static const rate_row *find(const sample *in, const rate_row *row)
                          : NULL;
 }
 
-static void measure(rate_row *row, const sample *before, double seconds)
+static double rate_of(double now, double was, double seconds, double most)
+{
+    /* A count falls when a peer's record is given to another. */
+    return fmin(fmax(now - was, 0) / seconds, most);
+}
+
+/* `whole` is the row of its worker, which has been measured unless it is this one. */
+static void measure(rate_row *row, const rate_row *whole, const sample *before, double seconds)
 {
     /* An old worker that the last sample missed did not move all its bytes in this period. */
     const rate_row *earlier = find(before, row);
-    if (!earlier && row->worker->age > seconds && !find(before, &(rate_row){.worker = row->worker}))
+    if (!earlier && row->worker->age > seconds && !find(before, whole))
         return;
 
-    /* A count falls when a peer's record is given to another. */
-    totals was = earlier ? earlier->so_far : (totals){0};
-    row->rate.out_count = fmax(row->so_far.out_count - was.out_count, 0) / seconds;
-    row->rate.out_bytes = fmax(row->so_far.out_bytes - was.out_bytes, 0) / seconds;
-    row->rate.in_count = fmax(row->so_far.in_count - was.in_count, 0) / seconds;
-    row->rate.in_bytes = fmax(row->so_far.in_bytes - was.in_bytes, 0) / seconds;
+    /* A peer that has just become known brings its past with it, which its worker's row had. */
+    totals most = row->peer ? whole->rate : (totals){INFINITY, INFINITY, INFINITY, INFINITY, 0, 0};
+    totals now = row->so_far, was = earlier ? earlier->so_far : (totals){0};
+    row->rate.out_count = rate_of(now.out_count, was.out_count, seconds, most.out_count);
+    row->rate.out_bytes = rate_of(now.out_bytes, was.out_bytes, seconds, most.out_bytes);
+    row->rate.in_count = rate_of(now.in_count, was.in_count, seconds, most.in_count);
+    row->rate.in_bytes = rate_of(now.in_bytes, was.in_bytes, seconds, most.in_bytes);
 }
 
 sample rates_take(const sample *before, const uint32_t *pids, size_t count, double patience)
@@ -77,7 +85,9 @@ sample rates_take(const sample *before, const uint32_t *pids, size_t count, doub
     jobs_connect(&now.all);
     verdict_reach(&now.all, patience);
     list_rows(&now);
-    for (size_t i = 0; i < now.row_count && before->rows; i++)
-        measure(&now.rows[i], before, now.taken_at - before->taken_at);
+    for (size_t i = 0, whole = 0; i < now.row_count && before->rows; i++) {
+        whole = now.rows[i].peer ? whole : i;
+        measure(&now.rows[i], &now.rows[whole], before, now.taken_at - before->taken_at);
+    }
     return now;
 }
