@@ -448,7 +448,8 @@ static void compute(double seconds)
         continue;
 }
 
-TEST(computing_between_calls_is_told_from_polling, .ranks = 1)
+/* With no endpoint, no polling comes before the first period, and an idle pass is cheap. */
+TEST(computing_between_calls_is_told_from_polling, .ranks = 1, .unconnected = true)
 {
     for (uint64_t surveys = 0; surveys < 4; surveys = look()->head.surveys_made) {
         compute(0.002);

@@ -109,7 +109,8 @@ class PageTest(InspectTest):
     def page(self, *arguments) -> Element:
         self.path = self.folder / "page.html"
         result = self.ferrule("inspect", "--html", self.path, *arguments, status=(0, 1))
-        self.assertEqual(result.stderr, "")
+        # On a slow machine, reading the workers may take long enough to be noted.
+        self.assertEqual(re.sub(r".* were taken .* apart.*\n", "", result.stderr), "")
         return parse(self.path.read_text(encoding="utf-8"))
 
     def page_from(self, report) -> Element:
