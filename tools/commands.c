@@ -7,6 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 int usage_error(const char *subcommand, const char *format, ...)
 {
@@ -33,6 +34,20 @@ bool parse_seconds(const char *word, double *seconds)
     char *end;
     *seconds = strtod(word, &end);
     return end != word && (!*end || strcmp(end, "s") == 0) && isfinite(*seconds) && *seconds >= 0;
+}
+
+int parse_patience(const char *subcommand, const char *word, double *seconds)
+{
+    if (parse_seconds(word, seconds))
+        return 0;
+    return usage_error(subcommand, "--patience needs a number of seconds, not '%s'", word);
+}
+
+double monotonic_seconds(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
 int finish_output(int status)

@@ -19,6 +19,12 @@ int option_error(const char *subcommand, int option, const char *word);
 /* Takes "2", "0.5" and "2s", and nothing negative. */
 bool parse_seconds(const char *word, double *seconds);
 
+/* Reads the value of --patience. Returns zero, or what usage_error() does. */
+int parse_patience(const char *subcommand, const char *word, double *seconds);
+
+/* Since some fixed moment in the past. */
+double monotonic_seconds(void);
+
 /* Flushes the standard output, and returns the status to exit with. */
 int finish_output(int status);
 

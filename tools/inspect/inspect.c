@@ -61,9 +61,7 @@ static int take_option(request *wanted, int option, const char *word)
         wanted->help = true;
         return 0;
     case OPTION_PATIENCE:
-        if (parse_seconds(optarg, &wanted->patience))
-            return 0;
-        return usage_error("inspect", "--patience needs a number of seconds, not '%s'", optarg);
+        return parse_patience("inspect", optarg, &wanted->patience);
     case ':':
     case '?':
         return option_error("inspect", option, word);

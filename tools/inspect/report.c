@@ -82,12 +82,32 @@ void report_add_note(report *all, const char *note)
 
 /* Traffic */
 
+void report_add_count(ferrule_board_count_t *sum, ferrule_board_count_t more)
+{
+    sum->count += more.count;
+    sum->bytes += more.bytes;
+}
+
 void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffic_t *more)
 {
-    for (size_t way = 0; way < FERRULE_BOARD_WAYS; way++) {
-        sum->ways[way].count += more->ways[way].count;
-        sum->ways[way].bytes += more->ways[way].bytes;
-    }
+    for (size_t way = 0; way < FERRULE_BOARD_WAYS; way++)
+        report_add_count(&sum->ways[way], more->ways[way]);
+}
+
+ferrule_board_count_t report_outward(const ferrule_board_traffic_t *traffic)
+{
+    ferrule_board_count_t sum = traffic->ways[FERRULE_BOARD_SENT];
+    report_add_count(&sum, traffic->ways[FERRULE_BOARD_PUT]);
+    report_add_count(&sum, traffic->ways[FERRULE_BOARD_ATOMIC]);
+    return sum;
+}
+
+ferrule_board_count_t report_inward(const ferrule_board_traffic_t *traffic, bool with_messages)
+{
+    ferrule_board_count_t sum = traffic->ways[FERRULE_BOARD_GOT];
+    if (with_messages)
+        report_add_count(&sum, traffic->ways[FERRULE_BOARD_RECEIVED]);
+    return sum;
 }
 
 bool report_has_forgotten(const report_worker *worker, size_t transport)

@@ -4,7 +4,7 @@
  *   host/, join/     fill it in from this host, or from files
  *   jobs.c, tags.c   connect the workers into jobs, and decode MPI's tags
  *   verdict/         finds out what is wrong
- *   print.c, prometheus.c, summary.c, json/, html/ and top/ show it
+ *   print.c, prometheus.c, json/, html/ and top/ show it
  *
  * Ages are seconds before the moment of reading, so hosts need not agree on the time. A negative
  * age means never. Strings are never null, and last as long as the report. They have come from
@@ -175,7 +175,14 @@ report_worker *report_add_worker(report *all);
 void report_add_note(report *all, const char *note);
 void report_free(report *all);
 
+void report_add_count(ferrule_board_count_t *sum, ferrule_board_count_t more);
 void report_add_traffic(ferrule_board_traffic_t *sum, const ferrule_board_traffic_t *more);
+
+/* Puts and atomic operations go out with the messages that are sent. Gets come in. */
+ferrule_board_count_t report_outward(const ferrule_board_traffic_t *traffic);
+
+/* Both ends count a message, so a sum that has its sender must leave it out here. */
+ferrule_board_count_t report_inward(const ferrule_board_traffic_t *traffic, bool with_messages);
 
 bool report_has_forgotten(const report_worker *worker, size_t transport);
 
@@ -205,5 +212,6 @@ const char *format_seconds(amount *into, double seconds); /* "0.3 s", "41 s", "1
 #define BYTES(bytes) format_bytes(&(amount){{0}}, (double)(bytes))
 #define COUNT(count) format_count(&(amount){{0}}, (double)(count))
 #define SECONDS(seconds) format_seconds(&(amount){{0}}, (seconds))
+#define PLURAL(count, ending) ((count) == 1 ? "" : (ending))
 
 #endif

@@ -2,14 +2,13 @@
 
 static void add_traffic(totals *sum, const ferrule_board_traffic_t *traffic, unsigned transport)
 {
-    for (int way = 0; way < FERRULE_BOARD_WAYS; way++) {
-        const ferrule_board_count_t *moved = &traffic->ways[way];
-        bool inward = way == FERRULE_BOARD_RECEIVED || way == FERRULE_BOARD_GOT;
-        *(inward ? &sum->in_count : &sum->out_count) += (double)moved->count;
-        *(inward ? &sum->in_bytes : &sum->out_bytes) += (double)moved->bytes;
-        if (moved->count)
-            sum->transports |= 1U << transport;
-    }
+    ferrule_board_count_t out = report_outward(traffic), in = report_inward(traffic, true);
+    sum->out_count += (double)out.count;
+    sum->out_bytes += (double)out.bytes;
+    sum->in_count += (double)in.count;
+    sum->in_bytes += (double)in.bytes;
+    if (out.count || in.count)
+        sum->transports |= 1U << transport;
 }
 
 static void add_peer(totals *sum, const report_peer *peer)

@@ -4,7 +4,6 @@
 
 #include "report.h"
 
-/* Puts and atomic operations go out with the messages, and gets come in. */
 typedef struct {
     double out_count, out_bytes, in_count, in_bytes;
     double pending;      /* operations that are queued or outstanding */

@@ -1,9 +1,10 @@
 #include "collector.h"
+#include "commands.h"
 #include "inspect/host/boards.h"
 #include "inspect/host/procfs.h"
 #include "inspect/jobs.h"
-#include "inspect/summary.h"
 #include "inspect/verdict/verdict.h"
+#include "summary.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +17,6 @@
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <time.h>
 #include <unistd.h>
 
 enum {
@@ -42,13 +42,6 @@ typedef struct {
     report last_moments;
     double last_moments_at;
 } collector;
-
-static double now(void)
-{
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
 
 int collector_listen(void)
 {
@@ -241,12 +234,12 @@ static void see_last_moments(collector *self)
     for (size_t i = 0; i < all->job_count; i++)
         end_together(&all->jobs[i]);
     verdict_reach(all, VERDICT_PATIENCE);
-    self->last_moments_at = now();
+    self->last_moments_at = monotonic_seconds();
 }
 
 static bool has_last_moments(const collector *self)
 {
-    return self->last_moments_at > 0 && now() - self->last_moments_at < VERDICT_LIFE;
+    return self->last_moments_at > 0 && monotonic_seconds() - self->last_moments_at < VERDICT_LIFE;
 }
 
 /* The course of the job */
@@ -288,7 +281,7 @@ void collector_run(int listener, int events, const char *command)
     static collector self;
     self.listener = listener;
     self.board_limit = room_for_boards();
-    double started_at = now();
+    double started_at = monotonic_seconds();
 
     /* A second signal soon after the first finds a job that is already breaking up. */
     job_event event;
@@ -299,7 +292,7 @@ void collector_run(int listener, int events, const char *command)
     if (event.kind == JOB_NOT_STARTED)
         return;
 
-    job_ending ending = {command, event.status, now() - started_at, NULL};
+    job_ending ending = {command, event.status, monotonic_seconds() - started_at, NULL};
     if (event.status && !has_last_moments(&self))
         see_last_moments(&self);
     if (has_last_moments(&self))

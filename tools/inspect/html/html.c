@@ -35,11 +35,6 @@ const char *html_escape(report *all, const char *text)
     return html_shorten(all, text, SIZE_MAX);
 }
 
-static const char *plural(size_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static report_status worst_status(const report *all)
 {
     report_status worst = STATUS_HEALTHY;
@@ -90,7 +85,7 @@ static void write_verdict(report *all, size_t index, FILE *page)
             "<section class=\"verdict %s\">\n<h2><span class=\"badge\">%s</span> "
             "Job <a href=\"#job%zu\">%s</a> <small>%s%s%zu worker%s",
             status, status, index, html_escape(all, job->name), html_escape(all, program),
-            *program ? " · " : "", job->worker_count, plural(job->worker_count));
+            *program ? " · " : "", job->worker_count, PLURAL(job->worker_count, "s"));
     if (job->size > 0 && (size_t)job->size > job->worker_count)
         fprintf(page, " of %d ranks", job->size);
     if (count > 0)
@@ -176,13 +171,14 @@ void html_write(report *all, FILE *stream)
     uint64_t random[2];
     if (getentropy(random, sizeof random) != 0) {
         perror("ferrule: cannot get random bytes");
-        exit(EXIT_FAILURE);
+        exit(2); /* 1 would say that a job is stuck */
     }
     const char *nonce = report_format(all, "%016" PRIx64 "%016" PRIx64, random[0], random[1]);
 
     write_head(all, nonce, stream);
     fprintf(stream, "<body>\n<h1>ferrule inspect <small>%zu worker%s in %zu job%s</small></h1>\n",
-            all->worker_count, plural(all->worker_count), all->job_count, plural(all->job_count));
+            all->worker_count, PLURAL(all->worker_count, "s"), all->job_count,
+            PLURAL(all->job_count, "s"));
     for (int status = STATUSES - 1; status >= 0; status--) {
         for (size_t i = 0; i < all->job_count; i++) {
             if ((int)all->jobs[i].status == status)

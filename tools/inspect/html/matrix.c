@@ -95,13 +95,12 @@ static bool is_slow(const report_worker *worker, const report_peer *peer)
            (peer->local || same_kernel || *peer->why_not_rdma);
 }
 
-static void add(matrix_cell *cell, const report_peer *peer, ferrule_board_way_t way)
+static void add(matrix_cell *cell, const report_peer *peer, ferrule_board_count_t moved)
 {
-    const ferrule_board_count_t *moved = &peer->traffic.ways[way];
-    if (!moved->count && !moved->bytes)
+    if (!moved.count && !moved.bytes)
         return;
-    cell->bytes += (double)moved->bytes;
-    cell->count += (double)moved->count;
+    cell->bytes += (double)moved.bytes;
+    cell->count += (double)moved.count;
     cell->transports |= 1U << peer->transport;
 }
 
@@ -110,14 +109,8 @@ static void add_peer(axis *order, const report_worker *worker, const report_peer
     size_t own = line_of_worker(order, worker), theirs = line_of_peer(order, peer);
     matrix_cell *out = &order->result.cells[own * order->result.size + theirs];
     matrix_cell *in = &order->result.cells[theirs * order->result.size + own];
-    add(out, peer, FERRULE_BOARD_SENT);
-    add(out, peer, FERRULE_BOARD_PUT);
-    add(out, peer, FERRULE_BOARD_ATOMIC);
-    add(in, peer, FERRULE_BOARD_GOT);
-
-    /* Both ends count a message. The sender's figure is used if the report has it. */
-    if (!is_in_job(order, peer))
-        add(in, peer, FERRULE_BOARD_RECEIVED);
+    add(out, peer, report_outward(&peer->traffic));
+    add(in, peer, report_inward(&peer->traffic, !is_in_job(order, peer)));
 
     /* Only one end may know that it is slow. */
     if (is_slow(worker, peer))

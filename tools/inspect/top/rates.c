@@ -1,4 +1,5 @@
 #include "rates.h"
+#include "commands.h"
 #include "inspect/host/processes.h"
 #include "inspect/jobs.h"
 #include "inspect/verdict/verdict.h"
@@ -6,14 +7,6 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
-
-double rates_clock(void)
-{
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
-}
 
 /* Equal rows are the same worker or pair in two samples. A worker comes before its pairs. */
 static int compare_identities(const void *left, const void *right)
@@ -80,7 +73,7 @@ static void measure(rate_row *row, const rate_row *whole, const sample *before, 
 
 sample rates_take(const sample *before, const uint32_t *pids, size_t count, double patience)
 {
-    sample now = {.taken_at = rates_clock()};
+    sample now = {.taken_at = monotonic_seconds()};
     processes_read(&now.all, pids, count);
     jobs_connect(&now.all);
     verdict_reach(&now.all, patience);

@@ -14,12 +14,10 @@ typedef struct {
 
 typedef struct {
     report all;
-    double taken_at; /* by rates_clock() */
+    double taken_at; /* by monotonic_seconds() */
     rate_row *rows;
     size_t row_count;
 } sample;
-
-double rates_clock(void);
 
 /* `before` is all zeros the first time. The caller frees the result's report. */
 sample rates_take(const sample *before, const uint32_t *pids, size_t count, double patience);

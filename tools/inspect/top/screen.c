@@ -37,8 +37,7 @@ static const char *title_of(report *memory, const sample *now)
     if (!workers)
         return report_format(memory, "ferrule top  %s  no Ferrule workers", clock);
     return report_format(memory, "ferrule top  %s  %zu worker%s in %zu job%s, sending %s/s", clock,
-                         workers, workers == 1 ? "" : "s", jobs, jobs == 1 ? "" : "s",
-                         BYTES(bytes));
+                         workers, PLURAL(workers, "s"), jobs, PLURAL(jobs, "s"), BYTES(bytes));
 }
 
 static const char *verdict_of(report *memory, const report_job *job)

@@ -65,9 +65,7 @@ static int take_option(request *wanted, int option, const char *word)
             return 0;
         return usage_error("top", "-n needs a count of 1 or more, not '%s'", optarg);
     case OPTION_PATIENCE:
-        if (parse_seconds(optarg, &wanted->patience))
-            return 0;
-        return usage_error("top", "--patience needs a number of seconds, not '%s'", optarg);
+        return parse_patience("top", optarg, &wanted->patience);
     default:
         return option_error("top", option, word);
     }
@@ -129,14 +127,14 @@ static bool advance(sample *now, const request *wanted)
 /* However long a sample takes, this command leaves the job half of a processor. */
 static double next_due(const sample *now, double delay)
 {
-    return now->taken_at + fmax(delay, 2 * fmin(rates_clock() - now->taken_at, 1));
+    return now->taken_at + fmax(delay, 2 * fmin(monotonic_seconds() - now->taken_at, 1));
 }
 
 static void print_tables(sample *now, const request *wanted)
 {
     for (uint64_t done = 0; !wanted->count || (double)done < wanted->count; done++) {
         double due = next_due(now, wanted->delay);
-        poll(NULL, 0, (int)ceil(1000 * fmax(due - rates_clock(), 0)));
+        poll(NULL, 0, (int)ceil(1000 * fmax(due - monotonic_seconds(), 0)));
         if (!advance(now, wanted))
             return;
         top_print(now);
@@ -153,10 +151,10 @@ static void fill_screen(sample *now, const request *wanted, terminal *screen)
 
     double due = next_due(now, fmin(wanted->delay, FIRST_DELAY));
     for (bool measured = false;;) {
-        int key = terminal_wait(screen, due - rates_clock());
+        int key = terminal_wait(screen, due - monotonic_seconds());
         if (key == 'q' || key == 'Q' || key == EVENT_HANGUP)
             return;
-        if (rates_clock() >= due) {
+        if (monotonic_seconds() >= due) {
             if (!advance(now, wanted))
                 return;
             due = next_due(now, wanted->delay);

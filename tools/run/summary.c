@@ -8,11 +8,6 @@ enum {
     FINDING_LIMIT = 4,
 };
 
-static const char *plural(uint64_t count, const char *ending)
-{
-    return count == 1 ? "" : ending;
-}
-
 static void print_ending(tally *sums, const job_ending *ending, FILE *stream)
 {
     fprintf(stream, "ferrule run: %s ",
@@ -43,11 +38,11 @@ static void print_total(const tally *sums, FILE *stream)
     }
     fprintf(stream, "Ferrule carried %s for ", operations ? BYTES(bytes) : "nothing");
     if (!sums->ranks)
-        fprintf(stream, "%zu process%s", sums->processes, plural(sums->processes, "es"));
+        fprintf(stream, "%zu process%s", sums->processes, PLURAL(sums->processes, "es"));
     else if (sums->size > 0 && sums->ranks < (size_t)sums->size)
         fprintf(stream, "%zu of %d ranks", sums->ranks, sums->size);
     else
-        fprintf(stream, "%zu rank%s", sums->ranks, plural(sums->ranks, "s"));
+        fprintf(stream, "%zu rank%s", sums->ranks, PLURAL(sums->ranks, "s"));
     if (sums->outside_bytes)
         fprintf(stream, ", %s of it to or from others", BYTES(sums->outside_bytes));
     fputs(operations ? ":\n" : ", though a worker was created.\n", stream);
@@ -60,10 +55,10 @@ static void print_transports(const tally *sums, FILE *stream)
         if (!messages.count && !accesses.count)
             continue;
         fprintf(stream, "  %-4s %9s in %s message%s", transport_names[i], BYTES(messages.bytes),
-                COUNT(messages.count), plural(messages.count, "s"));
+                COUNT(messages.count), PLURAL(messages.count, "s"));
         if (accesses.count)
             fprintf(stream, ", and %s in %s remote access%s", BYTES(accesses.bytes),
-                    COUNT(accesses.count), plural(accesses.count, "es"));
+                    COUNT(accesses.count), PLURAL(accesses.count, "es"));
         putc('\n', stream);
     }
 }
@@ -89,10 +84,10 @@ static void print_troubles(const tally *sums, FILE *stream)
     }
     if (sums->resumes)
         fprintf(stream, "Connections were resumed %" PRIu64 " time%s, counting each end.\n",
-                sums->resumes, plural(sums->resumes, "s"));
+                sums->resumes, PLURAL(sums->resumes, "s"));
     if (sums->errors)
         fprintf(stream, "%" PRIu64 " channel%s failed%s%s.\n", sums->errors,
-                plural(sums->errors, "s"),
+                PLURAL(sums->errors, "s"),
                 !sums->cause       ? ""
                 : sums->errors > 1 ? ", such as that "
                                    : ", that ",
@@ -133,7 +128,7 @@ void summary_print(tally *sums, const job_ending *ending, FILE *stream)
     }
     if (sums->missed)
         fprintf(stream, "%zu worker%s could not be counted.\n", sums->missed,
-                plural(sums->missed, "s"));
+                PLURAL(sums->missed, "s"));
     if (ending->last_moments)
         print_last_moments(ending->last_moments, stream);
 }

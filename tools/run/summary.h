@@ -1,6 +1,6 @@
 /* What `ferrule run --report` says when a job has ended. */
-#ifndef FERRULE_TOOLS_INSPECT_SUMMARY_H
-#define FERRULE_TOOLS_INSPECT_SUMMARY_H
+#ifndef FERRULE_TOOLS_RUN_SUMMARY_H
+#define FERRULE_TOOLS_RUN_SUMMARY_H
 
 #include "tally.h"
 

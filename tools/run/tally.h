@@ -2,10 +2,10 @@
  * The sums of a job's workers, which are added one at a time and then let go. Each byte counts
  * once: at the end that started it or, if that is not one of these workers, at the receiver.
  */
-#ifndef FERRULE_TOOLS_INSPECT_TALLY_H
-#define FERRULE_TOOLS_INSPECT_TALLY_H
+#ifndef FERRULE_TOOLS_RUN_TALLY_H
+#define FERRULE_TOOLS_RUN_TALLY_H
 
-#include "report.h"
+#include "inspect/report.h"
 
 enum {
     TALLY_WORKER_LIMIT = 500000,

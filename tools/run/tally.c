@@ -1,5 +1,5 @@
 #include "tally.h"
-#include "tags.h"
+#include "inspect/tags.h"
 
 #include <search.h>
 #include <stdio.h>
@@ -97,17 +97,11 @@ static void promote(tally *sums, tally_pair *pair)
     }
 }
 
-static void add_count(ferrule_board_count_t *sum, ferrule_board_count_t more)
-{
-    sum->count += more.count;
-    sum->bytes += more.bytes;
-}
-
 static void add_to_pair(tally *sums, tally_pair key)
 {
     tally_pair *pair = key.moved.count ? find_pair(sums, &key) : NULL;
     if (pair) {
-        add_count(&pair->moved, key.moved);
+        report_add_count(&pair->moved, key.moved);
         promote(sums, pair);
     }
 }
@@ -121,7 +115,8 @@ static void add_totals(tally *sums, size_t transport, const ferrule_board_traffi
         if (way == FERRULE_BOARD_RECEIVED && !is_outside)
             continue;
         bool is_message = way == FERRULE_BOARD_SENT || way == FERRULE_BOARD_RECEIVED;
-        add_count(&(is_message ? sums->messages : sums->accesses)[transport], traffic->ways[way]);
+        report_add_count(&(is_message ? sums->messages : sums->accesses)[transport],
+                         traffic->ways[way]);
         sums->outside_bytes += is_outside ? traffic->ways[way].bytes : 0;
     }
 }
@@ -150,19 +145,15 @@ static void add_peer(tally *sums, const char *own_name, const report_peer *peer,
 {
     bool is_local = peer->local || !is_outside;
     label name = name_process(peer->rank, peer->pid, is_local && peer->pid ? NULL : peer->address);
-    const ferrule_board_count_t *ways = peer->traffic.ways;
-    tally_pair out = {own_name, name.text, peer->transport, ways[FERRULE_BOARD_SENT]};
-    tally_pair in = {name.text, own_name, peer->transport, ways[FERRULE_BOARD_GOT]};
-    add_count(&out.moved, ways[FERRULE_BOARD_PUT]);
-    add_count(&out.moved, ways[FERRULE_BOARD_ATOMIC]);
-    if (is_outside)
-        add_count(&in.moved, ways[FERRULE_BOARD_RECEIVED]);
+    tally_pair out = {own_name, name.text, peer->transport, report_outward(&peer->traffic)};
+    tally_pair in = {name.text, own_name, peer->transport,
+                     report_inward(&peer->traffic, is_outside)};
     add_to_pair(sums, out);
     add_to_pair(sums, in);
 
     add_totals(sums, peer->transport, &peer->traffic, is_outside);
     if (peer->transport == FERRULE_BOARD_TCP &&
-        (out.moved.count || in.moved.count || ways[FERRULE_BOARD_RECEIVED].count))
+        (out.moved.count || report_inward(&peer->traffic, true).count))
         add_slow_path(sums, is_local, is_local ? peer->why_not_shm : peer->why_not_rdma, own_name,
                       name.text);
     sums->has_inside_traffic |= !is_outside && out.moved.count && strcmp(own_name, name.text) != 0;
