@@ -323,6 +323,10 @@ class File(InspectTest):
         self.refused("node1.json", "it exists, and is not a page")
         self.assertEqual(report.read_text(), "old")
 
+    def test_nor_is_an_option(self):
+        result = self.ferrule("inspect", "--html", "--all", self.worker, status=2)
+        self.assertIn("'--html' needs a value", result.stderr)
+
     def test_a_bad_path_is_named_with_the_cause(self):
         self.refused("missing/page.html", "No such file or directory")
         self.refused(".", "Is a directory")

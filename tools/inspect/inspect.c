@@ -6,6 +6,7 @@
 #include "inspect/verdict/verdict.h"
 #include "jobs.h"
 #include "print.h"
+#include "text.h"
 
 #include <errno.h>
 #include <getopt.h>
@@ -66,6 +67,8 @@ static int take_option(request *wanted, int option, const char *word)
     case '?':
         return option_error("inspect", option, word);
     default:
+        if (option == FORMAT_HTML && text_starts_with(optarg, "--"))
+            return option_error("inspect", ':', "--html");
         if (wanted->format && wanted->format != (option_code)option)
             return usage_error("inspect",
                                "--all, --json, --prometheus and --html cannot be combined");
