@@ -74,10 +74,10 @@ class Users(InspectTest):
     def setUp(self):
         super().setUp()
         self.alice = []
+        self.folder.chmod(0o755)
         if os.geteuid() == 0:
             self.alice = as_user(ALICE)
-            self.need(*self.alice)
-        self.folder.chmod(0o755)
+            self.need(*self.alice, "env", f"--chdir={self.folder}")
         for path in ["bin/ferrule", "lib/ferrule/libucp.so.0", ACTOR.relative_to(BUILD)]:
             (self.folder / path).parent.mkdir(parents=True)
             shutil.copy(BUILD / path, self.folder / path)

@@ -92,7 +92,7 @@ class Screen:
         """The last that is whole, or none if it is for another height."""
         frames = self.read().rsplit("\033[1H", 2)
         lines = re.split(r"\033\[\d+H", frames[1]) if len(frames) == 3 else []
-        return [re.sub(r"\033\[[\d;]*[mK]", "", line) for line in lines if len(lines) == self.rows]
+        return [re.sub(r"\033\[[?\d;]*.", "", line) for line in lines if len(lines) == self.rows]
 
     def shows(self, pattern) -> list[str]:
         def look():
