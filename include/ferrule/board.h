@@ -171,8 +171,9 @@ typedef struct {
     uint64_t busy_at;
 
     /*
-     * When it was last found polling in a way that no blocking call of an MPI's does: with short
-     * sleeps, or from a thread other than the first. It may be watching for something else too.
+     * When it was last found polling in a way that no blocking call of an MPI's does: with sleeps
+     * or long pauses, from a thread other than the first, or beside later threads that may use the
+     * worker. It may be watching for something else too.
      */
     uint64_t napped_at;
 
@@ -193,6 +194,7 @@ typedef struct {
     ferrule_board_survey_t surveys[2];
     uint64_t forgotten_resumes[FERRULE_BOARD_TRANSPORTS];
     uint64_t forgotten_errors[FERRULE_BOARD_TRANSPORTS];
+    uint64_t exposes_memory; /* its context has packed a remote key */
 } ferrule_board_t;
 
 /* A multiple of every page size. */

@@ -6,6 +6,7 @@
 #define FR_WORKER_PRESENCE_H
 
 #include <pthread.h>
+#include <sys/types.h>
 
 #include "transport/transports.h"
 
@@ -19,6 +20,8 @@ typedef struct {
     uint64_t thread_time, process_time;
     uint64_t sleeps, switches;
     uint64_t seemed_busy_at;
+    uint64_t longest_gap;  /* between two calls of progress since then */
+    nlink_t first_threads; /* count_threads() when the worker was created */
 } fr_presence;
 
 /* Opens the board of a worker that has its name. */

@@ -4,6 +4,7 @@
  * The faulty version never gets through its first round. stalls.py says what each must be called.
  */
 #include <mpi.h>
+#include <pthread.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -193,6 +194,60 @@ static void napping(void)
     test_for_ever(nap);
 }
 
+/* In the rest, ranks 0 and 1 have receives posted from each other, and rank 2 sleeps. */
+
+static MPI_Request face_each_other(void)
+{
+    MPI_Request request;
+    while (rank == 2)
+        pause();
+    MPI_Irecv(buffer, 8, MPI_BYTE, !rank, SENT, MPI_COMM_WORLD, &request);
+    return request;
+}
+
+static void bursts(void)
+{
+    MPI_Request request = face_each_other();
+    for (int done = 0; !done; usleep(150000))
+        for (double end = MPI_Wtime() + 0.002; MPI_Wtime() < end;)
+            MPI_Test(&request, &done, MPI_STATUS_IGNORE);
+}
+
+static void *send_when_woken(void *unused)
+{
+    pause();
+    send_to(!rank, SENT, MPI_COMM_WORLD);
+    return unused;
+}
+
+static void thread(void)
+{
+    pthread_t sender;
+    MPI_Request request = face_each_other();
+    if (rank == 0)
+        pthread_create(&sender, NULL, send_when_woken, NULL);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
+static void window(void)
+{
+    static char exposed[64];
+    MPI_Win shared;
+    MPI_Group world, origin;
+    MPI_Win_create(exposed, sizeof exposed, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &shared);
+    MPI_Comm_group(MPI_COMM_WORLD, &world);
+    MPI_Group_incl(world, 1, (int[]){2}, &origin);
+    if (rank == 0)
+        MPI_Win_post(origin, 0, shared);
+    MPI_Barrier(MPI_COMM_WORLD);
+    MPI_Request request = face_each_other();
+    if (rank == 0) {
+        MPI_Win_wait(shared);
+        send_to(1, SENT, MPI_COMM_WORLD);
+    }
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+}
+
 int main(int argc, char **argv)
 {
     static const struct {
@@ -214,6 +269,9 @@ int main(int argc, char **argv)
         {"flood", flood},
         {"overlap", overlap},
         {"napping", napping},
+        {"bursts", bursts},
+        {"thread", thread},
+        {"window", window},
     };
     void (*play)(void) = NULL;
     for (size_t i = 0; argc == 3 && i < sizeof scenes / sizeof *scenes; i++)
@@ -222,7 +280,8 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
     faulty = strcmp(argv[2], "faulty") == 0;
 
-    MPI_Init(NULL, NULL);
+    int level = play == thread ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE;
+    MPI_Init_thread(NULL, NULL, level, &level);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     int next = (rank + 1) % RANKS;
     previous = (rank + RANKS - 1) % RANKS;

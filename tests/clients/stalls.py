@@ -138,15 +138,20 @@ SCENES = {
     ),
     "overlap": Scene("overlap", "healthy"),
     "napping": Scene("napping", "waiting", "cycle", r".* But rank \d may be watching something"),
+    "bursts": Scene("bursts", "waiting", "cycle", r".* But rank \d may be watching something"),
+    "thread": Scene("thread", "waiting", "cycle", r".* But rank 0 may .* have another thread"),
+    "window": Scene("window", "waiting", "cycle", r".* But something else may yet end"),
+    # Open MPI polls only the window's worker there, so the receive is not seen.
+    "window-apart": Scene("window", "waiting", "long_wait", r".* rank 0 is in .* MPI_Win_wait"),
 }
 
 # The other version of each MPI shows that its tags are decoded, and how it ends.
-COMMON_SCENES = [name for name in SCENES if not name.startswith("finalize")]
+COMMON_SCENES = [name for name in SCENES if not name.startswith(("finalize", "window"))]
 TAG_SCENES = ["renumbered", "collective"]
 PLAYED = {
-    "debian-openmpi": [*COMMON_SCENES, "finalize"],
+    "debian-openmpi": [*COMMON_SCENES, "finalize", "window-apart"],
     "conda-openmpi": [*TAG_SCENES, "finalize"],
-    "debian-mpich": [*COMMON_SCENES, "finalize-asleep"],
+    "debian-mpich": [*COMMON_SCENES, "finalize-asleep", "window"],
     "conda-mpich-nolocal": [*TAG_SCENES, "finalize-asleep"],
 }
 

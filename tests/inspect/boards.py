@@ -59,6 +59,7 @@ Head = structure(
     (c_uint8 * 8192, "text"),
     (Survey * 2, "surveys"),
     (c_uint64 * len(TRANSPORTS), "forgotten_resumes forgotten_errors"),
+    (c_uint64, "exposes_memory"),
 )
 
 

@@ -110,7 +110,7 @@ class PageTest(InspectTest):
         self.path = self.folder / "page.html"
         result = self.ferrule("inspect", "--html", self.path, *arguments, status=(0, 1))
         # On a slow machine, reading the workers may take long enough to be noted.
-        self.assertEqual(re.sub(r".* were taken .* apart.*\n", "", result.stderr), "")
+        self.assertEqual(re.sub(r".* were read .* apart.*\n", "", result.stderr), "")
         return parse(self.path.read_text(encoding="utf-8"))
 
     def page_from(self, report) -> Element:

@@ -176,7 +176,7 @@ class Moments(JoinTest):
     def test_waits_that_may_not_have_overlapped_are_no_cycle(self):
         report = self.joined(10, "12:00:20Z")
         self.assertEqual(report["jobs"][0]["status"], "healthy")
-        self.assertRegex(report["notes"][0], "taken 20 s apart")
+        self.assertRegex(report["notes"][0], "read 20 s apart")
         self.assertEqual(self.report(self.save(report)), report)
 
     def test_longer_ones_are(self):

@@ -249,6 +249,7 @@ class Reports(InspectTest):
             "a wildcard": lambda r: r[0].receive(ANY),
             "an unknown source": lambda r: r[0].receive(1, communicator=3),
             "receives that are not listed": lambda r: r[0].update(omits_receives=True),
+            "a window": lambda r: r[0].update(exposes_memory=True),
             "work between polls": lambda r: r[0].update(since_busy_seconds=1),
             "naps between polls": lambda r: r[0].update(since_napped_seconds=0),
             "a stale survey": lambda r: r[0].update(away_seconds=3, since_survey_seconds=3),
@@ -299,6 +300,58 @@ class Reports(InspectTest):
         ranks[0].receive(ANY, ANY)
         ranks[1].update(since_busy_seconds=0)
         self.expect(ranks, "healthy")
+
+    def test_servers_with_nobody_at_work_are_not_healthy(self):
+        ranks = world(2)
+        for rank in ranks:
+            rank.receive(ANY)
+            rank.update(since_napped_seconds=0)
+        self.expect(ranks, "waiting", "for tag 1 from any rank")
+
+    def test_a_window_does_not_hide_a_standstill(self):
+        ranks = [rank | {"exposes_memory": True} for rank in pair_in_a_cycle()]
+        self.expect(ranks, "stuck", "2 ranks wait for each other")
+
+    def test_a_root_may_be_accepting_a_connection(self):
+        """It has sent a message for later, and the other rank waits in the collective."""
+        waiter, root = ranks = world(2)
+        waiter.receive(1, tag=2**24 - 17)
+        waiter.leave_unreceived(root, 5)
+        self.expect(ranks, "waiting", "for a broadcast message from rank 1")
+
+    def test_only_open_mpi_polls_in_finalize(self):
+        for library, polling, asleep in [
+            (OPEN_MPI, "as in MPI_Finalize", "or in a system call."),
+            (MPICH, "such as MPI_Win_lock", "It may be in MPI_Finalize."),
+        ]:
+            ranks = world(2, library)
+            ranks[0].receive(1)
+            self.expect(ranks, "waiting", polling)
+            ranks[1].go_away("sleeping")
+            self.assertTrue(self.judge(ranks)["findings"][0]["text"].endswith(asleep))
+
+    def test_the_table_agrees_with_the_verdict(self):
+        ranks = pair_in_a_cycle()
+        for rank in ranks:
+            rank.update(since_survey_seconds=0.1, since_busy_seconds=60)
+            rank["operations"][0]["age_seconds"] = 12.55
+        text = self.inspect("-", input=as_report(ranks))
+        self.assertRegex(text, r"(?s)has waited 13 s .* polling; .* tag 1, for 13 s")
+
+    def test_an_age_stays_with_its_unit(self):
+        for seconds in 43, 110:
+            ranks = world(2)
+            ranks[0].receive(1, tag=2**24 - 12)
+            ranks[1].go_away()
+            ranks[1].update(away_seconds=seconds)
+            self.assertIn(f"{seconds} s,", self.inspect("-", input=as_report(ranks)))
+
+    def test_one_host_has_one_clock(self):
+        for host in "node", None:
+            ranks = world(2, host=host)
+            ranks[1]["read_at"] = "2026-01-01T00:00:02Z"
+            (note,) = self.report("-", input=as_report(ranks))["notes"]
+            self.assertEqual("clocks differ" in note, host is None)
 
     def test_a_rank_on_another_host(self):
         self.expect(pair_in_a_cycle()[:1], "waiting", "rank 1 is not in this report")

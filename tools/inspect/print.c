@@ -2,6 +2,7 @@
 #include "jobs.h"
 #include "tags.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -46,6 +47,12 @@ static int width_of(const char *text)
     return width;
 }
 
+/* An age stays on one line with its unit. */
+static bool may_break_at(const char *at)
+{
+    return at[0] == ' ' && (at[1] != 's' || isalnum((unsigned char)at[2]));
+}
+
 /* Finishes a line that has reached `column`, going on below from `indent` if need be. */
 static void print_wrapped(printer *out, int column, int indent, const char *text)
 {
@@ -53,9 +60,9 @@ static void print_wrapped(printer *out, int column, int indent, const char *text
         const char *end = text, *space = NULL;
         for (; *end && (column < COLUMNS || !starts_character(*end)); end++) {
             column += starts_character(*end);
-            space = *end == ' ' ? end : space;
+            space = may_break_at(end) ? end : space;
         }
-        if (*end && *end != ' ' && space)
+        if (*end && !may_break_at(end) && space)
             end = space;
         fprintf(out->stream, "%.*s\n", (int)(end - text), text);
         text = end + strspn(end, " ");
@@ -333,7 +340,7 @@ static const char *describe_activity(printer *out, const report_worker *worker)
     if (worker->state != PROCESS_STOPPED && worker->asleep_age >= 0)
         return TEXT("asleep for %s", SECONDS(worker->asleep_age));
     if (worker->state != PROCESS_STOPPED && worker->away_age < AWAY)
-        return "making progress";
+        return "polling";
     return TEXT("%s, away for %s", state, SECONDS(worker->away_age));
 }
 

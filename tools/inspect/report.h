@@ -69,14 +69,14 @@ struct report_worker {
     const char *job_name;  /* from the launcher, or empty */
     uint32_t launcher_pid; /* of the ancestor on this host that gave it its rank, or zero */
     uint64_t tag_sender_mask;
-    bool closed;
+    bool closed, exposes_memory;
 
     double read_at;    /* the moment of reading, in seconds since 1970 by its host's clock */
     double age;        /* since it was created */
     double away_age;   /* since it last called progress; its whole age if it never has */
     double asleep_age; /* negative unless it has armed its descriptor since then */
     double busy_age;   /* since it was found doing more than poll */
-    double napped_age; /* since it polled with sleeps in between, or off the main thread */
+    double napped_age; /* since it polled with pauses, or beside other threads */
     double survey_age; /* how old the operations and the peers' queues are */
 
     ferrule_board_traffic_t forgotten[FERRULE_BOARD_TRANSPORTS];

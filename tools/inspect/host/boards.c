@@ -300,6 +300,7 @@ static report_worker *add_worker(reading *from, uint32_t pid)
         .job_name = FIELD_TEXT(all, board->job),
         .tag_sender_mask = board->tag_sender_mask,
         .closed = board->closed != 0,
+        .exposes_memory = board->exposes_memory != 0,
         .read_at = (double)from->date.tv_sec + (double)from->date.tv_nsec / 1e9,
         .age = age,
         .away_age = age_or(from, board->progress_at, age),

@@ -22,6 +22,7 @@ const json_member worker_members[] = {
     {"launcher_pid", WORKER(launcher_pid), .type = MEMBER_PID},
     {"tag_sender_mask", WORKER(tag_sender_mask), .type = MEMBER_BITS},
     {"closed", WORKER(closed), .type = MEMBER_FLAG},
+    {"exposes_memory", WORKER(exposes_memory), .type = MEMBER_FLAG},
     {"read_at", WORKER(read_at), .type = MEMBER_TIME, .required = true},
     {"age_seconds", WORKER(age), .type = MEMBER_AGE},
     {"away_seconds", WORKER(away_age), .type = MEMBER_AGE},

@@ -199,8 +199,17 @@ const char *sentences_state(const wait_graph *graph, const party *subject)
     case PARTY_WORKING:
         return report_format(graph->all, "%s %s at work.", label, is);
     default:
-        return report_format(graph->all, "%s %s idle%s.", label, is,
-                             subject->is_mpi ? " with nothing outstanding, as in MPI_Finalize"
-                                             : "");
+        if (!subject->is_mpi)
+            return report_format(graph->all, "%s %s idle.", label, is);
+        /* Open MPI then polls only the window's worker. */
+        if (!parties_is_attentive(graph, subject->worker))
+            return report_format(graph->all,
+                                 "%s %s in a call that takes no messages, such as MPI_Win_wait.",
+                                 label, is);
+        /* MPICH does not poll in MPI_Finalize. */
+        return report_format(graph->all, "%s %s idle with nothing outstanding, as in %s.", label,
+                             is,
+                             subject->host ? "a call that Ferrule cannot see, such as MPI_Win_lock"
+                                           : "MPI_Finalize");
     }
 }

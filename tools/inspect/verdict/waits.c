@@ -7,6 +7,9 @@ enum {
     MOST_MESSAGES = 256 /* unreceived ones, that each receive is compared with */
 };
 
+/* Seconds. A wait that is about as old as its operation is given that age, as the table is. */
+#define SAME_AGE 2.0
+
 typedef struct {
     const report_operation *operation;
     mpi_envelope envelope;
@@ -32,7 +35,7 @@ static wait_edge *add_wait(const waiter *self, const report_operation *operation
                         .to = to,
                         .worker = self->worker,
                         .operation = operation,
-                        .age = age,
+                        .age = operation->age - age < SAME_AGE ? operation->age : age,
                         .next_wait = self->process->waits};
     self->process->waits = wait;
     if (to) {
@@ -293,11 +296,13 @@ static bool may_stir(const wait_graph *graph, const party *process)
     return false;
 }
 
+/* A rank with a window may be in a call that posts nothing, such as MPI_Win_wait. */
 static bool waits_for_any(const wait_graph *graph, const party *process)
 {
     bool any = !process->waits || graph->hides_traffic;
     for (size_t i = 0; i < process->worker_count; i++)
-        any |= process->workers[i]->omits_receives || process->workers[i]->omits_others;
+        any |= process->workers[i]->omits_receives || process->workers[i]->omits_others ||
+               process->workers[i]->exposes_memory;
     for (const wait_edge *wait = process->waits; wait; wait = wait->next_wait)
         any |= !wait->to || wait->is_guess;
     return any;
@@ -332,6 +337,14 @@ static void find_trapped(const wait_graph *graph)
                 wait->from->trapped = false;
                 freed[count++] = wait->from;
             }
+}
+
+const party *waits_find_idle(const wait_graph *graph)
+{
+    for (size_t i = 0; i < graph->present; i++)
+        if (graph->parties[i]->state == PARTY_BLOCKED && !graph->parties[i]->waits)
+            return graph->parties[i];
+    return NULL;
 }
 
 void waits_find(wait_graph *graph)

@@ -124,4 +124,7 @@ static inline bool peer_is_live(const report_peer *peer)
 /* Follows parties_find(). */
 void waits_find(wait_graph *graph);
 
+/* The first process that is blocked with nothing outstanding, or null. */
+const party *waits_find_idle(const wait_graph *graph);
+
 #endif
