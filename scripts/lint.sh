@@ -28,7 +28,7 @@ check_clang_tidy() {
     sources -name '*.c' | xargs -0 -n 1 -P "$(nproc)" \
         clang-tidy -p "$build" --quiet --extra-arg=-fno-caret-diagnostics \
         --extra-arg=-idirafter"$PWD/src" --extra-arg=-I"$PWD/tests/harness" \
-        --extra-arg=-I"$PWD/include" \
+        --extra-arg=-I"$PWD/include" --extra-arg=-idirafter"$PWD/tools" \
         --extra-arg="-isystem$shmem" --extra-arg="-isystem$python"
 }
 

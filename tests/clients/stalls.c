@@ -196,6 +196,7 @@ static void napping(void)
 
 /* In the rest, ranks 0 and 1 have receives posted from each other, and rank 2 sleeps. */
 
+// NOLINTBEGIN(clang-analyzer-optin.mpi.MPI-Checker): it cannot follow a request that is returned
 static MPI_Request face_each_other(void)
 {
     MPI_Request request;
@@ -247,6 +248,7 @@ static void window(void)
     }
     MPI_Wait(&request, MPI_STATUS_IGNORE);
 }
+// NOLINTEND(clang-analyzer-optin.mpi.MPI-Checker)
 
 int main(int argc, char **argv)
 {

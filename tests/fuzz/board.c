@@ -4,12 +4,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "../../tools/inspect/formats.h"
-#include "../../tools/inspect/host/boards.h"
-#include "../../tools/inspect/jobs.h"
-#include "../../tools/inspect/print.h"
-#include "../../tools/inspect/verdict/verdict.h"
 #include "input.h"
+#include "inspect/formats.h"
+#include "inspect/host/boards.h"
+#include "inspect/jobs.h"
+#include "inspect/print.h"
+#include "inspect/verdict/verdict.h"
 
 enum {
     MOST_BOARDS = 4,
