@@ -195,7 +195,7 @@ static void forget_oldest_send(void)
 
 static ssize_t read_completions(struct fid_cq *queue, void *buffer, size_t most)
 {
-    if ((mock.held_sends && mock.fail_held_sends) || mock_rdma_release())
+    if ((mock.held_sends && mock.fail_held_sends) || mock_rdma_release(queue))
         return -FI_EAVAIL;
     while (mock.held_sends && seconds_now() >= mock.hold_sends_until &&
            real.messages.send(held->endpoint, held->data, held->length, held->descriptor,
@@ -214,7 +214,7 @@ static ssize_t read_completions(struct fid_cq *queue, void *buffer, size_t most)
 
 static ssize_t read_failure(struct fid_cq *queue, struct fi_cq_err_entry *entry, uint64_t flags)
 {
-    if ((entry->op_context = mock_rdma_take_failure())) {
+    if ((entry->op_context = mock_rdma_take_failure(queue))) {
         entry->err = FI_EIO;
         return 1;
     }
@@ -276,6 +276,7 @@ static int open_completion_queue(struct fid_domain *domain, struct fi_cq_attr *a
         front.completions.readerr = read_failure;
     }
     (*queue)->ops = &front.completions;
+    (*queue)->fid.context = domain; /* a card reports only its own failures */
     return 0;
 }
 

@@ -103,6 +103,7 @@ typedef struct {
 static held_access held[MOST_HELD];
 static unsigned held_count;
 static void *failed;
+static const struct fid_domain *failed_card;
 static const struct fid_domain *first_card;
 
 static ssize_t pass_on(held_access *access)
@@ -153,25 +154,29 @@ static ssize_t post_write(struct fid_ep *endpoint, const struct fi_msg_rma *mess
     return post(endpoint, message, flags, false);
 }
 
-bool mock_rdma_release(void)
+bool mock_rdma_release(const struct fid_cq *queue)
 {
     static uint64_t random = 1;
     while (held_count && !failed) {
         held_access *latest = &held[held_count - 1];
-        if (mock_rdma.fails_one_in && random_below(&random, mock_rdma.fails_one_in) == 0)
+        if (mock_rdma.fails_one_in && random_below(&random, mock_rdma.fails_one_in) == 0) {
             failed = latest->message.context;
-        else if (pass_on(latest) != 0)
+            failed_card = latest->endpoint->fid.context;
+        } else if (pass_on(latest) != 0) {
             break;
+        }
         held_count--;
     }
-    return failed;
+    return failed && queue->fid.context == failed_card;
 }
 
-void *mock_rdma_take_failure(void)
+void *mock_rdma_take_failure(const struct fid_cq *queue)
 {
     void *context = failed;
+    if (!context || queue->fid.context != failed_card)
+        return NULL;
     failed = NULL;
-    mock_rdma.in_flight -= context != NULL;
+    mock_rdma.in_flight--;
     return context;
 }
 

@@ -32,7 +32,7 @@ void mock_rdma_watch_domain(struct fid_domain *domain);
 void mock_rdma_watch_endpoint(struct fid_ep *endpoint, struct fid_domain *domain);
 
 /* Before each poll. Returns whether an access has failed, which the next function then gives. */
-bool mock_rdma_release(void);
-void *mock_rdma_take_failure(void);
+bool mock_rdma_release(const struct fid_cq *queue);
+void *mock_rdma_take_failure(const struct fid_cq *queue);
 
 #endif
