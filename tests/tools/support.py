@@ -45,6 +45,8 @@ class Report:
 class CommandTest(unittest.TestCase):
     """Runs commands in a scratch folder, which is also their home, with a bare environment."""
 
+    stdin = subprocess.DEVNULL
+
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
@@ -56,7 +58,7 @@ class CommandTest(unittest.TestCase):
             command,
             env=base | variables,
             cwd=self.folder,
-            stdin=subprocess.DEVNULL,
+            stdin=self.stdin,
             stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,
