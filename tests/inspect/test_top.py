@@ -296,7 +296,8 @@ class Terminal(InspectTest):
         self.assertEqual(screen.status(), 0)
 
     def test_it_ends_with_its_terminal(self):
-        screen = Screen(self, self.job())
+        # The hang-up's SIGCONT can cancel the stop that the leak check waits for at exit.
+        screen = Screen(self, self.job(), ASAN_OPTIONS="detect_leaks=0")
         screen.shows("rank 2")
         handle = os.pidfd_open(screen.pid)
         self.addCleanup(os.close, handle)
