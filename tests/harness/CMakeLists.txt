@@ -1,5 +1,5 @@
 add_library(harness STATIC
-  channel.c check.c foreign_leak.c process.c role.c runner.c variant.c wait.c
+  channel.c check.c foreign_leak.c lag.c process.c role.c runner.c variant.c wait.c
   access_model.c data.c inbox.c layout.c measure.c messages.c resets.c sandbox.c server.c sleep.c
   window.c)
 target_include_directories(harness PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})

@@ -61,6 +61,7 @@ static ssize_t receive_packet(role *me, int rank, packet_kind kind, char packet[
         fail_test("rank %d has gone", rank);
     if (packet[0] != (char)kind)
         fail_test("rank %d is out of step: only one of us is at a barrier", rank);
+    lag(AFTER_HEARING);
     return length - 1;
 }
 

@@ -15,6 +15,7 @@ void trace_line(const char *file, int line)
         return;
     own_trail->file = file;
     own_trail->line = line;
+    lag(ON_REACHING);
 }
 
 void note(const char *format, ...)

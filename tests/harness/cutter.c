@@ -36,10 +36,7 @@ typedef enum {
 
 void start_cutting(const role *me)
 {
-    const char *seed = getenv("HARNESS_SEED");
-    plan.random = (seed ? strtoull(seed, NULL, 10) : 0) * MAX_RANKS + (uint64_t)me->rank;
-    for (const char *letter = me->test->name; *letter; letter++)
-        plan.random = random_next(&plan.random) + (uint64_t)*letter;
+    plan.random = seed_for(me);
     plan.next_cut = random_below(&plan.random, SHORT_TEST / 2);
     plan.on = true;
 }

@@ -37,9 +37,21 @@ bool filter_system_call(unsigned number, unsigned error);
 const char *variant_obstacle(const variant *chosen); /* why it cannot run here, or null */
 void apply_settings(const char *const settings[MAX_SETTINGS]);
 
-/* role.c: each runs in a fresh process. */
+/* role.c: each of the first two runs in a fresh process. */
 void play_alone(role *me);
 void play_together(role *roles, int ranks);
+uint64_t seed_for(const role *me); /* differs by test and by rank, and with HARNESS_SEED */
+
+/* lag.c */
+typedef enum {
+    ON_REACHING,
+    WHILE_WAITING,
+    AFTER_HEARING,
+    MOMENTS
+} moment; /* of the line that was traced last */
+
+void start_lagging(const role *me);
+void lag(moment when);
 
 /* wait.c: roles that share a worker run only while they hold the turn. */
 void take_turn(void);

@@ -2,6 +2,7 @@
 #include "internal.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 static ucp_context_h create_context_for(const test *options)
@@ -143,8 +144,18 @@ void shut_down(role *me)
     me->context = NULL;
 }
 
+uint64_t seed_for(const role *me)
+{
+    const char *chosen = getenv("HARNESS_SEED");
+    uint64_t seed = (chosen ? strtoull(chosen, NULL, 10) : 0) * MAX_RANKS + (uint64_t)me->rank;
+    for (const char *letter = me->test->name; *letter; letter++)
+        seed = random_next(&seed) + (uint64_t)*letter;
+    return seed;
+}
+
 static void play(role *me)
 {
+    start_lagging(me);
     if (!me->test->bare)
         exchange_addresses(me);
     if (!me->test->bare && !me->test->unconnected) {

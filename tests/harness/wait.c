@@ -48,6 +48,7 @@ void rest(bool busy)
     if (busy || idle_polls % POLLS_PER_YIELD != 0)
         return;
 
+    lag(WHILE_WAITING);
     if (give_turn())
         take_turn();
     else if (idle_polls < POLLS_BEFORE_SLEEPING)
