@@ -255,8 +255,12 @@ void fr_channel_post_fin(fr_channel *channel, uint64_t peer_id, ucs_status_t sta
 /* The same with UCS_OK, completing `request` with its `result` only when that is on its way. */
 void fr_channel_answer(fr_channel *channel, fr_request *request, uint64_t peer_id);
 
-/* Writes what is queued, as far as the link has room. Returns zero if it could do nothing. */
-unsigned fr_channel_write_queue(fr_channel *channel);
+/*
+ * Writes what is queued, as far as the link has room. It leaves a long queue for the next turn, but
+ * not the first `due` frames, whose replies would find nothing awaiting them. Returns zero if it
+ * could do nothing.
+ */
+unsigned fr_channel_write_queue(fr_channel *channel, unsigned due);
 
 /* Whether the front of the queue waits for something that will wake a sleeping worker. */
 bool fr_channel_queue_is_blocked(const fr_channel *channel);

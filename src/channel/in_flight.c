@@ -133,7 +133,7 @@ unsigned fr_channel_advance(fr_channel *channel)
         fr_flush_has_delegated(&channel->flush) && fr_flush_collect_puts(channel, false);
     count += step_working(channel);
     if (channel->status == UCS_OK)
-        count += fr_channel_write_queue(channel);
+        count += fr_channel_write_queue(channel, 0);
     if (!fr_list_empty(&channel->lent))
         count += fr_lending_collect(channel);
     fr_credit_resume(channel); /* a client's credit can grow as its link is replaced */

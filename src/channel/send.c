@@ -228,13 +228,13 @@ static unsigned write_front(fr_channel *channel, bool *stuck)
     return done;
 }
 
-unsigned fr_channel_write_queue(fr_channel *channel)
+unsigned fr_channel_write_queue(fr_channel *channel, unsigned due)
 {
     unsigned total = 0;
     /* Callbacks that each start an operation and make progress would nest without end. */
     bool stuck = channel->writers++ >= MOST_WRITERS;
-    for (int round = 0; round < ROUNDS_PER_TURN && !stuck && !fr_list_empty(&channel->queue);
-         round++) {
+    for (int round = 0;
+         (round < ROUNDS_PER_TURN || due) && !stuck && !fr_list_empty(&channel->queue); round++) {
         fr_request *front = fr_request_at(channel->queue.next);
         if (fr_unlikely(front->flags & FR_REQUEST_HOLDS_QUEUE)) {
             fr_step step = front->step(front);
@@ -243,7 +243,9 @@ unsigned fr_channel_write_queue(fr_channel *channel)
             continue;
         }
         size_t before = channel->link->written;
+        bool has_frames = !is_marker(front);
         unsigned done = write_front(channel, &stuck);
+        due -= has_frames ? (unsigned)fr_min(due, done) : 0;
         total += done + (channel->link->written != before);
 
         /* They all leave the queue before any callback can look at it. */

@@ -1,11 +1,11 @@
 #include "channel/barrier.h"
 #include "channel/credit.h"
 
-static void link_written(void *owner)
+static void link_written(void *owner, unsigned frames)
 {
     fr_channel *channel = owner;
     if (channel->status == UCS_OK)
-        fr_channel_write_queue(channel);
+        fr_channel_write_queue(channel, frames);
 }
 
 static void link_may_access(void *owner)

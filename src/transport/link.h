@@ -322,8 +322,8 @@ typedef struct fr_link_events {
      */
     void (*connected)(void *owner, fr_link *link);
 
-    /* The peer may be about to answer frames that `write` has yet to count: call it now. */
-    void (*written)(void *owner);
+    /* The peer may be about to answer so many frames that `write` has yet to count: call it now. */
+    void (*written)(void *owner, unsigned frames);
 
     /* A transfer that gave FR_TRANSFER_STARTED has finished. */
     void (*copied)(void *owner, void *context);

@@ -296,6 +296,35 @@ TEST(atomics_that_fetch_nothing_leave_by_themselves, .apart = true,
     }
 }
 
+/* The answer is there before the origin has made any progress on what it sent ahead of the flush.
+ */
+TEST(answer_to_a_flush_may_overtake_a_long_burst, .apart = true,
+     .features = REMOTE_MEMORY | UCP_FEATURE_TAG)
+{
+    const uint64_t count = 8000, one = 1;
+    const ucp_request_param_t param = {.op_attr_mask = UCP_OP_ATTR_FIELD_DATATYPE,
+                                       .datatype = ucp_dt_make_contig(sizeof one)};
+    window shared = open_window(me, USER_MEMORY, sizeof one);
+    uint64_t expected = *(uint64_t *)shared.local + count;
+    greet(me);
+    void *flushing = NULL;
+    if (me->rank == ORIGIN) {
+        for (uint64_t i = 0; i < count; i++)
+            abandon(ucp_atomic_op_nbx(me->ep, UCP_ATOMIC_OP_ADD, &one, 1, shared.remote,
+                                      shared.rkey, &param));
+        flushing = ucp_ep_flush_nbx(me->ep, &no_options);
+    }
+    idle_barrier(me);
+    if (me->rank == TARGET)
+        progress_for(me, 0.05);
+    idle_barrier(me);
+    await(me, flushing);
+    barrier(me);
+    if (me->rank == TARGET)
+        check_equal(*(uint64_t *)shared.local, expected);
+    close_window(me, &shared);
+}
+
 /* Replies that come after the asker has closed its endpoint */
 
 #define ASKING .features = UCP_FEATURE_AM, .apart = true, .unconnected = true

@@ -349,7 +349,7 @@ static void catch_up(fr_ofi_link *link, uint32_t packets_begun)
         commit(link, packet_at(at));
     if (link->frames_done) {
         link->link.blocked = false;
-        link->link.events->written(link->link.owner);
+        link->link.events->written(link->link.owner, link->frames_done);
     }
 }
 

@@ -50,16 +50,6 @@ static FR_NOINLINE void acknowledge_soon(fr_tcp_link *link)
     fr_timer_ensure(fr_tcp_poller(link), &tcp->ack_timer, ACKNOWLEDGE_AFTER);
 }
 
-/* A reply must not reach the owner before it has learnt that its request was written. */
-static void count_taken_frames(fr_tcp_link *link)
-{
-    uint64_t goal = link->counted + link->link.taken, before;
-    do {
-        before = link->counted;
-        link->link.events->written(link->link.owner);
-    } while (link->counted < goal && link->counted != before);
-}
-
 static void refuse_malformed(fr_tcp_link *link)
 {
     fr_tcp_conclude(link, UCS_ERR_IO_ERROR, "it sent a malformed frame", true);
@@ -303,7 +293,7 @@ static read_outcome read_once(fr_flow *flow, char *buffer)
     if (fr_errno_is_transient(error))
         return READ_NOTHING;
     if (link->link.taken && !link->closed)
-        count_taken_frames(link);
+        link->link.events->written(link->link.owner, link->link.taken);
     if (got <= 0) {
         fr_flow_fail(flow, error);
         flow->in.drained = true;

@@ -183,9 +183,8 @@ struct fr_tcp_link {
     unsigned burst;      /* small writes in quick succession */
     unsigned burst_pass; /* all within this pass */
     uint64_t burst_end;
-    bool flowing;     /* a long burst was pushed out at `burst_end` */
-    bool gathering;   /* Nagle's algorithm is on, for the frames that the link has `taken` */
-    uint64_t counted; /* such frames that have since been pushed and counted, ever */
+    bool flowing;   /* a long burst was pushed out at `burst_end` */
+    bool gathering; /* Nagle's algorithm is on, for the frames that the link has `taken` */
 
     uint64_t received_when_evicting; /* at the last review of that: see port.c */
     bool peer_may_be_full;           /* this end dialled, and may yet get FR_GREET_FULL */

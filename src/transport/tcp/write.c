@@ -201,7 +201,6 @@ unsigned fr_tcp_write(fr_link *base, const fr_frame *frames, unsigned count, boo
     }
     unsigned done = (unsigned)fr_min(base->taken, count);
     base->taken -= done;
-    link->counted += done;
     return base->blocked || done == count ? done
                                           : done + write_now(link, frames + done, count - done, 0);
 }
