@@ -395,18 +395,37 @@ TEST(unused_endpoints_hold_no_descriptor, .apart = true, .unconnected = true)
         close_endpoint(me, eps[i], 0);
 }
 
-TEST(idle_progress_returns_zero, .uncut = true)
+static bool is_quiet(role *me)
 {
-    enum {
-        MERGE_HOPS = 4 /* the invitation, the release, the close, and the hang-up that it causes */
-    };
-    greet_each_other(me);
-    for (int hop = 0; hop < MERGE_HOPS; hop++) {
-        barrier(me);
-        settle(me);
-    }
-    idle_barrier(me);
+    unsigned count = 0;
     for (int i = 0; i < 5000; i++)
-        check_equal(ucp_worker_progress(me->worker), 0);
+        count += ucp_worker_progress(me->worker);
+    return count == 0;
+}
+
+/* Only one end calls, so there are no two links whose merging could still be under way. */
+TEST(idle_progress_returns_zero, .uncut = true, .unconnected = true)
+{
+    if (me->rank == SENDER) {
+        me->ep = connect_to(me, RECEIVER);
+        finish_send(me, start_sync_send(me->ep, MEDIUM, TAG));
+    } else {
+        expect_message(me, MEDIUM, TAG);
+    }
+    barrier(me);
+    settle(me);
     idle_barrier(me);
+    check(is_quiet(me));
+    idle_barrier(me);
+}
+
+/* Merging takes several hops and some timers, so only the time limit says when it must be over. */
+TEST(ends_that_have_called_each_other_fall_quiet, .uncut = true)
+{
+    greet_each_other(me);
+    for (int quiet_rounds = 0; quiet_rounds < 4;) {
+        settle(me);
+        idle_barrier(me);
+        quiet_rounds = both_agree(me, is_quiet(me)) ? quiet_rounds + 1 : 0;
+    }
 }

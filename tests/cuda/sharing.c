@@ -43,10 +43,9 @@ TEST(reused_address_is_mapped_afresh, SHARING)
     }
 }
 
-static void pass_byte(role *me, void *memory)
+static void *start_byte(role *me, void *memory)
 {
-    await(me,
-          me->rank == SENDER ? send_from(me, memory, 1, TAG) : receive_into(me, memory, 1, TAG));
+    return me->rank == SENDER ? send_from(me, memory, 1, TAG) : receive_into(me, memory, 1, TAG);
 }
 
 #define ALWAYS_RENDEZVOUS .settings = {"UCX_RNDV_THRESH=0"}
@@ -57,8 +56,13 @@ TEST(hundreds_of_mappings_are_kept_and_end_with_the_connection, SHARING, ALWAYS_
     size_t count = LENGTH(memory);
     for (size_t i = 0; i < count; i++)
         memory[i] = allocate_unfilled(DEVICE, KIB);
-    for (size_t i = 0; i < 2 * count; i++)
-        pass_byte(me, memory[i % count]);
+    for (int round = 0; round < 2; round++) { /* all at once, or the first might expire */
+        void *requests[LENGTH(memory)];
+        for (size_t i = 0; i < count; i++)
+            requests[i] = start_byte(me, memory[i]);
+        for (size_t i = 0; i < count; i++)
+            await(me, requests[i]);
+    }
     if (me->rank == RECEIVER) {
         check_equal(fake->imports_opened, count);
         check_equal(fake->imports, count);
@@ -78,7 +82,7 @@ TEST(mappings_of_messages_fill_at_most_a_quarter_of_a_device, SHARING, ALWAYS_RE
     void *memory[6];
     for (size_t i = 0; i < LENGTH(memory); i++) {
         memory[i] = allocate_unfilled(DEVICE, 300 * MIB);
-        pass_byte(me, memory[i]);
+        await(me, start_byte(me, memory[i]));
         if (me->rank == RECEIVER)
             check_equal(fake->imports, fr_min(i + 1, 3));
     }

@@ -94,6 +94,12 @@ uint64_t hear_value(role *me, int rank)
     return *value;
 }
 
+bool both_agree(role *me, bool agree)
+{
+    tell_value(me, me->peer, agree);
+    return hear_value(me, me->peer) && agree;
+}
+
 void meet(role *me, bool progressing)
 {
     for (int rank = 0; rank < me->ranks; rank++)

@@ -155,7 +155,8 @@ void tell(role *me, int rank, const void *data, size_t length);
 void *hear(role *me, int rank, size_t *length); /* progresses; the data lasts as scratch does */
 void tell_value(role *me, int rank, uint64_t value);
 uint64_t hear_value(role *me, int rank);
-bool has_news(role *me, int rank); /* whether hear() would return at once */
+bool has_news(role *me, int rank);     /* whether hear() would return at once */
+bool both_agree(role *me, bool agree); /* whether this role and its peer both passed true */
 
 void meet(role *me, bool progressing);
 #define barrier(me) (trace(), meet(me, true))

@@ -229,12 +229,6 @@ void mix(role *me)
     barrier(me);
 }
 
-bool both_agree(role *me, bool agree)
-{
-    tell_value(me, me->peer, agree);
-    return hear_value(me, me->peer) && agree;
-}
-
 void end_mixture(role *me)
 {
     flush_endpoint(me);

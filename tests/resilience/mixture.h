@@ -20,8 +20,7 @@
 
 /* All of these are collective. */
 void start_mixture(role *me, size_t largest);
-void mix(role *me);                    /* one round */
-bool both_agree(role *me, bool agree); /* whether both roles passed true */
+void mix(role *me); /* one round */
 void end_mixture(role *me);
 
 #define mix_until(me, condition) \
