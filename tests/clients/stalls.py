@@ -178,7 +178,7 @@ def running(command: list, settings: dict[str, str]) -> Iterator[dict[int, tuple
     def announced():
         if launcher.poll() is not None:
             sys.exit(f"the launcher ended with status {launcher.returncode}")
-        found = re.findall(r"rank (\d) is process (\d+) under (\d+)", log.read_text())
+        found = re.findall(r"rank (\d) is process (\d+) under (\d+)\s", log.read_text())
         return len(found) == RANKS and {int(r): (int(p), int(up)) for r, p, up in found}
 
     ranks = until(announced, lambda: "the ranks did not start")

@@ -1,5 +1,6 @@
 """Who may look, what looking costs the job, and what a process that lies can do to the command."""
 
+import contextlib
 import ctypes
 import errno
 import os
@@ -51,7 +52,11 @@ def forbid_tracing():
 
 
 def descriptors_of(pid: int) -> dict[Path, str]:
-    return {path: os.readlink(path) for path in Path(f"/proc/{pid}/fd").iterdir()}
+    found = {}
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # a live worker may close one meanwhile
+            found[path] = os.readlink(path)
+    return found
 
 
 def board_of(pid: int) -> Path:

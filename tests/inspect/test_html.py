@@ -173,9 +173,9 @@ class Content(PageTest):
             absent = boards[0].peer(None, "tcp", "open", [name], address=name, outstanding=1)
             boards[0].operation("flush", age=41, peer=absent)
             boards[0].peer(boards[1], "tcp", local=1, why_not_shm=name, sent=(1, 8))
-            report = self.report(self.forge(*boards))
+            report = self.report(self.forge(*boards)) | {"notes": []}
             for worker in report["jobs"][0]["workers"]:
-                worker["host"] = name
+                worker.update(host=name, read_at="2026-01-01T00:00:00Z")
             return self.page_from(report)
 
         def shape(page):

@@ -166,12 +166,13 @@ class BadInput(JoinTest):
 
 
 class Moments(JoinTest):
-    def joined(self, age: float, second_at: str):
-        report = self.report(self.forge(*deadlocked_pair()))
+    def joined(self, age: float, second_at: str, *options):
+        # A note on how far apart the boards were really read would be carried over.
+        report = self.report(self.forge(*deadlocked_pair())) | {"notes": []}
         for worker, at in zip(report["jobs"][0]["workers"], ["12:00:00Z", second_at], strict=True):
             worker |= {"state": "running", "read_at": f"2026-03-01T{at}"}
             worker["operations"][0]["age_seconds"] = age
-        return self.report(self.save(report))
+        return self.report(*options, self.save(report))
 
     def test_waits_that_may_not_have_overlapped_are_no_cycle(self):
         report = self.joined(10, "12:00:20Z")

@@ -120,8 +120,14 @@ class RealProcesses(InspectTest):
 
     def test_a_worker_that_is_armed_and_never_woken(self):
         sender, receiver = self.pair()
-        until(lambda: self.job(receiver)["workers"][0]["asleep_seconds"] is not None)
-        receiver.mode("idle")
+
+        def is_left_armed():
+            """It may be interrupted while it is awake, and only once idle does it keep still."""
+            receiver.mode("sleep")
+            receiver.mode("idle")
+            return self.job(receiver)["workers"][0]["asleep_seconds"] is not None
+
+        until(is_left_armed)
         sender.send(receiver, 5, count=3)
         self.assertIn(
             "sleeps although 3 messages wait for it",
