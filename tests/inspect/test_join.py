@@ -180,7 +180,12 @@ class Moments(JoinTest):
         self.assertRegex(report["notes"][0], "read 20 s apart")
         self.assertEqual(self.report(self.save(report)), report)
 
-    def test_longer_ones_are(self):
+    def test_under_a_short_patience_less_than_a_second_matters(self):
+        for age, status in [(0.6, "healthy"), (1.5, "stuck")]:
+            report = self.joined(age, "12:00:00.900Z", "--patience", "0.5")
+            self.assertEqual(report["jobs"][0]["status"], status)
+
+    def test_longer_waits_are_a_cycle(self):
         self.assertEqual(self.joined(30, "12:00:20Z")["jobs"][0]["status"], "stuck")
 
     def test_one_moment_in_two_time_zones(self):

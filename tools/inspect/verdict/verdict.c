@@ -147,9 +147,10 @@ static void judge_job(report *all, report_job *job, double patience)
 
 /*
  * Two waits that were seen at different moments have overlapped only if they are longer than the
- * time between those. Returns that time, unless it is too short to matter.
+ * time between those. Returns that time, unless it is too short to matter: a survey's age may take
+ * up half of the patience, which leaves the other half.
  */
-static double spread_of(report *all, const report_job *job)
+static double spread_of(report *all, const report_job *job, double patience)
 {
     double first = INFINITY, last = 0;
     bool one_clock = true;
@@ -158,7 +159,7 @@ static double spread_of(report *all, const report_job *job)
         last = fmax(last, job->workers[i]->read_at);
         one_clock &= !strcmp(job->workers[i]->host, job->workers[0]->host);
     }
-    if (last - first < 1)
+    if (last - first < fmin(patience / 2, 1))
         return 0;
     report_add_note(all,
                     report_format(all,
@@ -171,7 +172,7 @@ static double spread_of(report *all, const report_job *job)
 
 void verdict_reach(report *all, double patience)
 {
+    patience = fmax(patience, LEAST_PATIENCE);
     for (size_t i = 0; i < all->job_count; i++)
-        judge_job(all, &all->jobs[i],
-                  fmax(patience, LEAST_PATIENCE) + spread_of(all, &all->jobs[i]));
+        judge_job(all, &all->jobs[i], patience + spread_of(all, &all->jobs[i], patience));
 }
