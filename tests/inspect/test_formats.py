@@ -7,6 +7,7 @@ import sys
 import time
 from datetime import datetime
 
+from boards import STATES, TRANSPORTS, Board
 from samples import AWKWARD_SHOWN, eventful_job
 from support import HERE, InspectTest
 
@@ -141,3 +142,18 @@ class Prometheus(InspectTest):
         receiver.end()
         self.assertEqual(len(before), 1)
         self.assertEqual(re.findall(counter, self.inspect("--prometheus", sender)), before)
+
+    def test_no_counter_falls_when_a_link_settles_on_another_transport(self):
+        board = Board()
+        board.peer(Board(), "tcp", sent=(1, 8), received=(1, 8))
+        record = board.records[board.peer(None, "tcp", "connecting", sent=(2, 16))]
+        process = self.forge(board)
+
+        def counts(way):
+            series = rf'(?m)^ferrule_{way}_messages_total.*transport="(\w+)"}} (\d+)$'
+            return dict(re.findall(series, self.inspect("--prometheus", process)))
+
+        self.assertEqual((counts("sent"), counts("received")), ({}, {"tcp": "1"}))
+        record.state, record.transport = STATES.index("open"), TRANSPORTS.index("shm")
+        board.write(process.boards[0])
+        self.assertEqual(counts("sent"), {"tcp": "1", "shm": "2"})

@@ -10,6 +10,7 @@
 typedef struct {
     bool is_used;
     ferrule_board_traffic_t traffic;
+    ferrule_board_traffic_t unsettled; /* the part that may yet pass to another transport */
     uint64_t peers[FERRULE_BOARD_STATES];
     uint64_t queued, outstanding, unreceived, resumes, errors;
     double oldest_age;
@@ -29,6 +30,8 @@ typedef struct {
 static void add_peer(subtotal *sum, const report_peer *peer)
 {
     report_add_traffic(&sum->traffic, &peer->traffic);
+    if (peer->state == FERRULE_BOARD_CONNECTING && peer->transport != FERRULE_BOARD_SHM)
+        report_add_traffic(&sum->unsettled, &peer->traffic);
     sum->is_used = true;
     sum->peers[peer->state]++;
     sum->queued += peer->queued;
@@ -201,6 +204,18 @@ static void write_count(writer *out, const row *at, size_t transport, size_t off
     end_with_count(out, *(const uint64_t *)((const char *)&at->transports[transport] + offset));
 }
 
+/*
+ * A listener's client may move from TCP to shared memory, and RDMA may fall back to TCP, each with
+ * what was sent while it connected. A fall would be taken for a reset, whereas a gap does no harm.
+ * Nor can that part just be left out, since a link that connects anew carries on from old counts.
+ */
+static void write_traffic(writer *out, const row *at, size_t transport, size_t offset)
+{
+    const subtotal *sum = &at->transports[transport];
+    if (!*(const uint64_t *)((const char *)&sum->unsettled + offset))
+        write_count(out, at, transport, offsetof(subtotal, traffic) + offset);
+}
+
 static void write_seconds(writer *out, const row *at, size_t transport, size_t offset)
 {
     start_transport_sample(out, at, transport);
@@ -218,23 +233,24 @@ static void write_states(writer *out, const row *at, size_t transport, size_t of
 }
 
 #define TOTAL(member) offsetof(subtotal, member)
-#define WAY(way, member) TOTAL(traffic.ways[FERRULE_BOARD_##way].member)
+#define WAY(way, member) offsetof(ferrule_board_traffic_t, ways[FERRULE_BOARD_##way].member)
 
 static const struct {
     const char *name, *type, *help;
     sample_writer *write;
     size_t offset;
 } transport_families[] = {
-    {"sent_messages_total", "counter", "Messages sent.", write_count, WAY(SENT, count)},
-    {"sent_bytes_total", "counter", "Bytes of messages sent.", write_count, WAY(SENT, bytes)},
-    {"received_messages_total", "counter", "Messages received.", write_count, WAY(RECEIVED, count)},
-    {"received_bytes_total", "counter", "Bytes of messages received.", write_count,
+    {"sent_messages_total", "counter", "Messages sent.", write_traffic, WAY(SENT, count)},
+    {"sent_bytes_total", "counter", "Bytes of messages sent.", write_traffic, WAY(SENT, bytes)},
+    {"received_messages_total", "counter", "Messages received.", write_traffic,
+     WAY(RECEIVED, count)},
+    {"received_bytes_total", "counter", "Bytes of messages received.", write_traffic,
      WAY(RECEIVED, bytes)},
-    {"puts_total", "counter", "Puts started.", write_count, WAY(PUT, count)},
-    {"put_bytes_total", "counter", "Bytes of puts started.", write_count, WAY(PUT, bytes)},
-    {"gets_total", "counter", "Gets started.", write_count, WAY(GOT, count)},
-    {"get_bytes_total", "counter", "Bytes of gets started.", write_count, WAY(GOT, bytes)},
-    {"atomics_total", "counter", "Atomic operations started.", write_count, WAY(ATOMIC, count)},
+    {"puts_total", "counter", "Puts started.", write_traffic, WAY(PUT, count)},
+    {"put_bytes_total", "counter", "Bytes of puts started.", write_traffic, WAY(PUT, bytes)},
+    {"gets_total", "counter", "Gets started.", write_traffic, WAY(GOT, count)},
+    {"get_bytes_total", "counter", "Bytes of gets started.", write_traffic, WAY(GOT, bytes)},
+    {"atomics_total", "counter", "Atomic operations started.", write_traffic, WAY(ATOMIC, count)},
     {"resumes_total", "counter", "Connections resumed after a failure.", write_count,
      TOTAL(resumes)},
     {"errors_total", "counter", "Channels that failed, or ended with operations unfinished.",
