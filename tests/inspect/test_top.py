@@ -200,6 +200,15 @@ class Plain(InspectTest):
         self.assertIn("The processes have ended.", self.top.communicate(timeout=TIME_LIMIT)[0])
         self.assertEqual(self.top.returncode, 0)
 
+    def test_it_ends_with_a_process_that_nobody_has_waited_for(self):
+        actor = self.actor()
+        actor.ask("retire")
+        until(lambda: state_of(actor.pid) == "Z")
+        self.watch(actor)
+        self.assertTrue(row_of(next(self.updates()), f"process {actor.pid}"))
+        os.kill(actor.pid, signal.SIGKILL)
+        self.assertIn("The process has ended.", self.top.communicate(timeout=TIME_LIMIT)[0])
+
     def test_a_count_gives_that_many_updates_with_no_escapes(self):
         text = self.ferrule("top", "-n", "3", "-d", "0.1s", self.forge(Board(job="\033[2J"))).stdout
         self.assertEqual(text.count("is healthy."), 3)

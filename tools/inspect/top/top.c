@@ -2,6 +2,7 @@
 #include "top.h"
 #include "commands.h"
 #include "inspect/host/processes.h"
+#include "inspect/host/procfs.h"
 #include "inspect/verdict/verdict.h"
 
 #include <errno.h>
@@ -106,10 +107,20 @@ static bool can_watch(const request *wanted)
     return true;
 }
 
+/* A zombie still takes signals. A process whose main thread has exited looks like one, and lives.
+ */
+static bool is_alive(uint32_t pid)
+{
+    procfs_status status;
+    if (procfs_status_of(pid, &status) && status.state == 'Z' && status.threads <= 1)
+        return false;
+    return kill((pid_t)pid, 0) == 0;
+}
+
 static bool all_have_ended(const request *wanted)
 {
     for (size_t i = 0; i < wanted->pid_count; i++) {
-        if (kill((pid_t)wanted->pids[i], 0) == 0)
+        if (is_alive(wanted->pids[i]))
             return false;
     }
     return wanted->pid_count > 0;
