@@ -8,6 +8,7 @@ import signal
 import subprocess
 import tempfile
 import time
+import unicodedata
 import unittest
 from pathlib import Path
 
@@ -43,6 +44,10 @@ def until(condition, what="the condition"):
 
 def state_of(pid: int) -> str:
     return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[0].decode()
+
+
+def width(text: str) -> int:
+    return sum(1 + (unicodedata.east_asian_width(character) == "W") for character in text)
 
 
 def workers_of(report) -> list[dict]:

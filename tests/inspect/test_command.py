@@ -6,7 +6,16 @@ import re
 from pathlib import Path
 
 from boards import Board, ago
-from support import ACTOR, PID_NAMESPACE, InspectTest, environment, state_of, until, workers_of
+from support import (
+    ACTOR,
+    PID_NAMESPACE,
+    InspectTest,
+    environment,
+    state_of,
+    until,
+    width,
+    workers_of,
+)
 
 
 def labels_of(report) -> list[list[str]]:
@@ -312,6 +321,15 @@ class Printing(InspectTest):
         text = self.inspect(self.forge(board))
         self.assertLessEqual(max(map(len, text.splitlines())), 100)
         self.assertIn(cause.strip(), " ".join(text.split()))
+
+    def test_wide_characters_take_two_columns(self):
+        board, cause = Board(job="作業" * 10, program="模型" * 5), "x" + "断" * 80
+        board.peer(None, "tcp", "lost", address="計算機", errors=1, cause=cause, sent=(1, 8))
+        text = self.inspect(self.forge(board))
+        self.assertLessEqual(max(map(width, text.splitlines())), 100)
+        self.assertIn(cause, "".join(text.split()))
+        worker, peer = re.findall(r"(?m)^.* 8 B", text)
+        self.assertEqual(width(peer), width(worker))
 
     def test_lost_output_is_not_taken_for_a_verdict(self):
         prefix = ["sh", "-c", '"$@" >/dev/full', "-"]

@@ -9,12 +9,21 @@ import subprocess
 import sys
 import termios
 import time
-import unicodedata
 import unittest
 from pathlib import Path
 
 from boards import Board
-from support import ACTOR, FERRULE, SANITIZED, TIME_LIMIT, InspectTest, environment, state_of, until
+from support import (
+    ACTOR,
+    FERRULE,
+    SANITIZED,
+    TIME_LIMIT,
+    InspectTest,
+    environment,
+    state_of,
+    until,
+    width,
+)
 
 UP, DOWN, END = "\033[A", "\033OB", "\033[4~"
 
@@ -33,10 +42,6 @@ if not (child := os.fork()):
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=sys.stderr, flush=True)
 signal.pause()
 """
-
-
-def width(text: str) -> int:
-    return sum(1 + (unicodedata.east_asian_width(character) == "W") for character in text)
 
 
 def row_of(lines, *labels) -> dict[str, str]:

@@ -4,8 +4,11 @@
 
 #include <ctype.h>
 #include <inttypes.h>
+#include <limits.h>
+#include <locale.h>
 #include <stdlib.h>
 #include <string.h>
+#include <wchar.h>
 
 enum {
     COLUMNS = 100,
@@ -39,11 +42,22 @@ static bool starts_character(char byte)
     return (byte & 0xc0) != 0x80;
 }
 
+/* The columns that a byte adds. A character that the locale does not know is taken to fill one. */
+static int width_at(const char *at)
+{
+    if (isascii((unsigned char)*at) || !starts_character(*at))
+        return starts_character(*at);
+    wchar_t character;
+    size_t left = strnlen(at, MB_LEN_MAX);
+    int width = mbrtowc(&character, at, left, &(mbstate_t){0}) <= left ? wcwidth(character) : -1;
+    return width < 0 ? 1 : width;
+}
+
 static int width_of(const char *text)
 {
     int width = 0;
     for (; *text; text++)
-        width += starts_character(*text);
+        width += width_at(text);
     return width;
 }
 
@@ -58,8 +72,8 @@ static void print_wrapped(printer *out, int column, int indent, const char *text
 {
     for (;;) {
         const char *end = text, *space = NULL;
-        for (; *end && (column < COLUMNS || !starts_character(*end)); end++) {
-            column += starts_character(*end);
+        for (; *end && column + width_at(end) <= COLUMNS; end++) {
+            column += width_at(end);
             space = may_break_at(end) ? end : space;
         }
         if (*end && !may_break_at(end) && space)
@@ -437,6 +451,9 @@ static void print_job(printer *out, const report_job *job)
 void print_report(report *all, print_detail detail, FILE *stream)
 {
     printer out = {.all = all, .stream = stream, .detail = detail};
+
+    /* The text is UTF-8 whatever the user's locale, so it is measured as that. */
+    locale_t utf8 = newlocale(LC_CTYPE_MASK, "C.UTF-8", (locale_t)0), before = uselocale(utf8);
     const char *gap = "";
     for (int status = STATUSES - 1; status >= 0; status--) {
         for (size_t i = 0; i < all->job_count; i++) {
@@ -449,4 +466,7 @@ void print_report(report *all, print_detail detail, FILE *stream)
     }
     if (out.left_out && detail != PRINT_VERDICT)
         fputs("\nWhat is in trouble or busiest is shown. Add --all for the rest.\n", stream);
+    uselocale(before);
+    if (utf8)
+        freelocale(utf8);
 }
