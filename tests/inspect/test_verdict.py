@@ -393,6 +393,16 @@ class Reports(InspectTest):
                 ranks, status, "for room to send to rank 1", "1.0 GiB from it lie unreceived"
             )
 
+    def test_the_other_end_of_a_link_is_found_among_many_in_any_order(self):
+        sender, receiver, *others = ranks = world(40)
+        sender.operation("held", sender.link(receiver, held_seconds=45))
+        receiver.link(sender, transport="tcp", unreceived_bytes=2**20)
+        receiver.link(sender, unreceived_bytes=2**30)
+        for other in others:
+            receiver.link(other, unreceived_bytes=2**10)
+        random.Random(1).shuffle(receiver["peers"])
+        self.expect(ranks, "waiting", "1.0 GiB from it lie unreceived")
+
     def test_a_sender_that_crawls_behind_its_receiver(self):
         sender, receiver = ranks = world(2)
         sender.link(receiver, held_seconds=45, since_moved_seconds=0)

@@ -92,6 +92,8 @@ struct report_worker {
     report_job *job;
     size_t index; /* in the job's `workers` */
     const char *label;
+
+    const report_peer **peers_by_id; /* null until parties_reverse() needs it */
 };
 
 /* From the best to the worst. */

@@ -4,6 +4,7 @@
 
 #include <math.h>
 #include <search.h>
+#include <stdlib.h>
 #include <string.h>
 
 /* Seconds. A launcher does not kill all its ranks at once. */
@@ -83,14 +84,31 @@ party *parties_of_peer(wait_graph *graph, const report_peer *peer)
     return known->party;
 }
 
-const report_peer *parties_reverse(const report_worker *worker, const report_peer *peer)
+static int compare_links(const void *left, const void *right)
 {
-    for (size_t i = 0; peer->worker && i < peer->worker->peer_count; i++) {
-        const report_peer *back = &peer->worker->peers[i];
-        if (back->worker == worker && back->transport == peer->transport)
-            return back;
+    const report_peer *a = *(const report_peer *const *)left,
+                      *b = *(const report_peer *const *)right;
+    return a->id != b->id ? ORDER(a->id, b->id) : ORDER(a->transport, b->transport);
+}
+
+/* Each of a worker's peers may ask about it, so its records are sorted when the first does. */
+const report_peer *parties_reverse(const wait_graph *graph, const report_worker *worker,
+                                   const report_peer *peer)
+{
+    report_worker *other = peer->worker;
+    if (!other || !worker->id)
+        return NULL;
+    const size_t size = sizeof(report_peer *);
+    if (!other->peers_by_id) {
+        other->peers_by_id = report_allocate(graph->all, other->peer_count, size);
+        for (size_t i = 0; i < other->peer_count; i++)
+            other->peers_by_id[i] = &other->peers[i];
+        qsort(other->peers_by_id, other->peer_count, size, compare_links);
     }
-    return NULL;
+    const report_peer *wanted = &(report_peer){.id = worker->id, .transport = peer->transport};
+    const report_peer **found =
+        bsearch(&wanted, other->peers_by_id, other->peer_count, size, compare_links);
+    return found ? *found : NULL;
 }
 
 /* Processes */
@@ -271,7 +289,7 @@ static void count_unread(wait_graph *graph)
 static bool has_unread(const wait_graph *graph, const report_worker *worker)
 {
     for (size_t i = 0; i < worker->peer_count; i++) {
-        const report_peer *peer = &worker->peers[i], *back = parties_reverse(worker, peer);
+        const report_peer *peer = &worker->peers[i], *back = parties_reverse(graph, worker, peer);
         if (back && peer_is_live(peer) && back->moved_age >= graph->patience &&
             back->traffic.ways[FERRULE_BOARD_SENT].count >
                 peer->traffic.ways[FERRULE_BOARD_RECEIVED].count + back->queued)

@@ -100,7 +100,7 @@ static const char *unreceived(const wait_graph *graph, const wait_edge *wait)
 const char *sentences_budget(const wait_graph *graph, const report_worker *sender,
                              const report_peer *link)
 {
-    const report_peer *back = parties_reverse(sender, link);
+    const report_peer *back = parties_reverse(graph, sender, link);
     const char *backlog = "";
     if (back && back->unreceived)
         backlog = report_format(graph->all, ": %s from it lie unreceived there%s",

@@ -257,14 +257,15 @@ static void add_other_waits(const waiter *self)
 /* Who is trapped */
 
 /* Whether anything would end without another rank's program doing its part. */
-static bool ends_by_itself(const wait_edge *wait)
+static bool ends_by_itself(const wait_graph *graph, const wait_edge *wait)
 {
     const report_peer *link = wait->operation->peer;
     if (!link || !wait->to || wait->to->state != PARTY_BLOCKED ||
         wait->operation->kind == FERRULE_BOARD_OFFER)
         return false;
     /* The rest needs only the peer's progress, unless it is behind a budget that cannot grow. */
-    const report_peer *back = link->held_age >= 0 ? parties_reverse(wait->worker, link) : NULL;
+    const report_peer *back =
+        link->held_age >= 0 ? parties_reverse(graph, wait->worker, link) : NULL;
     return !back || !back->at_limit;
 }
 
@@ -291,7 +292,7 @@ static bool may_stir(const wait_graph *graph, const party *process)
         if (is_copying(process->workers[i]))
             return true;
     for (const wait_edge *wait = process->waits; wait; wait = wait->next_wait)
-        if (ends_by_itself(wait))
+        if (ends_by_itself(graph, wait))
             return true;
     return false;
 }

@@ -106,7 +106,8 @@ party *parties_of_peer(wait_graph *graph, const report_peer *peer);
 party *parties_of_rank(wait_graph *graph, int rank);
 
 /* The peer's record of this worker, or null. */
-const report_peer *parties_reverse(const report_worker *worker, const report_peer *peer);
+const report_peer *parties_reverse(const wait_graph *graph, const report_worker *worker,
+                                   const report_peer *peer);
 
 /* Whether it is polling or asleep on its descriptor, so that its survey tells what it waits for. */
 bool parties_is_attentive(const wait_graph *graph, const report_worker *worker);
