@@ -84,7 +84,8 @@ ucs_status_t fr_star_dial(fr_star *star)
     hello.timeout = FR_INF;
     if (star->deadline != FR_INF) {
         hello.timeout = star->deadline - fr_min(star->deadline, fr_now());
-        star->deadline += GRACE_TIME;
+        /* Counted from now, as rank 0 counts: this process may have been held up past its own. */
+        star->deadline = fr_time_after(hello.timeout + GRACE_TIME);
     }
     return fr_star_request(star, &hello, NULL, NULL, 0);
 }
