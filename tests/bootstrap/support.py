@@ -23,6 +23,9 @@ SECONDS = 60
 # child has done so and run its program first, which is a matter of scheduling.
 LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:rsh: Warning: setpgid\(.* failed in parent .*\n", re.M)
 
+# Open MPI names its segments after the launcher's process id, which other namespaces use too.
+WITH_PRIVATE_SHM = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
+
 # Everything that a job can do. The long all-gather overflows the buffers of a socket.
 WORK = "join timed-barrier gather=0 gather=1 gather=13 gather=1500000 connect talk straggle".split()
 
@@ -44,7 +47,8 @@ class Process:
                 command,
                 env={name: str(value) for name, value in (base | variables).items()},
                 cwd=folder,
-                stdin=subprocess.DEVNULL,
+                # It never ends: telling a proxy that has exited of its end kills MPICH's launcher.
+                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -64,6 +68,7 @@ class Process:
         with suppress(ProcessLookupError):
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
+        self.child.stdin.close()
 
 
 class JobTest(unittest.TestCase):
@@ -80,7 +85,7 @@ class JobTest(unittest.TestCase):
     def assert_prints(self, process: Process, *lines: str):
         """It succeeds and prints nothing else, though in any order."""
         self.assertEqual(process.wait(), 0, process.output)
-        self.assertCountEqual(process.output.splitlines(), lines)
+        self.assertCountEqual(process.output.splitlines(), lines, process.output)
 
     def assert_ends(self, process: Process, status: int, *parts: str):
         self.assertEqual(process.wait(), status, process.output)
@@ -99,4 +104,5 @@ def main():
     if subprocess.run([isolate, "true"]).returncode != 0:
         print("Skipped: cannot make namespaces")
         sys.exit(77)
-    os.execve(isolate, [isolate, sys.executable, "-B", *sys.argv], os.environ | {"ISOLATED": "1"})
+    command = [isolate, *WITH_PRIVATE_SHM, sys.executable, "-B", *sys.argv]
+    os.execve(isolate, command, os.environ | {"ISOLATED": "1"})
