@@ -110,10 +110,10 @@ class Forming(TcpTest):
             self.assert_job([self.start(RANK, "join", "gather=4", **place) for place in places])
 
     def test_once_joined_a_rank_may_take_longer_than_the_time_limit(self):
-        naps = ["nap=2200", "nap=0", "nap=2200"]
-        self.assert_job(
-            [self.rank(r, 3, "join", nap, "barrier", timeout="2s") for r, nap in enumerate(naps)]
-        )
+        """Rank 0 adopts the last rank's limit. The nap outlasts that, and two seconds of grace."""
+        first = [self.rank(0, 3, "join", "barrier"), self.rank(1, 3, "join", "nap=2300", "barrier")]
+        wait_until(lambda: calls_heard() == 1)
+        self.assert_job([*first, self.rank(2, 3, "join", "barrier", timeout="100ms")])
 
 
 class Mistakes(TcpTest):
@@ -239,7 +239,7 @@ class Deaths(TcpTest):
 
     def test_the_benchmark_notices(self):
         for waiting in ["poll", "sleep"]:
-            options = ["perf", "-t", "tag_lat", "-n", "1000000000", "-E", waiting]
+            options = ["perf", "-t", "tag_lat", "-n", "1000000000", "-w", "1", "-E", waiting]
             client, server = self.job(2, *options, program=FERRULE)
             wait_until(lambda client=client: FIRST_ROW.search(client.output))
             server.kill()
