@@ -5,6 +5,7 @@ import pty
 import random
 import subprocess
 import zipfile
+from contextlib import suppress
 
 from support import FERRULE, DoctorTest
 
@@ -124,9 +125,14 @@ class Output(DoctorTest):
         for variables, expected in [({}, True), ({"NO_COLOR": "1"}, False)]:
             ours, theirs = pty.openpty()
             subprocess.run([FERRULE, "doctor", app], stdout=theirs, env=variables, timeout=60)
-            self.assertEqual(b"\x1b[1;31merror" in os.read(ours, 4096), expected)
-            os.close(ours)
             os.close(theirs)
+            shown = b""
+            with suppress(OSError):  # a terminal's output comes in pieces, and ends in an error
+                while piece := os.read(ours, 4096):
+                    shown += piece
+            os.close(ours)
+            self.assertIn(b"libabsent.so", shown)
+            self.assertEqual(b"\x1b[1;31merror" in shown, expected)
 
     def test_mistakes_on_the_command_line(self):
         for words, complaint in [

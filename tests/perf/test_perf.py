@@ -170,7 +170,9 @@ class RemoteMemory(Case):
 
 class Output(Case):
     def test_the_table(self):
-        *heading, final = self.perf("-l -t tag_lat -n 1000").splitlines()
+        lines = self.perf("-l -t tag_lat -n 1000").splitlines()
+        # A run that is held up for a second has an interim row too.
+        *heading, final = (line for line in lines if not line.startswith("[thread 0] "))
         self.assertEqual({(line[0] in "+|", len(line)) for line in heading}, {(True, 108)})
         self.assertIn("latency (usec)", "".join(heading))
         self.assertRegex(final, r"^Final: +1000( +\d+\.\d{3}){3}( +\d+\.\d{2}){2}( +\d+){2}$")
