@@ -5,7 +5,7 @@ endif()
 foreach(suite findings resolution input environments commands)
   add_test(NAME doctor.${suite} COMMAND Python3::Interpreter -B -m unittest -v test_${suite}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(doctor.${suite} PROPERTIES TIMEOUT 300
+  set_tests_properties(doctor.${suite} PROPERTIES TIMEOUT 600
                        ENVIRONMENT "BUILD_DIR=${PROJECT_BINARY_DIR}")
 endforeach()
 

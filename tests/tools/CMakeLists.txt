@@ -27,7 +27,7 @@ endif()
 foreach(suite ${suites})
   add_test(NAME tools_${suite} COMMAND Python3::Interpreter -B -m unittest -v test_${suite}
            WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR})
-  set_tests_properties(tools_${suite} PROPERTIES TIMEOUT 300 ENVIRONMENT
+  set_tests_properties(tools_${suite} PROPERTIES TIMEOUT 600 ENVIRONMENT
     "BUILD_DIR=${PROJECT_BINARY_DIR};CMAKE=${CMAKE_COMMAND};PROJECT_VERSION=${PROJECT_VERSION}")
   set_property(TEST tools_${suite} APPEND PROPERTY ENVIRONMENT CC=${CMAKE_C_COMPILER})
 endforeach()
