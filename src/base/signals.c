@@ -4,7 +4,8 @@
 #include <fnmatch.h>
 #include <link.h>
 #include <string.h>
-#include <sys/stat.h>
+
+#include "base/system.h"
 
 enum {
     MOST_LIBRARIES = 512
@@ -23,10 +24,7 @@ typedef struct {
 
 void fr_signals_record(fr_signals *before)
 {
-    /* A directory's link count is two plus its subdirectories, here one for each thread. */
-    struct stat threads;
-    *before =
-        (fr_signals){.alone = stat("/proc/self/task", &threads) == 0 && threads.st_nlink == 3};
+    *before = (fr_signals){.alone = fr_count_threads() == 1};
     for (int number = 1; number < NSIG; number++)
         sigaction(number, NULL, &before->actions[number]);
 }

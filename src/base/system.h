@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/stat.h>
 #include <ucs/type/status.h>
 #include <unistd.h>
 
@@ -13,6 +14,13 @@ uint64_t fr_random(void);
 
 /* Equal in processes that share a kernel and a network namespace; zero if /proc will not say. */
 uint64_t fr_network_identity(void);
+
+/* Zero if /proc will not say. The folder has a link for each thread, and two more. */
+static inline unsigned fr_count_threads(void)
+{
+    struct stat tasks;
+    return stat("/proc/self/task", &tasks) == 0 ? (unsigned)tasks.st_nlink - 2 : 0;
+}
 
 /* Reads the start of a small file as a string. */
 static inline bool fr_read_text(const char *path, char *text, size_t size)

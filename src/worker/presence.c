@@ -1,9 +1,9 @@
 #include <errno.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/system.h"
 #include "worker/worker.h"
 
 /* Generous bounds on what a loop that does nothing but wait uses, yielding or sleeping in it. */
@@ -24,13 +24,6 @@ enum {
     CHANCE_SLEEPS = 2,       /* in a period, as for a page or a lock */
 };
 
-/* The folder has a link for each thread, and two more. */
-static nlink_t count_threads(void)
-{
-    struct stat tasks;
-    return stat("/proc/self/task", &tasks) == 0 ? tasks.st_nlink : 0;
-}
-
 void fr_presence_begin(fr_worker *worker)
 {
     const fr_context *context = worker->context;
@@ -39,7 +32,7 @@ void fr_presence_begin(fr_worker *worker)
     ferrule_board_t *board = transports->board.shown;
     if (!board)
         return;
-    worker->presence.first_threads = count_threads();
+    worker->presence.first_threads = fr_count_threads();
     board->id = transports->self.id;
     board->pid = transports->self.pid;
     board->rank = context->launcher.rank;
@@ -107,7 +100,7 @@ static bool has_napped(const fr_presence *before, const fr_presence *after)
 static bool has_other_callers(const fr_worker *worker)
 {
     return syscall(SYS_gettid) != getpid() || (worker->thread_mode != UCS_THREAD_MODE_SINGLE &&
-                                               count_threads() > worker->presence.first_threads);
+                                               fr_count_threads() > worker->presence.first_threads);
 }
 
 /* Events */

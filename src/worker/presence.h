@@ -6,7 +6,6 @@
 #define FR_WORKER_PRESENCE_H
 
 #include <pthread.h>
-#include <sys/types.h>
 
 #include "transport/transports.h"
 
@@ -20,8 +19,8 @@ typedef struct {
     uint64_t thread_time, process_time;
     uint64_t sleeps, switches;
     uint64_t seemed_busy_at;
-    uint64_t longest_gap;  /* between two calls of progress since then */
-    nlink_t first_threads; /* count_threads() when the worker was created */
+    uint64_t longest_gap;   /* between two calls of progress since then */
+    unsigned first_threads; /* how many there were when the worker was created */
 } fr_presence;
 
 /* Opens the board of a worker that has its name. */

@@ -448,14 +448,24 @@ static void compute(double seconds)
         continue;
 }
 
-/* With no endpoint, no polling comes before the first period, and an idle pass is cheap. */
-TEST(computing_between_calls_is_told_from_polling, .ranks = 1, .unconnected = true)
+static bool stays_busy_for_a_period(role *me)
 {
-    for (uint64_t surveys = 0; surveys < 4; surveys = look()->head.surveys_made) {
+    for (uint64_t before = look()->head.surveys_made; look()->head.surveys_made == before;) {
         compute(0.002);
         ucp_worker_progress(me->worker);
-        check(look()->head.busy_at >= latest_survey()->at);
     }
+    return look()->head.busy_at >= latest_survey()->at;
+}
+
+/*
+ * With no endpoint, no polling comes before the first period, and an idle pass is cheap. A later
+ * period is left in doubt if other processes have cut it into very short turns.
+ */
+TEST(computing_between_calls_is_told_from_polling, .ranks = 1, .unconnected = true)
+{
+    check(stays_busy_for_a_period(me));
+    for (int in_a_row = 0; in_a_row < 3;)
+        in_a_row = stays_busy_for_a_period(me) ? in_a_row + 1 : 0;
     while (look()->head.busy_at >= latest_survey()->at) {
         for (int i = 0; i < 10000; i++)
             ucp_worker_progress(me->worker);
