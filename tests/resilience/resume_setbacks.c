@@ -5,6 +5,7 @@
 
 #include <linux/netfilter_ipv4.h>
 #include <poll.h>
+#include <sys/epoll.h>
 #include <unistd.h>
 
 #define IMPATIENT \
@@ -160,20 +161,45 @@ TEST(a_flush_fails_if_the_peer_has_given_the_link_up, IMPATIENT)
     take_output();
 }
 
-TEST(a_syn_is_lost_when_the_listener_has_gone, WATCHFUL_HOSTS)
+/* In microseconds: the process loses its processor just as the library learns of an event. */
+static unsigned lag_after_events;
+
+int epoll_wait(int epoll, struct epoll_event *events, int room, int milliseconds)
+{
+    int count = epoll_pwait(epoll, events, room, milliseconds, NULL);
+    if (count > 0 && lag_after_events)
+        usleep(lag_after_events);
+    return count;
+}
+
+/* The listener's refusal leaves the client a tenth of a second, of which lags must take nothing. */
+static void lose_syns_after_listener(role *me, unsigned lag)
 {
     build_hosts(me, 1);
     require_nftables();
     connect_by_listener(me, "10.1.0.2", "10.1.0.2", false);
     if (me->rank == SERVER)
-        drop_arriving("tcp flags == syn tcp dport != 7100 numgen inc mod 1000 == 0");
+        drop_arriving("tcp flags == syn tcp dport != 7100 numgen inc mod 1000 < 2");
     idle_barrier(me);
     if (me->rank == CLIENT) {
         check(reset_connections() > 0);
-        progress_for(me, 0.5);
+        lag_after_events = lag;
+        progress_for(me, 0.5 + 4e-6 * lag);
+        lag_after_events = 0;
+        check_equal(me->failure.calls, 0);
     }
     idle_barrier(me);
     check_survival(me);
+}
+
+TEST(syns_are_lost_when_the_listener_has_gone, WATCHFUL_HOSTS)
+{
+    lose_syns_after_listener(me, 0);
+}
+
+TEST(and_the_client_is_slow_to_hear_of_it, WATCHFUL_HOSTS)
+{
+    lose_syns_after_listener(me, 150000);
 }
 
 /* Rank 0 begins a generation of which rank 1 never hears, and after that only rank 1 can dial. */

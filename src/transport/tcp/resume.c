@@ -51,6 +51,12 @@ static bool needs_probe(const fr_tcp_link *link, const fr_peer_route *route)
            link->fault.is_old;
 }
 
+static void renew_patience(fr_tcp_link *link)
+{
+    link->fault.waited = 0;
+    link->fault.since = fr_now();
+}
+
 static void presume_gone(fr_tcp_link *link)
 {
     link->fault.error = 0;
@@ -68,7 +74,7 @@ static void judge_refusals(fr_tcp_link *link)
     if (!(refused || dropped) || link->main)
         return;
     if (link->fault.error) /* the shorter patience runs from the first sign of death */
-        link->fault.since = fr_now();
+        renew_patience(link);
     presume_gone(link);
     if (refused == trusted)
         fr_tcp_conclude_gone(link);
@@ -140,6 +146,8 @@ static void pause_between_rounds(fr_tcp_link *link)
                       fr_max(fr_min(longest, LONGEST_PAUSE), FIRST_PAUSE));
 }
 
+/* Only the pauses count as waiting: not a late timer, nor a round in which this process is held up.
+ */
 static void next_round(fr_timer *timer)
 {
     fr_tcp_link *link = fr_container_of(timer, fr_tcp_link, fault.timer.timer);
@@ -148,24 +156,25 @@ static void next_round(fr_timer *timer)
         link->fault.cause = link->main->awaits_key ? link->fault.cause : NULL;
         return;
     }
-    link->fault.since += fr_now() - timer->due; /* time without progress does not count */
+    link->fault.waited += timer->due - fr_min(timer->due, link->fault.since);
     if (link->main || fr_tcp_peer_is_busy(link)) {
-        link->fault.since = fr_now();
-    } else if (fr_now() - link->fault.since > link->fault.patience) {
+        renew_patience(link);
+    } else if (link->fault.waited > link->fault.patience) {
         give_up(link);
         return;
     }
     try_routes(link, FR_INTRODUCED_ROUTES, true);
     if (link->ending.status == UCS_OK)
         pause_between_rounds(link);
+    link->fault.since = fr_now();
 }
 
 /* The best route goes first, and the others follow with the next round. */
 static void begin_rounds(fr_tcp_link *link, unsigned routes)
 {
     fr_tcp_stop_resuming(link);
-    link->fault.since = fr_now(); /* first, or a late timer could move it into the future */
     fr_backoff_start(fr_tcp_poller(link), &link->fault.timer, FIRST_PAUSE, next_round);
+    renew_patience(link);
     try_routes(link, routes, true);
 }
 

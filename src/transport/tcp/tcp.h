@@ -201,9 +201,10 @@ struct fr_tcp_link {
     fr_list attempts; /* redial.c */
     struct fr_tcp_dial *dial;
 
-    struct {                      /* resume.c */
-        const char *cause;        /* null while all is well */
-        uint64_t since, patience; /* it may be without a flow for so long; zero until one is lost */
+    struct {                    /* resume.c */
+        const char *cause;      /* null while all is well */
+        uint64_t patience;      /* it may be without a flow for so long; zero until one is lost */
+        uint64_t waited, since; /* how much of that has gone, and from when the rest counts */
         uint64_t resumed_at, delivered; /* when the last generation began, and how things stood */
         uint64_t round_trip;
         unsigned retries, resumes;
