@@ -85,8 +85,14 @@ void connect_by_address(role *me)
         open_worker(me);
         exchange_addresses(me);
     }
+    unsigned before = count_connections();
     me->ep = connect_to(me, me->peer);
     greet(me);
+    if (me->variant->fabric)
+        return;
+    /* Both ends may have dialled. Until those two have merged, a fault would strike twice. */
+    progress_until(me, count_connections() <= before + 1);
+    barrier(me);
 }
 
 ucs_sock_addr_t address_of(const char *ip, uint16_t port)

@@ -28,8 +28,6 @@ static void connect_hosts(role *me)
     build_hosts(me, 1);
     require_nftables();
     connect_by_address(me);
-    progress_for(me, 0.1); /* for the two channels to merge */
-    barrier(me);
     idle_barrier(me);
 }
 

@@ -322,10 +322,12 @@ static void unmap_before_copy(role *me, access_kind kind)
         before_long_copy(me, let_target_unmap);
         try_access(me, kind, &shared, LARGE);
         check(long_copy_was_caught());
+        hear_value(me, TARGET);
         check(!try_access(me, kind, &shared, LARGE));
     } else {
         hear_value(me, ORIGIN);
         unmap_and_reuse(me, &shared);
+        tell_value(me, ORIGIN, 0);
     }
     close_target(me, &shared);
     if (me->rank == TARGET)
