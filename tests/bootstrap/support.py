@@ -23,9 +23,6 @@ SECONDS = 60
 # child has done so and run its program first, which is a matter of scheduling.
 LAUNCHER_NOISE = re.compile(r"^\[\S+\] plm:rsh: Warning: setpgid\(.* failed in parent .*\n", re.M)
 
-# Open MPI names its segments after the launcher's process id, which other namespaces use too.
-WITH_PRIVATE_SHM = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
-
 # Everything that a job can do. The long all-gather overflows the buffers of a socket.
 WORK = "join timed-barrier gather=0 gather=1 gather=13 gather=1500000 connect talk straggle".split()
 
@@ -104,5 +101,4 @@ def main():
     if subprocess.run([isolate, "true"]).returncode != 0:
         print("Skipped: cannot make namespaces")
         sys.exit(77)
-    command = [isolate, *WITH_PRIVATE_SHM, sys.executable, "-B", *sys.argv]
-    os.execve(isolate, command, os.environ | {"ISOLATED": "1"})
+    os.execve(isolate, [isolate, sys.executable, "-B", *sys.argv], os.environ | {"ISOLATED": "1"})

@@ -13,9 +13,6 @@ from installs import ROOT, output_of
 
 ISOLATE = ROOT / "tests/harness/isolate.sh"
 
-# Clients leave segments behind when they are killed, and MPICH's names can collide between jobs.
-WITH_PRIVATE_SHM = ["sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
-
 # Settings of the user's that would change what is being tested.
 FOREIGN_VARIABLES = re.compile(
     r"(UCX|FERRULE|OMPI|PRTE|PMIX|MPIR|MPICH|MPI4PY|UCC|FI)_|LD_PRELOAD$"
@@ -142,7 +139,7 @@ def execute(job: Job, settings: dict[str, str], folder: Path) -> str:
     try:
         with output.open("w") as stream:
             status = subprocess.run(
-                [ISOLATE, *WITH_PRIVATE_SHM, *job.command],
+                [ISOLATE, *job.command],
                 cwd=folder,
                 env=environment,
                 stdin=subprocess.DEVNULL,

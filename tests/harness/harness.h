@@ -136,6 +136,7 @@ void shut_down(role *me);          /* destroys the worker, with any endpoints, a
 void progress(role *me);
 void rest(bool busy);  /* for a loop that drives workers by itself */
 void settle(role *me); /* progresses long enough for anything that needs no peer to happen */
+void settle_together(role *me, int hops); /* collective: and what takes so many turns by peers */
 ucs_status_t finish(role *me, ucs_status_ptr_t operation); /* waits, and frees any request */
 
 #define repeat_until(condition, step) \

@@ -11,6 +11,9 @@ if [ $$ -ne 1 ]; then
     exec unshare "$@"
 fi
 
+# MPI names its segments after process ids, which other namespaces use too, and may leave them.
+mount -t tmpfs tmpfs /dev/shm
+
 ip link set lo up
 # MPI launchers will not call another host through the loopback interface.
 ip link add near0 type veth peer name near1

@@ -68,6 +68,15 @@ void settle(role *me)
         progress(me);
 }
 
+void settle_together(role *me, int hops)
+{
+    for (int hop = 0; hop < hops; hop++) {
+        barrier(me);
+        settle(me);
+    }
+    barrier(me);
+}
+
 ucs_status_t finish(role *me, ucs_status_ptr_t operation)
 {
     if (!UCS_PTR_IS_PTR(operation))

@@ -205,6 +205,13 @@ static void connect_through_nat(role *me, bool keep_listener)
     connect_by_listener(me, "10.2.0.2", "10.2.0.2", keep_listener);
 }
 
+/* A client behind a NAT keeps a second, idle connection, which has a handshake of its own. */
+static void await_witness(role *me)
+{
+    await_connections(me, 2);
+    settle_together(me, 4);
+}
+
 /* The kernel forgets the translations to an address that is removed, though a moment later. */
 static void forget_translations(role *me)
 {
@@ -255,7 +262,7 @@ TEST(a_nat_forgets_after_the_listener_has_gone, WATCHFUL_HOSTS, ALERT)
 TEST(only_the_server_speaks_after_a_nat_has_forgotten, WATCHFUL_HOSTS, ALERT)
 {
     connect_through_nat(me, true);
-    progress_for(me, 0.1);
+    await_witness(me);
     forget_translations(me);
     if (me->rank == SERVER)
         finish_send(me, start_sync_send(me->ep, MEDIUM, TAG));
@@ -294,12 +301,10 @@ TEST(a_server_gives_up_on_a_client_that_it_cannot_dial, WATCHFUL_HOSTS,
     check(seconds_now() - since > 0.9);
 }
 
-/* The unread message makes its end a reset, and only its second, idle connection says more. */
+/* The unread message makes its end a reset, and only the witness says more. */
 static void kill_client_with_data_unread(role *me)
 {
-    await_connections(me, 2);
-    progress_for(me, 0.1);
-    barrier(me);
+    await_witness(me);
     idle_barrier(me);
     if (me->rank == SERVER) {
         send_message(me, SMALL, TAG + 1);
@@ -332,8 +337,7 @@ TEST(a_client_behind_a_nat_is_killed_after_the_listener_has_gone, WATCHFUL_HOSTS
 TEST(a_client_behind_a_nat_is_waited_for_while_it_computes, WATCHFUL_HOSTS)
 {
     connect_through_nat(me, true);
-    await_connections(me, 2);
-    barrier(me);
+    await_witness(me);
     idle_barrier(me);
     if (me->rank == SERVER) {
         check(reset_connections() > 0);
