@@ -46,7 +46,6 @@ static FR_NOINLINE unsigned ask_epoll(fr_transports *transports, uint64_t now)
     if (ticked) {
         schedule->tick_pass = transports->pass;
         fr_ring_set_review(transports->rings, now);
-        transports->ticked(transports, now);
     }
     unsigned count = fr_poller_dispatch(&transports->poller, 0);
     for (unsigned i = 0; i < FR_TRANSPORT_COUNT; i++) {
@@ -57,7 +56,15 @@ static FR_NOINLINE unsigned ask_epoll(fr_transports *transports, uint64_t now)
     if (!ticked && !count)
         return 0;
     schedule->look_countdown = 1;
-    return count + fr_ring_set_poll(transports->rings);
+    count += fr_ring_set_poll(transports->rings);
+
+    /*
+     * This comes last, or a process that was kept from its core would show a fresh wait for a
+     * message that had long been there. A callback's own progress may have seen a later tick.
+     */
+    if (ticked && schedule->tick <= now)
+        transports->ticked(transports, now);
+    return count;
 }
 
 /*
