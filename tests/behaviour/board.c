@@ -359,6 +359,27 @@ TEST(waits_are_listed_and_keep_their_dates, .apart = true)
     progress_until(me, latest_survey()->count == 0);
 }
 
+/* Its wait would look fresh, and could close a cycle in a healthy job. */
+TEST(a_worker_that_was_held_up_lists_no_wait_for_what_has_come, .apart = true, .uncut = true)
+{
+    exchange_typical_messages(me);
+    progress_for(me, 0.3); /* a socket that has been quiet is left to epoll */
+    barrier(me);
+    idle_barrier(me);
+    if (me->rank == SENDER) {
+        transfer sending = start_send(me->ep, SMALL, ~TAG);
+        idle_barrier(me);
+        finish_send(me, sending);
+        return;
+    }
+    transfer receiving = post_receive(me->worker, SMALL, ~TAG, EXACT);
+    idle_barrier(me);
+    usleep(2 * FERRULE_BOARD_PERIOD / 1000);
+    ucp_worker_progress(me->worker);
+    check(is_pending(receiving.request) || !listed(FERRULE_BOARD_RECEIVE, ~TAG));
+    finish_receive(me, receiving, SMALL, ~TAG);
+}
+
 /* The receiver makes no progress, so the second send waits behind the first. */
 static void check_blocked_streams(role *me, bool held)
 {
