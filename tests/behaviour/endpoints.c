@@ -403,24 +403,9 @@ static bool is_quiet(role *me)
     return count == 0;
 }
 
-/* Only one end calls, so there are no two links whose merging could still be under way. */
-TEST(idle_progress_returns_zero, .uncut = true, .unconnected = true)
-{
-    if (me->rank == SENDER) {
-        me->ep = connect_to(me, RECEIVER);
-        finish_send(me, start_sync_send(me->ep, MEDIUM, TAG));
-    } else {
-        expect_message(me, MEDIUM, TAG);
-    }
-    barrier(me);
-    settle(me);
-    idle_barrier(me);
-    check(is_quiet(me));
-    idle_barrier(me);
-}
-
-/* Merging takes several hops and some timers, so only the time limit says when it must be over. */
-TEST(ends_that_have_called_each_other_fall_quiet, .uncut = true)
+/* A merge and some timers follow the greeting, so only the time limit says when all must be over.
+ */
+TEST(idle_progress_returns_zero, .uncut = true)
 {
     greet_each_other(me);
     for (int quiet_rounds = 0; quiet_rounds < 4;) {

@@ -238,8 +238,7 @@ TEST(loans_outlast_the_merging_of_two_channels, DIRECT, .unconnected = true)
     ucs_status_ptr_t getting = start_get(me, &shared, 0, got, MIB);
     idle_barrier(me);
     await(me, getting);
-    barrier(me);
-    progress_for(me, 0.1);
+    settle_together(me, 4);
     for (int turn = 0; turn < 2; turn++) {
         idle_barrier(me);
         if (me->rank == turn)

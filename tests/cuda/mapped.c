@@ -201,8 +201,7 @@ TEST(sender_dies_before_it_lends, SHARING, .peer_errors = true)
 {
     void *memory = allocate(MAPPED, LARGE);
     pass_message(me, HOST, HOST, SMALL);
-    progress_for(me, 0.1); /* until no connection is still opening or closing */
-    barrier(me);
+    settle_together(me, 4); /* until no connection is still opening or closing */
     unsigned descriptors = count_descriptors(), queries = fake->handle_queries;
     ucs_status_ptr_t request = me->rank == SENDER ? send_from(me, memory, LARGE, TAG)
                                                   : receive_into(me, memory, LARGE, TAG);

@@ -19,10 +19,17 @@ double seconds_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
 }
 
+/* A process that is held up for the whole of a short wait must still get its passes. */
 void progress_for(role *me, double seconds)
 {
-    double end = seconds_now() + seconds;
-    progress_until(me, seconds_now() >= end);
+    const double most_for_a_pass = 0.005, most_owed = 0.1;
+    double now = seconds_now(), end = now + seconds;
+    for (double owed = seconds < most_owed ? seconds : most_owed; now < end || owed > 0;) {
+        progress(me);
+        double taken = seconds_now() - now;
+        owed -= taken < most_for_a_pass ? taken : most_for_a_pass;
+        now += taken;
+    }
 }
 
 void compare_time(double limit, double since)

@@ -33,8 +33,7 @@ static ucp_ep_h connect_hosts(role *me)
     expect_message(me, SMALL, TAG);
     finish_send(me, sending);
     check_transport(me->ep, "tcp");
-    progress_for(me, 0.05);
-    barrier(me);
+    settle_together(me, 4);
     return me->ep;
 }
 
