@@ -108,7 +108,7 @@ TEST(a_first_send_to_a_peer_that_has_left_takes_one, .apart = true, .unconnected
     ucp_ep_h ep = NULL;
     if (me->rank == SENDER)
         check_ok(ucp_ep_create(me->worker, &params, &ep));
-    barrier(me);
+    settle_together(me, 3);
     idle_barrier(me);
     if (me->rank == RECEIVER)
         leave(me);
