@@ -312,7 +312,8 @@ typedef enum {
 /* The sender's end goes with a long message under way on both cables. */
 static void end_with_rails_open(role *me, ending how)
 {
-    const size_t size = 8 * PIECE;
+    /* One that is to be cut short must not fit in the sockets while the receiver is held up. */
+    const size_t size = (how == IN_ORDER ? 8 : 32) * PIECE;
     expect_rails(me, MESSAGES, 2);
     check(count_connections() >= 2);
     if (me->rank == RECEIVER) {
