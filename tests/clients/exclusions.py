@@ -58,6 +58,12 @@ EXCLUSIONS = [
         "MPI_Dist_graph_create hangs when a rank names itself as a neighbour.",
     ),
     Exclusion(
+        ["conda-mpich", "conda-mpich-nolocal"],
+        [f"test_util_sync.Test{kind}*World.*" for kind in ["Condition", "Mutex", "Semaphore"]],
+        "They hang now and then: mpi4py's mutex does not flush an accumulate to its own rank, "
+        "which may then overwrite a peer's.",
+    ),
+    Exclusion(
         ["debian-openshmem"],
         ["compare-swap-32"],
         "Open MPI 4.1.4 overruns its own stack in shmem_int_atomic_compare_swap.",
