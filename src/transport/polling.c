@@ -60,9 +60,10 @@ static FR_NOINLINE unsigned ask_epoll(fr_transports *transports, uint64_t now)
 
     /*
      * This comes last, or a process that was kept from its core would show a fresh wait for a
-     * message that had long been there. A callback's own progress may have seen a later tick.
+     * message that had long been there. After a long callback it is left to the next pass, since
+     * what that has posted would be dated too early.
      */
-    if (ticked && schedule->tick <= now)
+    if (ticked && fr_now_coarse() - now < FERRULE_BOARD_PERIOD)
         transports->ticked(transports, now);
     return count;
 }

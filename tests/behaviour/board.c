@@ -359,25 +359,62 @@ TEST(waits_are_listed_and_keep_their_dates, .apart = true)
     progress_until(me, latest_survey()->count == 0);
 }
 
-/* Its wait would look fresh, and could close a cycle in a healthy job. */
-TEST(a_worker_that_was_held_up_lists_no_wait_for_what_has_come, .apart = true, .uncut = true)
+/* Collective. The message is there for the receiver's next pass, in which a survey is due. */
+static void send_to_a_late_receiver(role *me, const ucp_request_param_t *param, void **receiving)
 {
     exchange_typical_messages(me);
     progress_for(me, 0.3); /* a socket that has been quiet is left to epoll */
     barrier(me);
     idle_barrier(me);
-    if (me->rank == SENDER) {
-        transfer sending = start_send(me->ep, SMALL, ~TAG);
-        idle_barrier(me);
-        finish_send(me, sending);
-        return;
-    }
-    transfer receiving = post_receive(me->worker, SMALL, ~TAG, EXACT);
+    void *sending =
+        me->rank == SENDER ? ucp_tag_send_nbx(me->ep, NULL, 0, ~TAG, &no_options) : NULL;
     idle_barrier(me);
-    usleep(2 * FERRULE_BOARD_PERIOD / 1000);
+    await(me, sending);
+    if (me->rank == RECEIVER) {
+        *receiving = ucp_tag_recv_nbx(me->worker, NULL, 0, ~TAG, EXACT, param);
+        usleep(2 * FERRULE_BOARD_PERIOD / 1000);
+    }
+}
+
+/* Its wait would look fresh, and could close a cycle in a healthy job. */
+TEST(a_worker_that_was_held_up_lists_no_wait_for_what_has_come, .apart = true, .uncut = true)
+{
+    void *receiving = NULL;
+    send_to_a_late_receiver(me, &no_options, &receiving);
+    if (me->rank == SENDER)
+        return;
     ucp_worker_progress(me->worker);
-    check(is_pending(receiving.request) || !listed(FERRULE_BOARD_RECEIVE, ~TAG));
-    finish_receive(me, receiving, SMALL, ~TAG);
+    check(is_pending(receiving) || !listed(FERRULE_BOARD_RECEIVE, ~TAG));
+    await(me, receiving);
+}
+
+static transfer next_receive;
+static double next_posted_at;
+
+static void dawdle_and_post(void *request, ucs_status_t status, const ucp_tag_recv_info_t *info,
+                            void *worker)
+{
+    (void)request, (void)status, (void)info;
+    usleep(3 * FERRULE_BOARD_PERIOD / 1000);
+    next_posted_at = seconds_now();
+    next_receive = post_receive(worker, SMALL, ~TAG - 1, EXACT);
+}
+
+TEST(a_wait_is_not_dated_from_before_a_long_callback, .apart = true, .uncut = true)
+{
+    const ucp_request_param_t param = {.op_attr_mask =
+                                           UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                       .cb.recv = dawdle_and_post,
+                                       .user_data = me->worker};
+    void *receiving = NULL;
+    send_to_a_late_receiver(me, &param, &receiving);
+    if (me->rank == SENDER)
+        return;
+    await(me, receiving);
+    progress_until(me, listed(FERRULE_BOARD_RECEIVE, ~TAG - 1));
+    uint64_t since = listed(FERRULE_BOARD_RECEIVE, ~TAG - 1)->since;
+    check(1e-9 * (double)(since + 2 * FERRULE_BOARD_PERIOD) > next_posted_at);
+    cancel_receive(me, next_receive);
 }
 
 /* The receiver makes no progress, so the second send waits behind the first. */

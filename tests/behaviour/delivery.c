@@ -296,8 +296,7 @@ TEST(atomics_that_fetch_nothing_leave_by_themselves, .apart = true,
     }
 }
 
-/* The answer is there before the origin has made any progress on what it sent ahead of the flush.
- */
+/* The answer is there before the origin has made any progress on what went ahead of it. */
 TEST(answer_to_a_flush_may_overtake_a_long_burst, .apart = true,
      .features = REMOTE_MEMORY | UCP_FEATURE_TAG)
 {

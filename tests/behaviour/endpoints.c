@@ -403,8 +403,7 @@ static bool is_quiet(role *me)
     return count == 0;
 }
 
-/* A merge and some timers follow the greeting, so only the time limit says when all must be over.
- */
+/* A merge and some timers follow the greeting, so only the time limit says when to be quiet. */
 TEST(idle_progress_returns_zero, .uncut = true)
 {
     greet_each_other(me);

@@ -146,8 +146,7 @@ static void pause_between_rounds(fr_tcp_link *link)
                       fr_max(fr_min(longest, LONGEST_PAUSE), FIRST_PAUSE));
 }
 
-/* Only the pauses count as waiting: not a late timer, nor a round in which this process is held up.
- */
+/* Only the pauses count as waiting: not a late timer, nor a round in which we are held up. */
 static void next_round(fr_timer *timer)
 {
     fr_tcp_link *link = fr_container_of(timer, fr_tcp_link, fault.timer.timer);

@@ -107,8 +107,7 @@ static bool can_watch(const request *wanted)
     return true;
 }
 
-/* A zombie still takes signals. A process whose main thread has exited looks like one, and lives.
- */
+/* A zombie still takes signals. A live process whose main thread has exited looks like one. */
 static bool is_alive(uint32_t pid)
 {
     procfs_status status;
