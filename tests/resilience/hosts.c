@@ -139,6 +139,13 @@ void require_nftables(void)
         skip_test("this needs nftables");
 }
 
+void drop_arriving(const char *packets)
+{
+    shell("nft 'add table ip faults; add chain ip faults in { type filter hook input priority 0; };"
+          "add rule ip faults in %s drop'",
+          packets);
+}
+
 void limit_rate(int cable, const char *rate)
 {
     if (!try_shell("tc qdisc add dev wire%d root tbf rate %s burst 256k limit 4m", cable, rate))

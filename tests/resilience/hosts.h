@@ -34,6 +34,7 @@ void part(role *me);
 /* Faults */
 
 void require_nftables(void);
+void drop_arriving(const char *packets);      /* in nft's words */
 void limit_rate(int cable, const char *rate); /* of what this host sends, in tc's words */
 void silence_cable(role *me, int cable);      /* what this host sends there vanishes */
 void restore_cable(role *me, int cable);

@@ -81,6 +81,24 @@ TEST(a_peer_is_killed_while_it_is_probed, WATCHFUL_HOSTS, .settings = {"UCX_TCP_
     kill_with_unread_data(me, SURVIVOR, true, UCS_ERR_ENDPOINT_TIMEOUT);
 }
 
+/* A port that is just closing may drop a SYN, which the kernel sends again after a second. */
+TEST(a_lost_syn_does_not_delay_the_news, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 1);
+    require_nftables();
+    connect_by_address(me);
+    if (me->rank == VICTIM)
+        drop_arriving("tcp flags == syn numgen inc mod 1000 == 0");
+    idle_barrier(me);
+    if (me->rank == VICTIM)
+        pause();
+    transfer waiting = start_sync_send(me->ep, MEDIUM, TAG);
+    progress_for(me, 0.02);
+    kill_role(VICTIM);
+    await_exit(VICTIM);
+    expect_loss(me, waiting, UCS_ERR_ENDPOINT_TIMEOUT, 0.95);
+}
+
 /* An address that leads nowhere does not make up for a refusal at one that leads to the host. */
 TEST(a_silent_second_address_does_not_delay_the_news, WATCHFUL_HOSTS)
 {

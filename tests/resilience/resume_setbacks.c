@@ -11,13 +11,6 @@
 #define IMPATIENT \
     WATCHFUL_HOSTS, .settings = {"FERRULE_CONNECT_TIMEOUT=1s", "UCX_KEEPALIVE_INTERVAL=1s"}
 
-static void drop_arriving(const char *packets)
-{
-    shell("nft 'add table ip faults; add chain ip faults in { type filter hook input priority 0; };"
-          "add rule ip faults in %s drop'",
-          packets);
-}
-
 static void stop_dropping(void)
 {
     shell("nft delete table ip faults");
@@ -162,6 +155,7 @@ TEST(a_flush_fails_if_the_peer_has_given_the_link_up, IMPATIENT)
 /* In microseconds: the process loses its processor just as the library learns of an event. */
 static unsigned lag_after_events;
 
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's are reserved. */
 int epoll_wait(int epoll, struct epoll_event *events, int room, int milliseconds)
 {
     int count = epoll_pwait(epoll, events, room, milliseconds, NULL);

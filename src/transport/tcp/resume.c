@@ -83,12 +83,23 @@ static void judge_refusals(fr_tcp_link *link)
 static void attempt_done(fr_tcp_link *link, fr_peer_route *route, int fd, bool probed);
 static void begin_rounds(fr_tcp_link *link, unsigned routes);
 
+/*
+ * The kernel sends a lost SYN again only after a second, and a port that is just closing loses one
+ * now and then. That would delay the news of a death, and outlast a short patience. So after a
+ * reset an attempt is soon replaced, and later ones are given longer in case the path is slow.
+ */
+static uint64_t time_to_answer(const fr_tcp_link *link)
+{
+    if (link->main || was_silence(link->fault.error))
+        return FR_LONGEST_UNANSWERED;
+    uint64_t allowance = was_fin(link->fault.error) ? SHORT_PATIENCE / 8
+                                                    : SHORT_PATIENCE / 2 + link->fault.waited / 2;
+    return fr_min(allowance, FR_LONGEST_UNANSWERED) + 2 * link->fault.round_trip;
+}
+
 static void try_routes(fr_tcp_link *link, unsigned count, bool refused_too)
 {
-    /* With little patience left, a lost SYN cannot wait for the kernel to send it again. */
-    bool is_urgent = !link->main && was_fin(link->fault.error);
-    fr_redial_expire(link, is_urgent ? SHORT_PATIENCE / 8 + 2 * link->fault.round_trip
-                                     : FR_LONGEST_UNANSWERED);
+    fr_redial_expire(link, time_to_answer(link));
     for (unsigned i = 0; i < fr_min(count, link->peer.route_count); i++) {
         fr_peer_route *route = &link->peer.routes[i];
         if ((refused_too || !route->refused) && !fr_redial_count(link, route))
