@@ -30,7 +30,7 @@ TEST(every_shareable_kind_is_copied_once_and_nothing_is_left, SHARING)
 {
     forbid_tracing();
     pass_message(me, HOST, HOST, SMALL);
-    barrier(me);
+    settle_together(me, 4); /* until one link is left */
     unsigned descriptors = count_descriptors();
     const kind kinds[] = {MAPPED, FABRIC_MAPPED, DOUBLY_SHARED, SHARED_POOL, FABRIC_POOL};
     for (size_t i = 0; i < LENGTH(kinds); i++) {
@@ -43,7 +43,7 @@ TEST(every_shareable_kind_is_copied_once_and_nothing_is_left, SHARING)
     close_endpoint(me, me->ep, 0);
     destroy_pools();
     progress_until(me, fake->imports + fake->handles + fake->reservations == 0);
-    check(count_descriptors() <= descriptors);
+    progress_until(me, count_descriptors() < descriptors); /* that link has gone too */
 }
 
 /* As PyTorch's expandable segments are. There are more than fit one parcel. */
