@@ -175,8 +175,9 @@ TEST(a_listener_restarts_on_its_port, CHURNING)
         start_server_at(me, loopback_address(me, port)); /* beside a live connection */
         converse(me, ep);
         barrier(me);
-        shut_down(me);
-        open_worker(me);
+        role old = *me;
+        open_worker(me); /* first, or the kernel might give the listener's port to this worker */
+        shut_down(&old);
     }
 }
 
