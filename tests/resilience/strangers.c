@@ -106,8 +106,8 @@ static void check_nothing_got_in(role *me)
     check_equal(listening->arrived, listening->taken);
 }
 
-/* Collective: FRIEND comes in by address and through the listener, without delay. */
-static void let_friend_in(role *me)
+/* Collective: FRIEND comes in by address and through the listener, within so many seconds. */
+static void let_friend_in(role *me, double limit)
 {
     barrier(me);
     double since = seconds_now();
@@ -115,7 +115,7 @@ static void let_friend_in(role *me)
         ucp_ep_h ways[] = {connect_to(me, HOST), dial(me, listener_port, &me->failure)};
         for (size_t i = 0; i < LENGTH(ways); i++)
             finish_send(me, start_sync_send(ways[i], MEDIUM, TAG));
-        check_within(3, since);
+        check_within(limit, since);
         for (size_t i = 0; i < LENGTH(ways); i++)
             close_endpoint(me, ways[i], UCP_EP_CLOSE_FLAG_FORCE);
     } else if (me->rank == HOST) {
@@ -137,7 +137,7 @@ static void receive_visit(role *me, void (*visit)(role *me))
     barrier(me);
     if (me->rank == VISITOR)
         visit(me);
-    let_friend_in(me);
+    let_friend_in(me, 3);
     if (me->rank == HOST) {
         check_nothing_got_in(me);
         await_footprint(me, before);
@@ -327,7 +327,10 @@ static void limit_descriptors(role *me)
         check(setrlimit(RLIMIT_NOFILE, &(struct rlimit){HOST_DESCRIPTORS, HOST_DESCRIPTORS}) == 0);
 }
 
-/* The crowd is larger than the host has descriptors for. */
+/*
+ * The crowd is larger than the host has descriptors for. Nine batches of it are ahead of the
+ * friend, and each has 0.3 s of grace. A host that gave even one its full 5 s would be too late.
+ */
 static void endure_crowd(role *me, door first, door last, const void *bytes, size_t length)
 {
     footprint before = measure_footprint();
@@ -340,7 +343,7 @@ static void endure_crowd(role *me, door first, door last, const void *bytes, siz
         progress_for(me, 0.2);
         check(count_descriptors() < HOST_DESCRIPTORS / 2);
     }
-    let_friend_in(me);
+    let_friend_in(me, 4.5);
     if (me->rank == HOST) {
         await_footprint(me, before);
         check_nothing_got_in(me);
