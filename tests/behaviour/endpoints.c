@@ -11,6 +11,9 @@ enum {
     MPICH_ADDRESS_SIZE = 4096
 };
 
+/* Under a sanitizer, a worker needs a quarter of a second of processor time to open a fabric. */
+#define MANY_WORKERS .apart = true, .seconds = 120
+
 static void greet_each_other(role *me)
 {
     transfer sending = start_send(me->ep, MEDIUM, TAG + me->rank);
@@ -72,6 +75,7 @@ TEST(network_only_address_names_the_same_worker, .apart = true, .unconnected = t
     ucp_address_t *remote = hear(me, me->peer, NULL);
     check_equal(worker_uid(remote), worker_uid(me->addresses[me->peer]));
     check(worker_uid(remote) != worker_uid(me->addresses[me->rank]));
+    idle_barrier(me); /* a role that was still making progress would take up its peer's link */
 
     /* One side has only the network's address, while the other has the whole one. */
     me->ep = create_endpoint(me->worker, me->rank == SENDER ? remote : me->addresses[SENDER]);
@@ -146,7 +150,7 @@ static void cross_streams(role *me, int head_start)
 }
 
 /* Fresh workers each time, so that the two connections race anew and either side may win. */
-TEST(simultaneous_connections_keep_order, .apart = true, .bare = true)
+TEST(simultaneous_connections_keep_order, MANY_WORKERS, .bare = true)
 {
     me->context = create_context(UCP_FEATURE_TAG);
     for (int round = 0; round < 24; round++) {
@@ -256,7 +260,7 @@ TEST(many_senders_each_keep_their_order, .ranks = 6, .unconnected = true)
 }
 
 /* More senders than the receiver polls directly, some of which fall silent and then return. */
-TEST(many_workers_reach_one, .apart = true, .unconnected = true)
+TEST(many_workers_reach_one, MANY_WORKERS, .unconnected = true)
 {
     enum {
         WORKERS = 24,
