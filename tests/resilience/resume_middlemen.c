@@ -24,7 +24,7 @@ static struct {
     _Atomic pid_t pid;
     atomic_bool hoarding;
     atomic_uint drops_wanted, drops;
-    atomic_bool spoils_rails; /* it holds what the server sends on one, and then drops it */
+    atomic_uint rail_drops_wanted; /* it holds what the server sends on one, and then drops it */
     atomic_size_t hoarded; /* bytes that were acknowledged to their sender, and never passed on */
 } * middleman;
 
@@ -102,9 +102,10 @@ static void forward(relay *self, int index)
     bool drops = middleman->drops < middleman->drops_wanted;
     size_t limit = drops && self->until_drop < sizeof bytes ? self->until_drop : sizeof bytes;
     ssize_t moved = recv(from, bytes, limit, MSG_PEEK | MSG_DONTWAIT);
-    if (middleman->spoils_rails && asks_for_rail(bytes, moved))
+    bool spoils_rails = middleman->drops < middleman->rail_drops_wanted;
+    if (spoils_rails && asks_for_rail(bytes, moved))
         self->held_until[index ^ 1] = seconds_now() + 0.02;
-    if (self->held_until[index] > 0) {
+    if (spoils_rails && self->held_until[index] > 0) {
         if (seconds_now() > self->held_until[index])
             drop(self, index);
         return;
@@ -205,11 +206,14 @@ static void connect_through_nat(role *me, bool keep_listener)
     connect_by_listener(me, "10.2.0.2", "10.2.0.2", keep_listener);
 }
 
-/* A client behind a NAT keeps a second, idle connection, which has a handshake of its own. */
+/*
+ * A client behind a NAT keeps a second, idle connection. Its handshake takes five turns: a probe,
+ * an answer, a key each way, and the reading of the last.
+ */
 static void await_witness(role *me)
 {
     await_connections(me, 2);
-    settle_together(me, 4);
+    settle_together(me, 5);
 }
 
 /* The kernel forgets the translations to an address that is removed, though a moment later. */
@@ -370,8 +374,9 @@ TEST(a_relay_drops_a_rail_before_the_client_has_its_answer, WATCHFUL_HOSTS, .sec
     connect_through_relay(me);
     start_mixture(me, LONG_MIXTURE);
     if (me->rank == SERVER)
-        middleman->spoils_rails = true;
-    mix_until(me, me->rank == CLIENT || middleman->drops >= 3);
+        middleman->rail_drops_wanted = 3;
+    mix_until(me, me->rank == CLIENT || middleman->drops == middleman->rail_drops_wanted);
+    mix(me);
     end_mixture(me);
     part(me);
     take_resumes();
@@ -387,13 +392,19 @@ TEST(a_relay_swallows_megabytes, WATCHFUL_HOSTS)
     barrier(me);
     for (size_t i = 0; i < count && me->rank == CLIENT; i++)
         send_message(me, size, TAG + i);
+    if (me->rank == CLIENT)
+        flush_endpoint(me);
+
+    /* The relay must neither pass on the end of what it swallows, nor swallow a new connection. */
+    idle_barrier(me);
     if (me->rank == SERVER) {
-        progress_until(me, middleman->hoarded >= count * size);
+        repeat_until(middleman->hoarded >= count * size, usleep(1000));
+        check(at_middleman("ss -K -t state established >/dev/null 2>&1"));
         middleman->hoarding = false;
-        check(at_middleman("ss -K -t state established >/dev/null"));
-        for (size_t i = 0; i < count; i++)
-            finish_receive(me, post_receive(me->worker, size, 0, ANY), size, TAG + i);
     }
+    idle_barrier(me);
+    for (size_t i = 0; i < count && me->rank == SERVER; i++)
+        finish_receive(me, post_receive(me->worker, size, 0, ANY), size, TAG + i);
     part(me);
     check_equal(take_resumes(), 1);
 }
@@ -405,5 +416,8 @@ TEST(a_client_dies_behind_a_relay, WATCHFUL_HOSTS)
     if (me->rank == CLIENT)
         kill_role(CLIENT);
     await_exit(CLIENT);
+
+    /* A relay that had yet to close would have the next message unread, and so send a reset. */
+    repeat_until(!try_shell("ss -H -t state established | grep -q ."), usleep(1000));
     expect_loss(me, UCS_ERR_CONNECTION_RESET, PROMPT);
 }
