@@ -148,19 +148,28 @@ TEST(packets_vanish_before_connecting, TWO_HOSTS)
     close_by_force(me, me->ep);
 }
 
+/* A slow machine makes the outage longer, and then the link may rightly take it for a silence. */
 TEST(a_brief_outage_loses_nothing, TWO_HOSTS)
 {
+    const double second_retransmission = 0.6; /* at the earliest */
     open_hosts(me);
     connect_hosts(me);
+    double since = seconds_now();
     lose_packets(me);
     transfer sending = start_sync_send(me->ep, LARGE, TAG);
     progress_for(me, 0.5);
     shell("ip neighbour delete 10.1.0.%d dev wire", me->peer + 1);
+    bool was_brief = both_agree(me, seconds_now() - since < second_retransmission);
     expect_message(me, LARGE, TAG);
     finish_send(me, sending);
-    check_equal(me->failure.calls, 0);
     barrier(me);
+    check_equal(me->failure.calls, 0);
+    idle_barrier(me);
     close_by_force(me, me->ep);
+    shut_down(me);
+    const char *output = take_output();
+    check_equal(count_occurrences(output, "\n"),
+                was_brief ? 0 : count_occurrences(output, "resumed"));
 }
 
 /* A stopped process makes no call, as a computing one does, but also runs no hidden thread. */

@@ -104,14 +104,13 @@ TEST(later_resets_are_counted_in_one_line, WATCHFUL_HOSTS, .seconds = 60)
     build_hosts(me, 1);
     connect_by_address(me);
     start_mixture(me, SHORT_MIXTURE);
-    double since = seconds_now();
     for (int i = 0; i < 8; i++) {
         reset_at(me, i % 2);
         mix(me);
     }
     take_line("resumed");
 
-    progress_for(me, since + 10.5 - seconds_now());
+    progress_for(me, 10); /* for which that line silences the others */
     reset_at(me, 0);
     mix(me);
     end_mixture(me);
