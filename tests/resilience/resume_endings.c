@@ -29,7 +29,8 @@ static void expect_loss(role *me, transfer waiting, ucs_status_t status, double 
 }
 
 /* The kernel resets a connection that is closed with data unread, just as a fault would. */
-static void kill_with_unread_data(role *me, int survivor, bool resuming, ucs_status_t status)
+static void kill_with_unread_data(role *me, int survivor, bool resuming, ucs_status_t status,
+                                  double limit)
 {
     idle_barrier(me);
     if (me->rank != survivor)
@@ -43,42 +44,42 @@ static void kill_with_unread_data(role *me, int survivor, bool resuming, ucs_sta
     check_equal(me->failure.calls, 0);
     kill_role(me->peer);
     await_exit(me->peer);
-    expect_loss(me, waiting, status, PROMPT);
+    expect_loss(me, waiting, status, limit);
 }
 
 TEST(a_peer_is_killed_with_data_unread, WATCHFUL_HOSTS)
 {
     build_hosts(me, 1);
     connect_by_address(me);
-    kill_with_unread_data(me, SURVIVOR, false, UCS_ERR_ENDPOINT_TIMEOUT);
+    kill_with_unread_data(me, SURVIVOR, false, UCS_ERR_ENDPOINT_TIMEOUT, PROMPT);
 }
 
 TEST(a_client_is_killed_with_data_unread, WATCHFUL_HOSTS)
 {
     build_hosts(me, 1);
     connect_by_listener(me, "10.1.0.2", "10.1.0.2", false);
-    kill_with_unread_data(me, SERVER, false, UCS_ERR_CONNECTION_RESET);
+    kill_with_unread_data(me, SERVER, false, UCS_ERR_CONNECTION_RESET, PROMPT);
 }
 
 TEST(a_server_is_killed_with_data_unread, WATCHFUL_HOSTS)
 {
     build_hosts(me, 1);
     connect_by_listener(me, "10.1.0.2", "10.1.0.2", true);
-    kill_with_unread_data(me, CLIENT, false, UCS_ERR_CONNECTION_RESET);
+    kill_with_unread_data(me, CLIENT, false, UCS_ERR_CONNECTION_RESET, PROMPT);
 }
 
 TEST(a_peer_is_killed_while_the_link_resumes, WATCHFUL_HOSTS)
 {
     build_hosts(me, 2);
     connect_by_address(me);
-    kill_with_unread_data(me, SURVIVOR, true, UCS_ERR_ENDPOINT_TIMEOUT);
+    kill_with_unread_data(me, SURVIVOR, true, UCS_ERR_ENDPOINT_TIMEOUT, PROMPT);
 }
 
 TEST(a_peer_is_killed_while_it_is_probed, WATCHFUL_HOSTS, .settings = {"UCX_TCP_PORT_RANGE=7000"})
 {
     build_hosts(me, 1);
     connect_by_address(me);
-    kill_with_unread_data(me, SURVIVOR, true, UCS_ERR_ENDPOINT_TIMEOUT);
+    kill_with_unread_data(me, SURVIVOR, true, UCS_ERR_ENDPOINT_TIMEOUT, PROMPT);
 }
 
 /* A port that is just closing may drop a SYN, which the kernel sends again after a second. */
@@ -89,14 +90,7 @@ TEST(a_lost_syn_does_not_delay_the_news, WATCHFUL_HOSTS)
     connect_by_address(me);
     if (me->rank == VICTIM)
         drop_arriving("tcp flags == syn numgen inc mod 1000 == 0");
-    idle_barrier(me);
-    if (me->rank == VICTIM)
-        pause();
-    transfer waiting = start_sync_send(me->ep, MEDIUM, TAG);
-    progress_for(me, 0.02);
-    kill_role(VICTIM);
-    await_exit(VICTIM);
-    expect_loss(me, waiting, UCS_ERR_ENDPOINT_TIMEOUT, 0.95);
+    kill_with_unread_data(me, SURVIVOR, false, UCS_ERR_ENDPOINT_TIMEOUT, 0.95);
 }
 
 /* An address that leads nowhere does not make up for a refusal at one that leads to the host. */
@@ -105,7 +99,7 @@ TEST(a_silent_second_address_does_not_delay_the_news, WATCHFUL_HOSTS)
     build_hosts(me, 2);
     silence_cable(me, 1);
     connect_by_address(me);
-    kill_with_unread_data(me, SURVIVOR, false, UCS_ERR_ENDPOINT_TIMEOUT);
+    kill_with_unread_data(me, SURVIVOR, false, UCS_ERR_ENDPOINT_TIMEOUT, PROMPT);
 }
 
 /* The peer's worker lives on and takes the redial, but no longer has the link. */
