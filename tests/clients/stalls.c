@@ -5,10 +5,12 @@
  */
 #include <mpi.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -25,6 +27,17 @@ static int rank, previous;
 static bool faulty;
 static MPI_Comm reversed;
 static char buffer[LONG_MESSAGE];
+
+/*
+ * The MPIs are made to yield as they poll, and on a busy machine each yield costs a time slice. A
+ * rank that also sleeps would then poll so seldom that it passed for one at work.
+ */
+static _Atomic bool sleeps_instead;
+
+int sched_yield(void)
+{
+    return sleeps_instead ? 0 : (int)syscall(SYS_sched_yield);
+}
 
 static void send_to(int to, int tag, MPI_Comm communicator)
 {
@@ -56,6 +69,7 @@ static void mismatch(void)
 static void finalize(void)
 {
     mismatch();
+    sleeps_instead = faulty;
     if (faulty)
         exit(MPI_Finalize());
 }
@@ -191,6 +205,7 @@ static void overlap(void)
 
 static void napping(void)
 {
+    sleeps_instead = true;
     test_for_ever(nap);
 }
 
@@ -209,6 +224,7 @@ static MPI_Request face_each_other(void)
 static void bursts(void)
 {
     MPI_Request request = face_each_other();
+    sleeps_instead = true;
     for (int done = 0; !done; usleep(150000))
         for (double end = MPI_Wtime() + 0.002; MPI_Wtime() < end;)
             MPI_Test(&request, &done, MPI_STATUS_IGNORE);
