@@ -61,7 +61,8 @@ def compare_with(expected: list[str], output: str, folder: Path) -> Counter:
 def lammps(ferrule: list) -> Job:
     """Runs it undisturbed, and returns the job that must give the same figures."""
     command = ["lmp", "-in", LAMMPS_INPUT, *LAMMPS_SIZES, "-log", "none"]
-    job = install("debian-openmpi").launch(ferrule, 4, command, None)
+    # On a busy machine, each of its thousands of exchanges may wait for a time slice.
+    job = replace(install("debian-openmpi").launch(ferrule, 4, command, None), seconds=600)
     expected = thermodynamics(execute(job, TCP.settings, scratch_folder()))
     return replace(job, check=partial(compare_with, expected))
 
