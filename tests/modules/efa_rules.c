@@ -26,6 +26,13 @@ TEST(an_old_library_is_asked_for_no_more_than_it_has, ON_MOCK)
     check_equal(mock.asked_version, mock.library_version);
 }
 
+/* An error that is found while the library sends something is reported in a later pass. */
+static void await_errors(role *me)
+{
+    progress_until(me, !mock.errors_queued);
+    settle(me);
+}
+
 TEST(an_error_of_no_operation_harms_no_healthy_link, ON_MOCK)
 {
     connect_and_exchange(me, "ofi");
@@ -33,7 +40,7 @@ TEST(an_error_of_no_operation_harms_no_healthy_link, ON_MOCK)
     exchange_typical_messages(me);
     mock_raise_error();
     mock_raise_error();
-    progress_until(me, !mock.errors_queued);
+    await_errors(me);
     take_line("the fabric has reported an error: No route to host");
     exchange_typical_messages(me);
     barrier(me);
@@ -86,7 +93,8 @@ static ucs_status_t expect_only_one_to_end(role *me, ucp_ep_h unlucky)
     ucs_status_t status = UCS_OK;
     if (me->rank == HUB) {
         mock_raise_error();
-        progress_until(me, me->failure.calls && !mock.errors_queued);
+        await_errors(me);
+        progress_until(me, me->failure.calls);
         check(me->failure.ep == unlucky);
         status = me->failure.status;
         check_contains(take_output(), "the fabric has reported an error");
