@@ -255,10 +255,14 @@ typedef struct {
     ucp_ep_h ep;
 } party;
 
-static void run_for(const party *one, const party *other, double seconds)
+static void run_both(const party *one, const party *other)
 {
-    for (double start = seconds_now(); seconds_now() - start < seconds;)
-        rest(ucp_worker_progress(one->worker) + (other ? ucp_worker_progress(other->worker) : 0));
+    rest(ucp_worker_progress(one->worker) + ucp_worker_progress(other->worker));
+}
+
+static void run_alone(const party *one, double seconds)
+{
+    progress_for(&(role){.worker = one->worker}, seconds);
 }
 
 static void introduce(party *from, const party *to)
@@ -270,7 +274,7 @@ static void introduce(party *from, const party *to)
     ucp_worker_release_address(to->worker, address);
     check_transport(from->ep, "ofi");
     ucs_status_ptr_t flush = ucp_ep_flush_nbx(from->ep, &no_options);
-    repeat_until(!is_pending(flush), run_for(from, to, 0.001));
+    repeat_until(!is_pending(flush), run_both(from, to));
     abandon(flush);
 }
 
@@ -293,7 +297,7 @@ static void close_by_force(const party *closer)
 
 static void part(role *me, party *lender, party *borrower, ucs_status_ptr_t failing)
 {
-    repeat_until(!is_pending(failing), run_for(lender, borrower, 0.001));
+    repeat_until(!is_pending(failing), run_both(lender, borrower));
     check(finish(me, failing) != UCS_OK);
     ucp_worker_destroy(borrower->worker);
     take_output();
@@ -315,14 +319,14 @@ TEST(a_get_outlasts_its_targets_close_for_as_long_as_data_may_come, TWO_WORKERS)
     ucp_rkey_buffer_release(packed);
 
     void *first = ucp_get_nbx(origin.ep, scratch(1), 1, (uintptr_t)region, key, &no_options);
-    repeat_until(!is_pending(first), run_for(&origin, &target, 0.001));
+    repeat_until(!is_pending(first), run_both(&origin, &target));
     abandon(first);
     void *get = ucp_get_nbx(origin.ep, scratch(FLOOD), FLOOD, (uintptr_t)region, key, &no_options);
-    run_for(&origin, NULL, 0.05);
-    run_for(&target, NULL, 0.05);
-    run_for(&origin, NULL, 0.05);
+    run_alone(&origin, 0.05);
+    run_alone(&target, 0.05);
+    run_alone(&origin, 0.05);
     close_by_force(&target);
-    run_for(&origin, NULL, 11); /* longer than a dead peer's copies are waited for */
+    run_alone(&origin, 11); /* longer than a dead peer's copies are waited for */
     check(is_pending(get));
     part(me, &target, &origin, get);
     ucp_rkey_destroy(key);
@@ -336,12 +340,13 @@ TEST(a_worker_can_sleep_while_a_cancelled_receive_waits_for_its_buffer, TWO_WORK
     party receiver, sender;
     meet_up(me, &receiver, &sender);
     abandon(ucp_tag_send_nbx(sender.ep, scratch(FLOOD), FLOOD, TAG, &no_options));
-    run_for(&sender, NULL, 0.05);
+    repeat_until(ucp_tag_probe_nb(receiver.worker, TAG, EXACT, 0, &(ucp_tag_recv_info_t){0}),
+                 run_both(&sender, &receiver));
     void *receive =
         ucp_tag_recv_nbx(receiver.worker, scratch(FLOOD), FLOOD, TAG, EXACT, &no_options);
-    run_for(&receiver, NULL, 0.05);
+    run_alone(&receiver, 0.05);
     close_by_force(&receiver);
-    repeat_until(ucp_worker_arm(receiver.worker) == UCS_OK, run_for(&receiver, NULL, 0.001));
+    repeat_until(ucp_worker_arm(receiver.worker) == UCS_OK, run_alone(&receiver, 0.001));
     check(is_pending(receive));
     part(me, &receiver, &sender, receive);
 }
