@@ -37,15 +37,6 @@ static void pass_message(role *me)
         expect_message(me, LONG, TAG);
 }
 
-/* Collective. The first role's answer is everybody's. */
-static bool agree(role *me, bool answer)
-{
-    if (me->rank != 0)
-        return hear_value(me, 0);
-    tell_value(me, 1, answer);
-    return answer;
-}
-
 static void part(role *me)
 {
     barrier(me);

@@ -171,15 +171,6 @@ static void get_blocks(role *me)
     move_window(me, BLOCK, true);
 }
 
-/* Collective. The first role's answer is everybody's. */
-static bool agree(role *me, bool answer)
-{
-    if (me->rank != 0)
-        return hear_value(me, 0);
-    tell_value(me, 1, answer);
-    return answer;
-}
-
 static size_t share_of(role *me, int cable, traffic *move)
 {
     size_t before = carried_by(cable);

@@ -59,6 +59,14 @@ void connect_and_exchange(role *me, const char *transport)
     close_endpoint(me, me->ep, 0);
 }
 
+bool agree(role *me, bool answer)
+{
+    if (me->rank != 0)
+        return hear_value(me, 0);
+    tell_value(me, 1, answer);
+    return answer;
+}
+
 static uint64_t hash(const void *data, size_t length)
 {
     uint64_t sum = 0;

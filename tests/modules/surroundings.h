@@ -18,6 +18,8 @@ const char *describe_transport(const char *transport);
 
 void connect_and_exchange(role *me, const char *transport);
 
+bool agree(role *me, bool answer); /* collective: the first role's answer is both roles' */
+
 /* What a library could change behind a program's back. */
 typedef struct {
     void (*handlers[NSIG])(int);
