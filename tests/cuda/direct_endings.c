@@ -3,6 +3,7 @@
 
 #include "direct.h"
 #include "mem/packed_rkey.h"
+#include "sleep.h"
 
 #define FRAGILE DIRECT, .peer_errors = true
 
@@ -56,22 +57,21 @@ TEST(unmapping_waits_for_the_device_and_not_for_the_origin, DIRECT)
     close_target(me, DEVICE, &shared);
 }
 
-/* The child has the origin's mappings, and outlives it. */
+/* The child has the origin's mappings, and lives until the unmapping is over. */
 TEST(unmapping_does_not_wait_for_an_origin_that_has_died, FRAGILE)
 {
     window shared = open_used_target(me, DEVICE, LARGE, 0);
     hold_put(me, &shared);
     if (me->rank == ORIGIN) {
         if (fork() == 0) {
-            sleep(2);
+            is_readable(me->sockets[TARGET], -1);
             _exit(EXIT_SUCCESS);
         }
         rest_for(0.1);
         kill_role(ORIGIN);
     }
-    double since = seconds_now();
     unmap(me, &shared);
-    check_within(1.5, since);
+    tell_value(me, ORIGIN, 0);
     expect_only_pattern(shared.local, LARGE, 0);
     progress_until(me, me->failure.calls);
     take_output(); /* the loss of the peer */
@@ -376,9 +376,10 @@ TEST(callback_closes_the_endpoint_with_more_to_complete, FRAGILE)
         await(me, first);
         check_status(finish(me, second), UCS_ERR_CANCELED);
         expect_nothing_held();
+    } else {
+        progress_until(me, me->failure.calls);
     }
     close_target(me, SHARED_POOL, &shared);
-    settle(me);
     take_output(); /* the loss of the peer */
 }
 

@@ -1,8 +1,10 @@
 /* Messages from cuMemMap and pool memory, whose descriptors must be lent to the receiver. */
 #include <errno.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 
 #include "measure.h"
 #include "pods.h"
@@ -174,7 +176,7 @@ TEST(few_free_descriptors_make_for_smaller_parcels, SHARING)
     const size_t size = 12 * GRANULE;
     void *memory = me->rank == SENDER ? allocate_pattern(MAPPED, size, 1) : allocate(DEVICE, size);
     pass_message(me, HOST, HOST, SMALL);
-    barrier(me);
+    settle_together(me, 4); /* until no connection is still opening or closing */
     struct rlimit files;
     check(getrlimit(RLIMIT_NOFILE, &files) == 0);
     files.rlim_cur = count_descriptors() + 8;
@@ -197,6 +199,18 @@ TEST(descriptors_that_cannot_be_passed_are_named, SHARING)
         expect_staging_warning("descriptors cannot be passed");
 }
 
+static bool has_mailbox(void)
+{
+    static const char prefix[] = "\0ferrule+";
+    for (int fd = 0; fd < 1024; fd++) {
+        struct sockaddr_un name = {0};
+        if (getsockname(fd, (void *)&name, &(socklen_t){sizeof name}) == 0 &&
+            name.sun_family == AF_UNIX && memcmp(name.sun_path, prefix, sizeof prefix - 1) == 0)
+            return true;
+    }
+    return false;
+}
+
 TEST(sender_dies_before_it_lends, SHARING, .peer_errors = true)
 {
     void *memory = allocate(MAPPED, LARGE);
@@ -217,10 +231,10 @@ TEST(sender_dies_before_it_lends, SHARING, .peer_errors = true)
     progress_for(me, 0.1);
     idle_barrier(me);
     idle_barrier(me);
-    progress_until(me, count_descriptors() > descriptors); /* the mailbox */
+    progress_until(me, has_mailbox());
     idle_barrier(me);
     check(finish(me, request) != UCS_OK);
-    check(count_descriptors() <= descriptors);
+    check(!has_mailbox() && count_descriptors() <= descriptors);
     release(MAPPED, memory);
     take_output(); /* the loss of the peer */
 }
