@@ -44,8 +44,6 @@ class Process:
                 command,
                 env={name: str(value) for name, value in (base | variables).items()},
                 cwd=folder,
-                # It never ends: telling a proxy that has exited of its end kills MPICH's launcher.
-                stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=subprocess.STDOUT,
                 start_new_session=True,
@@ -65,7 +63,6 @@ class Process:
         with suppress(ProcessLookupError):
             os.killpg(self.child.pid, signal.SIGKILL)
         self.child.wait()
-        self.child.stdin.close()
 
 
 class JobTest(unittest.TestCase):

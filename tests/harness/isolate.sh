@@ -1,7 +1,7 @@
 #!/bin/sh
 # Usage: isolate.sh COMMAND...
 # Runs COMMAND in namespaces of its own: its traffic stays inside them, and killing this process
-# ends every process that it started.
+# ends every process that it started. Its input is empty, and never ends.
 set -eu
 PATH=$PATH:/usr/sbin:/sbin
 
@@ -13,6 +13,11 @@ fi
 
 # MPI names its segments after process ids, which other namespaces use too, and may leave them.
 mount -t tmpfs tmpfs /dev/shm
+
+# MPICH's launcher dies if it tells a proxy that has exited of the end of its input.
+mkfifo /dev/shm/input
+exec <>/dev/shm/input
+rm /dev/shm/input
 
 ip link set lo up
 # MPI launchers will not call another host through the loopback interface.

@@ -271,12 +271,7 @@ class Launchers(JoinTest):
             self.save(self.inspect("--json", self.forge(board)), f"{board.head.rank}.json")
         command = ["sh", "-c", '"$0" inspect --json $PMI_RANK$OMPI_COMM_WORLD_RANK.json', FERRULE]
         variables = environment(HOME=self.folder, TMPDIR=self.folder)
-        # The input never ends: telling a proxy that has exited of its end kills MPICH's launcher.
-        stdin, writer = os.pipe()
-        self.addCleanup(os.close, stdin)
-        self.addCleanup(os.close, writer)
-        options = {"program": ISOLATE, "env": variables, "input": None, "stdin": stdin}
-        mixed = self.ferrule(*mpiexec, "-n", "3", *command, **options).stdout
+        mixed = self.ferrule(*mpiexec, "-n", "3", *command, program=ISOLATE, env=variables).stdout
         self.assertEqual(self.report("-", input=mixed), self.report("0.json", "1.json", "2.json"))
 
     def test_open_mpi(self):

@@ -45,8 +45,6 @@ class Report:
 class CommandTest(unittest.TestCase):
     """Runs commands in a scratch folder, which is also their home, with a bare environment."""
 
-    stdin = subprocess.DEVNULL
-
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
@@ -58,7 +56,7 @@ class CommandTest(unittest.TestCase):
             command,
             env=base | variables,
             cwd=self.folder,
-            stdin=self.stdin,
+            stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=subprocess.PIPE,
             text=True,

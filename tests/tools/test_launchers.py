@@ -1,6 +1,5 @@
 """`ferrule run` with MPI launchers, on this host and through an agent that acts like ssh."""
 
-import os
 import shutil
 
 from support import FERRULE, HERE, ISOLATE, PROBE, UNRELATED, CommandTest
@@ -95,13 +94,6 @@ class Hydra(AnyLauncher, CommandTest):
     mpiexec = ["mpiexec.mpich", "-iface", "near0"]
     far = ["-launcher", "ssh", "-launcher-exec", FAR_HOST, "-hosts", "far1,far2"]
     preloads = [["-genv", "LD_PRELOAD", UNRELATED], ["-env", f"LD_PRELOAD={UNRELATED}"]]
-
-    def setUp(self):
-        """The input never ends: telling a proxy that has exited of its end kills mpiexec."""
-        super().setUp()
-        self.stdin, writer = os.pipe()
-        self.addCleanup(os.close, self.stdin)
-        self.addCleanup(os.close, writer)
 
     def test_options_after_a_colon_are_amended_too(self):
         second = [":", "-n", "1", "-envnone", PROBE]
