@@ -231,8 +231,9 @@ class Deaths(TcpTest):
     def test_a_host_that_falls_silent(self):
         keepalive = {"UCX_KEEPALIVE_INTERVAL": "1s"}
         waiting = self.rank(0, 2, "join", "barrier", environment=keepalive)
-        self.rank(1, 2, "join", "nap=100000")
-        wait_until(lambda: "by tcp" in waiting.output)
+        silent = self.rank(1, 2, "join", "nap=100000")
+        # Keepalive starts only once rank 0's reply has been acknowledged.
+        wait_until(lambda: all("by tcp" in process.output for process in [waiting, silent]))
         self.addCleanup(run, "ip", "link", "set", "lo", "up")
         run("ip", "link", "set", "lo", "down")
         self.assert_fails(waiting, "lost touch with rank 1")
