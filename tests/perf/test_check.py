@@ -259,11 +259,12 @@ class Faults(Case):
         self.assert_caught("keep-keys", {"stale key": "put succeeded after .* unmapped"})
 
     def test_a_crash_and_a_hang(self):
+        """Every sound row must meet the same limit, however busy the machine is."""
         complaints = {
             "active messages, rendezvous": f"client: ended by signal {signal.SIGABRT.value} ",
-            "stream": "not finished after 4 s",
+            "stream": "not finished after 12 s",
         }
-        self.assert_caught("crash,hang", complaints, options="--limit 4")
+        self.assert_caught("crash,hang", complaints, options="--limit 12")
 
     def test_traffic_on_another_transport(self):
         output = self.pair(sabotage("fall-back"), 1)

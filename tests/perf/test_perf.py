@@ -82,7 +82,8 @@ class Case(unittest.TestCase):
 
 class Sweeps(Case):
     def test_csv_and_plot(self):
-        output = self.perf("--sweep 3,12 -t tag_lat --rounds 1 -v --svg plot.svg")
+        # In one process: a pair that loses its cores after calibrating is hundreds of times slower.
+        output = self.perf("-l --sweep 3,12 -t tag_lat --rounds 1 -v --svg plot.svg")
         rows = list(csv.DictReader(output.splitlines()))
         self.assertEqual([row["size"] for row in rows], ["3", "6", "12"])
         self.assertTrue(all(float(row["ferrule_us"]) > 0 for row in rows))
