@@ -340,9 +340,11 @@ static bool is_due(fr_ep *ep)
     return false;
 }
 
-void fr_ep_end_second_channel(const fr_ep *ep, fr_channel *channel, ucs_status_t status)
+void fr_ep_end_second_channel(fr_ep *ep, fr_channel *channel, ucs_status_t status)
 {
     bool is_news = ep && !ep->reported && fr_channel_loses_work(channel);
+    if (is_news) /* the endpoint may have let the channel go, and would then not hear of the line */
+        ep->reported = true;
     fr_channel_end(channel, status, is_news ? "it has closed the connection or exited" : NULL);
 }
 

@@ -105,7 +105,7 @@ void fr_ep_channel_connected(fr_channel *channel);
 void fr_ep_channel_ended(fr_channel *channel, bool lossy, bool reported);
 
 /* Ends a channel because the peer's other one has ended, which may have had nothing to log. */
-void fr_ep_end_second_channel(const fr_ep *ep, fr_channel *channel, ucs_status_t status);
+void fr_ep_end_second_channel(fr_ep *ep, fr_channel *channel, ucs_status_t status);
 
 /* Runs the error callbacks that are due, and counts them. */
 unsigned fr_ep_report_failures(fr_worker *worker);

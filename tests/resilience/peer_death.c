@@ -15,6 +15,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -336,13 +337,10 @@ TEST(client_is_stopped_and_closed_by_force, ORDEAL)
     undergo(me, (ordeal){SIGSTOP, .rounds = 2, .meeting = SURVIVOR_LISTENS});
 }
 
-TEST(without_error_handling_requests_fail_and_the_cause_is_logged, .apart = true)
+static void expect_failures_and_one_line(role *me)
 {
-    if (me->rank == RECEIVER) {
-        await_arrival(me, TAG + 1);
-        kill_role(RECEIVER);
-    }
     transfer sends[] = {start_send(me->ep, LARGE, TAG), start_sync_send(me->ep, SMALL, TAG + 1)};
+    idle_barrier(me);
     for (size_t i = 0; i < LENGTH(sends); i++) {
         check_is_disconnection(finish(me, sends[i].request));
         free(sends[i].buffer);
@@ -350,6 +348,34 @@ TEST(without_error_handling_requests_fail_and_the_cause_is_logged, .apart = true
     check_is_disconnection(finish(me, ucp_tag_send_nbx(me->ep, "", 1, TAG, &no_options)));
     take_line("lost the peer");
     close_endpoint(me, me->ep, 0);
+}
+
+TEST(without_error_handling_requests_fail_and_the_cause_is_logged, .apart = true)
+{
+    if (me->rank == RECEIVER) {
+        idle_barrier(me);
+        await_arrival(me, TAG + 1);
+        kill_role(RECEIVER);
+    }
+    expect_failures_and_one_line(me);
+}
+
+/* The kernel closes a dying process's sockets one by one, and may be held up between two. */
+TEST(a_death_is_logged_once_if_two_links_end_far_apart, .apart = true)
+{
+    if (me->rank == RECEIVER) {
+        start_sync_send(me->ep, SMALL, TAG); /* unanswered, so the links do not merge */
+        idle_barrier(me);
+        await_arrival(me, TAG + 1);
+        struct stat file;
+        for (int fd = 0; fd < 64; fd++) {
+            if (fd != me->sockets[SENDER] && fstat(fd, &file) == 0 && S_ISSOCK(file.st_mode) &&
+                close(fd) == 0)
+                usleep(20000);
+        }
+        kill_role(RECEIVER);
+    }
+    expect_failures_and_one_line(me);
 }
 
 static void receive_dead_senders_offers(role *me, bool after_noticing)
