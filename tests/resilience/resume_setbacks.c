@@ -221,7 +221,7 @@ TEST(a_lower_generation_is_all_that_is_left, WATCHFUL_HOSTS)
 }
 
 /* A service mesh's proxy: it accepts every call, and closes it if the real address refuses. */
-static _Noreturn void run_sidecar(int listener)
+static _Noreturn void run_sidecar(int listener, unsigned microseconds_to_close)
 {
     for (char bytes[4 * KIB];;) {
         struct pollfd ends[] = {{accept(listener, NULL, NULL), POLLIN, 0},
@@ -236,7 +236,7 @@ static _Noreturn void run_sidecar(int listener)
                 ssize_t got = read(ends[from].fd, bytes, sizeof bytes);
                 is_open = got > 0 && send(ends[!from].fd, bytes, (size_t)got, MSG_NOSIGNAL) == got;
             }
-            usleep(2000); /* its kernel goes on acknowledging */
+            usleep(microseconds_to_close); /* its kernel goes on acknowledging */
             _exit(0);
         }
         close(ends[0].fd);
@@ -244,7 +244,7 @@ static _Noreturn void run_sidecar(int listener)
     }
 }
 
-static void start_sidecar(void)
+static void start_sidecar(unsigned microseconds_to_close)
 {
     int listener = socket(AF_INET, SOCK_STREAM, 0);
     ucs_sock_addr_t address = address_of("127.0.0.1", LISTENER_PORT);
@@ -255,14 +255,14 @@ static void start_sidecar(void)
                    LISTENER_PORT))
         skip_test("this needs nftables, and a kernel that can translate addresses");
     if (fork_child() == 0)
-        run_sidecar(listener);
+        run_sidecar(listener, microseconds_to_close);
 }
 
-TEST(a_peer_dies_behind_a_sidecar, WATCHFUL_HOSTS)
+static void die_behind_sidecar(role *me, unsigned microseconds_to_close)
 {
     build_hosts(me, 1);
     if (me->rank == SENDER)
-        start_sidecar();
+        start_sidecar(microseconds_to_close);
     open_worker(me);
     exchange_addresses(me);
     if (me->rank == RECEIVER) { /* it only answers, and so has no connection of its own */
@@ -279,6 +279,17 @@ TEST(a_peer_dies_behind_a_sidecar, WATCHFUL_HOSTS)
     check_within(5, since);
     shut_down(me);
     take_output();
+}
+
+TEST(a_peer_dies_behind_a_sidecar, WATCHFUL_HOSTS)
+{
+    die_behind_sidecar(me, 2000);
+}
+
+/* Every call is still open when the next round of dialling comes. */
+TEST(a_peer_dies_behind_a_slow_sidecar, WATCHFUL_HOSTS)
+{
+    die_behind_sidecar(me, 60000);
 }
 
 /* After a conversation the peer's kernel delays its acknowledgement, and the exit cancels that. */

@@ -136,6 +136,16 @@ bool fr_tcp_peer_is_busy(const fr_tcp_link *link)
     return false;
 }
 
+/* A proxy may be slow to drop each call, and until it has done so it looks like a busy peer. */
+static bool is_being_dropped(const fr_tcp_link *link)
+{
+    for (unsigned i = 0; i < link->peer.route_count; i++) {
+        if (link->peer.routes[i].trusted && link->peer.routes[i].dropped)
+            return true;
+    }
+    return false;
+}
+
 static void give_up(fr_tcp_link *link)
 {
     if (was_fin(link->fault.error))
@@ -167,9 +177,10 @@ static void next_round(fr_timer *timer)
         return;
     }
     link->fault.waited += timer->due - fr_min(timer->due, link->fault.since);
-    if (link->main || fr_tcp_peer_is_busy(link)) {
+    bool is_busy = fr_tcp_peer_is_busy(link);
+    if (link->main || (is_busy && !is_being_dropped(link))) {
         renew_patience(link);
-    } else if (link->fault.waited > link->fault.patience) {
+    } else if (!is_busy && link->fault.waited > link->fault.patience) {
         give_up(link);
         return;
     }
