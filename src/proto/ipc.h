@@ -36,7 +36,7 @@ fr_ipc *fr_ipc_prepare(fr_channel *channel, const fr_location *location, const f
  */
 fr_transfer_result fr_ipc_get_message(fr_request *request, fr_grant *grant, uint64_t send_id);
 
-/* An endpoint has left an idle channel for another to the same peer. */
+/* An endpoint at either end has left an idle channel for another between the same workers. */
 void fr_ipc_channel_moved(fr_channel *old, fr_channel *new);
 
 void fr_ipc_channel_ended(fr_channel *channel);

@@ -293,6 +293,15 @@ static void try_merge(fr_ep *ep)
     fr_channel_post(new, &(fr_wire_common){.type = FR_FRAME_RESUME}, sizeof(fr_wire_common));
 }
 
+/* If the peer has left it on our invitation, what was kept for it goes on to the other channel. */
+static void end_unused(fr_channel *channel)
+{
+    fr_ep *ep = fr_pairing_of(channel)->ep;
+    if (ep && ep->channel && fr_pairing_of(ep->channel)->predecessor == channel)
+        ep->worker->events->ep_moved(channel, ep->channel);
+    fr_channel_end(channel, UCS_ERR_NOT_CONNECTED, NULL);
+}
+
 void fr_pairing_review(fr_channel *channel)
 {
     const fr_paired_channel *paired = fr_pairing_of(channel);
@@ -302,7 +311,7 @@ void fr_pairing_review(fr_channel *channel)
         channel->in.left)
         return;
     if (!paired->ep || !fr_ep_sends_on(paired->ep, channel))
-        fr_channel_end(channel, UCS_ERR_NOT_CONNECTED, NULL);
+        end_unused(channel);
     else if (!paired->ep->owned && !paired->repliers)
         keep_for_replies(channel);
 }

@@ -23,6 +23,24 @@ TEST(one_allocation_is_mapped_once, SHARING)
     release(DEVICE, memory);
 }
 
+/* If it is the sender that moves, it is busy when invited, and does so after its second send. */
+TEST(mapping_outlasts_the_merging_of_two_channels, SHARING)
+{
+    void *memory = allocate(DEVICE, MIB);
+    idle_barrier(me);
+    for (int round = 0; round < 2; round++) {
+        await(me, me->rank == SENDER ? send_from(me, memory, MIB, TAG)
+                                     : receive_into(me, memory, MIB, TAG));
+        if (me->rank == SENDER)
+            finish_send(me, start_sync_send(me->ep, SMALL, TAG));
+        else
+            expect_message(me, SMALL, TAG);
+        settle_together(me, 4);
+    }
+    check_equal(fake->imports_opened, me->rank == RECEIVER);
+    release(DEVICE, memory);
+}
+
 TEST(reused_address_is_mapped_afresh, SHARING)
 {
     void *first = NULL;
