@@ -125,6 +125,7 @@ static void burst_while_absent(role *me, int sender, size_t count, size_t size)
     for (size_t i = 0; i < count && me->rank != sender; i++)
         expect_message(me, size, TAG + i);
     barrier(me);
+    progress(me); /* for the sender's credit: the last to reach a barrier makes no progress in it */
     idle_barrier(me);
 }
 
