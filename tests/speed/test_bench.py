@@ -31,7 +31,10 @@ class Bench(unittest.TestCase):
         return done.stdout + done.stderr
 
     def test_footprints_are_within_their_limits(self):
-        output = self.compare("scale", "^Bytes|^Descriptors")
+        # On one CPU the ranks are held up together. Otherwise those that ran on would wait long
+        # enough to fetch each other's early messages, as a way out of a supposed deadlock.
+        cpu = min(os.sched_getaffinity(0))
+        output = self.compare("scale", "^Bytes|^Descriptors", "--cpus", f"{cpu},{cpu}")
         self.assertEqual(re.findall(r": (met|MISSED)$", output, re.MULTILINE), ["met"] * 3, output)
 
     def test_every_target_gets_a_verdict(self):
