@@ -174,6 +174,7 @@ void bench_silent_peer(const bench_end *end)
 {
     uint64_t count = bench_number(end, 2);
     gather(end);
+    bench_meet(end, NULL); /* so that no question reaches the hub before its receive is posted */
     if (end->is_client) {
         bench_report(end, serve_and_listen(count) / (double)count, NULL);
         return;
