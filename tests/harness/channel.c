@@ -39,9 +39,12 @@ bool has_news(role *me, int rank)
 static void await_packet(role *me, int rank, bool progressing)
 {
     if (progressing) {
-        while (!has_news(me, rank))
+        while (!has_news(me, rank)) {
+            /* These passes may take in what the other role did after it sent its news. */
+            lag(AFTER_LOOKING);
             for (int i = 0; i < POLLS_PER_LOOK; i++)
                 progress(me);
+        }
         return;
     }
     bool had_turn = give_turn();

@@ -46,6 +46,7 @@ uint64_t seed_for(const role *me); /* differs by test and by rank, and with HARN
 typedef enum {
     ON_REACHING,
     WHILE_WAITING,
+    AFTER_LOOKING,
     AFTER_HEARING,
     MOMENTS
 } moment; /* of the line that was traced last */
