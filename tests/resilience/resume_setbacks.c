@@ -78,6 +78,50 @@ TEST(a_worker_computes_while_it_is_dialling, IMPATIENT)
     check_survival(me);
 }
 
+static void start_empty_send(role *me, ucp_tag_t tag, ucp_send_nbx_callback_t then)
+{
+    ucp_request_param_t param = {.op_attr_mask =
+                                     UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA,
+                                 .cb.send = then,
+                                 .user_data = me};
+    ucs_status_ptr_t request = ucp_tag_send_nbx(me->ep, NULL, 0, tag, &param);
+    check(!UCS_PTR_IS_ERR(request));
+    if (!request)
+        then(NULL, UCS_OK, me);
+}
+
+static void release(void *request, ucs_status_t status, void *me)
+{
+    (void)me;
+    check(status == UCS_OK);
+    if (request)
+        ucp_request_free(request);
+}
+
+static void send_another(void *request, ucs_status_t status, void *me)
+{
+    release(request, status, me);
+    start_empty_send(me, TAG + 2, release);
+}
+
+/*
+ * The kernel reports a reset once. A write after that gets EPIPE, as if the peer had closed the
+ * connection, and the callbacks of a burst can write as soon as a read has met the reset.
+ */
+TEST(callbacks_send_just_as_a_reset_is_found, WATCHFUL_HOSTS)
+{
+    const unsigned burst = 64;
+    connect_hosts(me);
+    if (me->rank == SENDER) {
+        for (unsigned i = 0; i < burst; i++)
+            start_empty_send(me, TAG + 1, send_another);
+        check(reset_connections() > 0);
+    }
+    for (unsigned i = 0; i < 2 * burst && me->rank == RECEIVER; i++)
+        expect_message(me, 0, TAG + 1 + i % 2);
+    check_survival(me);
+}
+
 TEST(a_resume_comes_before_the_client_has_read_its_answer, WATCHFUL_HOSTS)
 {
     build_hosts(me, 0);

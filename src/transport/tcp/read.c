@@ -282,7 +282,10 @@ static read_outcome read_once(fr_flow *flow, char *buffer)
     } else {
         got = recv(flow->watch.fd, buffer + HEADROOM, spare, 0);
     }
-    int error = got < 0 ? errno : 0;
+    /* A reset is reported once. A write by the owner would get EPIPE, which looks like a FIN. */
+    bool is_empty = got < 0 && fr_errno_is_transient(errno);
+    if (fr_unlikely(got <= 0 && !is_empty))
+        fr_flow_fail(flow, got ? errno : 0);
     size_t placed = got > 0 ? fr_min((size_t)got, room) : 0;
     if (window) {
         advance(flow, placed);
@@ -290,12 +293,11 @@ static read_outcome read_once(fr_flow *flow, char *buffer)
         fr_framing_continue(&link->link, NULL, placed);
     }
     flow->in.ready = (size_t)got == room + spare || flow->error || flow->shut;
-    if (fr_errno_is_transient(error))
+    if (is_empty)
         return READ_NOTHING;
     if (link->link.taken && !link->closed)
         link->link.events->written(link->link.owner, link->link.taken);
     if (got <= 0) {
-        fr_flow_fail(flow, error);
         flow->in.drained = true;
         return READ_ALL;
     }
