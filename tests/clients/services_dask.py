@@ -32,8 +32,10 @@ def spread(client, table):
     """Puts half of the partitions on each worker, so that any shuffle must cross between them."""
     workers = list(client.nthreads())
     assert [address.split(":")[0] for address in workers] == ["ucx", "ucx"]
+    # Keys made from the content would be the last test's too, whose release could come after this.
     parts = [
-        client.scatter(table[i::PARTITIONS], workers=[workers[i % 2]]) for i in range(PARTITIONS)
+        client.scatter(table[i::PARTITIONS], workers=[workers[i % 2]], hash=False)
+        for i in range(PARTITIONS)
     ]
     return dd.from_delayed(parts, meta=table[:0])
 
