@@ -1,11 +1,48 @@
 #include "transport/listener.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 
 #include "base/descriptor.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
+
+/*
+ * A client whose connection is reset calls again, and may have missed the answer. A call that was
+ * refused or moved leaves no TCP link to know it by, so the latest are remembered, for all workers
+ * since any may decide. Each is the client's key, with the answer in place of its lowest bit.
+ */
+enum {
+    ANSWERS_REMEMBERED = 1024,
+    WAS_MOVED = 1,
+};
+
+static _Atomic uint64_t answers[ANSWERS_REMEMBERED], answer_count;
+
+static void answer_and_close(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
+{
+    uint64_t key = caller->opening.introduction.keys[0] & ~(uint64_t)WAS_MOVED;
+    answers[answer_count++ % ANSWERS_REMEMBERED] = key | (answer == FR_GREET_MOVED ? WAS_MOVED : 0);
+    fr_tcp_answer(fr_tcp_of(transports), caller->fd, answer);
+    fr_fd_close(caller->fd);
+}
+
+/* Returns false if the call has had no such answer. */
+static bool answer_again(fr_tcp *tcp, const fr_incoming *incoming)
+{
+    const fr_introduction *theirs = &incoming->opening.introduction;
+    size_t count = theirs->generation == FR_FIRST_GENERATION ? 0 : answer_count;
+    for (size_t i = 0; i < fr_min(count, ANSWERS_REMEMBERED); i++) {
+        uint64_t answer = answers[i];
+        if ((answer | WAS_MOVED) == (theirs->keys[0] | WAS_MOVED)) {
+            fr_tcp_answer(tcp, incoming->watch.fd,
+                          answer & WAS_MOVED ? FR_GREET_MOVED : FR_GREET_REFUSE);
+            return true;
+        }
+    }
+    return false;
+}
 
 static bool welcome(const fr_tcp *tcp, int fd, bool via_listener)
 {
@@ -38,6 +75,8 @@ static fr_greet_result greet(fr_incoming *incoming)
     fr_tcp_link *link = fr_tcp_find(tcp, theirs->keys[0]);
     if (link && !link->dialled)
         return welcome_again(link, incoming);
+    if (answer_again(tcp, incoming))
+        return FR_INCOMING_LEAVES;
     fr_caller caller = {fd, incoming->opening, port->transports, fr_route_of_socket(fd, false),
                         fr_route_of_socket(fd, true)};
     return port->called(port, &caller) ? fr_incoming_take(incoming) : FR_INCOMING_POSTPONED;
@@ -70,12 +109,6 @@ ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports
 void fr_server_port_close(fr_server_port *port)
 {
     fr_accept_queue_close(&port->queue);
-}
-
-static void answer_and_close(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
-{
-    fr_tcp_answer(fr_tcp_of(transports), caller->fd, answer);
-    fr_fd_close(caller->fd);
 }
 
 bool fr_caller_renew(fr_caller *waiting, const fr_caller *caller)

@@ -173,6 +173,57 @@ TEST(a_call_that_is_reset_stays_one_request, WATCHFUL_HOSTS)
     take_resumes();
 }
 
+/* The server answers on a connection that is gone, and only then reads the client's second call. */
+static void lose_the_answer(role *me, bool accepts)
+{
+    server *listening = NULL;
+    ucp_conn_request_h request = NULL;
+    build_hosts(me, 0);
+    open_worker(me);
+    if (me->rank == SERVER) {
+        listening = start_server(me);
+        tell_value(me, CLIENT, listening->port);
+        request = next_request(me, listening);
+    } else {
+        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+    }
+    barrier(me);
+    if (me->rank == CLIENT) {
+        check(reset_connections() > 0);
+        progress_for(me, 0.05);
+    }
+    idle_barrier(me);
+    if (me->rank == SERVER) {
+        if (accepts)
+            me->ep = answer(me, request, &me->failure);
+        else
+            check_ok(ucp_listener_reject(listening->listener, request));
+        progress_for(me, 0.05);
+        check_equal(listening->arrived, 1);
+    }
+    idle_barrier(me);
+}
+
+TEST(a_call_is_reset_before_it_moves_to_shared_memory, WATCHFUL_HOSTS, .settings = {"UCX_TLS=all"})
+{
+    lose_the_answer(me, true);
+    exchange_typical_messages(me);
+    check_equal(count_connections(), 0);
+    part(me);
+}
+
+TEST(a_call_is_reset_before_it_is_rejected, WATCHFUL_HOSTS)
+{
+    lose_the_answer(me, false);
+    if (me->rank == CLIENT) {
+        progress_until(me, me->failure.calls);
+        check_equal(me->failure.status, UCS_ERR_REJECTED);
+        take_output(); /* which reports the rejection */
+    }
+    barrier(me);
+    shut_down(me);
+}
+
 /* Its kernel would still acknowledge whatever is sent to its port. */
 TEST(a_flush_fails_if_the_peer_has_given_the_link_up, IMPATIENT)
 {
