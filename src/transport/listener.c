@@ -1,43 +1,46 @@
 #include "transport/listener.h"
 
 #include <errno.h>
-#include <stdatomic.h>
 
 #include "base/descriptor.h"
+#include "base/hash.h"
 #include "base/log.h"
 #include "base/system.h"
 #include "transport/ofi/ofi.h"
 
 /*
  * A client whose connection is reset calls again, and may have missed the answer. A call that was
- * refused or moved leaves no TCP link to know it by, so the latest are remembered, for all workers
- * since any may decide. Each is the client's key, with the answer in place of its lowest bit.
+ * refused or moved leaves no TCP link to know it by, so the latest are remembered: each by its id,
+ * with the answer in the lowest bit. The process keeps them, since any worker's thread may decide.
  */
 enum {
     ANSWERS_REMEMBERED = 1024,
     WAS_MOVED = 1,
 };
 
-static _Atomic uint64_t answers[ANSWERS_REMEMBERED], answer_count;
+static _Atomic uint64_t answers[ANSWERS_REMEMBERED], answer_count, ports_opened;
+
+static uint64_t id_of_call(const fr_server_port *port, const fr_introduction *theirs)
+{
+    return (theirs->keys[0] ^ fr_mix(port->serial)) & ~(uint64_t)WAS_MOVED;
+}
 
 static void answer_and_close(fr_transports *transports, fr_caller *caller, fr_greeting_kind answer)
 {
-    uint64_t key = caller->opening.introduction.keys[0] & ~(uint64_t)WAS_MOVED;
-    answers[answer_count++ % ANSWERS_REMEMBERED] = key | (answer == FR_GREET_MOVED ? WAS_MOVED : 0);
+    answers[answer_count++ % ANSWERS_REMEMBERED] =
+        caller->id | (answer == FR_GREET_MOVED ? WAS_MOVED : 0);
     fr_tcp_answer(fr_tcp_of(transports), caller->fd, answer);
     fr_fd_close(caller->fd);
 }
 
 /* Returns false if the call has had no such answer. */
-static bool answer_again(fr_tcp *tcp, const fr_incoming *incoming)
+static bool answer_again(fr_tcp *tcp, int fd, uint64_t id)
 {
-    const fr_introduction *theirs = &incoming->opening.introduction;
-    size_t count = theirs->generation == FR_FIRST_GENERATION ? 0 : answer_count;
-    for (size_t i = 0; i < fr_min(count, ANSWERS_REMEMBERED); i++) {
+    size_t count = fr_min(answer_count, ANSWERS_REMEMBERED);
+    for (size_t i = 0; i < count; i++) {
         uint64_t answer = answers[i];
-        if ((answer | WAS_MOVED) == (theirs->keys[0] | WAS_MOVED)) {
-            fr_tcp_answer(tcp, incoming->watch.fd,
-                          answer & WAS_MOVED ? FR_GREET_MOVED : FR_GREET_REFUSE);
+        if ((answer & ~(uint64_t)WAS_MOVED) == id) {
+            fr_tcp_answer(tcp, fd, answer & WAS_MOVED ? FR_GREET_MOVED : FR_GREET_REFUSE);
             return true;
         }
     }
@@ -68,17 +71,21 @@ static fr_greet_result greet(fr_incoming *incoming)
     if (result != FR_INCOMING_KNOWN)
         return result;
 
-    int fd = incoming->watch.fd;
     const fr_introduction *theirs = &incoming->opening.introduction;
     if (incoming->greeting.kind != FR_GREET_CALL || incoming->over_limit || !theirs->generation)
         return fr_tcp_greet_other(tcp, incoming);
     fr_tcp_link *link = fr_tcp_find(tcp, theirs->keys[0]);
     if (link && !link->dialled)
         return welcome_again(link, incoming);
-    if (answer_again(tcp, incoming))
+    int fd = fr_incoming_unwatch(incoming);
+    fr_caller caller = {.fd = fd,
+                        .id = id_of_call(port, theirs),
+                        .opening = incoming->opening,
+                        .callee = port->transports,
+                        .local = fr_route_of_socket(fd, false),
+                        .remote = fr_route_of_socket(fd, true)};
+    if (answer_again(tcp, fd, caller.id))
         return FR_INCOMING_LEAVES;
-    fr_caller caller = {fd, incoming->opening, port->transports, fr_route_of_socket(fd, false),
-                        fr_route_of_socket(fd, true)};
     return port->called(port, &caller) ? fr_incoming_take(incoming) : FR_INCOMING_POSTPONED;
 }
 
@@ -88,6 +95,7 @@ ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports
     fr_tcp *tcp = fr_tcp_of(transports);
     port->transports = transports;
     port->address = *address;
+    port->serial = ++ports_opened;
     socklen_t length = fr_sockaddr_length(address);
     int fd = fr_tcp_socket(tcp, address->any.sa_family);
 
@@ -115,8 +123,12 @@ bool fr_caller_renew(fr_caller *waiting, const fr_caller *caller)
 {
     const fr_introduction *old = &waiting->opening.introduction,
                           *new = &caller->opening.introduction;
-    if (old->keys[0] != new->keys[0] || old->generation >= new->generation)
+    if (old->keys[0] != new->keys[0])
         return false;
+    if (old->generation >= new->generation) { /* it has been overtaken by its own repeat */
+        fr_fd_close(caller->fd);
+        return true;
+    }
     fr_fd_close(waiting->fd);
     waiting->fd = caller->fd; /* another thread may be reading the rest, for the application */
     waiting->opening.introduction = *new;

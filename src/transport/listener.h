@@ -12,6 +12,7 @@
 /* A client that awaits the server's decision. Nothing after its greeting has been read. */
 typedef struct {
     int fd;
+    uint64_t id; /* the same for each repeat of this call to this port */
     fr_opening opening;
     const fr_transports *callee; /* the listener's worker; only compared */
     fr_route local, remote;
@@ -22,6 +23,7 @@ typedef struct fr_server_port {
     fr_accept_queue queue;
     fr_transports *transports;
     fr_sockaddr address; /* with the real port */
+    uint64_t serial;     /* tells it from the process's other ports, past and present */
     /* Takes the caller, or returns false to be asked again. Must not call the application. */
     bool (*called)(struct fr_server_port *port, const fr_caller *caller);
 } fr_server_port;
@@ -31,7 +33,7 @@ ucs_status_t fr_server_port_open(fr_server_port *port, fr_transports *transports
                                  const fr_sockaddr *address);
 void fr_server_port_close(fr_server_port *port);
 
-/* If `caller` is the same client, calling again after a reset, the two become one. */
+/* If the two are one client's calls, before and after a reset, only the later one is kept. */
 bool fr_caller_renew(fr_caller *waiting, const fr_caller *caller);
 
 /* Each of these ends the call, even by failing. */

@@ -21,8 +21,6 @@ static bool renew_among(fr_list *requests, const fr_caller *caller)
 /* A client whose connection is reset calls again, and the application must see one request. */
 static bool is_repeat(fr_worker *worker, const fr_caller *caller)
 {
-    if (caller->opening.introduction.generation == FR_FIRST_GENERATION)
-        return false;
     pthread_mutex_lock(&undecided_lock);
     bool found = renew_among(&worker->calls, caller) || renew_among(&undecided, caller);
     pthread_mutex_unlock(&undecided_lock);

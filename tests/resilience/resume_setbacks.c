@@ -224,6 +224,43 @@ TEST(a_call_is_reset_before_it_is_rejected, WATCHFUL_HOSTS)
     shut_down(me);
 }
 
+/* A busy server reads its connections in any order. Here a relay holds the first call back. */
+TEST(a_second_call_overtakes_the_first, WATCHFUL_HOSTS)
+{
+    build_hosts(me, 0);
+    open_worker(me);
+    if (me->rank == CLIENT) {
+        server *listening = start_server(me);
+        ucs_sock_addr_t front = address_of("127.0.0.1", LISTENER_PORT);
+        ucs_sock_addr_t back = loopback_address(me, listening->port);
+        int relay = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0), fd;
+        check(bind(relay, front.addr, front.addrlen) == 0 && listen(relay, 1) == 0);
+        me->ep = dial(me, LISTENER_PORT, &me->failure);
+
+        char calls[2][1024];
+        ssize_t lengths[2];
+        for (int i = 0; i < 2; i++) {
+            progress_until(me, poll(&(struct pollfd){relay, POLLIN, 0}, 1, 0) == 1);
+            check((fd = accept(relay, NULL, NULL)) >= 0);
+            progress_until(me, poll(&(struct pollfd){fd, POLLIN, 0}, 1, 0) == 1);
+            check((lengths[i] = recv(fd, calls[i], sizeof calls[i], 0)) > 0);
+            close(fd);
+        }
+        for (int i = 1; i >= 0; i--) {
+            check((fd = socket(AF_INET, SOCK_STREAM, 0)) >= 0);
+            check(connect(fd, back.addr, back.addrlen) == 0);
+            check(send(fd, calls[i], (size_t)lengths[i], 0) == lengths[i]);
+            progress_until(me, listening->arrived);
+            progress_for(me, 0.05);
+            close(fd);
+        }
+        check_equal(listening->arrived, 1);
+        close(relay);
+    }
+    idle_barrier(me);
+    shut_down(me);
+}
+
 /* Its kernel would still acknowledge whatever is sent to its port. */
 TEST(a_flush_fails_if_the_peer_has_given_the_link_up, IMPATIENT)
 {
