@@ -176,30 +176,26 @@ TEST(a_call_that_is_reset_stays_one_request, WATCHFUL_HOSTS)
 /* The server answers on a connection that is gone, and only then reads the client's second call. */
 static void lose_the_answer(role *me, bool accepts)
 {
-    server *listening = NULL;
-    ucp_conn_request_h request = NULL;
     build_hosts(me, 0);
     open_worker(me);
     if (me->rank == SERVER) {
-        listening = start_server(me);
+        server *listening = start_server(me);
         tell_value(me, CLIENT, listening->port);
-        request = next_request(me, listening);
-    } else {
-        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
-    }
-    barrier(me);
-    if (me->rank == CLIENT) {
-        check(reset_connections() > 0);
-        progress_for(me, 0.05);
-    }
-    idle_barrier(me);
-    if (me->rank == SERVER) {
+        ucp_conn_request_h request = next_request(me, listening);
+        barrier(me);
+        idle_barrier(me);
         if (accepts)
             me->ep = answer(me, request, &me->failure);
         else
             check_ok(ucp_listener_reject(listening->listener, request));
         progress_for(me, 0.05);
         check_equal(listening->arrived, 1);
+    } else {
+        me->ep = dial(me, (uint16_t)hear_value(me, SERVER), &me->failure);
+        barrier(me);
+        check(reset_connections() > 0);
+        progress_for(me, 0.05);
+        idle_barrier(me);
     }
     idle_barrier(me);
 }
