@@ -167,10 +167,13 @@ static ucs_status_t join(ferrule_bootstrap_session_t *session)
     if (result == PMIX_SUCCESS && size->type == PMIX_UINT32)
         session->ranks = size->data.uint32;
     release(size);
-    if (result == PMIX_SUCCESS)
-        return UCS_OK;
-    leave(session);
-    return fail("tell the size of the job", result);
+
+    /* Open MPI 4's launcher may never answer a rank that connects just as another one exits. */
+    ucs_status_t status =
+        result == PMIX_SUCCESS ? barrier(session) : fail("tell the size of the job", result);
+    if (status != UCS_OK)
+        leave(session);
+    return status;
 }
 
 const void *ferrule_module_entry(const ferrule_host_t *host)

@@ -94,6 +94,14 @@ class OpenMpi(AnyLauncher, JobTest):
     method = "pmix"
     library = "libmpi.so.40"
 
+    def test_no_rank_can_exit_before_the_last_has_joined(self):
+        script = """
+            if [ "$PMIX_RANK" = 0 ]; then sleep 0.5; touch late; fi
+            "$0" join && test -e late
+        """
+        process = self.start(*self.mpiexec, "-n", "2", "sh", "-c", script, RANK, **ENVIRONMENT)
+        self.assert_prints(process, *ranks(2, "pmix"))
+
     @unittest.skipUnless(MPI_PROGRAM.exists(), "needs Open MPI's headers")
     def test_a_program_that_has_started_mpi_gets_mpi(self):
         self.assert_prints(self.launch(3, MPI_PROGRAM), *ranks(3, "mpi"))
